@@ -1,0 +1,48 @@
+"""Stopping a stack of coroutines, storing it as JSON, and going on from it in another process.
+
+This package knows nothing of chat, and does no I/O but to read source code.
+
+Invariants
+
+1. Control flow and effects are those of plain Python in which the stop is an ordinary wait, or
+   the stop is refused with a `PauseError`. Nothing is skipped, and nothing runs twice.
+2. A function that never stops behaves as if this package did not exist. Missing source, or a form
+   that the rewrite does not know, only makes stopping *there* an error.
+3. A stop travels up as a yield, not as an exception, so the stack is read while it is whole and
+   no `except` clause can see it.
+4. Hidden locals have names that start with ".". Python source cannot spell them.
+
+The rewrite
+
+    for item in cart:                 if not .to:                      # .to: the await to reach,
+        total += price(await ask())       .1 = iter(cart)              # or 0 once running
+    return total                      while .to == 1 if .to else (item := next(.1)):
+                                          if not .to:
+                                              .2 = total
+                                              .3 = price
+                                          .at = .saved.next() if .to else ask()
+                                          .to = 0
+                                          .4 = await .at
+                                          .2 += .3(.4)
+                                          total = .2
+                                      return total
+
+At await 1, `.1`, `.2` and `.3` are read later, so they are stored. To resume, the function is
+called with them restored and `.to = 1`, and each test steers towards that await.
+
+The files, in the order of the work
+
+    source       finds a function's text and proves that it is the code that was imported
+    sites        says at which awaits a stop is possible, and why not at the others
+    expressions  turns each such await into a statement, keeping earlier values in hidden locals
+    statements   reduces the statements around them to if, while, try and match
+    variables    says which names a piece of syntax reads and binds
+    liveness     says which locals are needed after each await
+    steering     adds the tests that lead to one await
+    positions    describes an await so that it can be found after an edit
+    rewrite      runs the steps above, once for each function
+    function     the two ways into a function: from the top, or at an await
+    running      steps a coroutine until it stops
+    stack        reads the stopped coroutines
+    saved        the stack and the shared values as JSON, by way of `values`
+"""

@@ -1,0 +1,112 @@
+"""The two ways into a coroutine function: from the top, or at one of its awaits."""
+
+import functools
+import inspect
+import sys
+from collections.abc import Callable, Coroutine
+from types import CodeType, FunctionType, MethodType
+from typing import TYPE_CHECKING, Any
+
+from .running import Unwind
+from .sites import Refusal
+from .source import read_lines
+from .steering import SAVED
+from .syntax import RUNTIME
+from .values.names import MARK
+
+if TYPE_CHECKING:
+    from .rewrite import Rewritten
+
+_NOT_A_COROUTINE = Refusal(
+    "the decorated function is not a plain `async def`",
+    "Put @autograms_function directly on an `async def`, and pause there.",
+)
+_lines: dict[tuple[CodeType, str], list[str]] = {}  # So that a factory's file is read only once.
+
+
+class _Runtime:
+    """What rewritten code calls. It cannot use the built-in names, which a local may hide."""
+
+    iter, next, exception = iter, next, sys.exception
+    BaseException, Unwind, END = BaseException, Unwind, object()
+
+
+class Entry:
+    """Tells a rewritten function where to start. Its members are used by `steering`."""
+
+    __slots__ = ("_raised", "awaitable", "number", "values")
+
+    def __init__(self, number: int, values: dict[str, Any], awaitable: Callable[[], Any]) -> None:
+        self.number, self.values, self.awaitable = number, values, awaitable
+
+    def to_raise(self, error: BaseException) -> BaseException:
+        self._raised = error, error.__context__
+        return error
+
+    def caught(self) -> None:
+        """Undo the chaining that raising the exception a second time has done."""
+        error, context = self._raised
+        error.__context__ = context
+
+
+class Resumable:
+    """A decorated function. Its source is read at once, and rewritten when a turn first needs it.
+
+    `speakers` names the functions whose wording can be edited without losing the place.
+    """
+
+    def __init__(self, function: Any, speakers: frozenset[str]) -> None:
+        self.function = function
+        self.wrapper: Any = None
+        self._speakers = speakers
+        self._lines: list[str] | None = None
+        if type(function) is FunctionType and function.__code__.co_flags & inspect.CO_COROUTINE:
+            key = function.__code__, function.__code__.co_filename
+            self._lines = _lines.get(key) or _lines.setdefault(key, read_lines(function))
+
+    def attach(self, wrapper: Any) -> None:
+        self.wrapper = wrapper
+        setattr(wrapper, MARK, self)
+
+    @staticmethod
+    def of(function: object) -> "Resumable | None":
+        """The decorated function inside a wrapper, bound method or partial."""
+        while isinstance(function, MethodType | functools.partial):
+            function = function.__func__ if isinstance(function, MethodType) else function.func
+        return getattr(function, "__dict__", {}).get(MARK)
+
+    @functools.cached_property
+    def rewritten(self) -> "Rewritten":
+        from .rewrite import Rewritten, rewrite
+
+        if self._lines is None:
+            return Rewritten(None, (), _NOT_A_COROUTINE)
+        code = self.function.__code__
+        place = code.co_filename, code.co_qualname
+        return rewrite(code, place, "".join(self._lines), self._speakers)
+
+    @functools.cached_property
+    def start(self) -> Callable[..., Coroutine[Any, Any, Any]]:
+        """The function, in the form that can stop."""
+        if self.rewritten.code is None:
+            return self.function  # type: ignore[no-any-return]
+        return self._bind(self.function.__defaults__, self.function.__kwdefaults__ or {})
+
+    def resume(self, entry: Entry) -> Coroutine[Any, Any, Any]:
+        return self._without_arguments(**{SAVED: entry})
+
+    @functools.cached_property
+    def _without_arguments(self) -> Callable[..., Coroutine[Any, Any, Any]]:
+        code = self.function.__code__
+        keywords = code.co_varnames[code.co_argcount :][: code.co_kwonlyargcount]
+        return self._bind((None,) * code.co_argcount, dict.fromkeys(keywords))
+
+    def _bind(self, defaults: Any, keyword_defaults: dict[str, Any]) -> FunctionType:
+        old, code = self.function, self.rewritten.code
+        assert code is not None
+        cells = dict(zip(old.__code__.co_freevars, old.__closure__ or (), strict=True))
+        closure = tuple(cells[name] for name in code.co_freevars)
+        new = FunctionType(code, old.__globals__, old.__name__, defaults, closure)
+        new.__kwdefaults__ = {**keyword_defaults, RUNTIME: _Runtime, SAVED: None}
+        new.__qualname__ = old.__qualname__
+        return new

@@ -1,0 +1,93 @@
+"""Runs the steps of the rewrite on one function's code."""
+
+import ast
+import functools
+import threading
+import warnings
+from collections.abc import Collection
+from types import CodeType
+from typing import NamedTuple
+
+from .liveness import Liveness
+from .positions import Describer, Position
+from .sites import Refusal, Refused, Sites
+from .source import Source
+from .statements import Statements
+from .steering import steer
+from .variables import FIRST_ARGUMENT, locals_of, mangle, parameters
+
+_one_at_a_time = threading.RLock()  # The warnings filter belongs to the whole process.
+
+
+class Local(NamedTuple):
+    name: str  # In the source; a hidden local's starts with ".".
+    variable: str  # In the frame.
+    key: str  # In stored data.
+    required: bool  # If not, it is an exception in hand that nothing reads: kept if it can be.
+
+
+class Stop(NamedTuple):
+    """An await at which the function can stop."""
+
+    position: Position
+    line: int
+    locals: tuple[Local, ...]
+    rebound: frozenset[str]  # Variables that closures share, and that may yet be set.
+
+
+class Rewritten(NamedTuple):
+    code: CodeType | None  # None if it cannot stop anywhere, and so runs as it was written.
+    stops: tuple[Stop, ...]
+    sites: Sites | Refusal
+
+    def refusal_at(self, line: int) -> Refusal:
+        return self.sites if isinstance(self.sites, Refusal) else self.sites.refusal_at(line)
+
+
+@functools.lru_cache(maxsize=1024)
+def rewrite(
+    code: CodeType, place: tuple[str, str], text: str, speakers: frozenset[str]
+) -> Rewritten:
+    """`place` is part of the cache's key only: equal code may stand in two files or classes."""
+    try:
+        with (
+            _one_at_a_time,
+            warnings.catch_warnings(),
+        ):  # The import has already shown the compiler's.
+            warnings.simplefilter("ignore")
+            return _rewrite(code, Source(code, text), speakers)
+    except Refused as error:
+        return Rewritten(None, (), error.refusal)
+    except Exception as error:  # Too deeply nested to compile, or syntax newer than this library.
+        cause = f"the function could not be prepared for pausing ({error!r})"
+        return Rewritten(None, (), Refusal(cause, "Split it into smaller functions."))
+
+
+def _rewrite(code: CodeType, source: Source, speakers: Collection[str]) -> Rewritten:
+    node = source.node
+    sites, describer = Sites(node), Describer(speakers)
+    if not sites.allowed:
+        return Rewritten(None, (), sites)
+    statements = Statements(sites, describer)
+    body = statements.body(node.body)
+    liveness = Liveness(body)
+
+    own, arguments = locals_of(node), parameters(node.args)
+    variables = {name: mangle(name, source.class_name) for name in (*own, *statements.keys)}
+    shared = {name for name in own if variables[name] in code.co_cellvars}
+    nonlocals = {name for n in ast.walk(node) if isinstance(n, ast.Nonlocal) for name in n.names}
+    awaits = [(wait.origin, sites.allowed[wait.origin]) for wait in statements.waits]
+    stops = []
+    for (origin, _), position in zip(awaits, describer.positions(node, awaits), strict=True):
+        needed = set(liveness.needed[position.number])
+        if FIRST_ARGUMENT in needed:
+            needed.update(arguments[:1])
+        kept = sorted((needed | set(liveness.held[position.number])) & variables.keys())
+        kept_locals = [Local(n, variables[n], statements.keys.get(n, n), n in needed) for n in kept]
+        rebound = {variables[n] for n in shared if f"={n}" in needed or n in nonlocals}
+        stops.append(Stop(position, origin.lineno, tuple(kept_locals), frozenset(rebound)))
+
+    restored = sorted({local.name for stop in stops for local in stop.locals})
+    cells = sorted({name for stop in stops for name in stop.rebound})
+    steered = steer(node, body, restored, arguments, cells, sorted(own))
+    return Rewritten(source.compile(steered), tuple(stops), sites)

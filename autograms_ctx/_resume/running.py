@@ -1,0 +1,71 @@
+"""Steps a coroutine inside its caller's task, until it returns or asks to stop."""
+
+import types
+from collections.abc import Coroutine, Generator
+from contextvars import Context, ContextVar
+from typing import Any
+
+_probe: ContextVar[object] = ContextVar("autograms_ctx.probe")
+_ATTEMPTS = 10
+
+
+class Unwind(BaseException):
+    """Ends coroutines that will not go on. Rewritten `except` clauses let it pass."""
+
+
+class Suspension:
+    """A request to whoever steps the coroutine. `await` it."""
+
+    __slots__ = ()
+
+    def __await__(self) -> Generator["Suspension", None, None]:
+        yield self
+
+
+class Run:
+    """A coroutine with a context of its own, so that what it sets there stays out of its caller's."""
+
+    __slots__ = ("context", "coroutine", "result")
+
+    def __init__(self, coroutine: Coroutine[Any, Any, Any], context: Context) -> None:
+        self.coroutine, self.context = coroutine, context
+        self.result: Any = None
+
+    def is_current(self) -> bool:
+        """Whether a `Suspension` awaited here would arrive: every other task has another context."""
+        token = _probe.set(mark := object())
+        current = self.context.get(_probe) is mark
+        _probe.reset(token)
+        return current
+
+    @types.coroutine
+    def advance(self, error: BaseException | None = None) -> Generator[Any, Any, Suspension | None]:
+        """Run up to the next `Suspension` and return it; or to the end, and return None."""
+        coroutine, run = self.coroutine, self.context.run
+        sent = None
+        while True:
+            try:
+                signal = run(coroutine.send, sent) if error is None else run(coroutine.throw, error)
+            except StopIteration as end:
+                self.result = end.value
+                return None
+            finally:
+                error = None  # Or the traceback and this frame would keep each other alive.
+            if isinstance(signal, Suspension):
+                return signal
+            try:
+                sent = yield signal  # The event loop's own business.
+            except GeneratorExit:
+                run(coroutine.close)
+                raise
+            except BaseException as thrown:
+                error = thrown
+
+    async def unwind(self) -> None:
+        """End a suspended coroutine. Its `finally` clauses run, and may wait."""
+        for _ in range(_ATTEMPTS):  # Code that was not rewritten can catch it and ask again.
+            try:
+                if await self.advance(Unwind()) is None:
+                    return
+            except (Unwind, Exception, BaseExceptionGroup):
+                return

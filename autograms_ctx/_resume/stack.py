@@ -1,0 +1,110 @@
+"""Reads a stack of suspended coroutines, and refuses one that could not be resumed faithfully."""
+
+import gc
+import sys
+import time
+from collections.abc import Collection, Sequence
+from types import CellType, CodeType, CoroutineType, FrameType
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from .._base.errors import PauseError
+from .function import Resumable
+from .sites import Refusal
+from .steering import AT, CELLS, SITE
+
+if TYPE_CHECKING:
+    from .rewrite import Stop
+
+_UNDECORATED = "Put @autograms_function directly on every `async def` on the way to the pause."
+_SPARE_FRAMES = 150  # The next turn may be called from further down than this one was.
+
+
+class Activation(NamedTuple):
+    """One function that stands at an await, with the values of the locals that it still needs."""
+
+    function: Resumable
+    stop: "Stop"
+    values: dict[str, Any]
+    frame: FrameType | None = None
+
+    def refuse(self, cause: str, remedy: str) -> PauseError:
+        return refuse(self.function.function.__code__, self.stop.line, Refusal(cause, remedy))
+
+
+def refuse(code: CodeType, line: int | None, refusal: Refusal) -> PauseError:
+    where = f"{code.co_filename}:{line} in {code.co_qualname}"
+    return PauseError(f"Cannot pause at {where}: {refusal.cause}. {refusal.remedy}")
+
+
+def capture(
+    coroutine: Any, functions: Sequence[Resumable], ours: Collection[int]
+) -> list[Activation]:
+    """Read the coroutines from `coroutine` inwards.
+
+    They must be exactly `functions`, apart from those that keep no state: `ours` has their code's id.
+    """
+    stack: list[Activation] = []
+    arrived = False
+    while type(coroutine) is CoroutineType:
+        if not (arrived := id(coroutine.cr_code) in ours):
+            function = functions[len(stack)] if len(stack) < len(functions) else None
+            stack.append(_read(coroutine.cr_frame, coroutine.cr_await, function))
+        coroutine = coroutine.cr_await
+    if not arrived:
+        cause = "the pause is reached through a generator or an object with `__await__`"
+        raise stack[-1].refuse(cause, "Pause in a decorated `async def`, and await that.")
+    if stack and 2 * len(stack) + _SPARE_FRAMES > sys.getrecursionlimit():
+        raise stack[-1].refuse(f"{len(stack)} calls are too many to rebuild", "Use a loop.")
+    return stack
+
+
+def _read(frame: Any, awaited: object, function: Resumable | None) -> Activation:
+    code, line = frame.f_code, frame.f_lineno
+    if function is None or code is not getattr(function.start, "__code__", None):
+        cause = "this coroutine is not decorated, or is another decorator's wrapper"
+        raise refuse(code, line, Refusal(cause, _UNDECORATED))
+    variables = frame.f_locals
+    if function.rewritten.code is None or variables.get(AT) is not awaited:
+        raise refuse(code, line, function.rewritten.refusal_at(line))
+    stop = function.rewritten.stops[variables[SITE] - 1]
+    values = {x.name: variables[x.variable] for x in stop.locals if x.variable in variables}
+    return Activation(function, stop, values, frame)
+
+
+class SharedCells:
+    """Finds closures that outlive a pause while sharing a variable that may yet be set.
+
+    The resumed function gets a new variable, so the two would silently drift apart. Make this
+    before the coroutines are unwound and `check` after: a cell that is still held has escaped.
+    """
+
+    def __init__(self, stack: Sequence[Activation]) -> None:
+        self._stack = stack
+        self._cells: list[tuple[Activation, str, list[CellType]]] = []
+        for activation in stack:
+            if activation.stop.rebound and activation.frame:
+                holder = activation.frame.f_locals[CELLS]
+                for name, cell in zip(holder.__code__.co_freevars, holder.__closure__, strict=True):
+                    if name in activation.stop.rebound:
+                        self._cells.append((activation, name, [cell]))
+
+    def check(self) -> None:
+        if not self._cells:
+            return
+        for activation in self._stack:
+            assert activation.frame is not None
+            activation.frame.clear()
+            activation.frame.f_locals  # noqa: B018  (before 3.13, this empties a copy of them)
+        control = [CellType()]
+        for activation, name, held in self._cells:
+            # A closure may be garbage in a cycle, or a worker thread may be about to drop it.
+            for patience in (0, 0.005, 0.05):
+                if sys.getrefcount(held[0]) > sys.getrefcount(control[0]):
+                    time.sleep(patience)
+                if sys.getrefcount(held[0]) > sys.getrefcount(control[0]):
+                    gc.collect()
+            if sys.getrefcount(held[0]) > sys.getrefcount(control[0]):
+                raise activation.refuse(
+                    f"a nested function that is kept elsewhere shares the variable {name!r}",
+                    "Pass it the value as an argument, or keep the value in user_globals.",
+                )

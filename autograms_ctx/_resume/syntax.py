@@ -1,0 +1,79 @@
+"""The statements that exist only between the steps of the rewrite, and short ways to build others."""
+
+import ast
+from typing import Any, TypeVar
+
+N = TypeVar("N", bound=ast.AST)
+
+RUNTIME = ".rt"  # The hidden parameter through which rewritten code reaches its helpers.
+
+
+class Wait(ast.stmt):
+    """`target = await value`: the only place where a rewritten function can stop."""
+
+    _fields = ("target", "value")
+
+    def __init__(self, number: int, target: str, value: ast.expr, origin: ast.Await) -> None:
+        self.number, self.target, self.value, self.origin = number, store(target), value, origin
+
+
+class Hold(ast.stmt):
+    """Opens an `except` clause that can stop: keep the exception in the hidden local `name`."""
+
+    _fields = ()
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+
+class Loop(ast.While):
+    """A `for` loop, as a `while` that steps the iterator in the hidden local `cursor`."""
+
+    cursor: str
+
+
+def load(name: str) -> ast.Name:
+    return ast.Name(name, ast.Load())
+
+
+def store(name: str) -> ast.Name:
+    return ast.Name(name, ast.Store())
+
+
+def assign(name: str, value: ast.expr | bool | int | None) -> ast.stmt:
+    return ast.Assign([store(name)], value if isinstance(value, ast.expr) else ast.Constant(value))
+
+
+def attribute(name: str, field: str) -> ast.expr:
+    return ast.Attribute(load(name), field, ast.Load())
+
+
+def helper(name: str, *arguments: ast.expr) -> ast.expr:
+    return ast.Call(attribute(RUNTIME, name), list(arguments), [])
+
+
+def negation(test: ast.expr) -> ast.expr:
+    return ast.UnaryOp(ast.Not(), test)
+
+
+def branch(test: ast.expr, body: list[ast.stmt], orelse: list[ast.stmt] | None = None) -> ast.stmt:
+    return ast.If(test, body or [ast.Pass()], orelse or [])
+
+
+def changed(node: N, **fields: Any) -> N:
+    """A copy of `node` with other children. The parsed tree is shared, and is never changed."""
+    new = type(node).__new__(type(node))
+    vars(new).update(vars(node), **fields)
+    return new
+
+
+def locate(node: N, origin: Any) -> N:
+    """Give the parts of `node` that have no position that of `origin`; with None, no line at all."""
+    todo: list[ast.AST] = [node]
+    while todo:
+        part = todo.pop()
+        for field in part._attributes:
+            if getattr(part, field, None) is None:
+                setattr(part, field, -1 if origin is None else getattr(origin, field))
+        todo += ast.iter_child_nodes(part)
+    return node

@@ -1,0 +1,9 @@
+"""Storing values: an object graph as a flat table of JSON nodes, and back.
+
+A *part* is JSON's own null, boolean, number or string, or `[n]` for the object in node n.
+A *node* is `[tag, *parts]`. Because objects refer to each other by number, sharing and cycles need
+no special case, a user's data cannot be mistaken for a tag, and nothing here recurses.
+
+`kinds`, `instances` and `iterators` say how each type is taken apart and put together. `names`
+covers what is stored by name. `encoding` and `decoding` walk the graph.
+"""

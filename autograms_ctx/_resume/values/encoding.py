@@ -1,0 +1,185 @@
+"""From objects to a table of nodes."""
+
+import math
+import types
+from collections.abc import Iterator
+from typing import Any
+
+from .instances import CUSTOM, INSTANCE, is_frozen_instance, kind_of_instance
+from .iterators import DEQUE_CURSOR, mark_if_mutated
+from .kinds import BUILTIN_METHOD, BY_TYPE, Kind, Unfit
+from .names import Elsewhere, Names, label_of
+
+MAX_DEPTH = 5_000  # Python itself cannot compare, hash or print data that is much deeper.
+_SAFE_INT = 2**53
+_CODE = (type, types.FunctionType, types.ModuleType, types.MethodDescriptorType)
+_KEYED = ("dict", "counter", "ordereddict", "defaultdict")
+
+
+class TooBig(Exception):
+    """The data will not fit in the room that it was given."""
+
+
+def references(node: list[Any]) -> Iterator[int]:
+    return (part[0] for part in node if type(part) is list)
+
+
+def kind_of(value: Any) -> Kind | None:
+    """How `value` is stored by value, if it can be."""
+    kind = BY_TYPE.get(type(value))
+    if kind is None and type(value) is types.BuiltinMethodType and not _is_code(value):
+        return BUILTIN_METHOD
+    return kind or kind_of_instance(value)
+
+
+def _is_code(value: Any) -> bool:
+    if type(value) is types.BuiltinFunctionType:
+        return isinstance(value.__self__, types.ModuleType | None)
+    return issubclass(type(value), _CODE)
+
+
+def _is_constant(value: Any, depth: int = 20) -> bool:
+    """Whether a copy of `value` is as good as `value`: it is data, and no part of it can change."""
+    if value is None or type(value) in (str, bool, int) or _is_code(value):
+        return True
+    kind = kind_of(value)
+    if kind is None or not depth or (type(value) is float and math.isnan(value)):
+        return False
+    if not (kind.frozen or (kind is INSTANCE and is_frozen_instance(value))):
+        return False
+    return type(value) is float or all(_is_constant(p, depth - 1) for p in kind.split(value))
+
+
+class Encoder:
+    """Adds objects to one table. `room` is a rough bound in bytes, to give up early."""
+
+    def __init__(self, names: Names, room: float = math.inf, *, last_use: bool = False) -> None:
+        self.nodes: list[list[Any]] = []
+        self.strict = False  # Whether a class has to have a name that another process can follow.
+        self._names, self._room, self._last_use = names, room, last_use
+        self._index: dict[int, int] = {}
+        self._alive: list[object] = []  # An id is only unique while its object lives.
+        self._todo: list[tuple[Any, int, Any, int]] = []  # Object, node, trail, depth.
+
+    def keep(self, nodes: list[list[Any]], objects: dict[int, Any], name: str) -> None:
+        """Start from `nodes`, bringing up to date those that were decoded into `objects`."""
+        self.nodes = nodes
+        mine = {n: value for n, value in objects.items() if n < len(nodes)}
+        self._index = {id(value): n for n, value in mine.items()}
+        self._todo = [(value, n, None, 0) for n, value in mine.items()]
+        self._drain(name)
+
+    def has(self, value: object) -> bool:
+        return id(value) in self._index
+
+    def add(self, value: object, name: str) -> Any:
+        """Return the part that stands for `value`. On `Unfit`, the table is as it was."""
+        size = len(self.nodes)
+        part = self._part(value, None, 0)
+        if self._todo:
+            try:
+                self._drain(name)
+            except Unfit:
+                del self.nodes[size:], self._todo[:]
+                self._index = {i: n for i, n in self._index.items() if n < size}
+                raise
+        return part
+
+    def _part(self, value: Any, trail: Any, depth: int) -> Any:
+        cls = type(value)
+        if cls is str:
+            self._room -= len(value)
+            return value
+        if value is None or cls is bool or (cls is int and -_SAFE_INT < value < _SAFE_INT):
+            return value
+        if cls is float and math.isfinite(value):
+            return value
+        number = self._index.get(id(value))
+        if number is None:
+            number = self._index[id(value)] = len(self.nodes)
+            self.nodes.append([])
+            self._alive.append(value)
+            self._todo.append((value, number, trail, depth))
+        return [number]
+
+    def _drain(self, name: str) -> None:
+        custom = []
+        while self._todo:
+            value, number, trail, depth = self._todo.pop()
+            try:
+                if depth > MAX_DEPTH:
+                    trail = None
+                    raise Unfit(f"data nested more than {MAX_DEPTH:,} deep", "Flatten it.")
+                if self._write(value, number, trail, depth) is CUSTOM:
+                    custom.append((value, number, trail))
+            except Unfit as error:
+                error.path = name + _spell(trail)
+                raise
+        for value, number, trail in custom:
+            if self._reaches_itself(number):
+                failure = Unfit(f"a {type(value).__qualname__} whose dump leads back to itself")
+                failure.path = name + _spell(trail)
+                raise failure
+
+    def _write(self, value: Any, number: int, trail: Any, depth: int) -> Kind | None:
+        if type(value) is Elsewhere:
+            self.nodes[number] = ["name", value.label, *value.path]
+            return None
+        kind = kind_of(value)
+        if kind is None and _is_code(value):
+            path = self._names.path_of_code(value, strict=self.strict)
+            self.nodes[number] = ["name", label_of(value), *path]
+            return None
+        held = self._names.held(value)
+        if kind is None:
+            held = held or self._names.path_of_singleton(value)
+        if held is not None and not _is_constant(value):
+            self.nodes[number] = ["name", "", *held]
+            return None
+        if kind is None:
+            raise _unknown(value)
+        if kind.fill is not None and kind is not INSTANCE and len(value) > self._room:
+            raise TooBig
+        parts = kind.split(value)
+        self._room -= 2 * len(parts) + 8
+        if self._room < 0:
+            raise TooBig
+        node = self.nodes[number] = [kind.tag]
+        for place, part in enumerate(parts):
+            node.append(self._part(part, (trail, kind, parts, place), depth + 1))
+        if kind is DEQUE_CURSOR and self._last_use:
+            mark_if_mutated(value, node)
+        return kind
+
+    def _reaches_itself(self, start: int) -> bool:
+        seen: set[int] = set()
+        todo = [start]
+        while todo and start not in seen:
+            new = set(references(self.nodes[todo.pop()])) - seen
+            seen |= new
+            todo += new
+        return start in seen
+
+
+def _unknown(value: object) -> Unfit:
+    cls = type(value)
+    name = f"{cls.__module__}.{cls.__qualname__}".removeprefix("builtins.")
+    if hasattr(cls, "__await__"):
+        return Unfit(f"a {name}", "Await it before the pause, or start it after.")
+    if hasattr(cls, "__next__"):
+        return Unfit(f"a {name}", "Take its items into a list first.")
+    return Unfit(f"a {name}", "Keep only data, or register its class with storable().")
+
+
+def _spell(trail: Any) -> str:
+    """The way from a variable to one of the things inside it, as Python would write it."""
+    steps = []
+    while trail is not None:
+        trail, kind, parts, place = trail
+        if kind.tag in _KEYED and place >= kind.head and (place - kind.head) % 2:
+            steps.append(f"[{parts[place - 1]!r:.40}]")
+        elif kind.tag in ("instance", "namedtuple") and place:
+            steps.append(f".{parts[place - 1]}")
+        elif kind.tag in ("list", "tuple", "deque"):
+            steps.append(f"[{place - kind.head}]")
+    return "".join(reversed(steps[-20:]))

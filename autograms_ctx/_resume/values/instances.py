@@ -1,0 +1,234 @@
+"""Instances of users' classes: enums, named tuples, dataclasses, exceptions, registered classes.
+
+They are put together attribute by attribute, so no constructor or validator runs a second time.
+"""
+
+import dataclasses
+import enum
+import sys
+import types
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, TypeVar, overload
+
+from ..._base.arguments import describe
+from .kinds import PYDANTIC_CORE, Gone, Kind, Unfit, define, pairs, unpair
+
+T = TypeVar("T")
+
+_registered: dict[type, tuple[Callable[[Any], Any], Callable[[Any], Any]] | None] = {}
+_PYDANTIC = (
+    ("pydantic.main", "BaseModel"),
+    ("pydantic.types", "_SecretBase"),
+    ("pydantic.networks", "_BaseUrl"),
+)
+_CHAIN = ("args", "__cause__", "__context__", "__suppress_context__")
+
+
+@overload
+def storable(
+    cls: type[T], *, dump: Callable[[T], Any] | None = None, load: Callable[[Any], T] | None = None
+) -> type[T]: ...
+@overload
+def storable(
+    *, dump: Callable[[Any], Any] | None = None, load: Callable[[Any], Any] | None = None
+) -> Callable[[type[T]], type[T]]: ...
+def storable(
+    cls: Any = None,
+    *,
+    dump: Callable[[Any], Any] | None = None,
+    load: Callable[[Any], Any] | None = None,
+) -> Any:
+    """Let instances of `cls` be kept across a pause and in `user_globals`. Also a class decorator.
+
+    By default an instance's attributes are stored, and `__init__` does not run again. With `dump`
+    and `load`, `dump(instance)` is stored instead and `load(that)` gives the instance back.
+    Subclasses are not covered: register each.
+    """
+    if (dump is not None or load is not None) and not (callable(dump) and callable(load)):
+        raise TypeError("storable() takes both dump and load, as functions, or neither.")
+    if cls is None:
+        return lambda cls: storable(cls, dump=dump, load=load)
+    if not isinstance(cls, type):
+        raise TypeError(f"storable() takes a class, not {describe(cls)}.")
+    if dump is None and _allocator(cls) is None:
+        raise TypeError(
+            f"{cls.__qualname__} keeps state outside its attributes. Give storable() dump and load."
+        )
+    _registered[cls] = (dump, load) if dump and load else None
+    return cls
+
+
+def is_registered(cls: type) -> bool:
+    return cls in _registered
+
+
+def kind_of_instance(value: object) -> Kind | None:
+    cls = type(value)
+    if _registered.get(cls):
+        return CUSTOM
+    if isinstance(value, enum.Enum):
+        return _ENUM
+    if _is_named_tuple(cls) and not getattr(value, "__dict__", None):
+        return _NAMED_TUPLE
+    if _is_data_class(cls) and _allocator(cls):
+        return INSTANCE
+    if cls.__module__.startswith("pydantic_core"):
+        return PYDANTIC_CORE.get(cls.__name__)
+    return None
+
+
+def is_frozen_instance(value: Any) -> bool:
+    if dataclasses.is_dataclass(value):
+        return bool(value.__dataclass_params__.frozen)  # type: ignore[union-attr]
+    return bool(getattr(type(value), "model_config", {}).get("frozen"))
+
+
+def attributes(value: object) -> dict[str, Any]:
+    """What an object holds in its `__dict__` and its slots, read without running its own code."""
+    found: dict[str, Any] = {}
+    with suppress(AttributeError):
+        found.update(object.__getattribute__(value, "__dict__"))
+    for name, slot in _slots(type(value)).items():
+        with suppress(AttributeError):
+            item = slot.__get__(value)
+            # An exception's unset member reads as None, but prints differently once set to None.
+            if item is not None or slot.__objclass__.__module__ != "builtins":
+                found[name] = item
+    return found
+
+
+def _slots(cls: type) -> dict[str, types.MemberDescriptorType]:
+    return {
+        name: slot
+        for base in reversed(cls.__mro__)
+        for name, slot in vars(base).items()
+        if type(slot) is types.MemberDescriptorType and name not in ("__weakref__", "__dict__")
+    }
+
+
+def _is_named_tuple(cls: object) -> bool:
+    return isinstance(cls, type) and issubclass(cls, tuple) and hasattr(cls, "_fields")
+
+
+def _is_data_class(cls: type) -> bool:
+    if cls in _registered or dataclasses.is_dataclass(cls) or issubclass(cls, BaseException):
+        return True
+    return any(issubclass(cls, getattr(sys.modules.get(m), name, ())) for m, name in _PYDANTIC)
+
+
+def _allocator(cls: type) -> Callable[[type], Any] | None:
+    """The built-in `__new__` that makes a blank `cls`, if attributes are all that it holds."""
+    for base in cls.__mro__:
+        new = vars(base).get("__new__")
+        if isinstance(new, types.BuiltinFunctionType):
+            plain = issubclass(base, BaseException) and not issubclass(cls, BaseExceptionGroup)
+            return new if base is object or (plain and base.__module__ == "builtins") else None
+    return None
+
+
+def _split_instance(value: object) -> list[Any]:
+    state = attributes(value)
+    if isinstance(value, BaseException):
+        state.pop("__suppress_context__", None)  # It must be set after `__cause__`, which sets it.
+        state.update((name, getattr(BaseException, name).__get__(value)) for name in _CHAIN)
+    return [type(value), *pairs(state)]
+
+
+def _blank(cls: Any) -> Any:
+    new = _allocator(cls) if isinstance(cls, type) and _is_data_class(cls) else None
+    if new is None:
+        raise Gone(f"{cls!r} is not a class whose instances are stored by their attributes")
+    return new(cls)
+
+
+def _fill_instance(value: Any, parts: list[Any]) -> None:
+    state, slots = unpair(parts), _slots(type(value))
+    state.update(_added_fields(type(value), state))
+    for name, item in state.items():
+        if name in _CHAIN and isinstance(value, BaseException):
+            getattr(BaseException, name).__set__(value, item)
+        elif name in slots:
+            slots[name].__set__(value, item)
+        elif type(value).__dictoffset__:
+            object.__getattribute__(value, "__dict__")[name] = item
+        else:
+            raise Gone(f"{type(value).__qualname__} no longer has the field {name!r}")
+
+
+def _added_fields(cls: Any, state: dict[str, Any]) -> dict[str, Any]:
+    """The defaults of fields that the class has gained since the instance was stored."""
+    added = {}
+    if dataclasses.is_dataclass(cls):
+        for field in dataclasses.fields(cls):
+            if field.name in state or not field.init:
+                continue
+            if field.default_factory is not dataclasses.MISSING:
+                added[field.name] = field.default_factory()
+            elif field.default is not dataclasses.MISSING:
+                added[field.name] = field.default
+            else:
+                raise Gone(f"{cls!r} has a new field {field.name!r}: give it a default")
+    elif "__pydantic_fields_set__" in state:
+        for name, info in cls.model_fields.items():
+            if name not in state:
+                if info.is_required():
+                    raise Gone(f"{cls!r} has a new field {name!r}: give it a default")
+                added[name] = info.get_default(call_default_factory=True, validated_data=state)
+    return added
+
+
+def _split_member(member: Any) -> list[Any]:
+    cls = type(member)
+    if cls.__members__.get(member._name_) is member:
+        return [cls, member._name_]
+    if isinstance(member, enum.Flag):
+        return [cls, member._value_]
+    raise Unfit(f"a {cls.__qualname__} that is not one of its members")
+
+
+def _member(cls: Any, key: str | int) -> Any:
+    if isinstance(cls, enum.EnumType):
+        if isinstance(key, int) and issubclass(cls, enum.Flag):
+            return cls(key)
+        if isinstance(key, str) and key in cls.__members__:
+            return cls.__members__[key]
+    raise Gone(f"{cls!r} has no member {key!r}")
+
+
+def _split_named_tuple(value: Any) -> list[Any]:
+    return [type(value), *pairs(dict(zip(value._fields, value, strict=True)))]
+
+
+def _named_tuple(cls: Any, *parts: Any) -> Any:
+    if not _is_named_tuple(cls):
+        raise Gone(f"{cls!r} is not a named tuple")
+    state = cls._field_defaults | unpair(parts)
+    if state.keys() != set(cls._fields):
+        raise Gone(f"the fields of {cls!r} have changed from {', '.join(parts[::2])}")
+    return tuple.__new__(cls, [state[name] for name in cls._fields])
+
+
+def _dump(value: object) -> list[Any]:
+    functions = _registered[type(value)]
+    assert functions is not None
+    try:
+        return [type(value), functions[0](value)]
+    except Exception as error:
+        raise Unfit(f"a {type(value).__qualname__} whose dump raised {error!r}") from error
+
+
+def _load(cls: Any, data: object) -> Any:
+    functions = _registered.get(cls)
+    if functions is None:
+        raise Gone(f"{cls!r} is not registered with storable(dump=..., load=...)")
+    try:
+        return functions[1](data)
+    except Exception as error:
+        raise Gone(f"the load function of {cls.__qualname__} raised {error!r}") from error
+
+
+INSTANCE = define(Kind("instance", _split_instance, _blank, _fill_instance, head=1))
+CUSTOM = define(Kind("custom", _dump, _load, late=True, frozen=False))
+_ENUM = define(Kind("enum", _split_member, _member))
+_NAMED_TUPLE = define(Kind("namedtuple", _split_named_tuple, _named_tuple))

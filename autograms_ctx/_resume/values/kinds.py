@@ -1,0 +1,171 @@
+"""How each built-in and standard type that is stored by value is taken apart and put together."""
+
+import base64
+import datetime as dt
+import decimal
+import pathlib
+import sys
+import types
+import uuid
+import zoneinfo
+from collections import Counter, OrderedDict, defaultdict, deque
+from collections.abc import Callable, Sequence
+from itertools import chain
+from typing import Any, NamedTuple
+
+
+class Unfit(Exception):
+    """A value cannot be stored. The message says what it is, and `remedy` what to do."""
+
+    def __init__(self, what: str, remedy: str = "") -> None:
+        super().__init__(what)
+        self.remedy = remedy
+        self.path = ""
+
+
+class Gone(Exception):
+    """Something that the stored data names is not in this process, or is no longer the same."""
+
+
+class Kind(NamedTuple):
+    """One way of storing.
+
+    An immutable object is `make(*parts)`. A mutable one is `make(*parts[:head])` and then
+    `fill(it, parts[head:])`, in two steps so that its own parts can refer to it. A `late` kind
+    looks inside its parts (to hash them, say), so within a cycle it is completed last.
+    """
+
+    tag: str
+    split: Callable[[Any], Sequence[Any]]
+    make: Callable[..., Any]
+    fill: Callable[[Any, list[Any]], object] | None = None
+    head: int = 0
+    late: bool = False
+    frozen: bool = True  # Whether an object of this kind never changes.
+
+
+BY_TAG: dict[str, Kind] = {}
+BY_TYPE: dict[type, Kind] = {}
+
+
+def define(kind: Kind, *classes: type) -> Kind:
+    if kind.fill is not None:
+        kind = kind._replace(frozen=False)
+    BY_TAG[kind.tag] = kind
+    BY_TYPE.update(dict.fromkeys(classes, kind))
+    return kind
+
+
+def pairs(mapping: Any) -> list[Any]:
+    return list(chain.from_iterable(mapping.items()))
+
+
+def unpair(parts: Sequence[Any]) -> dict[Any, Any]:
+    return dict(zip(parts[::2], parts[1::2], strict=True))
+
+
+def _fill_dict(mapping: Any, parts: list[Any]) -> None:
+    for key, value in zip(parts[::2], parts[1::2], strict=True):
+        mapping[key] = value
+
+
+def _fields(*names: str) -> Callable[[Any], list[Any]]:
+    return lambda value: [getattr(value, name) for name in names]
+
+
+def _base64(value: bytes) -> list[str]:
+    return [base64.b64encode(value).decode()]
+
+
+def _bytes(text: str) -> bytes:
+    return base64.b64decode(text, validate=True)
+
+
+def _with_fold(cls: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda fold, *parts: cls(*parts, fold=fold)
+
+
+def _zone_key(zone: zoneinfo.ZoneInfo) -> list[str]:
+    if zone.key is None:
+        raise Unfit("a ZoneInfo that was read from a file", "Make it from its key.")
+    return [zone.key]
+
+
+def _bind_builtin(receiver: object, name: str) -> Any:
+    """Bind a method that is written in C. Unlike `getattr`, this can never run a property."""
+    if isinstance(receiver, type):
+        for base in receiver.__mro__:
+            if isinstance(found := vars(base).get(name), types.ClassMethodDescriptorType):
+                return found.__get__(None, receiver)
+    for base in type(receiver).__mro__:
+        found = vars(base).get(name)
+        if isinstance(found, types.MethodDescriptorType | types.WrapperDescriptorType):
+            return found.__get__(receiver)
+    raise Gone(f"{type(receiver).__name__} has no built-in method {name!r}")
+
+
+def _split_builtin(method: Any) -> list[Any]:
+    try:
+        _bind_builtin(method.__self__, method.__name__)
+    except Gone:
+        raise Unfit(f"the built-in {method.__qualname__}") from None
+    return [method.__self__, method.__name__]
+
+
+def _pydantic_core(name: str) -> Any:
+    if "pydantic_core" not in sys.modules:
+        raise Gone("the data holds pydantic values, and pydantic is not imported")
+    return getattr(sys.modules["pydantic_core"], name)
+
+
+define(Kind("list", list, list, list.extend), list)
+define(Kind("dict", pairs, dict, _fill_dict, late=True), dict)
+define(Kind("set", list, set, set.update, late=True), set)
+define(Kind("tuple", list, lambda *items: items), tuple)
+define(Kind("frozenset", list, lambda *items: frozenset(items), late=True), frozenset)
+define(Kind("counter", pairs, Counter, _fill_dict, late=True), Counter)
+define(Kind("ordereddict", pairs, OrderedDict, _fill_dict, late=True), OrderedDict)
+define(
+    Kind("defaultdict", lambda d: [d.default_factory, *pairs(d)], defaultdict, _fill_dict, 1, True),
+    defaultdict,
+)
+define(Kind("deque", lambda d: [d.maxlen, *d], lambda n: deque(maxlen=n), deque.extend, 1), deque)
+
+# Only the numbers that JSON readers would round or reject get a node.
+define(Kind("int", lambda n: [hex(n)], lambda text: int(text, 16)), int)
+define(Kind("float", lambda x: [repr(x)], float), float)
+define(Kind("complex", _fields("real", "imag"), complex), complex)
+define(Kind("bytes", _base64, _bytes), bytes)
+define(Kind("bytearray", _base64, lambda t: bytearray(_bytes(t)), frozen=False), bytearray)
+define(Kind("range", _fields("start", "stop", "step"), range), range)
+define(Kind("slice", _fields("start", "stop", "step"), slice), slice)
+define(Kind("ellipsis", lambda _: [], lambda: ...), types.EllipsisType)
+define(Kind("decimal", lambda d: [str(d)], decimal.Decimal), decimal.Decimal)
+define(Kind("uuid", _fields("hex"), uuid.UUID), uuid.UUID)
+define(Kind("path", lambda p: [str(p)], pathlib.Path), type(pathlib.Path()))
+define(Kind("posixpath", lambda p: [str(p)], pathlib.PurePosixPath), pathlib.PurePosixPath)
+define(Kind("windowspath", lambda p: [str(p)], pathlib.PureWindowsPath), pathlib.PureWindowsPath)
+
+_DAY = ("year", "month", "day")
+_CLOCK = ("hour", "minute", "second", "microsecond", "tzinfo")
+define(Kind("date", _fields(*_DAY), dt.date), dt.date)
+define(Kind("time", _fields("fold", *_CLOCK), _with_fold(dt.time)), dt.time)
+define(Kind("datetime", _fields("fold", *_DAY, *_CLOCK), _with_fold(dt.datetime)), dt.datetime)
+define(Kind("timedelta", _fields("days", "seconds", "microseconds"), dt.timedelta), dt.timedelta)
+define(Kind("timezone", lambda zone: zone.__getinitargs__(), dt.timezone), dt.timezone)
+define(Kind("zoneinfo", _zone_key, zoneinfo.ZoneInfo), zoneinfo.ZoneInfo)
+
+define(Kind("method", _fields("__func__", "__self__"), types.MethodType), types.MethodType)
+BUILTIN_METHOD = define(Kind("builtin", _split_builtin, _bind_builtin), types.MethodWrapperType)
+
+# What pydantic's validators put into models. Found by name, as pydantic is optional.
+PYDANTIC_CORE = {
+    "TzInfo": define(
+        Kind(
+            "pydantic-zone",
+            lambda zone: [zone.utcoffset(None).total_seconds()],
+            lambda seconds: _pydantic_core("TzInfo")(seconds),
+        )
+    ),
+    "Url": define(Kind("pydantic-url", lambda u: [str(u)], lambda t: _pydantic_core("Url")(t))),
+}
