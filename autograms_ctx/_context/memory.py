@@ -1,0 +1,210 @@
+"""`MemoryObject`, the public face of a conversation, and the ways to make one current."""
+
+from collections.abc import Iterable, Iterator, Mapping, MutableMapping
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from .._base.arguments import check_text, describe
+from .._core import formats
+from .._core.conversation import Conversation, Usage, copy_globals
+from .._core.history import transcript
+from .._core.log import USER
+from .._core.messages import read_messages
+from .._core.model import Model, check_model
+from .._resume.saved import Reader
+from .frames import Frame, Session, current_frame, frame_var, restore
+
+
+class Pending(NamedTuple):
+    """The question that a program is paused at."""
+
+    text: str
+    data: Any
+
+
+class Scope(NamedTuple):
+    """One decorated function of a paused program."""
+
+    function: str
+    conv_scope: str
+    system_prompt: str
+
+
+class MemoryObject:
+    """One conversation: its prompt, history, own values, and the place where its program paused.
+
+    `user_globals` is deep-copied, so that one dict can be the start of many conversations.
+    """
+
+    __slots__ = ("__weakref__", "_conversation")
+
+    def __init__(
+        self, system_prompt: str = "", *, user_globals: Mapping[str, Any] | None = None
+    ) -> None:
+        prompt = check_text(system_prompt, "system_prompt")
+        if user_globals is not None and not isinstance(user_globals, Mapping):
+            raise TypeError(f"user_globals must be a dict, not {describe(user_globals)}.")
+        values = copy_globals(dict(user_globals)) if user_globals else None
+        self._conversation = Conversation(prompt, values)
+
+    @property
+    def system_prompt(self) -> str:
+        """The prompt outside any decorated function. After a turn it is the root function's."""
+        return self._conversation.prompt
+
+    @system_prompt.setter
+    def system_prompt(self, text: str) -> None:
+        self._conversation.set_prompt(check_text(text, "system_prompt"))
+
+    @property
+    def user_globals(self) -> dict[str, Any]:
+        """This conversation's own values."""
+        return self._conversation.user_globals
+
+    @property
+    def usage(self) -> Usage:
+        """The tokens that this conversation's model calls have used."""
+        return self._conversation.usage
+
+    @property
+    def turn(self) -> int:
+        """How many times the program has moved: to a pause, a checkpoint, its end or a restart."""
+        return self._conversation.turn
+
+    @property
+    def pending(self) -> Pending | None:
+        """The question that the program is paused at, if it is."""
+        pause = self._conversation.pause
+        if pause is None or pause.question is None:
+            return None
+        return Pending(pause.question, read_data(pause.data))
+
+    @property
+    def stack(self) -> tuple[Scope, ...]:
+        """The paused functions, the root first. Empty if the program is not paused."""
+        pause = self._conversation.pause
+        return tuple(Scope(*frame[:3]) for frame in pause.frames) if pause else ()
+
+    def add_user_reply(self, text: str | None) -> None:
+        """Record a user message. `None` and "" record nothing."""
+        if text is None or not (text := check_text(text, "A user message")):
+            return
+        conversation, frame = self._conversation, frame_var.get()
+        inside = frame is not None and frame.session.conversation is conversation
+        if frame and inside and (frame.depth or not conversation.pause):
+            conversation.log.add(USER, frame.visible[-1], text)
+        else:
+            conversation.log.add(USER, conversation.visible[-1], text)
+
+    def fork(self) -> "MemoryObject":
+        """An independent conversation from here on. The history so far is shared, not copied."""
+        return wrap(self._conversation.fork())
+
+    def to_json(self) -> str:
+        """All of the memory, for `from_json`. It is private: do not send it to a client."""
+        return formats.to_json(self._conversation)
+
+    @classmethod
+    def from_json(cls, text: str | bytes) -> "MemoryObject":
+        """Read what `to_json` wrote. Damaged JSON, or a newer release's, is a `FormatError`."""
+        return wrap(formats.from_json(text))
+
+    def to_messages(self) -> list[dict[str, str]]:
+        """Fresh role/content dicts of the whole conversation: every scope, no thoughts."""
+        return transcript(self._conversation.log)
+
+    @classmethod
+    def from_messages(cls, role_content_dicts: Iterable[Mapping[str, Any]]) -> "MemoryObject":
+        """Start from an existing history. System and developer messages become the prompt.
+
+        Images, tool calls and whatever else is not text are a `ValueError` that says where.
+        """
+        return wrap(read_messages(role_content_dicts))
+
+    def __copy__(self) -> "MemoryObject":
+        return self.fork()
+
+    def __deepcopy__(self, memo: object) -> "MemoryObject":
+        return self.fork()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return MemoryObject.from_json, (self.to_json(),)
+
+    def __repr__(self) -> str:
+        paused = f", paused in {self.stack[-1].function}" if self._conversation.pause else ""
+        return f"<MemoryObject: {len(self._conversation.log)} entries, turn {self.turn}{paused}>"
+
+
+def wrap(conversation: Conversation) -> MemoryObject:
+    memory = MemoryObject.__new__(MemoryObject)
+    memory._conversation = conversation
+    return memory
+
+
+def unwrap(memory: object, what: str) -> Conversation:
+    if not isinstance(memory, MemoryObject):
+        raise TypeError(f"{what} must be a MemoryObject, not {describe(memory)}.")
+    return memory._conversation
+
+
+def read_data(text: str) -> Any:
+    """A fresh copy of a question's `data`."""
+    return Reader(text).shared() if text else None
+
+
+@contextmanager
+def use_memory(
+    memory_object: MemoryObject | None = None, *, model: Model | None = None
+) -> Iterator[MemoryObject]:
+    """Make a conversation current in this block, and in the tasks that it starts.
+
+    With no argument it is a new one. Nothing is inherited from a conversation around it.
+    `model` answers `thought`, `say_instruction` and the like.
+    """
+    check_model(model)
+    memory = MemoryObject() if memory_object is None else memory_object
+    conversation, outer = unwrap(memory, "The argument of use_memory()"), frame_var.get()
+    # What is said in the running turn's own memory still belongs to that turn.
+    turn = outer.session.turn if outer and outer.session.conversation is conversation else None
+    frame = Frame(Session(memory, conversation, model, turn), None, (0,))
+    token = frame_var.set(frame)
+    try:
+        yield memory
+    finally:
+        restore(token, frame)
+
+
+def get_memory() -> MemoryObject:
+    """The current conversation. In a turn it is a working copy, kept only if the turn commits."""
+    memory = current_frame().session.memory
+    assert isinstance(memory, MemoryObject)
+    return memory
+
+
+class _UserGlobals(MutableMapping[str, Any]):
+    """The current conversation's own values, as a mapping that can be imported once."""
+
+    __slots__ = ()
+
+    def __getitem__(self, key: str) -> Any:
+        return current_frame().session.conversation.user_globals[key]
+
+    def __setitem__(self, key: str, value: Any) -> None:
+        current_frame().session.conversation.user_globals[key] = value
+
+    def __delitem__(self, key: str) -> None:
+        del current_frame().session.conversation.user_globals[key]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(current_frame().session.conversation.user_globals)
+
+    def __len__(self) -> int:
+        return len(current_frame().session.conversation.user_globals)
+
+    def __repr__(self) -> str:
+        frame = frame_var.get()
+        values = frame.session.conversation.user_globals if frame else "outside a conversation"
+        return f"<user_globals {values}>"
+
+
+user_globals: MutableMapping[str, Any] = _UserGlobals()

@@ -1,0 +1,152 @@
+"""Everything that is remembered about one conversation.
+
+Every field is immutable, or cheap to copy, except `user_globals`. That is kept as JSON in `saved`,
+together with the paused program's locals, and is decoded only when someone asks for it. So a copy
+costs the same however long the conversation is.
+"""
+
+import copy
+import math
+import os
+from typing import Any, NamedTuple
+
+from .._resume.saved import NOTHING, Reader, save
+from .._resume.values.names import Names
+from .log import Log, lock
+
+GLOBALS = "user_globals"
+
+
+class Usage(NamedTuple):
+    """Tokens used, as the model reported them."""
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+
+    @property
+    def total_tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
+
+
+class PausedFrame(NamedTuple):
+    function: str
+    conv_scope: str
+    prompt: str
+    visible: tuple[int, ...]  # The scopes whose turns it sees. The last is the one it writes to.
+
+
+class Pause(NamedTuple):
+    frames: tuple[PausedFrame, ...]
+    question: str | None  # None at a checkpoint, which needs no answer.
+    data: str
+    since: int  # The user messages from this index of the log on are the answer.
+
+
+class Owed(NamedTuple):
+    """What a turn had received and said by its checkpoint. The turn that finishes answers for it."""
+
+    message_ids: tuple[str, ...] = ()
+    said: tuple[int, ...] = ()
+
+
+class Conversation:
+    __slots__ = (
+        *("log", "prompt", "start_prompt", "turn", "usage", "pause", "owed", "saved"),
+        *("uid", "_globals", "_reader"),
+    )
+
+    def __init__(self, prompt: str = "", user_globals: dict[str, Any] | None = None) -> None:
+        self.log = Log()
+        self.prompt = prompt
+        self.start_prompt = prompt  # What a fresh run of the root starts from.
+        self.turn = 0
+        self.usage = Usage()
+        self.pause: Pause | None = None
+        self.owed = Owed()
+        self.saved = NOTHING
+        self.uid = ""  # Made on first use, by `identity`.
+        self._globals = user_globals  # Once it is set, this is newer than `saved`.
+        self._reader: Reader | None = None
+
+    def set_prompt(self, prompt: str) -> None:
+        self.prompt = self.start_prompt = prompt
+
+    def identity(self) -> str:
+        self.uid = self.uid or os.urandom(12).hex()
+        return self.uid
+
+    @property
+    def visible(self) -> tuple[int, ...]:
+        """The scopes that the program sees where it stands."""
+        return self.pause.frames[-1].visible if self.pause else (0,)
+
+    @property
+    def user_globals(self) -> dict[str, Any]:
+        if self._globals is None:
+            with lock:
+                if self._globals is None:
+                    self.open(Names())
+        assert self._globals is not None
+        return self._globals
+
+    def open(self, names: Names, *, stack: bool = False, into: Any = None) -> Any:
+        """Decode `user_globals`, and with `stack` return the paused functions too."""
+        reader = Reader(self.saved, names)
+        functions = reader.stack() if stack else None
+        self._reader, self._globals = reader, reader.shared(into)
+        return functions
+
+    def current_saved(self, room: float = math.inf) -> str:
+        """`saved`, with any changes to `user_globals`."""
+        if self._globals is None:
+            return self.saved
+        if self._reader is None:
+            return save(self._globals, GLOBALS, room=room)
+        return self._reader.with_shared(self._globals, GLOBALS, room)
+
+    def drop_pause(self) -> None:
+        """Forget the paused program, but not `user_globals`."""
+        if self.pause:
+            self.saved = Reader(self.current_saved()).without_stack()
+            self.pause = self._globals = self._reader = None
+
+    def copy(self, saved: str) -> "Conversation":
+        new = Conversation.__new__(Conversation)
+        frames = self.pause.frames if self.pause else ()
+        new.log = self.log.copy([scope for frame in frames for scope in frame.visible])
+        new.prompt, new.start_prompt, new.turn = self.prompt, self.start_prompt, self.turn
+        new.usage, new.pause, new.owed, new.saved = self.usage, self.pause, self.owed, saved
+        new.uid, new._globals, new._reader = "", None, None
+        return new
+
+    def fork(self) -> "Conversation":
+        if self._globals is None or self.saved:
+            return self.copy(self.current_saved())
+        new = self.copy(NOTHING)  # Never stored so far, so it may hold anything that can be copied.
+        new._globals = copy_globals(self._globals)
+        return new
+
+    def snapshot(self) -> tuple[object, ...]:
+        """Equal for as long as nothing changes. The first item is `current_saved()`."""
+        return self.current_saved(), self.log.newest, self.prompt, self.start_prompt, self.usage
+
+    def become(self, later: "Conversation", names: Names) -> None:
+        """Take on a committed copy. Those who hold our `user_globals` see it change."""
+        self.log.catch_up(later.log)
+        self.prompt, self.start_prompt, self.turn = later.prompt, later.start_prompt, later.turn
+        self.usage, self.pause, self.owed = later.usage, later.pause, later.owed
+        self.saved = later.saved
+        if (held := self._globals) is not None:
+            held.clear()
+            self._globals = None
+            self.open(names, into=held)
+
+
+def copy_globals(values: dict[str, Any]) -> dict[str, Any]:
+    try:
+        return copy.deepcopy(values)
+    except (TypeError, RecursionError, copy.Error) as error:
+        raise TypeError(
+            f"user_globals is copied for each conversation, and this cannot be ({error}). "
+            "Keep clients and locks in a module global, or pass them as deps."
+        ) from error

@@ -1,0 +1,117 @@
+"""All that was said and thought, as a chain of entries that never change.
+
+Each entry points back, so a copy of the log is a pointer to its newest entry: forks and rolled-back
+turns share their past. Each also points back within its own scope, so reading the last few visible
+entries never has to step over hidden ones.
+
+A *scope* here is a number. 0 is the conversation's own; each call of a "normal" or "local" function
+gets a new one, and a "global" function uses its caller's.
+"""
+
+import heapq
+import re
+import threading
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+USER, BOT, THOUGHT = "user", "bot", "thought"
+ASIDE = "aside"  # A bot message from beside the program, such as a reminder.
+RECEIPT = "receipt"  # Its text is a `message_id`, and its note says how that was answered.
+NO_SCOPE = -1
+
+_BREAKS = "\n\r\v\f\x1c-\x1e\x85\u2028\u2029"
+_INDENT = f"(?:[^\\S{_BREAKS}]|[\u200b-\u200f\u2060\ufeff])*+"
+_POSING = re.compile(f"(?<![^{_BREAKS}])(?={_INDENT}INSTRUCTION:)", re.IGNORECASE)
+
+lock = threading.RLock()  # Threads may log to one conversation at once.
+
+
+class Entry:
+    __slots__ = ("before", "before_in_scope", "index", "kind", "note", "scope", "shown", "text")
+
+    kind: str
+    scope: int
+    text: str
+    note: Any  # A thought's instruction, or a receipt's details.
+    shown: str  # The text as a model sees it.
+    index: int
+    before: "Entry | None"
+    before_in_scope: "Entry | None"
+
+
+class Log:
+    __slots__ = ("_message_ids", "_newest_in", "last_user", "newest", "scopes")
+
+    def __init__(self) -> None:
+        self.newest: Entry | None = None
+        self.last_user: Entry | None = None
+        self.scopes = 0  # The highest number given out.
+        self._newest_in: dict[int, Entry] = {}
+        self._message_ids: set[str] = set()  # Shared by all copies, so a hit is only a hint.
+
+    def __len__(self) -> int:
+        return self.newest.index + 1 if self.newest else 0
+
+    def copy(self, scopes: Iterable[int]) -> "Log":
+        """A log that goes its own way from here. Only scope 0 and `scopes` can still be read."""
+        new = Log.__new__(Log)
+        with lock:
+            new.newest, new.last_user, new.scopes = self.newest, self.last_user, self.scopes
+            new._newest_in = {s: self._newest_in[s] for s in (0, *scopes) if s in self._newest_in}
+        new._message_ids = self._message_ids
+        return new
+
+    def catch_up(self, copy: "Log") -> None:
+        """Take on what was added to a copy."""
+        self.newest, self.last_user = copy.newest, copy.last_user
+        self.scopes = max(self.scopes, copy.scopes)
+        self._newest_in.update(copy._newest_in)
+
+    def new_scope(self) -> int:
+        with lock:
+            self.scopes += 1
+            return self.scopes
+
+    def add(self, kind: str, scope: int, text: str, note: Any = "") -> Entry:
+        entry = Entry()
+        entry.kind, entry.scope, entry.text, entry.note = kind, scope, text, note
+        entry.shown = _POSING.sub("> ", text) if kind == USER and ":" in text else text
+        with lock:
+            before = entry.before = self.newest
+            entry.index = before.index + 1 if before else 0
+            entry.before_in_scope = self._newest_in.get(scope)
+            self.newest = self._newest_in[scope] = entry
+            if kind == USER:
+                self.last_user = entry
+            elif kind == RECEIPT:
+                self._message_ids.add(text)
+        return entry
+
+    def since(self, index: int) -> list[Entry]:
+        """The entries from `index` on, in every scope, oldest first."""
+        entries, entry = [], self.newest
+        while entry and entry.index >= index:
+            entries.append(entry)
+            entry = entry.before
+        entries.reverse()
+        return entries
+
+    def visible(self, scopes: tuple[int, ...]) -> Iterator[Entry]:
+        """The entries of `scopes`, newest first."""
+        with lock:
+            chains = [_chain(self._newest_in[s]) for s in scopes if s in self._newest_in]
+        if len(chains) == 1:
+            return chains[0]
+        return iter(heapq.merge(*chains, key=lambda entry: -entry.index))
+
+    def receipt(self, message_id: str) -> Entry | None:
+        entry = self.newest if message_id in self._message_ids else None
+        while entry and not (entry.kind == RECEIPT and entry.text == message_id):
+            entry = entry.before
+        return entry
+
+
+def _chain(entry: Entry | None) -> Iterator[Entry]:
+    while entry:
+        yield entry
+        entry = entry.before_in_scope

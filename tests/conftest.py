@@ -1,0 +1,26 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+from tests.support import services
+
+# No test may reach a provider, whatever the developer's shell has set.
+os.environ.update(OPENAI_BASE_URL="http://127.0.0.1:9/v1", ANTHROPIC_BASE_URL="http://127.0.0.1:9")
+os.environ.update(HF_HUB_DISABLE_TELEMETRY="1")
+for key in ("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"):
+    os.environ.pop(key, None)
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(params=["asyncio", "trio"])
+def anyio_backend(request):
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def model_url():
+    with services.model_server() as url:
+        yield url
