@@ -1,5 +1,8 @@
 """Chatbots as ordinary coroutines, each conversation in a ContextVar of its own."""
 
+from ._autogram.bot import Autogram
+from ._autogram.stream import Stream
+from ._autogram.transaction import AutogramResult
 from ._base.errors import (
     AutogramsError,
     ConflictError,
@@ -16,8 +19,84 @@ from ._base.errors import (
     UnstorableError,
 )
 from ._context.memory import MemoryObject, Pending, Scope, get_memory, use_memory, user_globals
+from ._context.turn import Turn
 from ._core.conversation import Usage
 from ._core.history import TurnHistory
+from ._core.limits import Limits
 from ._program.scopes import autograms_function
 from ._resume.values.instances import storable
-from .functional import *  # noqa: F403
+from .functional import (
+    append_system_prompt,
+    checkpoint,
+    extract_full_conv_history,
+    extract_last_user_reply,
+    generate_fixed_dict,
+    generate_list,
+    generate_object,
+    get_system_prompt,
+    get_turn,
+    get_turn_history,
+    log_chat_turn,
+    log_thought_turn,
+    multiple_choice,
+    reply,
+    reply_instruction,
+    say,
+    say_instruction,
+    set_system_prompt,
+    silent_thought,
+    thought,
+    yes_or_no,
+)
+
+__all__ = [
+    "Autogram",
+    "AutogramResult",
+    "AutogramsError",
+    "ConflictError",
+    "FormatError",
+    "LimitError",
+    "Limits",
+    "MemoryObject",
+    "MissingExtraError",
+    "ModelError",
+    "NoMemoryError",
+    "PauseError",
+    "Pending",
+    "ResumeError",
+    "Scope",
+    "StaleTurnError",
+    "StoreError",
+    "Stream",
+    "Turn",
+    "TurnError",
+    "TurnHistory",
+    "UnstorableError",
+    "Usage",
+    "append_system_prompt",
+    "autograms_function",
+    "checkpoint",
+    "extract_full_conv_history",
+    "extract_last_user_reply",
+    "generate_fixed_dict",
+    "generate_list",
+    "generate_object",
+    "get_memory",
+    "get_system_prompt",
+    "get_turn",
+    "get_turn_history",
+    "log_chat_turn",
+    "log_thought_turn",
+    "multiple_choice",
+    "reply",
+    "reply_instruction",
+    "say",
+    "say_instruction",
+    "set_system_prompt",
+    "silent_thought",
+    "storable",
+    "thought",
+    "use_memory",
+    "user_globals",
+    "yes_or_no",
+]

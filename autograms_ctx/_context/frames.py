@@ -53,7 +53,7 @@ def current_frame() -> Frame:
     if frame is None:
         raise NoMemoryError(
             "No conversation is active. Call this inside `with use_memory():`, or from a program "
-            "that an Autogram runs. A bare executor or thread does not carry the conversation over: "
+            "that an Autogram runs. A bare executor or thread does not carry the conversation: "
             "use asyncio.to_thread(fn), or submit contextvars.copy_context().run with fn."
         )
     turn = frame.session.turn

@@ -8,9 +8,12 @@ costs the same however long the conversation is.
 import copy
 import math
 import os
+from contextlib import suppress
 from typing import Any, NamedTuple
 
+from .._base.errors import ResumeError
 from .._resume.saved import NOTHING, Reader, save
+from .._resume.stack import Activation
 from .._resume.values.names import Names
 from .log import Log, lock
 
@@ -43,7 +46,7 @@ class Pause(NamedTuple):
 
 
 class Owed(NamedTuple):
-    """What a turn had received and said by its checkpoint. The turn that finishes answers for it."""
+    """What a turn had received and said by its checkpoint. The next to finish answers for it."""
 
     message_ids: tuple[str, ...] = ()
     said: tuple[int, ...] = ()
@@ -89,12 +92,17 @@ class Conversation:
         assert self._globals is not None
         return self._globals
 
-    def open(self, names: Names, *, stack: bool = False, into: Any = None) -> Any:
-        """Decode `user_globals`, and with `stack` return the paused functions too."""
+    def open(self, names: Names, into: dict[str, Any] | None = None) -> None:
+        """Decode `user_globals`, and leave the paused program as it is."""
         reader = Reader(self.saved, names)
-        functions = reader.stack() if stack else None
         self._reader, self._globals = reader, reader.shared(into)
-        return functions
+
+    def take_stack(self, names: Names) -> list[Activation]:
+        """Decode everything, for a program that is about to move. On an error nothing changes."""
+        reader = Reader(self.saved, names)
+        stack, self._globals = reader.stack(), reader.shared()
+        self.saved, self.pause, self._reader = NOTHING, None, None
+        return stack
 
     def current_saved(self, room: float = math.inf) -> str:
         """`saved`, with any changes to `user_globals`."""
@@ -110,12 +118,12 @@ class Conversation:
             self.saved = Reader(self.current_saved()).without_stack()
             self.pause = self._globals = self._reader = None
 
-    def copy(self, saved: str) -> "Conversation":
-        new = Conversation.__new__(Conversation)
-        frames = self.pause.frames if self.pause else ()
+    def copy(self, saved: str, pause: Pause | None = None) -> "Conversation":
+        new, pause = Conversation.__new__(Conversation), pause or self.pause
+        frames = pause.frames if pause else ()
         new.log = self.log.copy([scope for frame in frames for scope in frame.visible])
         new.prompt, new.start_prompt, new.turn = self.prompt, self.start_prompt, self.turn
-        new.usage, new.pause, new.owed, new.saved = self.usage, self.pause, self.owed, saved
+        new.usage, new.pause, new.owed, new.saved = self.usage, pause, self.owed, saved
         new.uid, new._globals, new._reader = "", None, None
         return new
 
@@ -126,11 +134,11 @@ class Conversation:
         new._globals = copy_globals(self._globals)
         return new
 
-    def snapshot(self) -> tuple[object, ...]:
+    def snapshot(self) -> tuple[str, object]:
         """Equal for as long as nothing changes. The first item is `current_saved()`."""
-        return self.current_saved(), self.log.newest, self.prompt, self.start_prompt, self.usage
+        return self.current_saved(), (self.log.newest, self.prompt, self.start_prompt, self.usage)
 
-    def become(self, later: "Conversation", names: Names) -> None:
+    def become(self, later: "Conversation") -> None:
         """Take on a committed copy. Those who hold our `user_globals` see it change."""
         self.log.catch_up(later.log)
         self.prompt, self.start_prompt, self.turn = later.prompt, later.start_prompt, later.turn
@@ -139,7 +147,8 @@ class Conversation:
         if (held := self._globals) is not None:
             held.clear()
             self._globals = None
-            self.open(names, into=held)
+            with suppress(ResumeError):  # The commit stands. Whoever reads them next is told.
+                self.open(Names(), into=held)
 
 
 def copy_globals(values: dict[str, Any]) -> dict[str, Any]:

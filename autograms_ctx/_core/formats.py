@@ -1,7 +1,8 @@
 """The stored forms of a conversation: `to_json()`, and the two kinds of record in a store.
 
 All are made of the same two pieces, a *state* and a list of *entries*, and carry a format version
-and a checksum. docs/format.md describes them. A change needs a new version and a way to read the old.
+and a checksum. docs/format.md describes them. A change needs a new version, and the old
+must still be read.
 """
 
 import json

@@ -14,8 +14,8 @@ class ModelRequest:
 
     `messages` is all that has to be sent: fresh role/content dicts, the system prompt first, then
     alternating and never blank, from a user message to a user message. The last holds the
-    `instruction`. `schema` is the JSON Schema of the answer if that has to be an object, and for
-    a decision `choices` has the answers that are allowed.
+    `instruction`. A decision has `choices`, the answers that are allowed. A generated object has
+    `schema`, its JSON Schema.
     """
 
     messages: list[Any]
@@ -25,6 +25,13 @@ class ModelRequest:
     conversation_id: str | None = None
     temperature: float | None = None
     max_tokens: int | None = None
+
+    @property
+    def output_schema(self) -> dict[str, Any] | None:
+        """The JSON Schema to constrain the answer to, for a decision or an object alike."""
+        if self.choices is None:
+            return self.schema
+        return object_schema({"answer": {"type": "string", "enum": self.choices}})
 
 
 class ModelResponse(NamedTuple):
@@ -58,3 +65,19 @@ def check_model(model: object) -> None:
             "model must be a Model, such as OpenAIModel('name') from autograms_ctx.models, "
             f"not {describe(model)}."
         )
+
+
+def object_schema(properties: dict[str, Any]) -> dict[str, Any]:
+    closed = {"required": list(properties), "additionalProperties": False}
+    return {"type": "object", "properties": properties, **closed}
+
+
+def sendable(value: Any) -> Any:
+    """JSON-like data without NUL, which servers reject, or surrogates, which UTF-8 cannot carry."""
+    if isinstance(value, str):
+        if not value.isascii():
+            value = value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+        return value.replace("\0", "\ufffd")
+    if isinstance(value, dict):
+        return {sendable(key): sendable(item) for key, item in value.items()}
+    return list(map(sendable, value)) if isinstance(value, list) else value

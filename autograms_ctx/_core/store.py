@@ -8,7 +8,7 @@ MAX_ID_CHARS = 256
 
 
 class Version(NamedTuple):
-    """`epoch` changes when a conversation is begun again or replaced; `turns` counts its commits."""
+    """`epoch` changes when a conversation is begun again or replaced; `turns` counts commits."""
 
     epoch: str
     turns: int

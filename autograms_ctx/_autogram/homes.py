@@ -1,0 +1,126 @@
+"""The two places where a conversation lives between turns: a `MemoryObject`, or a store.
+
+Each gives a working copy, takes commits of it, and is left once, however the turn ends.
+"""
+
+import math
+import os
+import random
+import time
+from contextlib import suppress
+
+import anyio
+
+from .._base.errors import ConflictError, StoreError
+from .._context.memory import MemoryObject, unwrap, wrap
+from .._core.conversation import Conversation
+from .._core.formats import to_records
+from .._core.limits import Limits, exceeded
+from .._core.store import Record, Store, Version
+from .._io.loop import Background
+from .cache import Cache, Known
+
+_RELEASE_SECONDS = 5  # If the store takes longer, the lease is left to expire.
+
+
+class MemoryHome:
+    id = None
+
+    def __init__(self, memory: MemoryObject) -> None:
+        self._memory, self.conversation = memory, unwrap(memory, "memory_object")
+        self.key = id(self.conversation)
+
+    async def begin(self) -> Conversation:
+        self.identity = self.conversation.identity()
+        self._read = self.conversation.snapshot()
+        return self.conversation.copy(self._read[0])
+
+    async def commit(self, conversation: Conversation, *, last: bool) -> None:
+        if self.conversation.snapshot() != self._read:
+            raise ConflictError(
+                "The memory was changed from outside while a turn ran on it, so the turn was not "
+                "kept. Inside a program use get_memory(); outside, use bot.reply() or bot.apply()."
+            )
+        self.conversation.become(conversation)
+        if not last:
+            self._read = self.conversation.snapshot()
+
+    def memory(self) -> MemoryObject:
+        return self._memory
+
+    async def leave(self) -> None:
+        pass
+
+
+class StoreHome:
+    def __init__(self, store: Store, cache: Cache, conversation_id: str, limits: Limits) -> None:
+        self.id, self.key = conversation_id, (id(store), conversation_id)
+        self._store, self._cache, self._limits = store, cache, limits
+        self._holder = os.urandom(12).hex()
+        self._may_hold = False
+        self._renewal: Background | None = None
+
+    async def acquire(self, known: Known | None) -> Record:
+        self._may_hold = True  # A cancelled attempt may have succeeded.
+        deadline, delay = time.monotonic() + self._limits.turn_seconds, 0.005
+        version = known.version if known else None
+        while (record := await self._store.acquire(self.id, self._holder, version)) is None:
+            if time.monotonic() > deadline:
+                raise exceeded(self._limits, "turn_seconds", "Another worker kept the conversation")
+            await anyio.sleep(delay * random.uniform(0.5, 1.5))
+            delay = min(delay * 1.5, 0.2)
+        if self._store.lease_seconds < math.inf:
+            self._renewal = Background(self._renew)
+        self.identity = record.version.epoch
+        return record
+
+    async def _renew(self) -> None:
+        while True:
+            await anyio.sleep(self._store.lease_seconds / 3)
+            with suppress(Exception):  # If the lease is lost by that, the commit will say so.
+                await self._store.renew(self.id, self._holder)
+
+    async def begin(self) -> Conversation:
+        known = self._cache.get(self.id)
+        self._known = self._cache.update(self.id, known, await self.acquire(known))
+        return self._known.copy()
+
+    async def commit(self, conversation: Conversation, *, last: bool) -> None:
+        read, before, chars = self._known
+        state, turn = to_records(conversation, len(before.log))
+        await self._store.commit(
+            self.id, self._holder, read, state, turn, replace=False, release=last
+        )
+        self._may_hold = not last
+        self._known = Known(Version(read.epoch, read.turns + 1), conversation, chars + len(turn))
+        self._cache.put(self.id, self._known)
+
+    async def replace(self, state: str, turn: str) -> None:
+        """Overwrite the conversation without decoding it, so that a damaged one can be mended."""
+        read = (await self.acquire(self._cache.get(self.id))).version
+        await self._store.commit(
+            self.id, self._holder, read, state, turn, replace=True, release=True
+        )
+        self._may_hold = False
+        self._cache.put(self.id, None)
+
+    async def delete(self) -> None:
+        await self.acquire(self._cache.get(self.id))
+        await self._store.delete(self.id)
+        self._may_hold = False
+        self._cache.put(self.id, None)
+
+    def memory(self) -> MemoryObject:
+        return wrap(self._known.copy())
+
+    async def leave(self) -> None:
+        if self._renewal:
+            self._renewal.cancel()
+        if self._may_hold:
+            with anyio.move_on_after(_RELEASE_SECONDS, shield=True), suppress(StoreError):
+                await self._store.release(self.id, self._holder)
+        if self._renewal:
+            await self._renewal.wait()
+
+
+Home = MemoryHome | StoreHome

@@ -1,0 +1,94 @@
+"""A turn whose text is read while it is written."""
+
+from collections.abc import Callable
+from types import TracebackType
+from typing import Self
+
+import anyio
+
+from .._base.errors import TurnError
+from .._io.loop import Background, Channel
+from .transaction import AutogramResult, Transaction, logger
+
+
+class Stream:
+    """What `Autogram.stream` returns: enter it with `async with`, then read it with `async for`.
+
+    The turn runs in a task of its own, so it does not depend on the reader. However the block is
+    left, even by an exception or a cancellation, the turn finishes and commits first.
+    """
+
+    def __init__(self, begin: Callable[[Callable[[str], None]], Transaction]) -> None:
+        self._begin = begin
+        self._chunks: Channel[str | None] = Channel()
+        self._task: Background | None = None
+        self._result: AutogramResult | None = None
+        self._error: BaseException | None = None
+        self._cancelled = self._ended = False
+
+    async def __aenter__(self) -> Self:
+        if self._task:
+            raise TurnError("A stream is one turn. Call bot.stream() again for another.")
+        self._transaction = self._begin(self._chunks.put)
+        self._task = Background(self._run)
+        return self
+
+    async def _run(self) -> None:
+        try:
+            self._result = await self._transaction.run()
+        except BaseException as error:
+            self._error = error
+            if isinstance(error, anyio.get_cancelled_exc_class()):
+                self._error = TurnError("The turn was cancelled.")
+                raise
+        finally:
+            self._chunks.put(None)
+
+    async def __aexit__(
+        self, cls: type | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        assert self._task is not None
+        if isinstance(error, KeyboardInterrupt | SystemExit):
+            self.cancel()
+        try:
+            await self._task.wait()
+        except BaseException:  # Cancelled while leaving: the caller will wait no longer.
+            self.cancel()
+            raise
+        if error is None:
+            self._raise_error()
+        elif self._error and not self._cancelled:
+            logger.error("A turn failed after its reader had left.", exc_info=self._error)
+
+    def __aiter__(self) -> Self:
+        if self._task is None:
+            raise TurnError("Enter the stream first: `async with bot.stream(...) as chunks:`.")
+        return self
+
+    async def __anext__(self) -> str:
+        if not (self._ended or self._cancelled):
+            if (chunk := await self._chunks.get()) is not None:
+                return chunk
+            self._ended = True
+            self._raise_error()
+        raise StopAsyncIteration
+
+    def _raise_error(self) -> None:
+        error, self._error = self._error, None
+        if error and not self._cancelled:
+            raise error
+
+    def cancel(self) -> None:
+        """Stop the turn and roll it back. Once it has begun to commit, this does nothing."""
+        if self._task and self._result is None and self._transaction.cancel():
+            self._cancelled = True
+            self._task.cancel()
+
+    @property
+    def result(self) -> AutogramResult:
+        """The turn's result, once the last chunk is read or the block is left."""
+        if self._result is None:
+            raise TurnError(
+                "There is no result: the turn is still running, failed or was cancelled."
+            )
+        return self._result

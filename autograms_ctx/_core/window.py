@@ -1,0 +1,96 @@
+"""Which entries go into a request: as many of the newest as fit, and always the user's last."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from .._base.errors import ModelError
+from .history import NO_INPUT, format_history
+from .log import THOUGHT, USER, Entry
+
+_FRAMING = 4  # Tokens that a chat template puts around each message.
+_MOST_RESERVED = 4096
+
+
+def estimate_tokens(text: str) -> int:
+    """Errs on the high side for English, and is about right for other scripts."""
+    return len(text.encode(errors="replace")) // 3 + 1
+
+
+class Window:
+    def __init__(self, newest_first: Iterator[Entry], prompt: str, instruction: str) -> None:
+        self._source, self._prompt, self._instruction = newest_first, prompt, instruction
+        self._entries: list[Entry] = []
+
+    def fill(self, model: object, max_tokens: int | None) -> None:
+        """Take what fits beside the answer. No entry is measured twice, and older ones never."""
+        context = getattr(model, "context_tokens", None)
+        if context is None:
+            self._entries = list(self._source)
+            return
+        count: Callable[[str], int] = getattr(model, "count_tokens", None) or estimate_tokens
+        entries = self._entries
+        for entry in self._source:
+            entries.append(entry)
+            if entry.kind == USER:
+                break
+        newest = self._newest_user()
+        essential = [self._prompt, self._instruction, newest.shown if newest else ""]
+        used = sum(count(text) + _FRAMING for text in essential if text)
+        if used > context:
+            raise too_long(f"about {used:,} tokens, and context_tokens is {context:,}")
+        answer = max_tokens or getattr(model, "max_tokens", None)
+        room = context - (
+            min(answer, context // 2) if answer else min(context // 4, _MOST_RESERVED)
+        )
+        filler = count(NO_INPUT) + _FRAMING
+        for place, entry in enumerate(self._reading_on()):
+            if entry is not newest:
+                used += count(entry.shown) + _FRAMING + (count(entry.note) if entry.note else 0)
+            if place and entry.kind != USER and entries[place - 1].kind != USER:
+                used += filler  # It stands between two outputs.
+            if used + (filler if entry.kind != USER else 0) > room:
+                return self._keep(place)
+
+    def _reading_on(self) -> Iterator[Entry]:
+        yield from self._entries[:]
+        for entry in self._source:
+            self._entries.append(entry)
+            yield entry
+
+    def _newest_user(self) -> Entry | None:
+        return next((entry for entry in self._entries if entry.kind == USER), None)
+
+    def _keep(self, count: int) -> None:
+        """Keep at most that many and the newest user message, in whole turns if that can be."""
+        entries, newest = self._entries, self._newest_user()
+        least = entries.index(newest) + 1 if newest else 0
+        ends = (n for n in range(count, least - 1, -1) if entries[n].kind not in (USER, THOUGHT))
+        self._entries = entries[: next(ends, count)]
+        if newest and count < least:
+            self._entries.append(newest)
+
+    def shrink(self) -> bool:
+        """Leave out the older half. False if nothing more can go."""
+        before = len(self._entries)
+        if before:
+            self._keep((before - 1) // 2)
+        return len(self._entries) < before
+
+    def messages(self) -> list[Any]:
+        history = format_history(reversed(self._entries), self._instruction, self._prompt)
+        messages = history.messages()
+        # Some providers want a user message first, and take a last bot message as one to continue.
+        start = int(bool(messages) and messages[0]["role"] == "system")
+        if len(messages) == start or messages[start]["role"] != "user":
+            messages.insert(start, {"role": "user", "content": NO_INPUT})
+        if messages[-1]["role"] != "user":
+            messages.append({"role": "user", "content": NO_INPUT})
+        return messages
+
+
+def too_long(detail: str) -> ModelError:
+    return ModelError(
+        f"The prompt and the newest message alone do not fit in the model's context ({detail}). "
+        "Shorten them, or use a model with more room.",
+        "context_length",
+    )

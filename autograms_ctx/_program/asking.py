@@ -1,0 +1,147 @@
+"""One question to the model from the current scope: history, fitting, and two kinds of retry."""
+
+from collections.abc import Callable
+from typing import Literal, TypeVar
+
+from .._base.arguments import check_number, check_text, check_whole
+from .._base.errors import ModelError
+from .._context.frames import current_frame
+from .._core.answers import Shape
+from .._core.conversation import Usage
+from .._core.history import check_max_turns, last_turns, since_question
+from .._core.log import lock
+from .._core.model import Model, ModelRequest, ModelResponse, check_model
+from .._core.thinking import Spoken, without_leading_thinking, without_thinking
+from .._core.window import Window, too_long
+
+T = TypeVar("T")
+MaxTurns = int | None | Literal["question"]
+
+ATTEMPTS = 3
+
+
+class Question:
+    def __init__(
+        self,
+        instruction: str,
+        max_turns: MaxTurns,
+        model: Model | None,
+        temperature: float | None,
+        max_tokens: int | None,
+    ) -> None:
+        self.frame = frame = current_frame()
+        self.instruction = check_text(instruction, "The instruction")
+        check_model(model)
+        model = frame.session.model if model is None else model
+        if model is None:
+            raise ModelError(
+                "There is no model. Pass model= to Autogram(), to use_memory() or to this call.",
+                "no_model",
+            )
+        self._model = model
+        if temperature is not None:
+            check_number(temperature, "temperature", zero=True)
+        if max_tokens is not None:
+            check_whole(max_tokens, "max_tokens", 1)
+        self._temperature, self._max_tokens = temperature, max_tokens
+        entries = frame.session.conversation.log.visible(frame.visible)
+        if max_turns == "question":
+            self._entries = since_question(entries)
+        else:
+            self._entries = last_turns(entries, check_max_turns(max_turns))
+
+    async def text(self, on_text: Callable[[str], None] | None = None) -> str:
+        """Ask for free text. With `on_text`, all that is returned is passed to it first."""
+        window = self._window(self.instruction)
+        if on_text is None:
+            response = await self._send(window)
+            return _not_empty(without_thinking(response.text), response)
+        spoken, pieces = Spoken(), list[str]()
+
+        def hear(piece: str) -> None:
+            pieces.append(spoken.feed(piece))
+            on_text(pieces[-1])
+
+        response = await self._send(window, on_text=hear, may_retry=lambda: not pieces)
+        pieces.append(spoken.end() if pieces else without_thinking(response.text))
+        text = _not_empty("".join(pieces), response)
+        on_text(pieces[-1])
+        return text
+
+    async def shaped(self, shape: Shape[T]) -> T:
+        window = self._window(f"{self.instruction}\n{shape.demand}")
+        correction: tuple[tuple[str, str], ...] = ()
+        for _ in range(ATTEMPTS):
+            response = await self._send(window, shape, correction)
+            text = _not_empty(without_leading_thinking(response.text), response)
+            try:
+                return shape.parse(text)
+            except ValueError as error:
+                problem = str(error)[:300]
+            if response.cut_off:
+                raise _cut_off(response)
+            again = f"INSTRUCTION: That will not do: {problem}\n{shape.demand}"
+            correction = ("assistant", text[:1000]), ("user", again)
+        raise ModelError(
+            f"The model's answer could not be used, {ATTEMPTS} times running: {problem}. "
+            f"The last was {text[:2000]!r}",
+            "unparsable",
+            response.text,
+        )
+
+    def _window(self, instruction: str) -> Window:
+        window = Window(self._entries, self.frame.system_prompt, instruction)
+        window.fill(self._model, self._max_tokens)
+        return window
+
+    async def _send(
+        self,
+        window: Window,
+        shape: Shape[T] | None = None,
+        correction: tuple[tuple[str, str], ...] = (),
+        on_text: Callable[[str], None] | None = None,
+        may_retry: Callable[[], bool] = lambda: True,
+    ) -> ModelResponse:
+        turn, conversation = self.frame.session.turn, self.frame.session.conversation
+        while True:
+            if turn:
+                turn.check()
+            request = ModelRequest(
+                window.messages(),
+                self.instruction,
+                list(shape.choices) if shape and shape.choices else None,
+                shape.schema if shape else None,
+                turn.conversation_id if turn else None,
+                self._temperature,
+                self._max_tokens,
+            )
+            request.messages += ({"role": role, "content": text} for role, text in correction)
+            try:
+                response = await self._model.generate(request, on_text)
+                break
+            except ModelError as error:
+                if error.kind != "context_length" or not may_retry():
+                    raise
+                if not window.shrink():
+                    raise too_long(str(error)) from None
+        current_frame()  # The turn may have ended meanwhile.
+        if not isinstance(response, ModelResponse):
+            raise TypeError(f"{self._model!r}.generate() must return a ModelResponse.")
+        if any(response.usage):
+            with lock:
+                (read, written), (more_read, more_written) = conversation.usage, response.usage
+                conversation.usage = Usage(read + more_read, written + more_written)
+        return response
+
+
+def _not_empty(text: str, response: ModelResponse) -> str:
+    if text and not text.isspace():
+        return text
+    if response.cut_off:
+        raise _cut_off(response)
+    raise ModelError("The model's answer was empty.", "empty", response.text)
+
+
+def _cut_off(response: ModelResponse) -> ModelError:
+    message = "The model's answer was cut off before it was complete. Raise max_tokens."
+    return ModelError(message, "cut_off", response.text)

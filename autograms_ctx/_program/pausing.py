@@ -1,0 +1,112 @@
+"""Asking the user and waiting for the answer, and committing part of a turn."""
+
+import inspect
+import sys
+from collections.abc import AsyncIterable, Iterator
+from types import FrameType
+from typing import Any
+
+from .._base.arguments import check_text
+from .._context.frames import current_frame
+from .._context.turn import Stop
+from .._core.limits import exceeded
+from .._core.model import Model
+from .._resume.saved import save
+from .._resume.sites import Refusal
+from .._resume.stack import refuse
+from .._resume.values.encoding import TooBig
+from .asking import MaxTurns
+from .scopes import WRAPPER_CODE, Escape, reenter
+from .speaking import say, say_instruction
+
+_NO_TURN = Refusal("no Autogram is running this program", "Run it with Autogram(root).reply(...).")
+_BESIDE = Refusal("a function given to apply() cannot pause", "Use say(), or ask from the program.")
+_OTHER_TASK = Refusal(
+    "it is in another task than the turn's own",
+    "Await it directly, not through gather(), wait_for() or a task group.",
+)
+
+
+async def reply(
+    text: str | AsyncIterable[str], data: Any = None, *, label: str | None = None
+) -> str:
+    """Say `text`, end the turn, and return the user's answer when it comes, in any process.
+
+    `data` goes to the caller with the question, for buttons and the like. A literal `label` lets
+    a paused conversation find this call again however the function is edited.
+    """
+    stored = _prepare(data, label)
+    await Stop(await say(text), stored)
+    raise AssertionError("the answer is given to a new run of the caller, never to this one")
+
+
+async def reply_instruction(
+    instruction: str,
+    data: Any = None,
+    *,
+    label: str | None = None,
+    max_turns: MaxTurns = -1,
+    model: Model | None = None,
+    temperature: float | None = None,
+    max_tokens: int | None = None,
+) -> str:
+    """Like `reply`, with a message that the model writes by `instruction`."""
+    stored = _prepare(data, label)
+    question = await say_instruction(
+        instruction,
+        max_turns=max_turns,
+        model=model,
+        temperature=temperature,
+        max_tokens=max_tokens,
+    )
+    await Stop(question, stored)
+    raise AssertionError("the answer is given to a new run of the caller, never to this one")
+
+
+async def checkpoint(*, label: str | None = None) -> None:
+    """Commit the turn so far. If it fails later, the next message goes on from here.
+
+    It can stand wherever `reply` can.
+    """
+    _prepare(None, label)
+    await Stop(None)
+
+
+def _prepare(data: object, label: str | None) -> str:
+    """Refuse what can be refused before anything is said, and return `data` as it is stored."""
+    turn = current_frame().session.turn
+    if label is not None:
+        check_text(label, "label")
+    if turn is None:
+        wrappers = [frame for frame in _callers() if frame.f_code is WRAPPER_CODE]
+        error = _refusal(_NO_TURN)
+        raise Escape(error, wrappers[-1]) if wrappers else error
+    if turn.root is False:
+        raise turn.fail(_refusal(_BESIDE))
+    if not turn.run.is_current():
+        raise turn.fail(_refusal(_OTHER_TASK))
+    turn.check()
+    try:
+        return "" if data is None else save(data, "data", room=turn.limits.state_bytes)
+    except TooBig:
+        raise exceeded(turn.limits, "state_bytes", "The question's data is too big") from None
+
+
+def _callers() -> Iterator[FrameType]:
+    frame: FrameType | None = sys._getframe(1)
+    while frame:
+        yield frame
+        frame = frame.f_back
+
+
+def _refusal(refusal: Refusal) -> Exception:
+    """Name the line that asked; or, if the call itself was made a task, where the program waits."""
+    frame = next(f for f in _callers() if f.f_code.co_filename != __file__)
+    turn = current_frame().session.turn
+    if turn and not frame.f_code.co_flags & inspect.CO_COROUTINE:
+        waiting: Any = turn.run.coroutine
+        while inspect.iscoroutine(waiting) and inspect.iscoroutine(inner := waiting.cr_await):
+            if waiting.cr_code in (WRAPPER_CODE, reenter.__code__):
+                frame = inner.cr_frame or frame
+            waiting = inner
+    return refuse(frame.f_code, frame.f_lineno, refusal)

@@ -1,0 +1,109 @@
+"""Model calls that the user never sees: thoughts, decisions and generated objects.
+
+All take the same options. `max_turns` bounds the history that is sent, `model` replaces the
+conversation's for this call, and `temperature` and `max_tokens` replace the model's own.
+"""
+
+from collections.abc import Iterable
+from typing import TypeVar
+
+from .._core import answers
+from .._core.model import Model
+from .asking import MaxTurns, Question
+from .prompts import log_thought_turn
+
+T = TypeVar("T")
+
+
+async def thought(
+    instruction: str,
+    *,
+    max_turns: MaxTurns = -1,
+    model: Model | None = None,
+    temperature: float | None = None,
+    max_tokens: int | None = None,
+) -> str:
+    """Have the model follow `instruction`, and record the answer for its later calls to see."""
+    text = await Question(instruction, max_turns, model, temperature, max_tokens).text()
+    log_thought_turn(text, instruction)
+    return text
+
+
+async def silent_thought(
+    instruction: str,
+    *,
+    max_turns: MaxTurns = -1,
+    model: Model | None = None,
+    temperature: float | None = None,
+    max_tokens: int | None = None,
+) -> str:
+    """Have the model follow `instruction`, and record nothing."""
+    return await Question(instruction, max_turns, model, temperature, max_tokens).text()
+
+
+async def yes_or_no(
+    question: str,
+    *,
+    max_turns: MaxTurns = "question",
+    model: Model | None = None,
+    temperature: float | None = None,
+    max_tokens: int | None = None,
+) -> bool:
+    """Have the model decide. By default it sees the history from the bot's last question on."""
+    asked = Question(question, max_turns, model, temperature, max_tokens)
+    return await asked.shaped(answers.one_of(["yes", "no"])) == 0
+
+
+async def multiple_choice(
+    question: str,
+    choices: Iterable[str],
+    *,
+    max_turns: MaxTurns = "question",
+    model: Model | None = None,
+    temperature: float | None = None,
+    max_tokens: int | None = None,
+) -> int:
+    """The index of the model's choice. By default it sees from the bot's last question on."""
+    asked = Question(question, max_turns, model, temperature, max_tokens)
+    return await asked.shaped(answers.one_of(choices))
+
+
+async def generate_object(
+    instruction: str,
+    obj_structure: type[T],
+    *,
+    max_turns: MaxTurns = -1,
+    model: Model | None = None,
+    temperature: float | None = None,
+    max_tokens: int | None = None,
+) -> T:
+    """Have the model fill in a dataclass or a pydantic model, which is then validated."""
+    asked = Question(instruction, max_turns, model, temperature, max_tokens)
+    return await asked.shaped(answers.instance_of(obj_structure))
+
+
+async def generate_list(
+    instruction: str,
+    *,
+    max_turns: MaxTurns = -1,
+    model: Model | None = None,
+    temperature: float | None = None,
+    max_tokens: int | None = None,
+) -> list[str]:
+    """Have the model write a list of strings."""
+    asked = Question(instruction, max_turns, model, temperature, max_tokens)
+    return await asked.shaped(answers.list_of_text())
+
+
+async def generate_fixed_dict(
+    instruction: str,
+    keys: Iterable[str],
+    *,
+    max_turns: MaxTurns = -1,
+    model: Model | None = None,
+    temperature: float | None = None,
+    max_tokens: int | None = None,
+) -> dict[str, str]:
+    """Have the model write a string for each of `keys`."""
+    asked = Question(instruction, max_turns, model, temperature, max_tokens)
+    return await asked.shaped(answers.dict_of_text(keys))

@@ -1,0 +1,92 @@
+import os
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from .._base.arguments import extra
+from .._core.conversation import Usage
+from .._core.model import ModelRequest, ModelResponse, sendable
+from ._hosted import BROKE_OFF, NO_KEY_NEEDED, HostedModel, can_be_enforced, check_key
+
+_INPUT = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
+
+
+class AnthropicModel(HostedModel):
+    """A model behind Anthropic's messages API. The arguments are those of `OpenAIModel`.
+
+    That API requires `max_tokens` and has no `temperature`, so a call's `temperature` is ignored.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        base_url: str | None = None,
+        api_key: str | None = None,
+        client: Any = None,
+        timeout: float | None = None,
+        max_tokens: int = 4096,
+        context_tokens: int | None = None,
+        count_tokens: Callable[[str], int] | None = None,
+        extra_body: Mapping[str, Any] | None = None,
+    ) -> None:
+        super().__init__(name, None, max_tokens, context_tokens, count_tokens)
+        check_key(api_key)
+        with extra("anthropic", "AnthropicModel"):
+            import anthropic
+        self._sdk, self._extra_body = anthropic, dict(extra_body or {})
+
+        def make() -> Any:
+            # With the SDK's default timeout, it refuses a large max_tokens unless it is streamed.
+            seconds = 600 if timeout is None else timeout
+            key = api_key.strip() if api_key else None
+            made = anthropic.AsyncAnthropic(base_url=base_url, api_key=key, timeout=seconds)
+            if not (made.api_key or made.auth_token or made.credentials):
+                if not (base_url or os.environ.get("ANTHROPIC_BASE_URL")):
+                    advice = "Set ANTHROPIC_API_KEY, or pass api_key=."
+                    raise self._error("auth", f"there is no API key. {advice}")
+                made.api_key = NO_KEY_NEEDED
+            return made
+
+        self._connect(client, anthropic.Anthropic, make, base_url, api_key, timeout)
+
+    async def _generate(
+        self, client: Any, request: ModelRequest, on_text: Callable[[str], None] | None
+    ) -> ModelResponse:
+        messages, schema = sendable(request.messages), sendable(request.output_schema)
+        options: dict[str, Any] = {
+            "model": self.name,
+            "max_tokens": request.max_tokens or self.max_tokens,
+            "extra_body": self._extra_body or None,
+        }
+        if messages[0]["role"] == "system":
+            options["system"] = messages.pop(0)["content"]
+        if schema and can_be_enforced(schema):
+            output = {"type": "json_schema", "schema": self._sdk.transform_schema(schema)}
+            options["output_config"] = {"format": output}
+        if on_text is None:
+            message = await client.messages.create(messages=messages, **options)
+            text = "".join(block.text for block in message.content if block.type == "text")
+            reason, usages = message.stop_reason, [message.usage]
+        else:
+            text, reason, usages = "", None, []
+            stream = await client.messages.create(messages=messages, **options, stream=True)
+            async with stream:
+                async for event in stream:
+                    if event.type == "message_start":
+                        usages.append(event.message.usage)
+                    elif event.type == "message_delta":
+                        reason = event.delta.stop_reason
+                        usages.append(event.usage)
+                    elif event.type == "content_block_delta" and event.delta.type == "text_delta":
+                        text += event.delta.text
+                        on_text(event.delta.text)
+            if reason is None:
+                raise self._error("connection", BROKE_OFF, text)
+        if reason == "refusal":
+            raise self._error("refusal", f"the model refused. {text}".strip(), text)
+
+        def total(name: str) -> int:  # A stream's counts are running totals.
+            return max((getattr(usage, name, None) or 0 for usage in usages), default=0)
+
+        used = Usage(sum(map(total, _INPUT)), total("output_tokens"))
+        return ModelResponse(text, used, reason in ("max_tokens", "model_context_window_exceeded"))

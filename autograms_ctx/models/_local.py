@@ -1,0 +1,179 @@
+import importlib.util
+import json
+import os
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from .._base.arguments import extra
+from .._base.errors import ModelError
+from .._core.conversation import Usage
+from .._core.model import ModelRequest, ModelResponse, sendable
+from .._io.loop import Channel
+from ._base import BaseModel
+
+
+class LocalModel(BaseModel):
+    """A chat model that runs in this process on transformers: no key and no server.
+
+    `name_or_folder` is a name on the Hugging Face hub, or a folder. It is loaded on first use, and
+    answers one request at a time in a thread of its own. With no `temperature` it is greedy.
+    """
+
+    def __init__(
+        self,
+        name_or_folder: str | os.PathLike[str],
+        *,
+        device: str = "cpu",
+        temperature: float | None = None,
+        max_tokens: int = 256,
+        context_tokens: int | None = None,
+        count_tokens: Callable[[str], int] | None = None,
+    ) -> None:
+        name = os.fspath(name_or_folder)
+        super().__init__(name, temperature, max_tokens, context_tokens, count_tokens)
+        with extra("local", "LocalModel"):  # They take seconds to import, so the thread does that.
+            for module in ("torch", "transformers", "llguidance"):
+                if importlib.util.find_spec(module) is None:
+                    raise ModuleNotFoundError(f"No module named {module!r}")
+        self._device = device
+        self._thread = ThreadPoolExecutor(1, "autograms_ctx.model")
+        self._engine: _Engine | None = None
+
+    async def aclose(self) -> None:
+        """Free the weights. The next call loads them again."""
+        self._engine = None
+
+    async def generate(
+        self, request: ModelRequest, on_text: Callable[[str], None] | None = None
+    ) -> ModelResponse:
+        """Answer `request`, as the `Model` protocol says."""
+        pieces, stop = Channel[str | None](), threading.Event()
+        job = self._thread.submit(self._answer, request, pieces.put if on_text else None, stop)
+        job.add_done_callback(lambda _: pieces.put(None))
+        try:
+            while (piece := await pieces.get()) is not None:
+                if on_text and piece:
+                    on_text(piece)
+        finally:
+            stop.set()
+            job.cancel()
+        return job.result()
+
+    def _answer(
+        self, request: ModelRequest, on_text: Callable[[str], None] | None, stop: threading.Event
+    ) -> ModelResponse:
+        doing = "be loaded. Check the name, or pass a folder that holds it"
+        try:
+            engine = self._engine = self._engine or _Engine(self.name, self._device)
+            doing = "answer"
+            temperature = self.temperature if request.temperature is None else request.temperature
+            return engine.answer(
+                engine.encode(sendable(request.messages)),
+                sendable(request.output_schema),
+                request.max_tokens or self.max_tokens or 0,
+                temperature,
+                on_text,
+                stop,
+            )
+        except ModelError:
+            raise
+        except Exception as error:
+            cause = str(error).strip().partition("\n")[0]
+            raise ModelError(f"{self!r} could not {doing}: {cause}") from None
+
+
+class _Engine:
+    """The loaded model. It is only used on the one thread."""
+
+    def __init__(self, name: str, device: str) -> None:
+        self._torch, transformers = map(importlib.import_module, ("torch", "transformers"))
+        self._tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+        if not self._tokenizer.chat_template:
+            raise ModelError(f"{name} has no chat template. Use an instruction-tuned chat model.")
+        precision = "float32" if device == "cpu" else "auto"
+        model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=precision)
+        self._model = model.to(device).eval()
+        ends = model.generation_config.eos_token_id
+        ends = [self._tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])]
+        self._ends = [token for token in ends if token is not None]
+        self._vocabulary: Any = None
+
+    def encode(self, messages: list[dict[str, str]]) -> list[int]:
+        for (
+            token
+        ) in self._tokenizer.all_special_tokens:  # Typed by a user, they would end the turn.
+            for message in messages:
+                message["content"] = message["content"].replace(
+                    token, f"{token[0]}\u200b{token[1:]}"
+                )
+        template = self._tokenizer.apply_chat_template
+        text = template(messages, tokenize=False, add_generation_prompt=True)
+        return list(self._tokenizer.encode(text, add_special_tokens=False, verbose=False))
+
+    def answer(
+        self,
+        prompt: list[int],
+        schema: dict[str, Any] | None,
+        max_tokens: int,
+        temperature: float | None,
+        on_text: Callable[[str], None] | None,
+        stop: threading.Event,
+    ) -> ModelResponse:
+        context = getattr(self._model.config, "max_position_embeddings", None) or 2**31
+        if len(prompt) + min(max_tokens, context // 2) > context:
+            detail = f"{len(prompt):,} tokens leave no room for an answer in {context:,}"
+            raise ModelError(detail, "context_length")
+        torch, grammar = self._torch, self._grammar(schema) if schema else None
+        sent = 0
+
+        def constrain(tokens: Any, scores: Any) -> Any:
+            if grammar is None:
+                return scores
+            allowed = torch.frombuffer(bytearray(grammar.compute_logit_bias()), dtype=torch.uint8)
+            return scores.masked_fill(allowed.to(scores.device) == 0, -torch.inf)
+
+        def after_each_token(tokens: Any, scores: Any, **_: object) -> Any:
+            nonlocal sent
+            if grammar is not None:
+                grammar.consume_token(int(tokens[0, -1]))
+            if on_text and not (text := self._decode(tokens[0, len(prompt) :])).endswith("\ufffd"):
+                on_text(text[sent:])  # Held back while a character's last token is yet to come.
+                sent = len(text)
+            return torch.tensor([stop.is_set()], device=tokens.device)
+
+        inputs = torch.tensor([prompt], device=self._model.device)
+        tokens = self._model.generate(
+            inputs,
+            attention_mask=torch.ones_like(inputs),
+            max_new_tokens=min(max_tokens, context - len(prompt)),
+            eos_token_id=self._ends,
+            pad_token_id=self._ends[0],
+            logits_processor=[constrain],
+            stopping_criteria=[after_each_token],
+            do_sample=bool(temperature),
+            **({"temperature": float(temperature)} if temperature else {}),
+        )[0, len(prompt) :]
+        text = self._decode(tokens)
+        if on_text:
+            on_text(text[sent:])
+        cut_off = int(tokens[-1]) not in self._ends
+        return ModelResponse(text, Usage(len(prompt), len(tokens)), cut_off)
+
+    def _decode(self, tokens: Any) -> str:
+        options = {"skip_special_tokens": True, "clean_up_tokenization_spaces": False}
+        return str(self._tokenizer.decode(tokens, **options))
+
+    def _grammar(self, schema: dict[str, Any]) -> Any:
+        matcher = importlib.import_module("llguidance").LLMatcher
+        if self._vocabulary is None:
+            size = self._model.get_output_embeddings().out_features
+            from_tokenizer = importlib.import_module("llguidance.hf").from_tokenizer
+            self._vocabulary = from_tokenizer(self._tokenizer, n_vocab=size)
+        layout = {"whitespace_flexible": False, "key_separator": ": ", "item_separator": ", "}
+        source = matcher.grammar_from_json_schema(json.dumps(schema), {**layout, "lenient": True})
+        grammar = matcher(self._vocabulary, source, log_level=0)
+        if grammar.is_error():
+            raise ModelError(f"The schema cannot be enforced: {grammar.get_error()}")
+        return grammar

@@ -1,0 +1,31 @@
+"""What the four stores have in common."""
+
+from typing import Self
+
+from .._base.arguments import check_number
+from .._base.errors import ConflictError
+
+
+class BaseStore:
+    def __init__(self, lease_seconds: float) -> None:
+        self.lease_seconds = check_number(lease_seconds, "lease_seconds")
+
+    async def aclose(self) -> None:
+        """Let go of files and connections. The next use opens them again."""
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.aclose()
+
+
+def conflict(id: str) -> ConflictError:
+    return ConflictError(
+        f"Conversation {id!r} was taken over or changed while this turn ran, so the turn was not "
+        "kept. Send the message again. If turns often block the event loop, raise lease_seconds."
+    )
+
+
+def check_idle(idle_seconds: float) -> float:
+    return check_number(idle_seconds, "idle_seconds", zero=True)

@@ -1,0 +1,95 @@
+import math
+import threading
+import time
+
+from .._core.store import Record, Version, turns_known
+from ._base import BaseStore, check_idle, conflict
+
+
+class _Row:
+    __slots__ = ("epoch", "expires", "holder", "state", "touched", "turns")
+
+    def __init__(self, epoch: str) -> None:
+        self.epoch, self.state, self.touched = epoch, "", time.monotonic()
+        self.turns: list[str] = []
+        self.holder, self.expires = "", -math.inf
+
+    def record(self, known: Version | None) -> Record:
+        version = Version(self.epoch, len(self.turns))
+        return Record(version, self.state, self.turns[turns_known(version, known) :])
+
+
+class InMemoryStore(BaseStore):
+    """Keeps conversations until the process ends, in the same form as the durable stores.
+
+    A holder cannot die without the store, so by default a lease never expires.
+    """
+
+    def __init__(self, *, lease_seconds: float = math.inf) -> None:
+        super().__init__(lease_seconds)
+        self._rows: dict[str, _Row] = {}
+        self._lock = threading.Lock()
+
+    async def acquire(self, id: str, holder: str, known: Version | None) -> Record | None:
+        with self._lock:
+            row, now = self._rows.get(id), time.monotonic()
+            if row is None:
+                row = self._rows[id] = _Row(holder)
+            elif row.expires > now and row.holder != holder:
+                return None
+            row.holder, row.expires = holder, now + self.lease_seconds
+            return row.record(known)
+
+    async def renew(self, id: str, holder: str) -> None:
+        with self._lock:
+            if (row := self._rows.get(id)) and row.holder == holder:
+                row.expires = time.monotonic() + self.lease_seconds
+
+    async def release(self, id: str, holder: str) -> None:
+        with self._lock:
+            if (row := self._rows.get(id)) and row.holder == holder:
+                row.holder, row.expires = "", -math.inf
+
+    async def commit(
+        self,
+        id: str,
+        holder: str,
+        read: Version,
+        state: str,
+        turn: str,
+        *,
+        replace: bool,
+        release: bool,
+    ) -> None:
+        with self._lock:
+            row = self._rows.get(id)
+            if row is None or row.holder != holder or (row.epoch, len(row.turns)) != read:
+                raise conflict(id)
+            if replace:
+                row.epoch, row.turns = holder, []
+            row.state, row.touched = state, time.monotonic()
+            row.turns.append(turn)
+            if release:
+                row.holder, row.expires = "", -math.inf
+
+    async def read(self, id: str, known: Version | None) -> Record | None:
+        with self._lock:
+            row = self._rows.get(id)
+            return row.record(known) if row and row.turns else None
+
+    async def delete(self, id: str) -> None:
+        with self._lock:
+            self._rows.pop(id, None)
+
+    async def conversations(self) -> list[str]:
+        with self._lock:
+            return sorted(id for id, row in self._rows.items() if row.turns)
+
+    async def prune(self, idle_seconds: float) -> int:
+        with self._lock:
+            now = time.monotonic()
+            before = now - check_idle(idle_seconds)
+            idle = [
+                i for i, row in self._rows.items() if row.touched <= before and row.expires <= now
+            ]
+            return sum(bool(self._rows.pop(id).turns) for id in idle)

@@ -1,0 +1,80 @@
+"""Models that need no server."""
+
+import inspect
+from collections.abc import AsyncIterable, Callable, Iterable
+from typing import Any
+
+from .._base.arguments import check_text, describe
+from .._base.errors import ModelError
+from .._core.model import ModelRequest, ModelResponse
+
+
+class FunctionModel:
+    """Answers with `fn(request)`, and keeps each request in `.requests`.
+
+    `fn` returns a `str`, or a `ModelResponse` to report usage too. It may be async, and to stream
+    it may be an async generator of pieces. See `Model` for `context_tokens`.
+    """
+
+    def __init__(
+        self,
+        fn: Callable[[ModelRequest], Any],
+        *,
+        context_tokens: int | None = None,
+        count_tokens: Callable[[str], int] | None = None,
+    ) -> None:
+        if not callable(fn):
+            raise TypeError(f"FunctionModel takes a function of a request, not {describe(fn)}.")
+        self._fn, self.context_tokens, self.count_tokens = fn, context_tokens, count_tokens
+        self.requests: list[ModelRequest] = []
+
+    async def generate(
+        self, request: ModelRequest, on_text: Callable[[str], None] | None = None
+    ) -> ModelResponse:
+        """Answer `request`, as the `Model` protocol says."""
+        self.requests.append(request)
+        answer = self._fn(request)
+        if inspect.isawaitable(answer):
+            answer = await answer
+        if type(answer) is str:
+            return ModelResponse(answer)
+        if isinstance(answer, ModelResponse):
+            return answer
+        if not isinstance(answer, AsyncIterable):
+            return ModelResponse(check_text(answer, "What a FunctionModel's function returns"))
+        pieces = []
+        try:
+            async for piece in answer:
+                pieces.append(check_text(piece, "Each piece of a FunctionModel's answer"))
+                if on_text:
+                    on_text(piece)
+        finally:
+            if close := getattr(answer, "aclose", None):
+                await close()
+        return ModelResponse("".join(pieces))
+
+
+class ScriptedModel(FunctionModel):
+    """Gives `answers` in order, and keeps each request in `.requests`. An exception is raised."""
+
+    def __init__(
+        self,
+        answers: Iterable[str | ModelResponse | Exception],
+        *,
+        context_tokens: int | None = None,
+        count_tokens: Callable[[str], int] | None = None,
+    ) -> None:
+        if isinstance(answers, str):
+            raise TypeError(f"ScriptedModel takes a list: write ScriptedModel([{answers!r}]).")
+        self._answers = iter(answers)
+        super().__init__(self._next, context_tokens=context_tokens, count_tokens=count_tokens)
+
+    def _next(self, request: ModelRequest) -> str | ModelResponse:
+        answer = next(self._answers, None)
+        if answer is None:
+            raise ModelError(
+                f"The ScriptedModel has no answer left for {request.instruction!r}. Add one."
+            )
+        if isinstance(answer, Exception):
+            raise answer
+        return answer

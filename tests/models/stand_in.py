@@ -1,0 +1,79 @@
+"""A loopback server that speaks both providers' protocols, to show what a real model cannot."""
+
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+ANTHROPIC_REASON = {"stop": "end_turn", "length": "max_tokens", "refusal": "refusal"}
+
+
+def openai_answer(text, reason, stream):
+    usage = {"prompt_tokens": 7, "completion_tokens": 2, "total_tokens": 9}
+    field, finish = ("refusal", "stop") if reason == "refusal" else ("content", reason)
+    if not stream:
+        message = {"role": "assistant", "content": None, field: text or None}
+        return {
+            "choices": [{"index": 0, "message": message, "finish_reason": finish}],
+            "usage": usage,
+        }
+    deltas = [{"role": "assistant", "content": None}, *({field: letter} for letter in text)]
+    chunks = [{"choices": [{"index": 0, "delta": delta}]} for delta in deltas]
+    if reason:
+        chunks.append({"choices": [{"index": 0, "delta": None, "finish_reason": finish}]})
+        chunks.append({"choices": [], "usage": usage})
+    return "".join(f"data: {json.dumps(chunk)}\n\n" for chunk in chunks)
+
+
+def anthropic_answer(text, reason, stream):
+    usage = {"input_tokens": 4, "cache_read_input_tokens": 3, "output_tokens": 2}
+    blocks = [
+        {"type": "thinking", "thinking": "hm", "signature": ""},
+        {"type": "text", "text": text},
+    ]
+    if not stream:
+        stop = ANTHROPIC_REASON[reason]
+        return {"type": "message", "content": blocks, "stop_reason": stop, "usage": usage}
+    deltas = [{"type": "thinking_delta", "thinking": "hm"}]
+    deltas += [{"type": "text_delta", "text": letter} for letter in text]
+    events = [{"type": "message_start", "message": {"usage": usage | {"output_tokens": 1}}}]
+    events += [{"type": "content_block_delta", "index": 0, "delta": delta} for delta in deltas]
+    if reason:
+        stop = {"stop_reason": ANTHROPIC_REASON[reason]}
+        events.append({"type": "message_delta", "delta": stop, "usage": {"output_tokens": 2}})
+    return "".join(f"event: {event['type']}\ndata: {json.dumps(event)}\n\n" for event in events)
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])).decode())
+        self.server.bodies.append(body)
+        step = self.server.script.pop(0) if self.server.script else {"text": "fine"}
+        if step.get("hang"):
+            self.server.script.insert(0, step)
+            self.server.stopping.wait(30)
+            return
+        answer = step.get("body")
+        if answer is None:
+            write = anthropic_answer if self.path.endswith("/messages") else openai_answer
+            answer = write(step["text"], step.get("reason", "stop"), body.get("stream"))
+        events = isinstance(answer, str)
+        self.send_response(step.get("status", 200))
+        self.send_header("Content-Type", "text/event-stream" if events else "application/json")
+        self.end_headers()
+        self.wfile.write((answer if events else json.dumps(answer)).encode())
+
+    def log_message(self, *_):
+        pass
+
+
+class StandIn(ThreadingHTTPServer):
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), Handler)
+        self.script, self.bodies, self.stopping = [], [], threading.Event()
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        threading.Thread(target=self.serve_forever, args=[0.01]).start()
+
+    def __exit__(self, *_):
+        self.stopping.set()
+        self.shutdown()
+        self.server_close()

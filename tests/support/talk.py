@@ -1,0 +1,2 @@
+def contents(memory):
+    return [message["content"] for message in memory.to_messages()]
