@@ -98,6 +98,14 @@ class Expressions:
         """Like `value`, for an expression of which only the truth is used."""
         if not self.sites.within(node):
             return node
+        match node:  # What follows the last await stays in the test, where liveness can follow it.
+            case ast.UnaryOp(ast.Not(), operand):
+                return changed(node, operand=self.test(operand))
+            case ast.BoolOp(_, [*early, last]) if not self.sites.within(last):
+                first = self.test(early[0] if len(early) == 1 else self.sites.part_of(node, early))
+                return changed(node, values=[first, last])
+            case _ if not _short_circuits(node):
+                return self.value(node)  # type: ignore[no-any-return]
         self._logic(node, None, name := self.hidden("test", node))
         return locate(load(name), node)
 

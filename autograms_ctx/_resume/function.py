@@ -7,7 +7,7 @@ from collections.abc import Callable, Coroutine
 from types import CodeType, FunctionType, MethodType
 from typing import TYPE_CHECKING, Any
 
-from .running import Unwind
+from .running import Unwind, unwinding
 from .sites import Refusal
 from .source import read_lines
 from .steering import SAVED
@@ -27,7 +27,7 @@ _lines: dict[tuple[CodeType, str], list[str]] = {}  # So that a factory's file i
 class _Runtime:
     """What rewritten code calls. It cannot use the built-in names, which a local may hide."""
 
-    iter, next, exception = iter, next, sys.exception
+    iter, next, exception, unwinding = iter, next, sys.exception, unwinding.get
     BaseException, Unwind, END = BaseException, Unwind, object()
 
 

@@ -32,6 +32,7 @@ class Liveness:
         self.needed: dict[int, Live] = {}
         self.held: dict[int, tuple[str, ...]] = {}
         self._loop_heads: dict[ast.stmt, Live] = {}
+        self._effects: dict[ast.AST, tuple[set[str], set[str]]] = {}
         before = None
         while before != self._loop_heads:
             before = dict(self._loop_heads)
@@ -45,22 +46,22 @@ class Liveness:
     def _statement(self, node: ast.stmt, after: Live, exits: _Exits) -> Live:
         match node:
             case Wait():
-                self.needed[node.number] = _step(node.target, after, exits) | exits.raised
+                self.needed[node.number] = self._step(node.target, after, exits) | exits.raised
                 self.held[node.number] = exits.held
-                return _step(node.value, self.needed[node.number], exits)
+                return self._step(node.value, self.needed[node.number], exits)
             case Hold():
                 return after - {node.name}
             case ast.Return():
-                return _step(node, exits.returned, exits)
+                return self._step(node, exits.returned, exits)
             case ast.Raise():
-                return _step(node, _NOTHING, exits)
+                return self._step(node, _NOTHING, exits)
             case ast.Break():
                 return exits.broke
             case ast.Continue():
                 return exits.continued
             case ast.If(test, body, orelse):
                 yes, no = self._block(body, after, exits), self._block(orelse, after, exits)
-                return _test(test, yes, no, exits)
+                return self._test(test, yes, no, exits)
             case ast.While() | ast.For() | ast.AsyncFor():
                 return self._loop(node, after, exits)
             case ast.Try() | ast.TryStar():
@@ -69,29 +70,29 @@ class Liveness:
                 # A context manager may swallow an exception, from anywhere in its body.
                 live = self._block(body, after, exits._replace(raised=exits.raised | after))
                 for item in reversed(items):
-                    live = _step(item, live, exits)
+                    live = self._step(item, live, exits)
                 return live
             case ast.Match(subject, cases):
                 live = after
                 for case in reversed(cases):
                     chosen = self._block(case.body, after, exits)
                     if case.guard:
-                        chosen = _test(case.guard, chosen, live, exits)
+                        chosen = self._test(case.guard, chosen, live, exits)
                     certain = isinstance(case.pattern, ast.MatchAs) and not case.pattern.pattern
-                    live = _step(case.pattern, chosen, exits) | (_NOTHING if certain else live)
-                return _step(subject, live, exits)
-        return _step(node, after, exits)
+                    live = self._step(case.pattern, chosen, exits) | (_NOTHING if certain else live)
+                return self._step(subject, live, exits)
+        return self._step(node, after, exits)
 
     def _loop(self, node: ast.While | ast.For | ast.AsyncFor, after: Live, exits: _Exits) -> Live:
         head = self._loop_heads.get(node, _NOTHING)
         body = self._block(node.body, head, exits._replace(broke=after, continued=head))
         ended = self._block(node.orelse, after, exits)
         if isinstance(node, ast.While):
-            head |= _test(node.test, body, ended, exits) | exits.raised
+            head |= self._test(node.test, body, ended, exits) | exits.raised
         else:
-            head |= _step(node.target, body, exits) | ended | exits.raised
+            head |= self._step(node.target, body, exits) | ended | exits.raised
         self._loop_heads[node] = head
-        return head if isinstance(node, ast.While) else _step(node.iter, head, exits)
+        return head if isinstance(node, ast.While) else self._step(node.iter, head, exits)
 
     def _try(self, node: ast.Try | ast.TryStar, after: Live, exits: _Exits) -> Live:
         if node.finalbody:
@@ -109,32 +110,31 @@ class Liveness:
             follows = after | caught if isinstance(node, ast.TryStar) else after
             live = self._block(handler.body, follows, inside) - {handler.name}
             caught |= live | {f"={handler.name}"}
-            caught = _step(handler.type, caught, exits) if handler.type else caught
+            caught = self._step(handler.type, caught, exits) if handler.type else caught
         finished = self._block(node.orelse, after, exits)
         return self._block(node.body, finished, exits._replace(raised=caught))
 
+    def _step(self, node: ast.AST, after: Live, exits: _Exits) -> Live:
+        if node not in self._effects:
+            may_set = {"=" + name for name in binds([node])}
+            self._effects[node] = surely_binds(node), reads(node) | may_set
+        killed, used = self._effects[node]
+        live = after - killed | used
+        return live.union(exits.held[-1:]) - {HANDLED} if HANDLED in used else live
 
-def _step(node: ast.AST, after: Live, exits: _Exits) -> Live:
-    used = reads(node)
-    if HANDLED in used:
-        used.remove(HANDLED)
-        used.update(exits.held[-1:])
-    return after - surely_binds(node) | used | {"=" + name for name in binds([node])}
-
-
-def _test(node: ast.expr, yes: Live, no: Live, exits: _Exits) -> Live:
-    """Follows short circuits, so that `if a and (m := f()): use(m)` does not need the old `m`."""
-    match node:
-        case ast.Constant(value):
-            return yes if value else no
-        case ast.UnaryOp(ast.Not(), operand):
-            return _test(operand, no, yes, exits)
-        case ast.BoolOp(ast.And(), values):
-            for operand in reversed(values):
-                yes = _test(operand, yes, no, exits)
-            return yes
-        case ast.BoolOp(ast.Or(), values):
-            for operand in reversed(values):
-                no = _test(operand, yes, no, exits)
-            return no
-    return _step(node, yes | no, exits)
+    def _test(self, node: ast.expr, yes: Live, no: Live, exits: _Exits) -> Live:
+        """Follows short circuits: `if a and (m := f()): use(m)` does not need the old `m`."""
+        match node:
+            case ast.Constant(value):
+                return yes if value else no
+            case ast.UnaryOp(ast.Not(), operand):
+                return self._test(operand, no, yes, exits)
+            case ast.BoolOp(ast.And(), values):
+                for operand in reversed(values):
+                    yes = self._test(operand, yes, no, exits)
+                return yes
+            case ast.BoolOp(ast.Or(), values):
+                for operand in reversed(values):
+                    no = self._test(operand, yes, no, exits)
+                return no
+        return self._step(node, yes | no, exits)

@@ -31,6 +31,7 @@ class Describer:
 
     def __init__(self, speakers: Collection[str]) -> None:
         self._speakers = speakers
+        self._spelt: dict[tuple[ast.AST, str | None], str] = {}
 
     def outline(self, nodes: Iterable[ast.AST | None], helper: str = "") -> str:
         """A digest without wording, nor the sentences that are passed to the function `helper`."""
@@ -42,9 +43,10 @@ class Describer:
         has_docstring = ast.get_docstring(function, clean=False) is not None
         whole = [function.args, *function.body[has_docstring:]]
         version = _digest(self._spell(whole, None))
-        outlines = {
-            name: self.outline(whole, name) for name in {_callee(a.value) for a, _ in awaits}
-        }
+        calls = [node for node in ast.walk(function) if isinstance(node, ast.Call)]
+        helpers = {_callee(call) for call in calls if any(map(_is_sentence, call.args))}
+        helpers &= {_callee(node.value) for node, _ in awaits}.difference(self._speakers)
+        outlines = {name: self.outline(whole, name) for name in {"", *helpers}}
         texts = [self._text(function.name, *site) for site in awaits]
         labels = [_label(node.value) for node, _ in awaits]
         uses = Counter(texts + labels)
@@ -52,7 +54,7 @@ class Describer:
             Position(
                 version,
                 number,
-                outlines[_callee(node.value)],
+                outlines.get(_callee(node.value), outlines[""]),
                 text if uses[text] == 1 else "",
                 label if uses[label] == 1 else "",
                 " ".join(branch.kind for branch in branches if branch.kind != "always"),
@@ -67,11 +69,16 @@ class Describer:
         return _digest(f"{function}{around}{self._spell(node, None)}")
 
     def _spell(self, node: object, helper: str | None) -> str:
-        """The tree as text, with no trace of layout. Wording is left out unless `helper` is None."""
+        """The tree as text, without layout. Wording is left out too, unless `helper` is None."""
         if isinstance(node, list):
             return f"[{','.join(self._spell(item, helper) for item in node)}]"
         if not isinstance(node, ast.AST):
             return hex(node) if type(node) is int else ascii(node)
+        if (node, helper) not in self._spelt:
+            self._spelt[node, helper] = self._spell_node(node, helper)
+        return self._spelt[node, helper]
+
+    def _spell_node(self, node: ast.AST, helper: str | None) -> str:
         fields = dict(ast.iter_fields(node))
         if isinstance(node, ast.JoinedStr):  # Some versions of Python add empty pieces.
             fields["values"] = [v for v in node.values if getattr(v, "value", None) != ""]

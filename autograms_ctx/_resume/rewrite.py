@@ -66,7 +66,7 @@ def rewrite(
 def _rewrite(code: CodeType, source: Source, speakers: Collection[str]) -> Rewritten:
     node = source.node
     sites, describer = Sites(node), Describer(speakers)
-    if not sites.allowed:
+    if not (sites.allowed or any(isinstance(part, ast.TryStar) for part in ast.walk(node))):
         return Rewritten(None, (), sites)
     statements = Statements(sites, describer)
     body = statements.body(node.body)

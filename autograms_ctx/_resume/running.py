@@ -1,11 +1,12 @@
 """Steps a coroutine inside its caller's task, until it returns or asks to stop."""
 
 import types
-from collections.abc import Coroutine, Generator
+from collections.abc import Callable, Coroutine, Generator
 from contextvars import Context, ContextVar
 from typing import Any
 
 _probe: ContextVar[object] = ContextVar("autograms_ctx.probe")
+unwinding: ContextVar[bool] = ContextVar("autograms_ctx.unwinding", default=False)
 _ATTEMPTS = 10
 
 
@@ -23,16 +24,21 @@ class Suspension:
 
 
 class Run:
-    """A coroutine with a context of its own, so that what it sets there stays out of its caller's."""
+    """A coroutine with a context of its own, so that what it sets stays out of its caller's."""
 
-    __slots__ = ("context", "coroutine", "result")
+    __slots__ = ("before_waiting", "context", "coroutine", "result")
 
-    def __init__(self, coroutine: Coroutine[Any, Any, Any], context: Context) -> None:
-        self.coroutine, self.context = coroutine, context
+    def __init__(
+        self,
+        coroutine: Coroutine[Any, Any, Any],
+        context: Context,
+        before_waiting: Callable[[], None],
+    ) -> None:
+        self.coroutine, self.context, self.before_waiting = coroutine, context, before_waiting
         self.result: Any = None
 
     def is_current(self) -> bool:
-        """Whether a `Suspension` awaited here would arrive: every other task has another context."""
+        """Whether a `Suspension` awaited here would arrive: other tasks have other contexts."""
         token = _probe.set(mark := object())
         current = self.context.get(_probe) is mark
         _probe.reset(token)
@@ -53,6 +59,7 @@ class Run:
                 error = None  # Or the traceback and this frame would keep each other alive.
             if isinstance(signal, Suspension):
                 return signal
+            self.before_waiting()
             try:
                 sent = yield signal  # The event loop's own business.
             except GeneratorExit:
@@ -63,6 +70,7 @@ class Run:
 
     async def unwind(self) -> None:
         """End a suspended coroutine. Its `finally` clauses run, and may wait."""
+        self.context.run(unwinding.set, True)
         for _ in range(_ATTEMPTS):  # Code that was not rewritten can catch it and ask again.
             try:
                 if await self.advance(Unwind()) is None:

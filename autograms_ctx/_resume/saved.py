@@ -79,7 +79,7 @@ def _locals(activation: Activation, encoder: Encoder) -> tuple[dict[str, Any], l
         except Unfit as error:
             if local.required:
                 cause = f"{error.path} is needed afterwards, and is {error}, which cannot be stored"
-                remedy = f"{error.remedy} Or fetch it again after the pause.".strip()
+                remedy = f"{error.remedy} What is set again after the pause is not stored.".strip()
                 raise activation.refuse(cause, remedy) from None
     return parts, unset
 

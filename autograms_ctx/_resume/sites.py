@@ -75,6 +75,12 @@ class Sites:
         """Whether `node` is, or holds, an await that can stop."""
         return node in self._holders
 
+    def part_of(self, node: ast.BoolOp, values: list[ast.expr]) -> ast.BoolOp:
+        """`node` with only those operands, which must include all that hold an await."""
+        part = ast.copy_location(ast.BoolOp(node.op, values), node)
+        self._holders.add(part)
+        return part
+
     def refusal_at(self, line: int) -> Refusal:
         spans = [(n.lineno, n.end_lineno or 0, why) for n, why in self.refused.items()]
         around = [(last - first, why) for first, last, why in spans if first <= line <= last]

@@ -41,7 +41,7 @@ def capture(
 ) -> list[Activation]:
     """Read the coroutines from `coroutine` inwards.
 
-    They must be exactly `functions`, apart from those that keep no state: `ours` has their code's id.
+    They must be exactly `functions`, but for those that keep no state: `ours` has their code's id.
     """
     stack: list[Activation] = []
     arrived = False
@@ -59,16 +59,21 @@ def capture(
 
 
 def _read(frame: Any, awaited: object, function: Resumable | None) -> Activation:
-    code, line = frame.f_code, frame.f_lineno
-    if function is None or code is not getattr(function.start, "__code__", None):
+    code: CodeType = frame.f_code
+    line = frame.f_lineno
+    if function is None or code is not _code_of(function):
         cause = "this coroutine is not decorated, or is another decorator's wrapper"
         raise refuse(code, line, Refusal(cause, _UNDECORATED))
     variables = frame.f_locals
-    if function.rewritten.code is None or variables.get(AT) is not awaited:
+    if variables.get(AT) is not awaited:
         raise refuse(code, line, function.rewritten.refusal_at(line))
     stop = function.rewritten.stops[variables[SITE] - 1]
     values = {x.name: variables[x.variable] for x in stop.locals if x.variable in variables}
     return Activation(function, stop, values, frame)
+
+
+def _code_of(function: Resumable) -> object:
+    return getattr(function.start, "__code__", None)
 
 
 class SharedCells:

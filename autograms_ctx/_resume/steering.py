@@ -30,6 +30,7 @@ from .variables import own_nodes
 
 SAVED, AT, SITE, CELLS = ".saved", ".at", ".site", ".cells"
 _TO, _CASE = ".to", ".case"
+_BLOCKS = {"body", "handlers", "cases", "orelse", "finalbody"}
 
 
 def steer(
@@ -58,18 +59,21 @@ def steer(
         kwonlyargs=[*function.args.kwonlyargs, ast.arg(RUNTIME), ast.arg(SAVED)],
         kw_defaults=[*function.args.kw_defaults, None, None],
     )
-    steered = _Steering(function).block(list(map(_undeclared, body)))
+    steered = _Steering(function).block(list(map(_adjusted, body)))
     return locate(changed(function, args=arguments, body=start + steered), None)
 
 
-def _undeclared(node: Any) -> Any:
-    """Drops `global` and `nonlocal` statements, which now stand at the top of the function."""
-    if isinstance(node, ast.Global | ast.Nonlocal):
+def _adjusted(node: Any) -> Any:
+    """Two changes that reach into the statements that hold no await."""
+    if isinstance(node, ast.Global | ast.Nonlocal):  # These now stand at the top of the function.
         return ast.copy_location(ast.Pass(), node)
-    if not any(isinstance(n, ast.Global | ast.Nonlocal) for n in own_nodes([node])):
+    if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
         return node
-    lists = {name: value for name, value in ast.iter_fields(node) if isinstance(value, list)}
-    return changed(node, **{name: list(map(_undeclared, value)) for name, value in lists.items()})
+    blocks = {name: list(map(_adjusted, getattr(node, name))) for name in _BLOCKS & {*node._fields}}
+    if isinstance(node, ast.TryStar):  # Python goes on to later clauses, whatever one raises.
+        guard = branch(helper("unwinding"), [ast.Raise()])
+        blocks["handlers"] = [changed(h, body=[guard, *h.body]) for h in blocks["handlers"]]
+    return changed(node, **blocks) if blocks else node
 
 
 class _Steering:
@@ -151,7 +155,13 @@ class _Steering:
 
 
 def _numbers(body: Iterable[ast.AST]) -> list[int]:
-    return [node.number for part in body for node in ast.walk(part) if isinstance(node, Wait)]
+    numbers = []
+    for node in body:
+        if isinstance(node, Wait):
+            numbers.append(node.number)
+        for field in _BLOCKS:
+            numbers += _numbers(getattr(node, field, ()))
+    return numbers
 
 
 def _at_most(number: int) -> ast.expr:

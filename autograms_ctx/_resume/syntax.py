@@ -1,4 +1,4 @@
-"""The statements that exist only between the steps of the rewrite, and short ways to build others."""
+"""The statements that exist only between the steps of the rewrite, and ways to build others."""
 
 import ast
 from typing import Any, TypeVar
@@ -68,7 +68,7 @@ def changed(node: N, **fields: Any) -> N:
 
 
 def locate(node: N, origin: Any) -> N:
-    """Give the parts of `node` that have no position that of `origin`; with None, no line at all."""
+    """Give the parts of `node` that have no position that of `origin`; with None, no line."""
     todo: list[ast.AST] = [node]
     while todo:
         part = todo.pop()

@@ -163,7 +163,9 @@ class Names:
         module, _, name = label.partition(":")
         try:
             value = self._follow(path)
-            if label and label_of(value).partition(":")[2] != name:
+            # Its own name may be an alias by now. Any other may have come to mean something else.
+            renamed = label and label_of(value).partition(":")[2] != name
+            if renamed and _spell(path[1:]) != "." + name:
                 raise Gone(f"{_spell(path)} is no longer {name}")
         except Gone:
             value = self._moved(module, name) if label else None

@@ -1,0 +1,34 @@
+import pytest
+
+from autograms_ctx._resume import expressions, liveness, rewrite, steering
+from tests.pausing import differential
+
+
+def test_pausing_changes_nothing(tmp_path):
+    mismatches, pauses = differential.compare(range(200), tmp_path)
+    assert mismatches == []
+    assert pauses > 800
+
+
+def test_in_fresh_processes(tmp_path, pythons):
+    paths = [differential.write(seed, tmp_path) for seed in range(200, 220)]
+    effects = differential.run_across_processes(paths, pythons, tmp_path, rounds=6)
+    assert effects == {path: differential.run_plainly(path) for path in paths}
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "broken"),
+    [
+        (expressions.Expressions, "keep", lambda self, value, origin, role: value),
+        (steering, "_unless_steering", lambda body: steering.branch(steering.load(".rt"), body)),
+        (steering, "_either", lambda body, test: test),
+        (liveness, "reads", lambda node, reads=liveness.reads: reads(node) - {"c"}),
+    ],
+    ids=["operands run late", "statements run again", "tests run again", "a local is dropped"],
+)
+def test_the_comparison_catches_a_broken_rewrite(tmp_path, monkeypatch, owner, name, broken):
+    monkeypatch.setattr(owner, name, broken)
+    try:
+        assert any(differential.compare([seed], tmp_path)[0] for seed in range(30))
+    finally:
+        rewrite.rewrite.cache_clear()
