@@ -24,3 +24,23 @@ def anyio_backend(request):
 def model_url():
     with services.model_server() as url:
         yield url
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with services.database("postgres") as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def redis():
+    with services.database("redis") as server:
+        yield server
+
+
+@pytest.fixture(params=["sqlite", "postgres", "redis"])
+def location(request, tmp_path):
+    """The path or URL of an empty durable store."""
+    if request.param == "sqlite":
+        return str(tmp_path / "chats.db")
+    return request.getfixturevalue(request.param).fresh()

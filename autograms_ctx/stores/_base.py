@@ -3,7 +3,9 @@
 from typing import Self
 
 from .._base.arguments import check_number
-from .._base.errors import ConflictError
+from .._base.errors import ConflictError, StoreError
+
+SCHEMA = 1
 
 
 class BaseStore:
@@ -29,3 +31,20 @@ def conflict(id: str) -> ConflictError:
 
 def check_idle(idle_seconds: float) -> float:
     return check_number(idle_seconds, "idle_seconds", zero=True)
+
+
+def check_schema(found: int, where: str) -> None:
+    if found > SCHEMA:
+        raise StoreError(
+            f"{where} has schema version {found}, and this release knows up to {SCHEMA}. "
+            "Upgrade autograms-ctx."
+        )
+
+
+def id_bytes(id: str) -> bytes:
+    """Different for any two strings, NUL and surrogates included."""
+    return id.encode(errors="surrogatepass")
+
+
+def id_text(stored: bytes) -> str:
+    return stored.decode(errors="surrogatepass")

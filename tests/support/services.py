@@ -2,8 +2,10 @@
 
 import contextlib
 import importlib.util
+import itertools
 import os
 import shutil
+import signal
 import socket
 import subprocess
 import tempfile
@@ -12,6 +14,8 @@ import urllib.request
 from pathlib import Path
 
 import pytest
+
+from autograms_ctx import stores
 
 ROOT = Path(__file__).parents[2]
 
@@ -88,3 +92,102 @@ def model_server():
     command += ["-c", "1024", "-t", "1", "--alias", "smol"]
     with Server(command, lambda: answers(f"{url}/health")):
         yield url
+
+
+def _listens(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+class Postgres(Server):
+    def __init__(self, folder):
+        # PostgreSQL will not run as root.
+        options = {"user": "nobody"} if os.geteuid() == 0 else {}
+        if options:
+            shutil.chown(folder, "nobody")
+        initdb = [
+            "initdb",
+            "-D",
+            folder,
+            "-U",
+            "postgres",
+            "-A",
+            "trust",
+            "-E",
+            "UTF8",
+            "--no-sync",
+        ]
+        subprocess.run(initdb, check=True, capture_output=True, cwd=folder, **options)
+        self.port, self._databases = free_port(), itertools.count()
+        self.url = f"postgresql://postgres@127.0.0.1:{self.port}"
+        command = ["postgres", "-D", folder, "-h", "127.0.0.1", "-p", self.port, "-k", ""]
+        super().__init__(command, self._accepts, cwd=folder, **options)
+
+    def _accepts(self):
+        probe = ["pg_isready", "-q", "-h", "127.0.0.1", "-p", str(self.port), "-U", "postgres"]
+        return subprocess.run(probe).returncode == 0
+
+    def kill(self):
+        """SIGKILL the server and its own processes, so that it must recover from its log."""
+        pid = self.process.pid
+        if self.process.poll() is None:
+            self.process.send_signal(signal.SIGSTOP)
+            children = subprocess.run(["pgrep", "-P", str(pid)], capture_output=True).stdout.split()
+            for child in children:
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(int(child), signal.SIGKILL)
+        super().kill()
+
+    def start(self):
+        for attempts_left in reversed(range(20)):  # The killed processes may take a moment to go.
+            try:
+                return super().start()
+            except RuntimeError:
+                if not attempts_left:
+                    raise
+                time.sleep(0.1)
+
+    def __exit__(self, *_):
+        self.process.send_signal(signal.SIGQUIT)
+        self.process.wait()
+
+    def fresh(self):
+        import psycopg
+
+        name = f"test{next(self._databases)}"
+        with psycopg.connect(self.url, autocommit=True) as connection:
+            connection.execute(f"CREATE DATABASE {name}")
+        return f"{self.url}/{name}"
+
+
+class Redis(Server):
+    def __init__(self, folder):
+        self.port, self._databases = free_port(), itertools.count()
+        command = ["redis-server", "--bind", "127.0.0.1", "--port", self.port, "--dir", folder]
+        command += ["--appendonly", "yes", "--appendfsync", "always", "--databases", "500"]
+        super().__init__(command, self._accepts)
+
+    def _accepts(self):
+        probe = ["redis-cli", "-h", "127.0.0.1", "-p", str(self.port), "ping"]
+        return _listens(self.port) and b"PONG" in subprocess.run(probe, capture_output=True).stdout
+
+    def fresh(self):
+        return f"redis://127.0.0.1:{self.port}/{next(self._databases)}"
+
+
+@contextlib.contextmanager
+def database(kind):
+    """A server of that kind, whose `fresh()` gives the URL of an empty database."""
+    cls, program, modules = {
+        "postgres": (Postgres, "initdb", ["psycopg", "psycopg_pool"]),
+        "redis": (Redis, "redis-server", ["redis"]),
+    }[kind]
+    present = shutil.which(program) and installed(*modules)
+    need(kind, present, f"put {program} on PATH and install the '{kind}' extra")
+    with tempfile.TemporaryDirectory() as folder, cls(folder) as server:
+        yield server
+
+
+def open_store(location, **options):
+    classes = {"postgresql": stores.PostgresStore, "redis": stores.RedisStore}
+    return classes.get(location.partition("://")[0], stores.SQLiteStore)(location, **options)

@@ -1,0 +1,193 @@
+"""The promises of the `Store` protocol, as tests."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import anyio
+
+from .._autogram.bot import Autogram
+from .._base.errors import ConflictError
+from .._core.store import Record, Store, Version
+from .._program.pausing import reply
+from .._program.scopes import autograms_function
+
+_SHORT = 0.3
+_AWKWARD = [
+    *("a", "A", "a ", "a\0", "a\0b", "\ud83d\ude00", "\U0001f600", "\udc00", "é", "e\u0301", "%"),
+    *("1", "01", "'; DROP TABLE turns; --", '"', "\\", "a:b", "{a}", "*", "\U0001f600" * 256),
+]
+
+
+def _test(lease_seconds: float = 30) -> Callable[[Callable[[Any, Store], Awaitable[None]]], Any]:
+    def decorate(body: Callable[[Any, Store], Awaitable[None]]) -> Any:
+        async def run(self: "StoreConformance") -> None:
+            store = self.make_store(lease_seconds)
+            try:
+                with anyio.fail_after(120):
+                    await body(self, store)
+            finally:
+                await store.aclose()
+
+        def test(self: "StoreConformance") -> None:
+            anyio.run(run, self, backend=self.backend)
+
+        return test
+
+    return decorate
+
+
+async def _take(store: Store, id: str, holder: str, known: Version | None = None) -> Record:
+    for _ in range(2000):
+        if record := await store.acquire(id, holder, known):
+            return record
+        await anyio.sleep(0.01)
+    raise AssertionError(f"the lease on {id!r} never came free")
+
+
+async def _append(store: Store, id: str, holder: str, turn: str, replace: bool = False) -> None:
+    read = (await _take(store, id, holder)).version
+    await store.commit(id, holder, read, f"after {turn}", turn, replace=replace, release=True)
+
+
+async def _is_refused(store: Store, holder: str, read: Version, replace: bool = False) -> bool:
+    before = await store.read("a", None)
+    try:
+        await store.commit("a", holder, read, "bad", "bad", replace=replace, release=True)
+    except ConflictError:
+        return await store.read("a", None) == before
+    return False
+
+
+@autograms_function()
+async def _parrot() -> None:
+    heard = "hello"
+    while True:
+        heard = await reply(heard)
+
+
+class StoreConformance:
+    """Tests for a store. Subclass it under a name that pytest collects, and give it `make_store`:
+
+    ```
+    class TestMyStore(StoreConformance):
+        def make_store(self, lease_seconds):
+            return MyStore(empty_database(), lease_seconds=lease_seconds)
+    ```
+    """
+
+    backend = "asyncio"
+
+    def make_store(self, lease_seconds: float) -> Store:
+        """An empty store. It is called once in each test, inside the test's event loop."""
+        raise NotImplementedError("Give your subclass of StoreConformance a make_store method.")
+
+    @_test()
+    async def test_an_id_is_absent_until_its_first_commit(self, store: Store) -> None:
+        assert await store.read("a", None) is None
+        assert await store.acquire("a", "h1", None) == (("h1", 0), "", [])
+        await store.release("a", "h1")
+        assert (await store.read("a", None), await store.conversations()) == (None, [])
+        await _append(store, "a", "h2", "one")
+        assert await store.read("a", None) == (("h1", 1), "after one", ["one"])
+
+    @_test()
+    async def test_a_reader_gets_only_the_turns_that_it_lacks(self, store: Store) -> None:
+        turns = [f'{n} é\U0001f600 "\\' for n in range(12)]
+        for number, turn in enumerate(turns):
+            await _append(store, "a", f"h{number}", turn)
+        for epoch, count, start in ("h0", 9, 9), ("h0", 12, 12), ("h0", 13, 0), ("other", 9, 0):
+            expected = ("h0", 12), f"after {turns[-1]}", turns[start:]
+            assert await store.read("a", Version(epoch, count)) == expected
+            assert await store.acquire("a", "reader", Version(epoch, count)) == expected
+            await store.release("a", "reader")
+
+    @_test()
+    async def test_one_holder_at_a_time(self, store: Store) -> None:
+        read = (await _take(store, "a", "h1")).version
+        await store.release("a", "stranger")
+        await store.commit("a", "h1", read, "state", "turn", replace=False, release=False)
+        assert await store.acquire("a", "h2", None) is None
+        assert await store.read("a", None) == (("h1", 1), "state", ["turn"])
+        assert await store.acquire("b", "h3", None)
+        await store.release("a", "h1")
+        assert await store.acquire("a", "h2", None)
+
+    @_test()
+    async def test_a_commit_names_its_version_and_its_lease(self, store: Store) -> None:
+        await _append(store, "a", "h1", "one")
+        read = (await _take(store, "a", "h2")).version
+        for replace in (False, True):
+            assert await _is_refused(store, "h2", Version("h1", 0), replace)
+            assert await _is_refused(store, "h2", Version("other", 1), replace)
+            assert await _is_refused(store, "stranger", read, replace)
+
+    @_test(_SHORT)
+    async def test_a_lease_expires_and_its_holder_is_then_refused(self, store: Store) -> None:
+        read = (await _take(store, "a", "stalled")).version
+        await _take(store, "a", "next")
+        await store.renew("a", "stalled")
+        await store.release("a", "stalled")
+        assert await _is_refused(store, "stalled", read)
+        await store.commit("a", "next", read, "state", "turn", replace=False, release=True)
+
+    @_test(2)
+    async def test_a_renewed_lease_lasts(self, store: Store) -> None:
+        await _take(store, "a", "h1")
+        for _ in range(25):
+            await anyio.sleep(0.1)
+            await store.renew("a", "h1")
+            assert await store.acquire("a", "h2", None) is None
+
+    @_test()
+    async def test_replacing_or_deleting_changes_the_epoch(self, store: Store) -> None:
+        for number in range(2):
+            await _append(store, "a", f"h{number}", "old")
+        await _append(store, "a", "h2", "new", replace=True)
+        assert await store.read("a", Version("h0", 1)) == (("h2", 1), "after new", ["new"])
+        read = (await _take(store, "a", "h3")).version
+        for _ in range(2):
+            await store.delete("a")
+        assert await _is_refused(store, "h3", read)
+        await _append(store, "a", "h4", "again")
+        assert await store.read("a", read) == (("h4", 1), "after again", ["again"])
+
+    @_test()
+    async def test_pruning_spares_the_recent_and_the_busy(self, store: Store) -> None:
+        for id in ("busy", "idle"):
+            await _append(store, id, f"first {id}", "turn")
+        await _take(store, "never committed", "h")
+        await store.release("never committed", "h")
+        await _take(store, "busy", "h")
+        assert await store.prune(3600) == 0
+        assert await store.conversations() == ["busy", "idle"]
+        assert await store.prune(0) == 1
+        assert (await store.conversations(), await store.read("idle", None)) == (["busy"], None)
+
+    @_test()
+    async def test_contending_writers_lose_nothing(self, store: Store) -> None:
+        async with anyio.create_task_group() as tasks:
+            for number in range(20):
+                tasks.start_soon(_append, store, "a", f"h{number}", str(number))
+        record = await store.read("a", None)
+        assert record and sorted(map(int, record.turns)) == list(range(20))
+
+    @_test()
+    async def test_any_id_and_any_text_come_back_exactly(self, store: Store) -> None:
+        for id in _AWKWARD:
+            for text in ("", id):
+                await Autogram(_parrot, store=store).reply(text, conversation_id=id)
+        await store.aclose()
+        assert await store.conversations() == sorted(_AWKWARD)
+        for id in _AWKWARD:
+            memory = await Autogram(_parrot, store=store).load(id)
+            assert memory and [m["content"] for m in memory.to_messages()] == ["hello", id, id]
+
+    @_test()
+    async def test_a_cancelled_turn_leaves_the_conversation_free(self, store: Store) -> None:
+        bot = Autogram(_parrot, store=store)
+        for step in range(30):
+            with anyio.move_on_after(step / 10_000):
+                await bot.reply("maybe", conversation_id="a")
+        with anyio.fail_after(15):
+            _, memory = await bot.reply("surely", conversation_id="a")
+        assert len(memory.to_messages()) == 2 * memory.turn

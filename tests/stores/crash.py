@@ -1,0 +1,157 @@
+"""Four workers share pausing conversations, and are killed at random. Messages are redelivered.
+
+python -m tests.stores.crash sqlite|postgres|redis KILLS
+"""
+
+import asyncio
+import contextlib
+import itertools
+import json
+import multiprocessing
+import random
+import socket
+import sys
+import tempfile
+from collections import Counter
+
+from autograms_ctx import Autogram, StoreError, autograms_function, checkpoint, get_turn, reply
+from tests.support.services import database, open_store
+from tests.support.talk import contents
+
+CONVERSATIONS = 12
+
+
+@autograms_function(conv_scope="normal")
+async def three(lap, heard):
+    for step in range(3):
+        heard = await reply(f"{lap}.{step} {heard}")
+        if int(get_turn().conversation_id) % 2:
+            await checkpoint()
+        await asyncio.sleep(random.random() / 200)
+    return heard
+
+
+@autograms_function()
+async def program():
+    heard = "start"
+    for lap in itertools.count():
+        heard = await three(lap, heard)
+
+
+def work(location, line):
+    async def answer(bot, writer, id, text):
+        try:
+            said, _ = await bot.reply(text, conversation_id=id, message_id=text)
+        except StoreError:
+            said = None
+        writer.write(json.dumps([text, said]).encode() + b"\n")
+
+    async def serve():
+        reader, writer = await asyncio.open_connection(sock=line)
+        async with open_store(location, lease_seconds=0.4) as store, asyncio.TaskGroup() as tasks:
+            bot = Autogram(program, store=store)
+            async for request in reader:
+                tasks.create_task(answer(bot, writer, *json.loads(request)))
+
+    asyncio.run(serve())
+
+
+class Worker:
+    async def start(self, location):
+        context = multiprocessing.get_context("forkserver")
+        context.set_forkserver_preload([__spec__.name, "psycopg_pool", "redis.asyncio"])
+        ours, theirs = socket.socketpair()
+        self.process = context.Process(target=work, args=(location, theirs))
+        with theirs:
+            self.process.start()
+        reader, self.writer = await asyncio.open_connection(sock=ours)
+        self.waiting, self.answered = {}, asyncio.Event()
+        self.listener = asyncio.create_task(self.listen(reader))
+        return self
+
+    async def listen(self, reader):
+        with contextlib.suppress(ConnectionError, ValueError):
+            async for line in reader:
+                text, said = json.loads(line)
+                self.waiting.pop(text).set_result(said)
+                self.answered.set()
+        for future in self.waiting.values():
+            future.set_result(None)
+
+    async def send(self, id, text):
+        if self.listener.done():
+            return await asyncio.sleep(0.001)
+        self.waiting[text] = future = asyncio.get_running_loop().create_future()
+        self.writer.write(json.dumps([id, text]).encode() + b"\n")
+        return await future
+
+    async def kill(self):
+        self.process.kill()
+        await self.listener
+        self.writer.close()
+        self.process.join()
+
+
+async def crash_round(location, kills, seed=0, midway=None):
+    """Raises AssertionError if anything was lost, doubled or misplaced. Returns the counts."""
+    rng, counts, answers = random.Random(seed), Counter(), {}
+    workers = [await Worker().start(location) for _ in range(4)]
+
+    async def deliver(id, text):
+        for _ in range(2000):
+            if (said := await rng.choice(workers).send(id, text)) is not None:
+                answers.setdefault(id, {})[text] = said
+                return
+            counts["redeliveries"] += 1
+        raise AssertionError(f"{text} was never answered")
+
+    async def client(id, name):
+        for number in range(100 * kills):
+            if counts["kills"] < kills:
+                await deliver(id, f"{id}{name}{number}")
+
+    try:
+        ids = list(map(str, range(CONVERSATIONS)))
+        await asyncio.gather(*(deliver(id, f"{id}start") for id in ids))
+        async with asyncio.TaskGroup() as tasks:
+            for id in ids:  # A message that meets another's checkpoint is no answer, so one client.
+                for name in "a" if int(id) % 2 else "ab":
+                    tasks.create_task(client(id, name))
+            for kill in range(kills):
+                victim = workers[place := rng.randrange(4)]
+                await asyncio.wait_for(victim.answered.wait(), 60)
+                await asyncio.sleep(rng.random() / 10)
+                counts["kills with turns under way"] += bool(victim.waiting)
+                await victim.kill()
+                workers[place] = await Worker().start(location)
+                counts["kills"] += 1
+                if midway and kill == kills // 2:
+                    await asyncio.to_thread(midway)
+    finally:
+        for worker in workers:
+            await worker.kill()
+
+    async with open_store(location) as store:
+        for id, answered in answers.items():
+            history = contents(await Autogram(program, store=store).load(id))
+            asked, said = history[::2], history[1::2]
+            assert sorted(asked) == sorted(answered)
+            assert said == [answered[text] for text in asked]
+            assert said == [
+                f"{n // 3}.{n % 3} {text if n else 'start'}" for n, text in enumerate(asked)
+            ]
+            counts["messages"] += len(asked)
+    return counts
+
+
+def main(kind, kills):
+    with contextlib.ExitStack() as stack:
+        if kind == "sqlite":
+            location = f"{stack.enter_context(tempfile.TemporaryDirectory())}/chats.db"
+        else:
+            location = stack.enter_context(database(kind)).fresh()
+        print(kind, dict(asyncio.run(crash_round(location, int(kills)))), "none lost or doubled")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

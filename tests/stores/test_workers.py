@@ -1,0 +1,182 @@
+"""Several workers on one store."""
+
+import asyncio
+import multiprocessing
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from autograms_ctx import (
+    Autogram,
+    ConflictError,
+    autograms_function,
+    extract_last_user_reply,
+    get_turn,
+    reply,
+    say_instruction,
+    set_system_prompt,
+)
+from autograms_ctx._autogram import cache
+from autograms_ctx.stores import InMemoryStore, PostgresStore
+from autograms_ctx.testing import FunctionModel
+from tests.support.services import open_store
+from tests.support.talk import contents
+
+
+async def echo():
+    if get_turn().deps:
+        await get_turn().deps()
+    return f"re {extract_last_user_reply()}"
+
+
+@pytest.mark.asyncio
+async def test_a_worker_that_stalls_past_its_lease_is_refused(location):
+    async def other_worker():
+        async with open_store(location) as store:
+            await Autogram(echo, store=store).reply("second", conversation_id="a")
+
+    async def stall():  # Blocks this event loop, and so its renewals, until the other is done.
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(asyncio.run, other_worker()).result()
+
+    async with open_store(location, lease_seconds=0.2) as store:
+        bot = Autogram(echo, store=store)
+        with pytest.raises(ConflictError, match="again"):
+            await bot.reply("first", conversation_id="a", deps=stall)
+        _, memory = await bot.reply("first", conversation_id="a")
+    assert contents(memory) == ["second", "re second", "first", "re first"]
+
+
+@pytest.mark.asyncio
+async def test_a_slow_turn_keeps_its_lease_and_leaves_no_task(location):
+    started = asyncio.Event()
+
+    async def slow():
+        started.set()
+        await asyncio.sleep(2)
+
+    async with open_store(location, lease_seconds=1.5) as first, open_store(location) as second:
+        turn = asyncio.create_task(
+            Autogram(echo, store=first).reply("1", conversation_id="a", deps=slow)
+        )
+        await started.wait()
+        _, memory = await Autogram(echo, store=second).reply("2", conversation_id="a")
+        await turn
+    assert contents(memory) == ["1", "re 1", "2", "re 2"]
+    assert asyncio.all_tasks() == {asyncio.current_task()}
+
+
+class Metered(InMemoryStore):
+    def __init__(self):
+        super().__init__()
+        self.turns_read, self.written = [], []
+
+    async def acquire(self, *args):
+        record = await super().acquire(*args)
+        self.turns_read.append(len(record.turns))
+        return record
+
+    async def commit(self, id, holder, read, state, turn, **options):
+        self.written.append(len(state) + len(turn))
+        await super().commit(id, holder, read, state, turn, **options)
+
+
+@autograms_function()
+async def chat():
+    set_system_prompt("A long prompt. " * 300)
+    while True:
+        await reply("b" * 200)
+
+
+@pytest.mark.asyncio
+async def test_a_turn_reads_what_it_lacks_and_writes_no_more_with_age():
+    store = Metered()
+    workers = [Autogram(chat, store=store) for _ in range(2)]
+    for n in range(300):
+        await workers[n % 3 == 0].reply("u", conversation_id="a", message_id=f"{n:3}")
+    assert store.turns_read[3:] == [2, 1, 0] * 99
+    assert max(store.written) - min(store.written) < 20
+
+
+@pytest.mark.asyncio
+async def test_the_cache_is_bounded(monkeypatch):
+    monkeypatch.setattr(cache, "MAX_CONVERSATIONS", 2)
+    monkeypatch.setattr(cache, "MAX_CHARS", 5000)
+    bot = Autogram(echo, store=(store := Metered()))
+    for id, text in [*zip("abcca", "xxxxx", strict=True), ("big", "x" * 3000), ("a", "x")]:
+        await bot.reply(text, conversation_id=id)
+    assert store.turns_read == [0, 0, 0, 0, 1, 0, 2]
+
+
+@pytest.mark.asyncio
+async def test_a_conversation_begun_again_is_not_served_from_the_cache(location):
+    async with open_store(location) as first, open_store(location) as second:
+        mine, other = Autogram(echo, store=first), Autogram(echo, store=second)
+        await mine.reply("old", conversation_id="a")
+        await other.delete("a")
+        await other.reply("new", conversation_id="a")
+        assert contents(await mine.load("a")) == ["new", "re new"]
+
+
+@pytest.mark.asyncio
+async def test_twice_the_turns_take_about_twice_the_bytes(tmp_path):
+    sizes, path = [], tmp_path / "chats.db"
+    for _ in range(2):
+        async with open_store(str(path)) as store:
+            for _ in range(200):
+                await Autogram(chat, store=store).reply("u" * 200, conversation_id="a")
+        sizes.append(path.stat().st_size)
+    assert 1.7 < sizes[1] / sizes[0] < 2.1
+
+
+def write_turns(locations, barrier):
+    async def write(location):
+        async with open_store(location) as store:
+            bot = Autogram(echo, store=store)
+            for n in range(25):
+                await bot.reply("x", conversation_id=str(n % 5))
+
+    for location in locations:
+        barrier.wait(60)
+        asyncio.run(write(location))
+
+
+def test_eight_processes_open_a_new_store_together(location):
+    again = 0 if "://" in location else 7
+    locations = [location, *(f"{location}{n}" for n in range(again))]
+    context = multiprocessing.get_context("spawn")
+    barrier = context.Barrier(8)
+    workers = [context.Process(target=write_turns, args=(locations, barrier)) for _ in range(8)]
+    for worker in workers:
+        worker.start()
+    for worker in workers:
+        worker.join(240)
+        worker.kill()
+    assert [worker.exitcode for worker in workers] == [0] * 8
+
+    async def turns(location):
+        async with open_store(location) as store:
+            return sum([(await Autogram(echo, store=store).load(id)).turn for id in "01234"])
+
+    assert [asyncio.run(turns(location)) for location in locations] == [200] * len(locations)
+
+
+@pytest.mark.asyncio
+async def test_a_thousand_conversations_wait_on_the_model_over_ten_connections(postgres):
+    from psycopg.rows import dict_row
+    from psycopg_pool import AsyncConnectionPool
+
+    everyone = asyncio.Barrier(1000)
+
+    async def slow(request):
+        await everyone.wait()
+        return request.conversation_id
+
+    options = {"max_size": 10, "open": False, "kwargs": {"row_factory": dict_row}}
+    async with AsyncConnectionPool(postgres.fresh(), **options) as pool, asyncio.timeout(200):
+        async with PostgresStore(pool) as store:
+            bot = Autogram(lambda: say_instruction(""), model=FunctionModel(slow), store=store)
+            ids = sorted(map(str, range(1000)))
+            results = await asyncio.gather(*(bot.reply("hi", conversation_id=id) for id in ids))
+            assert [text for text, _ in results] == await store.conversations() == ids
+        assert not pool.closed
