@@ -59,6 +59,8 @@ class Root:
         if isinstance(inner, functools.partial):
             self.anchors["@arguments"] = dict(enumerate(inner.args)) | inner.keywords
             inner = inner.func
+        if method := Resumable.of(type(inner).__call__):
+            self.resumable, inner = method, inner.__call__
         if isinstance(inner, MethodType):
             self.anchors["@self"], inner = inner.__self__, inner.__func__
         self.anchors["@root"] = self.resumable.wrapper if self.resumable else inner
@@ -66,7 +68,12 @@ class Root:
 
 async def call(function: Callable[[], Any]) -> Any:
     result = function()
-    return await result if inspect.isawaitable(result) else result
+    if inspect.isawaitable(result):
+        result = await result
+    if inspect.iscoroutine(result):
+        result.close()
+        raise TypeError(f"The program returned {result.__name__}(...) without `await`. Add it.")
+    return result
 
 
 async def _answer(text: str | None) -> str | None:
@@ -82,7 +89,7 @@ def resumed(
 ) -> Any:
     """A coroutine that steers each paused function to its await, and gives the last the answer."""
     frames = [base]
-    for (function, *_), (_, conv_scope, prompt, visible) in zip(stack, stored, strict=True):
+    for (function, *_), (_, conv_scope, prompt, _, visible) in zip(stack, stored, strict=True):
         frames.append(
             Frame(base.session, prompt, visible, len(frames), frames[-1], function, conv_scope)
         )
@@ -136,21 +143,23 @@ class Driver:
 
     def _store(self, stop: Stop) -> tuple[Pause, str, SharedCells]:
         turn, frame = self._turn, self.context[frame_var]
-        functions, frames = list[Resumable](), list[PausedFrame]()
+        frames = list[Any]()
         while frame and frame.function:
-            name = getattr(frame.function.wrapper, "__qualname__", "")
-            functions.insert(0, frame.function)
-            frames.insert(0, PausedFrame(name, frame.conv_scope, frame.prompt or "", frame.visible))
+            frames.insert(0, frame)
             frame = frame.caller
-        stack = capture(turn.run.coroutine, functions, _OURS)
+        stack = capture(turn.run.coroutine, [frame.function for frame in frames], _OURS)
         if not stack or len(stack) != len(frames):
             raise PauseError(_NO_FUNCTION)
+        paused = [
+            PausedFrame(function.wrapper.__qualname__, f.conv_scope, f.prompt, at.line, f.visible)
+            for f, (function, at, _, _) in zip(frames, stack, strict=True)
+        ]
         conversation, last = turn.conversation, stop.question is not None
         room = turn.limits.state_bytes
         saved = save(
             conversation.user_globals, GLOBALS, stack, self._names, room=room, last_use=last
         )
-        pause = Pause(tuple(frames), stop.question, stop.data, len(conversation.log))
+        pause = Pause(tuple(paused), stop.question, stop.data, len(conversation.log))
         return pause, saved, SharedCells(stack if last else ())
 
 

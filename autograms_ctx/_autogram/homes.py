@@ -36,7 +36,7 @@ class MemoryHome:
         return self.conversation.copy(self._read[0])
 
     async def commit(self, conversation: Conversation, *, last: bool) -> None:
-        if self.conversation.snapshot() != self._read:
+        if self.conversation.differs(self._read):
             raise ConflictError(
                 "The memory was changed from outside while a turn ran on it, so the turn was not "
                 "kept. Inside a program use get_memory(); outside, use bot.reply() or bot.apply()."

@@ -15,28 +15,39 @@ held: ContextVar[tuple["Ticket", ...]] = ContextVar("autograms_ctx.held", defaul
 
 def waits_for_itself() -> TurnError:
     return TurnError(
-        "A turn cannot wait for another turn of its own conversation. "
-        "Use say() and user_globals directly, or make the call once this turn is over."
+        "A turn cannot wait for its own conversation, nor for one that is waiting for it. "
+        "Use say() and user_globals directly, or make the call once this turn is over: "
+        "until then, a task that the turn has started counts as part of it."
     )
 
 
 class Ticket:
     """A place in a queue, held from when it is made. `async with` waits for it and ends it."""
 
-    __slots__ = ("_signal", "key")
+    __slots__ = ("_callers", "_needs", "_signal", "key")
 
     def __init__(self, key: Hashable, limits: Limits) -> None:
-        self.key = key
+        self.key, self._callers = key, held.get()
+        self._needs: list[Hashable] = []  # The conversations that this turn has called into.
         self._signal: Signal | None = None
         with _lock:
             queue = _queues.setdefault(key, [])
             if queue:
-                if queue[0] in held.get():
+                if queue[0]._waits_for(self._callers):
                     raise waits_for_itself()
                 if len(queue) > limits.waiting:
                     raise exceeded(limits, "waiting", "Too many messages wait for one conversation")
                 self._signal = Signal()
             queue.append(self)
+            for caller in self._callers:
+                caller._needs.append(key)
+
+    def _waits_for(self, tickets: tuple["Ticket", ...]) -> bool:
+        """Whether this is one of `tickets`, or cannot end before one of them does."""
+        chain = [self]
+        for ticket in chain:
+            chain += {_queues[key][0] for key in ticket._needs}.difference(chain)
+        return any(ticket in chain for ticket in tickets)
 
     async def __aenter__(self) -> None:
         if self._signal:
@@ -51,6 +62,9 @@ class Ticket:
             queue = _queues[self.key]
             was_first = queue[0] is self
             queue.remove(self)
+            for caller in self._callers:
+                caller._needs.remove(self.key)
+            self._callers = ()
             if not queue:
                 del _queues[self.key]
             elif was_first and queue[0]._signal:

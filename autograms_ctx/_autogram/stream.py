@@ -50,22 +50,18 @@ class Stream:
         assert self._task is not None
         if isinstance(error, KeyboardInterrupt | SystemExit):
             self.cancel()
-        try:
-            await self._task.wait()
-        except BaseException:  # Cancelled while leaving: the caller will wait no longer.
-            self.cancel()
-            raise
+        await self._task.wait()  # If asyncio cancels this wait, the turn goes on by itself.
         if error is None:
             self._raise_error()
         elif self._error and not self._cancelled:
             logger.error("A turn failed after its reader had left.", exc_info=self._error)
 
     def __aiter__(self) -> Self:
-        if self._task is None:
-            raise TurnError("Enter the stream first: `async with bot.stream(...) as chunks:`.")
         return self
 
     async def __anext__(self) -> str:
+        if self._task is None:
+            raise TurnError("Enter the stream first: `async with bot.stream(...) as chunks:`.")
         if not (self._ended or self._cancelled):
             if (chunk := await self._chunks.get()) is not None:
                 return chunk
@@ -78,11 +74,12 @@ class Stream:
         if error and not self._cancelled:
             raise error
 
-    def cancel(self) -> None:
-        """Stop the turn and roll it back. Once it has begun to commit, this does nothing."""
+    def cancel(self) -> bool:
+        """Stop the turn and roll it back. Returns False if it has already begun to commit."""
         if self._task and self._result is None and self._transaction.cancel():
             self._cancelled = True
             self._task.cancel()
+        return self._cancelled
 
     @property
     def result(self) -> AutogramResult:

@@ -14,7 +14,7 @@ from .._core.limits import Limits, exceeded
 from .._core.log import NO_SCOPE, RECEIPT, USER, Entry
 from .._core.model import Model
 from .._program.prompts import record_said
-from .._resume.saved import save
+from .._resume.saved import Reader, save
 from .._resume.stack import Activation
 from .._resume.values.encoding import TooBig
 from .._resume.values.names import Names
@@ -108,7 +108,7 @@ class Transaction:
         turn = ActiveTurn(conversation, home.id, home.identity, deps, setup.limits, self._on_chunk)
         session = Session(wrap(conversation), conversation, setup.model, turn)
         anchors = {"@turn": turn.public, "@memory": session.memory, **setup.root.anchors}
-        names = Names(anchors if deps is None else {**anchors, "@deps": deps})
+        turn.names = names = Names(anchors if deps is None else {**anchors, "@deps": deps})
         try:
             if func:
                 return await self._beside(turn, session, names, func)
@@ -124,7 +124,7 @@ class Transaction:
         conversation, root = turn.conversation, self._setup.root
         pause = conversation.pause
         stack = self._take_stack(conversation, names)
-        self._fill_in_defaults(conversation)
+        self._fill_in_defaults(conversation, names)
         if text:
             conversation.log.add(USER, pause.frames[-1].visible[-1] if pause and stack else 0, text)
         for entry in _find(conversation.log.newest, conversation.owed.said):
@@ -165,8 +165,8 @@ class Transaction:
     ) -> AutogramResult:
         conversation, pause = turn.conversation, turn.conversation.pause
         conversation.open(names)
-        self._fill_in_defaults(conversation)
-        prompt = pause.frames[-1].prompt if pause else conversation.prompt
+        self._fill_in_defaults(conversation, names)
+        prompt = pause.frames[-1].prompt if pause else None
         driver = Driver(turn, Frame(session, prompt, conversation.visible), names, self._ticket)
         turn.root = False
         await driver.drive(call(func), None)
@@ -184,19 +184,21 @@ class Transaction:
         except ResumeError as error:
             which = f"Conversation {self._home.id!r}" if self._home.id else "This conversation"
             if not (self._setup.restarts and conversation.pause):
-                raise ResumeError(
-                    f"{which} no longer fits the code. {error} Put the old code back, or start the "
-                    'program afresh with bot.restart(id) or on_code_change="restart".'
-                ) from error.__cause__
+                advice = "Put the old code back, or delete the conversation."
+                if conversation.pause:
+                    advice = "Put the old code back, or start the program afresh with "
+                    advice += 'bot.restart(id) or on_code_change="restart".'
+                message = f"{which} no longer fits the code. {error} {advice}"
+                raise ResumeError(message) from error.__cause__
             logger.warning("%s no longer fits the code, so its program restarts. %s", which, error)
         conversation.drop_pause()
         return self._take_stack(conversation, names)
 
-    def _fill_in_defaults(self, conversation: Conversation) -> None:
+    def _fill_in_defaults(self, conversation: Conversation, names: Names) -> None:
         if conversation.turn == 0:
             if not conversation.prompt:
                 conversation.set_prompt(self._setup.system_prompt)
-            for key, value in (read_data(self._setup.user_globals) or {}).items():
+            for key, value in Reader(self._setup.user_globals, names).shared().items():
                 conversation.user_globals.setdefault(key, value)
 
     @staticmethod

@@ -1,6 +1,14 @@
 """`MemoryObject`, the public face of a conversation, and the ways to make one current."""
 
-from collections.abc import Iterable, Iterator, Mapping, MutableMapping
+from collections.abc import (
+    ItemsView,
+    Iterable,
+    Iterator,
+    KeysView,
+    Mapping,
+    MutableMapping,
+    ValuesView,
+)
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -23,11 +31,12 @@ class Pending(NamedTuple):
 
 
 class Scope(NamedTuple):
-    """One decorated function of a paused program."""
+    """One decorated function of a paused program, and the line that it stood at."""
 
     function: str
     conv_scope: str
     system_prompt: str
+    line: int
 
 
 class MemoryObject:
@@ -83,7 +92,7 @@ class MemoryObject:
     def stack(self) -> tuple[Scope, ...]:
         """The paused functions, the root first. Empty if the program is not paused."""
         pause = self._conversation.pause
-        return tuple(Scope(*frame[:3]) for frame in pause.frames) if pause else ()
+        return tuple(Scope(*frame[:4]) for frame in pause.frames) if pause else ()
 
     def add_user_reply(self, text: str | None) -> None:
         """Record a user message. `None` and "" record nothing."""
@@ -200,6 +209,16 @@ class _UserGlobals(MutableMapping[str, Any]):
 
     def __len__(self) -> int:
         return len(current_frame().session.conversation.user_globals)
+
+    # The dict's own views, as a loop over the inherited ones could not be stored at a pause.
+    def items(self) -> ItemsView[str, Any]:
+        return current_frame().session.conversation.user_globals.items()
+
+    def keys(self) -> KeysView[str]:
+        return current_frame().session.conversation.user_globals.keys()
+
+    def values(self) -> ValuesView[Any]:
+        return current_frame().session.conversation.user_globals.values()
 
     def __repr__(self) -> str:
         frame = frame_var.get()

@@ -8,6 +8,7 @@ from .._core.conversation import Conversation
 from .._core.limits import Limits, exceeded
 from .._core.log import ASIDE, BOT, Entry, lock
 from .._resume.running import Run, Suspension, Unwind
+from .._resume.values.names import Names
 
 if TYPE_CHECKING:
     from .._resume.function import Resumable
@@ -64,9 +65,20 @@ class ActiveTurn:
 
     __slots__ = (
         *("conversation", "conversation_id", "identity", "deps", "limits", "root", "on_chunk"),
-        *("run", "deadline", "failure", "over", "root_prompt", "public", "_said", "_streamed"),
+        *(
+            "run",
+            "names",
+            "deadline",
+            "failure",
+            "over",
+            "root_prompt",
+            "public",
+            "_said",
+            "_streamed",
+        ),
     )
     run: Run
+    names: Names
 
     def __init__(
         self,

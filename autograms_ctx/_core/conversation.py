@@ -35,6 +35,7 @@ class PausedFrame(NamedTuple):
     function: str
     conv_scope: str
     prompt: str
+    line: int
     visible: tuple[int, ...]  # The scopes whose turns it sees. The last is the one it writes to.
 
 
@@ -117,13 +118,19 @@ class Conversation:
         if self.pause:
             self.saved = Reader(self.current_saved()).without_stack()
             self.pause = self._globals = self._reader = None
+            self.owed = Owed()
 
     def copy(self, saved: str, pause: Pause | None = None) -> "Conversation":
         new, pause = Conversation.__new__(Conversation), pause or self.pause
         frames = pause.frames if pause else ()
         new.log = self.log.copy([scope for frame in frames for scope in frame.visible])
         new.prompt, new.start_prompt, new.turn = self.prompt, self.start_prompt, self.turn
-        new.usage, new.pause, new.owed, new.saved = self.usage, pause, self.owed, saved
+        new.usage, new.pause, new.owed, new.saved = (
+            self.usage,
+            pause,
+            self.owed if pause else Owed(),
+            saved,
+        )
         new.uid, new._globals, new._reader = "", None, None
         return new
 
@@ -137,6 +144,13 @@ class Conversation:
     def snapshot(self) -> tuple[str, object]:
         """Equal for as long as nothing changes. The first item is `current_saved()`."""
         return self.current_saved(), (self.log.newest, self.prompt, self.start_prompt, self.usage)
+
+    def differs(self, snapshot: tuple[str, object]) -> bool:
+        (saved, rest), (saved_now, rest_now) = snapshot, self.snapshot()
+        if saved != saved_now:  # Merely reading the values can change the order of a set.
+            reader = Reader(saved)
+            saved = reader.with_shared(reader.shared(), GLOBALS)
+        return (saved, rest) != (saved_now, rest_now)
 
     def become(self, later: "Conversation") -> None:
         """Take on a committed copy. Those who hold our `user_globals` see it change."""

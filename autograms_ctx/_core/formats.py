@@ -169,7 +169,7 @@ def _state(conversation: Conversation, length: int) -> dict[str, Any]:
         frames, prompt = [], conversation.prompt
         for frame in pause.frames:
             short = _shorten(frame.prompt, prompt)
-            frames.append((frame.function, frame.conv_scope, short, frame.visible))
+            frames.append((frame.function, frame.conv_scope, short, frame.line, frame.visible))
             prompt = frame.prompt
         state["pause"] = (frames, *pause[1:])
     return state
@@ -197,10 +197,12 @@ def _conversation(state: Any, values: Any, log: Log) -> Conversation:
     frames = []
     if state["pause"] is not None:
         rows, question, data, since = state["pause"]
-        for function, conv_scope, short, visible in rows:
+        for function, conv_scope, short, line, visible in rows:
             prompt = _lengthen(short, prompt)
-            names = _all([function, conv_scope], str)
-            frames.append(PausedFrame(names[0], names[1], prompt, _all(visible, int)))
+            function, conv_scope = _all([function, conv_scope], str)
+            frames.append(
+                PausedFrame(function, conv_scope, prompt, _typed(line, int), _all(visible, int))
+            )
         if not frames or not all(frame.visible for frame in frames):
             raise ValueError("the pause is in no scope")
         question = None if question is None else _typed(question, str)

@@ -4,22 +4,25 @@ import re
 
 _OPEN, _CLOSE = "<think>", "</think>"
 # Some chat templates open the section themselves, so only its end is in the answer.
-_LEADING = re.compile(
-    r"\s*(?:<think>.*?(?:</think>|$)|(?![\[{`])(?:(?!<think>).)*?</think>)\s*", re.S
-)
+_LEADING = re.compile(r"\s*(?:<think>.*?(?:</think>|$)|(?:(?!<think>).)*?</think>)\s*", re.S)
+_JSON = re.compile(r'\s*(```\w*\s*)?[\[{]\s*"')
+
+
+def _without_leading(text: str) -> str:
+    match = _LEADING.match(text)
+    return text[match.end() :] if match else text
 
 
 def without_leading_thinking(text: str) -> str:
     """For an answer that will be parsed, whose own strings may well mention the tags."""
-    match = _LEADING.match(text) if "think>" in text else None
-    return text[match.end() :] if match else text
+    return text if "think>" not in text or _JSON.match(text) else _without_leading(text)
 
 
-def without_thinking(text: str) -> str:
+def without_thinking(text: str, cut_off: bool) -> str:
     if "think>" not in text:
         return text
     spoken = Spoken()
-    return spoken.feed(without_leading_thinking(text)) + spoken.end()
+    return spoken.feed(_without_leading(text)) + spoken.end(cut_off)
 
 
 class Spoken:
@@ -45,9 +48,11 @@ class Spoken:
         may_open = start >= 0 and _OPEN.startswith(self._held[start:])
         return out + self._release(start if may_open else len(self._held))
 
-    def end(self) -> str:
-        """An answer that opens with a section and never closes it is all thinking."""
-        return "" if self._inside and not self._began else self._release(len(self._held))
+    def end(self, cut_off: bool) -> str:
+        """A tag that is never closed is only a word, if it stands within a complete answer."""
+        return (
+            "" if self._inside and (cut_off or not self._began) else self._release(len(self._held))
+        )
 
     def _release(self, count: int) -> str:
         text = self._held[:count]

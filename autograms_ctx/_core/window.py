@@ -5,7 +5,7 @@ from typing import Any
 
 from .._base.errors import ModelError
 from .history import NO_INPUT, format_history
-from .log import THOUGHT, USER, Entry
+from .log import BOT, THOUGHT, USER, Entry
 
 _FRAMING = 4  # Tokens that a chat template puts around each message.
 _MOST_RESERVED = 4096
@@ -64,6 +64,9 @@ class Window:
         """Keep at most that many and the newest user message, in whole turns if that can be."""
         entries, newest = self._entries, self._newest_user()
         least = entries.index(newest) + 1 if newest else 0
+        if newest:  # The question that it answers goes too if it fits, even without its own turn.
+            asked = (n for n in range(least, count) if entries[n].kind == BOT)
+            least = next(asked, least - 1) + 1
         ends = (n for n in range(count, least - 1, -1) if entries[n].kind not in (USER, THOUGHT))
         self._entries = entries[: next(ends, count)]
         if newest and count < least:

@@ -55,7 +55,7 @@ class Question:
         window = self._window(self.instruction)
         if on_text is None:
             response = await self._send(window)
-            return _not_empty(without_thinking(response.text), response)
+            return _not_empty(without_thinking(response.text, response.cut_off), response)
         spoken, pieces = Spoken(), list[str]()
 
         def hear(piece: str) -> None:
@@ -63,7 +63,11 @@ class Question:
             on_text(pieces[-1])
 
         response = await self._send(window, on_text=hear, may_retry=lambda: not pieces)
-        pieces.append(spoken.end() if pieces else without_thinking(response.text))
+        pieces.append(
+            spoken.end(response.cut_off)
+            if pieces
+            else without_thinking(response.text, response.cut_off)
+        )
         text = _not_empty("".join(pieces), response)
         on_text(pieces[-1])
         return text
@@ -125,11 +129,12 @@ class Question:
                 if not window.shrink():
                     raise too_long(str(error)) from None
         current_frame()  # The turn may have ended meanwhile.
-        if not isinstance(response, ModelResponse):
-            raise TypeError(f"{self._model!r}.generate() must return a ModelResponse.")
-        if any(response.usage):
+        if not isinstance(response, ModelResponse) or not isinstance(response.text, str):
+            raise TypeError(f"{self._model!r}.generate() must return a ModelResponse with a str.")
+        if response.usage and any(response.usage):
+            more_read, more_written = (int(count or 0) for count in response.usage)
             with lock:
-                (read, written), (more_read, more_written) = conversation.usage, response.usage
+                read, written = conversation.usage
                 conversation.usage = Usage(read + more_read, written + more_written)
         return response
 

@@ -33,7 +33,7 @@ async def reply(
     """Say `text`, end the turn, and return the user's answer when it comes, in any process.
 
     `data` goes to the caller with the question, for buttons and the like. A literal `label` lets
-    a paused conversation find this call again however the function is edited.
+    a paused conversation find this call again after it is reworded or moved.
     """
     stored = _prepare(data, label)
     await Stop(await say(text), stored)

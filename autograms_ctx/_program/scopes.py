@@ -56,17 +56,16 @@ def _decorate(function: Any, conv_scope: str) -> Any:
             f"@autograms_function goes directly on a function or method, not {describe(function)}."
         )
     resumable = Resumable(function, SPEAKERS)
-    wrap: Callable[[Resumable, str], Any] = _wrap_plain
-    for candidate in (type(function).__call__, function):
-        if inspect.iscoroutinefunction(candidate):
-            wrap = _wrap_coroutine
-        elif inspect.isasyncgenfunction(candidate):
-            wrap = _wrap_async_generator
-        elif inspect.isgeneratorfunction(candidate):
-            wrap = _wrap_generator
+    wrap = _wrap_coroutine if _is(inspect.iscoroutinefunction, function) else _wrap_plain
+    if _is(inspect.isasyncgenfunction, function) or _is(inspect.isgeneratorfunction, function):
+        wrap = _wrap_generator
     wrapper = functools.wraps(function)(wrap(resumable, conv_scope))
     resumable.attach(wrapper)
     return wrapper
+
+
+def _is(kind: Callable[[Any], bool], function: Any) -> bool:
+    return kind(function) or kind(type(function).__call__)
 
 
 def _new_frame(function: Resumable, conv_scope: str) -> Frame:
@@ -99,6 +98,7 @@ def _wrap_coroutine(resumable: Resumable, conv_scope: str) -> Any:
         try:
             if frame.session.turn is None:
                 return await function(*args, **kwargs)
+            frame.session.turn.names.note(scope)
             return _returning(frame, await resumable.start(*args, **kwargs))
         except Escape as escape:
             if escape.frame is sys._getframe():
@@ -130,10 +130,23 @@ def _wrap_plain(resumable: Resumable, conv_scope: str) -> Any:
     def scope(*args: Any, **kwargs: Any) -> Any:
         with _Steps(_new_frame(resumable, conv_scope)) as steps:
             result = _returning(steps.frame, resumable.function(*args, **kwargs))
-        # An `async def` behind another decorator's plain wrapper has not even started yet.
-        return steps.finish(result) if inspect.iscoroutine(result) else result
+        # Behind another decorator's plain wrapper, the function's body has not even started yet.
+        if inspect.iscoroutine(result):
+            return steps.finish(result)
+        if inspect.isasyncgen(result):
+            return _async_generator(lambda: (steps, result))()
+        return _generator(lambda: (steps, result))() if inspect.isgenerator(result) else result
 
     return scope
+
+
+def _wrap_generator(resumable: Resumable, conv_scope: str) -> Any:
+    def start(*args: Any, **kwargs: Any) -> tuple[_Steps, Any]:
+        return _Steps(_new_frame(resumable, conv_scope)), resumable.function(*args, **kwargs)
+
+    return (
+        _async_generator if _is(inspect.isasyncgenfunction, resumable.function) else _generator
+    )(start)
 
 
 class _Steps:
@@ -155,12 +168,9 @@ class _Steps:
             return _returning(self.frame, await awaitable)
 
 
-def _wrap_generator(resumable: Resumable, conv_scope: str) -> Any:
+def _generator(start: Callable[..., tuple[_Steps, Any]]) -> Any:
     def scope(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
-        steps, inner = (
-            _Steps(_new_frame(resumable, conv_scope)),
-            resumable.function(*args, **kwargs),
-        )
+        steps, inner = start(*args, **kwargs)
         step, argument = inner.send, None
         while True:
             try:
@@ -176,12 +186,9 @@ def _wrap_generator(resumable: Resumable, conv_scope: str) -> Any:
     return scope
 
 
-def _wrap_async_generator(resumable: Resumable, conv_scope: str) -> Any:
+def _async_generator(start: Callable[..., tuple[_Steps, Any]]) -> Any:
     async def scope(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
-        steps, inner = (
-            _Steps(_new_frame(resumable, conv_scope)),
-            resumable.function(*args, **kwargs),
-        )
+        steps, inner = start(*args, **kwargs)
         # The event loop closes generators that were dropped. It must know only of this wrapper, or
         # it could close the inner one first, outside its scope. The first step is when it learns.
         hooks = sys.get_asyncgen_hooks()

@@ -10,8 +10,9 @@ from contextlib import contextmanager
 from typing import Any
 
 from .positions import Describer
-from .sites import COMPREHENSIONS, Sites
+from .sites import Sites
 from .syntax import Wait, assign, branch, changed, load, locate, negation
+from .variables import COMPREHENSIONS
 
 # The operands of each simple form, in order of evaluation.
 _OPERANDS: dict[type, tuple[str, ...]] = {
@@ -41,6 +42,7 @@ class Expressions:
         self.out: list[ast.stmt] = []
         self.waits: list[Wait] = []
         self.keys: dict[str, str] = {}  # Each hidden local, and what it is stored as.
+        self.callees: dict[str, str] = {}  # Those that hold what a bare name was to call.
         self._describer = describer
         self._taken: set[str] = set()
 
@@ -119,7 +121,12 @@ class Expressions:
 
     def _in_order(self, nodes: list[Any]) -> list[Any]:
         last = max(place for place, node in enumerate(nodes) if self.sites.within(node))
-        early = [self._early(node, str(place)) for place, node in enumerate(nodes[:last])]
+        waiting = [self._describer.outline([n]) if self.sites.within(n) else "" for n in nodes]
+        early = []
+        for place, node in enumerate(nodes[:last]):
+            # Of awaits that differ only in their wording, an edit could swap two unnoticed.
+            has_twin = waiting[place] and waiting.count(waiting[place]) > 1
+            early.append(self._early(node, self._describer.text(node) if has_twin else str(place)))
         return [*early, self.value(nodes[last], str(last)), *nodes[last + 1 :]]
 
     def _early(self, node: Any, role: str) -> Any:
@@ -147,6 +154,8 @@ class Expressions:
                     node, func=func, args=[changed(lone, value=value)], keywords=keywords
                 )
         func, *rest = self._in_order([node.func, *node.args, *node.keywords])
+        if isinstance(node.func, ast.Name):
+            self.callees[func.id] = node.func.id
         count = len(node.args)
         return changed(node, func=func, args=rest[:count], keywords=rest[count:])
 

@@ -12,7 +12,7 @@ from .sites import Refusal
 from .source import read_lines
 from .steering import SAVED
 from .syntax import RUNTIME
-from .values.names import MARK
+from .values.paths import MARK
 
 if TYPE_CHECKING:
     from .rewrite import Rewritten

@@ -1,10 +1,12 @@
 """Which locals are needed after each await: those that some path reads before it sets them.
 
 The analysis runs backwards, and errs towards "needed". Beside each name `x` it tracks "=x", which
-says that `x` may be set later on. That matters where a closure shares the variable.
+says that `x` may be set later on. That matters where a closure shares the variable. And "?x" says
+that `x` is needed only if a `with` block swallows an exception, which few do.
 """
 
 import ast
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -12,6 +14,8 @@ from .syntax import Hold, Wait
 from .variables import HANDLED, binds, reads, surely_binds
 
 Live = frozenset[str]
+MAYBE = "?"
+_SWALLOWS = re.compile("suppress|raises|move_on|CancelScope")
 _NOTHING: Live = frozenset()
 
 
@@ -67,8 +71,10 @@ class Liveness:
             case ast.Try() | ast.TryStar():
                 return self._try(node, after, exits)
             case ast.With(items, body) | ast.AsyncWith(items, body):
-                # A context manager may swallow an exception, from anywhere in its body.
-                live = self._block(body, after, exits._replace(raised=exits.raised | after))
+                swallowed = after
+                if not any(_SWALLOWS.search(ast.unparse(item)) for item in items):
+                    swallowed = frozenset(x if x[0] in "=?." else MAYBE + x for x in after if x)
+                live = self._block(body, after, exits._replace(raised=exits.raised | swallowed))
                 for item in reversed(items):
                     live = self._step(item, live, exits)
                 return live
@@ -117,7 +123,8 @@ class Liveness:
     def _step(self, node: ast.AST, after: Live, exits: _Exits) -> Live:
         if node not in self._effects:
             may_set = {"=" + name for name in binds([node])}
-            self._effects[node] = surely_binds(node), reads(node) | may_set
+            killed = {prefix + name for name in surely_binds(node) for prefix in ("", MAYBE)}
+            self._effects[node] = killed, reads(node) | may_set
         killed, used = self._effects[node]
         live = after - killed | used
         return live.union(exits.held[-1:]) - {HANDLED} if HANDLED in used else live

@@ -37,6 +37,9 @@ class Describer:
         """A digest without wording, nor the sentences that are passed to the function `helper`."""
         return _digest(self._spell(list(nodes), helper))
 
+    def text(self, node: ast.AST) -> str:
+        return _digest(self._spell(node, None))
+
     def positions(
         self, function: ast.AsyncFunctionDef, awaits: Sequence[tuple[ast.Await, Branches]]
     ) -> list[Position]:
@@ -125,7 +128,9 @@ def find(old: Position, positions: Sequence[Position]) -> Position:
         raise Gone("the text of the await that it stands at has moved to another await")
     found = by_text or at_place
     if found is None or (old.label and found.label):
-        raise Gone("the await that it stands at is gone, or cannot be told from another")
+        raise Gone(
+            "the await that it stands at is gone, or cannot be told from another (label= marks one)"
+        )
     return found
 
 

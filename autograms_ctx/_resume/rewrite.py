@@ -8,7 +8,7 @@ from collections.abc import Collection
 from types import CodeType
 from typing import NamedTuple
 
-from .liveness import Liveness
+from .liveness import MAYBE, Liveness
 from .positions import Describer, Position
 from .sites import Refusal, Refused, Sites
 from .source import Source
@@ -23,7 +23,13 @@ class Local(NamedTuple):
     name: str  # In the source; a hidden local's starts with ".".
     variable: str  # In the frame.
     key: str  # In stored data.
-    required: bool  # If not, it is an exception in hand that nothing reads: kept if it can be.
+    required: bool  # If not, it is kept if it can be: only an unlikely path would notice its loss.
+    receives: bool  # It is a method's `self`, or what a `+=` will set an item or attribute of.
+    callee: str  # For a hidden local that only holds a global function, that function's name.
+
+    @property
+    def is_variable(self) -> bool:
+        return not (self.receives or self.name.startswith("."))
 
 
 class Stop(NamedTuple):
@@ -77,13 +83,21 @@ def _rewrite(code: CodeType, source: Source, speakers: Collection[str]) -> Rewri
     shared = {name for name in own if variables[name] in code.co_cellvars}
     nonlocals = {name for n in ast.walk(node) if isinstance(n, ast.Nonlocal) for name in n.names}
     awaits = [(wait.origin, sites.allowed[wait.origin]) for wait in statements.waits]
+    receiver = arguments[:1] if source.is_method else []
+
+    def describe(name: str, required: bool) -> Local:
+        key, callee = statements.keys.get(name, name), statements.callees.get(name, "")
+        receives = name in receiver or key.startswith(".owner")
+        is_global = callee not in own and callee not in code.co_freevars
+        return Local(name, variables[name], key, required, receives, callee if is_global else "")
+
     stops = []
     for (origin, _), position in zip(awaits, describer.positions(node, awaits), strict=True):
         needed = set(liveness.needed[position.number])
         if FIRST_ARGUMENT in needed:
             needed.update(arguments[:1])
-        kept = sorted((needed | set(liveness.held[position.number])) & variables.keys())
-        kept_locals = [Local(n, variables[n], statements.keys.get(n, n), n in needed) for n in kept]
+        wanted = {name.removeprefix(MAYBE) for name in needed} | set(liveness.held[position.number])
+        kept_locals = [describe(name, name in needed) for name in sorted(wanted & variables.keys())]
         rebound = {variables[n] for n in shared if f"={n}" in needed or n in nonlocals}
         stops.append(Stop(position, origin.lineno, tuple(kept_locals), frozenset(rebound)))
 

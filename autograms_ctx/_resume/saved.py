@@ -9,6 +9,7 @@ without the program's code, and what they have in common with its locals stays c
 
 import math
 from collections.abc import Callable, Sequence
+from types import BuiltinMethodType, MethodType
 from typing import Any, TypeVar
 
 from .._base import jsontext
@@ -17,7 +18,7 @@ from .function import Resumable
 from .positions import Position, find
 from .stack import Activation
 from .values.decoding import Decoder, check_part, check_table
-from .values.encoding import Encoder, references
+from .values.encoding import Encoder, is_constant, references
 from .values.kinds import Gone, Unfit
 from .values.names import Names, label_of
 
@@ -52,17 +53,28 @@ def save(
         except Unfit as error:
             raise activation.refuse(f"the paused function is {error}", error.remedy) from None
         functions.append([label_of(wrapper) if path != ("@root",) else "", *path])
-    encoder.strict = True
+    for activation in stack:
+        _name_receivers(activation, stack, names)
     rows = [
         [f, a.stop.position, *_locals(a, encoder)] for f, a in zip(functions, stack, strict=True)
     ]
-    encoder.strict = False
     try:
         return _finish(encoder, names.home, rows, shared, name)
     except UnstorableError as error:
         if stack:
             raise stack[-1].refuse(*str(error).partition(". ")[::2]) from None
         raise
+
+
+def _name_receivers(activation: Activation, stack: Sequence[Activation], names: Names) -> None:
+    for local in activation.stop.locals:
+        value = activation.values.get(local.name)
+        is_method = local.key[0] == "." and isinstance(value, MethodType | BuiltinMethodType)
+        if is_method or local.receives:
+            value = value.__self__ if is_method else value  # type: ignore[union-attr]
+            own = (a.values.get(x.name) for a in stack for x in a.stop.locals if x.is_variable)
+            if not (is_constant(value) or any(value is item for item in own)):
+                names.add_receiver(value)
 
 
 def _locals(activation: Activation, encoder: Encoder) -> tuple[dict[str, Any], list[str]]:
@@ -72,16 +84,22 @@ def _locals(activation: Activation, encoder: Encoder) -> tuple[dict[str, Any], l
             unset.append(local.key)
             continue
         value = activation.values[local.name]
-        if value is None and not local.required:
+        if value is None and local.key.startswith(".except"):
             continue
         try:
             parts[local.key] = encoder.add(value, _spoken(local.key))
         except Unfit as error:
             if local.required:
                 cause = f"{error.path} is needed afterwards, and is {error}, which cannot be stored"
-                remedy = f"{error.remedy} What is set again after the pause is not stored.".strip()
-                raise activation.refuse(cause, remedy) from None
+                remedy = f"{error.remedy} What is always set again after the pause is not stored."
+                if _spoken(local.key) == _EARLIER:
+                    remedy = "Await in a statement of its own, and use the result here."
+                raise activation.refuse(cause, remedy.strip()) from None
     return parts, unset
+
+
+def _global(function: Resumable, name: str) -> object:
+    return function.function.__globals__.get(name, function.function.__builtins__.get(name))
 
 
 def _spoken(key: str) -> str:
@@ -90,6 +108,7 @@ def _spoken(key: str) -> str:
 
 def _finish(encoder: Encoder, home: str, rows: list[Any], shared: Any, name: str) -> str:
     kept = len(encoder.nodes)
+    encoder.outlast_deps()
     empty = type(shared) is dict and not shared and not encoder.has(shared)
     if empty and not rows:
         return NOTHING
@@ -160,8 +179,10 @@ class Reader:
             for local in stop.locals:
                 if local.key in parts:
                     values[local.name] = self._decoder.value(parts[local.key])
+                elif callable(callee := _global(function, local.callee)):
+                    values[local.name] = callee  # An edit has wrapped the await in a call.
                 elif local.required and local.key not in unset:
-                    where = function.wrapper.__qualname__
+                    where = f"{function.wrapper.__qualname__}, at line {stop.line},"
                     raise Gone(f"{where} now needs {_spoken(local.key)}, which was not stored")
         return found
 

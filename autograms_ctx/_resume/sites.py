@@ -4,6 +4,8 @@ import ast
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from .variables import COMPREHENSIONS, own_nodes
+
 
 class Refusal(NamedTuple):
     cause: str
@@ -51,7 +53,6 @@ _DYNAMIC = Refusal(
 )
 
 MAX_HANDLERS = 4  # Steering writes the body of an `except` clause twice.
-COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Lambda)
 _KNOWN = (
     *(ast.Expr, ast.Return, ast.Assign, ast.AugAssign, ast.Delete, ast.Raise, ast.Await),
@@ -68,7 +69,7 @@ class Sites:
         self.allowed: dict[ast.Await, Branches] = {}
         self.refused: dict[ast.stmt | ast.expr, Refusal] = {}
         self._holders: set[ast.AST] = set()
-        dynamic = any(_sees_locals(node) for node in ast.walk(function))
+        dynamic = any(_sees_locals(node) for node in own_nodes(function.body))
         self._visit_all(function.body, (), _DYNAMIC if dynamic else None)
 
     def within(self, node: ast.AST | None) -> bool:

@@ -63,6 +63,10 @@ class Source:
         """The innermost enclosing class, which mangles private names; "" if there is none."""
         return next((name for name, is_class in reversed(self._shells()) if is_class), "")
 
+    @property
+    def is_method(self) -> bool:
+        return bool(self._outer) and self._outer[-1] != "<locals>"
+
     def _shells(self) -> list[tuple[str, bool]]:
         followers = [*self._outer[1:], ""]
         pairs = zip(self._outer, followers, strict=False)

@@ -117,7 +117,7 @@ class Statements(Expressions):
 
     def _for(self, node: ast.For) -> None:
         iterable = self.value(node.iter)
-        cursor, item = self.hidden("for", node.target, node.iter), self.hidden("item")
+        cursor, item = self.hidden("for", node.target), self.hidden("item")
         self.emit(assign(cursor, helper("iter", iterable)), node.iter)
         end = attribute(RUNTIME, "END")
         step = ast.NamedExpr(store(item), helper("next", load(cursor), end))

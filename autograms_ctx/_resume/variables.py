@@ -3,8 +3,7 @@
 import ast
 from collections.abc import Iterable, Iterator
 
-from .sites import COMPREHENSIONS
-
+COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 HANDLED = "<the exception being handled>"
 FIRST_ARGUMENT = "<the first argument>"

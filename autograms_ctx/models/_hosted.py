@@ -4,7 +4,6 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from .._base.arguments import describe
 from .._base.errors import ModelError, ModelErrorKind
 from .._core.model import ModelRequest, ModelResponse
 from .._io.loop import PerLoop
@@ -25,11 +24,19 @@ class HostedModel(BaseModel):
         self._given = client
         if client is None:
             unused = [make()]  # Made now, so that a missing key is reported now.
+            self._check(unused[0])
             self._clients = PerLoop(lambda: unused.pop() if unused else make())
         elif any(setting is not None for setting in settings):
             raise TypeError("With client=, set base_url, api_key and timeout on that client.")
         elif isinstance(client, cls) or not hasattr(client, "base_url"):
             raise TypeError(f"client must be an Async{cls.__name__}, not {type(client).__name__}.")
+
+    def _check(self, client: Any) -> None:
+        key = client.api_key or ""
+        if not (key.isascii() and key.isprintable()):
+            raise self._error("auth", "the API key has an invisible or foreign character in it.")
+        if client.base_url.scheme not in ("http", "https"):
+            raise ValueError("base_url must start with http:// or https://.")
 
     async def aclose(self) -> None:
         """Close the connections, unless the client was passed in. The next call opens new ones."""
@@ -48,7 +55,10 @@ class HostedModel(BaseModel):
         except ModelError:
             raise
         except (AttributeError, LookupError, TypeError, ValueError, OSError) as error:
-            kind, detail = "provider", f"the exchange with the server went wrong ({error!r})"
+            kind, detail = (
+                "provider",
+                f"the exchange with the server went wrong ({type(error).__name__})",
+            )
         except Exception as error:
             if not type(error).__module__.startswith(("httpx", "httpcore")):
                 raise
@@ -72,8 +82,8 @@ class HostedModel(BaseModel):
             return "timeout", f"the request to {server} timed out. Try again, or raise timeout."
         if isinstance(error, self._sdk.APIConnectionError):
             return "connection", f"the connection to {server} failed. Is the server running?"
-        status = getattr(error, "status_code", None)
         said = f"{error.message} {getattr(error, 'code', None) or ''}".strip()
+        status = getattr(error, "status_code", None)
         if status in (401, 403):
             return "auth", f"the server did not accept the API key ({status}): {said}"
         if status == 413 or (status != 429 and _TOO_LONG.search(said)):
@@ -90,11 +100,6 @@ def _redact(text: str, client: Any) -> str:
         if isinstance(key, str) and len(key := key.strip()) > 3 and key != NO_KEY_NEEDED:
             text = text.replace(key, "[key]")
     return re.sub(r"\bsk-[\w*-]{6,}", "[key]", text)[:1000]
-
-
-def check_key(api_key: object) -> None:
-    if api_key is not None and not isinstance(api_key, str):
-        raise TypeError(f"api_key must be a str, not {describe(type(api_key))}.")
 
 
 def subschemas(schema: Any) -> Iterator[dict[str, Any]]:
@@ -117,3 +122,8 @@ def can_be_enforced(schema: dict[str, Any]) -> bool:
         if open_ended or untyped or part.keys() & {"prefixItems", "uniqueItems"}:
             return False
     return schema.get("type") == "object"
+
+
+def check_key(api_key: object) -> None:
+    if api_key is not None and not isinstance(api_key, str):
+        raise TypeError(f"api_key must be a str, not {type(api_key).__name__}.")

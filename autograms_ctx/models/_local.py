@@ -126,7 +126,13 @@ class _Engine:
             detail = f"{len(prompt):,} tokens leave no room for an answer in {context:,}"
             raise ModelError(detail, "context_length")
         torch, grammar = self._torch, self._grammar(schema) if schema else None
+        # Some templates open a <think> section themselves. The answer then has to say so.
+        opening = "<think>" * self._tokenizer.decode(prompt[-4:]).rstrip().endswith("<think>")
         sent = 0
+
+        def decode(tokens: Any) -> str:
+            options = {"skip_special_tokens": True, "clean_up_tokenization_spaces": False}
+            return ("" if grammar else opening) + str(self._tokenizer.decode(tokens, **options))
 
         def constrain(tokens: Any, scores: Any) -> Any:
             if grammar is None:
@@ -138,7 +144,7 @@ class _Engine:
             nonlocal sent
             if grammar is not None:
                 grammar.consume_token(int(tokens[0, -1]))
-            if on_text and not (text := self._decode(tokens[0, len(prompt) :])).endswith("\ufffd"):
+            if on_text and not (text := decode(tokens[0, len(prompt) :])).endswith("\ufffd"):
                 on_text(text[sent:])  # Held back while a character's last token is yet to come.
                 sent = len(text)
             return torch.tensor([stop.is_set()], device=tokens.device)
@@ -155,15 +161,11 @@ class _Engine:
             do_sample=bool(temperature),
             **({"temperature": float(temperature)} if temperature else {}),
         )[0, len(prompt) :]
-        text = self._decode(tokens)
+        text = decode(tokens)
         if on_text:
             on_text(text[sent:])
         cut_off = int(tokens[-1]) not in self._ends
         return ModelResponse(text, Usage(len(prompt), len(tokens)), cut_off)
-
-    def _decode(self, tokens: Any) -> str:
-        options = {"skip_special_tokens": True, "clean_up_tokenization_spaces": False}
-        return str(self._tokenizer.decode(tokens, **options))
 
     def _grammar(self, schema: dict[str, Any]) -> Any:
         matcher = importlib.import_module("llguidance").LLMatcher

@@ -64,8 +64,12 @@ class OpenAIModel(HostedModel):
         create = client.chat.completions.create
         if on_text is None:
             completion = await create(**options)
+            if said := getattr(completion, "error", None):  # Some gateways send it with status 200.
+                raise self._sdk.APIError(str(said), None, body=None)
             choice, usage = completion.choices[0], completion.usage
             text, refusal = choice.message.content or "", choice.message.refusal
+            if isinstance(text, list):
+                text = "".join(part["text"] for part in text if part["type"] == "text")
             reason = choice.finish_reason
         else:
             text, refusal, reason, usage = "", "", None, None

@@ -121,3 +121,14 @@ def test_a_plain_generator_keeps_its_conversation():
         closed.close()
         assert get_system_prompt() == "second"
     assert cleanups == ["first\nx", "first"]
+
+
+@pytest.mark.anyio
+async def test_a_generator_behind_a_plain_wrapper():
+    async def lines():
+        set_system_prompt("inner")
+        yield get_system_prompt()
+
+    with use_memory(MemoryObject("base")) as memory:
+        assert [line async for line in autograms_function(lambda: lines())()] == ["inner"]
+    assert memory.system_prompt == "base"

@@ -252,3 +252,19 @@ async def test_wrong_calls():
         assert model.requests == []
         with pytest.raises(ModelError, match="no answer left"):
             await thought("?")
+
+
+async def test_the_question_goes_even_if_the_message_before_it_cannot():
+    with use_memory(model=(model := ScriptedModel(["ok"], context_tokens=300))) as memory:
+        memory.add_user_reply("huge " * 1000)
+        log_chat_turn("Delete your account?")
+        memory.add_user_reply("sure")
+        await thought("")
+    assert texts(model.requests[0])[1:] == ["Delete your account?", "sure"]
+
+
+async def test_odd_responses_leave_a_readable_memory():
+    answers = [ModelResponse("Hi <think>secret", Usage(3.0, None), True), "[plan] x</think>Hi"]
+    with use_memory(model=ScriptedModel(answers)) as memory:
+        assert [await say_instruction("") for _ in answers] == ["Hi ", "Hi"]
+    assert MemoryObject.from_json(memory.to_json()).usage == (3, 0)

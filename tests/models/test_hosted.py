@@ -195,3 +195,11 @@ def test_a_missing_extra_gives_the_install_command(cls, module, extra, monkeypat
     monkeypatch.setitem(sys.modules, module, None)
     with pytest.raises(MissingExtraError, match=rf"pip install .*\[{extra}\]"):
         cls("name")
+
+
+def test_a_key_or_url_that_was_pasted_badly(adapter, server):
+    with pytest.raises(ModelError, match="invisible") as caught:
+        adapter("name", base_url=server.url, api_key=f"{KEY}\u200b")
+    assert KEY not in str(caught.value)
+    with pytest.raises(ValueError, match="http://"):
+        adapter("name", base_url="127.0.0.1/v1")

@@ -1,3 +1,5 @@
+import dataclasses
+import enum
 import functools
 import threading
 import types
@@ -84,7 +86,7 @@ async def test_prompts_and_scopes_survive_pauses_at_any_depth(scopes):
 
     levels = [autograms_function(scope)(level) for scope in scopes]
     _, memory = await converse(functools.partial(levels[0], 0), *"abc")
-    assert [scope[1:] for scope in memory.stack] == list(
+    assert [scope[1:3] for scope in memory.stack] == list(
         zip(scopes, ["p0", "p0\np1", "p0\np1\np2"], strict=True)
     )
     await converse(functools.partial(levels[0], 0), *"defg", memory=memory)
@@ -212,3 +214,70 @@ async def test_the_stored_state_does_not_grow_with_age():
         await bot.apply(conversation_id="a", func=lambda: user_globals.update(seen=[[1], [2]]))
         sizes.append(len((await bot.store.read("a", None)).state))
     assert sizes[300] - sizes[2] < 10
+
+
+LAST = None
+
+
+async def test_an_object_that_the_program_has_published_is_still_its_own():
+    class Bot:
+        @autograms_function()
+        async def run(self):
+            global LAST
+            self.last, LAST = mine = [get_turn().conversation_id], [get_turn().conversation_id]
+            await reply("?")
+            return str(mine)
+
+    bot = Autogram(Bot().run)
+    for id in "ab":
+        await bot.reply(conversation_id=id)
+    assert (await bot.reply("x", conversation_id="a"))[0] == "(['a'], ['a'])"
+
+
+async def test_data_from_deps_is_copied_into_user_globals():
+    @autograms_function()
+    async def root():
+        while True:
+            if get_turn().deps:
+                user_globals.setdefault("seen", []).append(get_turn().deps["update"])
+            await reply("?")
+
+    bot = Autogram(root)
+    for deps in ({"update": [1]}, {"update": [2]}, None):
+        _, memory = await bot.reply("x", conversation_id="a", deps=deps)
+    assert memory.user_globals == {"seen": [[1], [2]]}
+
+
+async def test_frozen_deps_are_not_stored_either():
+    @dataclasses.dataclass(frozen=True)
+    class Deps:
+        token: str
+
+    @autograms_function()
+    async def root():
+        deps = get_turn().deps
+        await reply("?")
+        return deps.token
+
+    _, memory = await Autogram(root).reply(deps=Deps("first"))
+    assert "first" not in memory.to_json()
+    assert (await Autogram(root).reply("x", memory, deps=Deps("second")))[0] == "second"
+
+
+async def test_a_class_made_at_run_time_is_refused():
+    with pytest.raises(UnstorableError, match="no name leads to"):
+        await Autogram(lambda: user_globals.update(x=enum.Enum("Made", "A").A)).reply()
+
+
+async def test_a_restart_forgets_what_a_failed_turn_owed():
+    @autograms_function()
+    async def root():
+        await say("Charged.")
+        await checkpoint()
+        assert get_turn().deps
+
+    bot = Autogram(root)
+    with pytest.raises(AssertionError):
+        await bot.reply("pay", conversation_id="a", message_id="m")
+    await bot.restart("a")
+    assert (await bot.reply("new", conversation_id="a", deps=True))[0] == "Charged."

@@ -37,6 +37,18 @@ async def edited(folder, before, after, **options):
         (ASK, ASK.replace("'Name?'", "'Name?', label='added'") + " + '!'", "Hi X!"),
         (ASK, "try:\n y = (await reply('Name?')).lower()\nexcept OSError:\n y = ''\nreturn y", "x"),
         (LABELLED, "while True:\n if 1:\n  return await reply('Who?', label='name') * 2", "XX"),
+        (
+            LABELLED,
+            LABELLED.replace(
+                "await reply('Name?', label='name')", "len(await reply('?', label='name'))"
+            ),
+            "Hi 1",
+        ),
+        (
+            LOOP.replace("(x)", "(x, label='l')"),
+            "for x in 'abc':\n await reply(x * 2, label='l')",
+            "bb",
+        ),
         (TWICE, "# note\n" + TWICE, "Go on?"),
         (TWICE, TWICE.replace("Go on", "More"), "More?"),
         (LOOP, "for y in 'cd':\n await say(y)\n" + LOOP, "b"),
@@ -124,3 +136,12 @@ async def test_a_class_that_gains_a_field(tmp_path):
     ]
     with pytest.raises(ResumeError, match="give it a default"):
         await converse(module(tmp_path, f"{order} count: int\n{body}")["main"], "X", memory=memory)
+
+
+async def test_answers_within_one_statement_are_never_swapped(tmp_path):
+    template = (
+        "{0}, {1}, c = await reply('{0}?'), await reply('{1}?'), await reply('c?')\nreturn a + b"
+    )
+    _, memory = await converse(module(tmp_path, root(template.format(*"ab")))["main"], "", "A", "B")
+    swapped = module(tmp_path, root(template.format(*"ba")))["main"]
+    assert (await converse(swapped, "C", memory=memory))[0] == ["AB"]

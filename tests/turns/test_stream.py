@@ -136,7 +136,7 @@ async def test_a_failure_reaches_the_reader_as_itself(reads):
 async def test_a_stream_takes_its_place_when_it_is_entered():
     bot = Autogram(lambda: None)
     with pytest.raises(TurnError, match="async with"):
-        aiter(bot.stream("never", conversation_id="a"))
+        await anext(bot.stream("never", conversation_id="a"))
     async with bot.stream("first", conversation_id="a"):
         _, memory = await bot.reply("second", conversation_id="a")
     assert contents(memory) == ["first", "second"]

@@ -365,3 +365,45 @@ async def test_wrong_arguments():
         with pytest.raises(error, match=words):
             await make()
     assert await bot.store.conversations() == []
+
+
+async def test_reading_the_memory_during_a_turn_is_harmless():
+    saved = MemoryObject(user_globals={"letters": set("abcdefghijk")}).to_json()
+    memory = MemoryObject.from_json(saved)
+    assert (await Autogram(lambda: str(len(memory.user_globals))).reply("hi", memory))[0] == "1"
+
+
+async def test_two_turns_that_wait_for_each_other():
+    entered, outcomes = {id: anyio.Event() for id in "ab"}, []
+
+    async def root():
+        entered[get_turn().conversation_id].set()
+        await entered[get_turn().deps].wait()
+        try:
+            outcomes.append(
+                (await bot.apply(conversation_id=get_turn().deps, func=lambda: 1)).func_return
+            )
+        except TurnError:
+            outcomes.append("refused")
+
+    bot = Autogram(root)
+    with anyio.fail_after(10):
+        async with anyio.create_task_group() as tasks:
+            for id, other in ("ab", "ba"):
+                tasks.start_soon(functools.partial(bot.reply, conversation_id=id, deps=other))
+    assert outcomes == ["refused", 1]
+
+
+async def test_a_function_beside_a_finished_program_sets_the_memorys_prompt():
+    result = await Autogram(echo, system_prompt="old").apply(
+        func=lambda: append_system_prompt("new")
+    )
+    assert result.memory.system_prompt == "old\nnew"
+
+
+async def test_a_forgotten_await():
+    async def root():
+        return say("hi")
+
+    with pytest.raises(TypeError, match=r"say\(...\) without `await`"):
+        await Autogram(root).reply()

@@ -5,5 +5,5 @@ A *node* is `[tag, *parts]`. Because objects refer to each other by number, shar
 no special case, a user's data cannot be mistaken for a tag, and nothing here recurses.
 
 `kinds`, `instances` and `iterators` say how each type is taken apart and put together. `names`
-covers what is stored by name. `encoding` and `decoding` walk the graph.
+and `paths` cover what is stored by name. `encoding` and `decoding` walk the graph.
 """

@@ -9,6 +9,7 @@ from .instances import CUSTOM, INSTANCE, is_frozen_instance, kind_of_instance
 from .iterators import DEQUE_CURSOR, mark_if_mutated
 from .kinds import BUILTIN_METHOD, BY_TYPE, Kind, Unfit
 from .names import Elsewhere, Names, label_of
+from .paths import Path
 
 MAX_DEPTH = 5_000  # Python itself cannot compare, hash or print data that is much deeper.
 _SAFE_INT = 2**53
@@ -27,7 +28,7 @@ def references(node: list[Any]) -> Iterator[int]:
 def kind_of(value: Any) -> Kind | None:
     """How `value` is stored by value, if it can be."""
     kind = BY_TYPE.get(type(value))
-    if kind is None and type(value) is types.BuiltinMethodType and not _is_code(value):
+    if kind is None and issubclass(type(value), types.BuiltinMethodType) and not _is_code(value):
         return BUILTIN_METHOD
     return kind or kind_of_instance(value)
 
@@ -38,7 +39,7 @@ def _is_code(value: Any) -> bool:
     return issubclass(type(value), _CODE)
 
 
-def _is_constant(value: Any, depth: int = 20) -> bool:
+def is_constant(value: Any, depth: int = 20) -> bool:
     """Whether a copy of `value` is as good as `value`: it is data, and no part of it can change."""
     if value is None or type(value) in (str, bool, int) or _is_code(value):
         return True
@@ -47,7 +48,7 @@ def _is_constant(value: Any, depth: int = 20) -> bool:
         return False
     if not (kind.frozen or (kind is INSTANCE and is_frozen_instance(value))):
         return False
-    return type(value) is float or all(_is_constant(p, depth - 1) for p in kind.split(value))
+    return type(value) is float or all(is_constant(p, depth - 1) for p in kind.split(value))
 
 
 class Encoder:
@@ -55,7 +56,7 @@ class Encoder:
 
     def __init__(self, names: Names, room: float = math.inf, *, last_use: bool = False) -> None:
         self.nodes: list[list[Any]] = []
-        self.strict = False  # Whether a class has to have a name that another process can follow.
+        self._lasting = False
         self._names, self._room, self._last_use = names, room, last_use
         self._index: dict[int, int] = {}
         self._alive: list[object] = []  # An id is only unique while its object lives.
@@ -68,6 +69,13 @@ class Encoder:
         self._index = {id(value): n for n, value in mine.items()}
         self._todo = [(value, n, None, 0) for n, value in mine.items()]
         self._drain(name)
+
+    def outlast_deps(self) -> None:
+        """What is added from now on must load in a turn with other deps, or none: it is copied."""
+        self._lasting = True
+        by_deps = {n for n, node in enumerate(self.nodes) if node[:3] == ["name", "", "@deps"]}
+        if by_deps:
+            self._index = {i: n for i, n in self._index.items() if n not in by_deps}
 
     def has(self, value: object) -> bool:
         return id(value) in self._index
@@ -127,14 +135,10 @@ class Encoder:
             return None
         kind = kind_of(value)
         if kind is None and _is_code(value):
-            path = self._names.path_of_code(value, strict=self.strict)
-            self.nodes[number] = ["name", label_of(value), *path]
+            self.nodes[number] = ["name", label_of(value), *self._names.path_of_code(value)]
             return None
-        held = self._names.held(value)
-        if kind is None:
-            held = held or self._names.path_of_singleton(value)
-        if held is not None and not _is_constant(value):
-            self.nodes[number] = ["name", "", *held]
+        if path := self._path(value, kind):
+            self.nodes[number] = ["name", "", *path]
             return None
         if kind is None:
             raise _unknown(value)
@@ -150,6 +154,15 @@ class Encoder:
         if kind is DEQUE_CURSOR and self._last_use:
             mark_if_mutated(value, node)
         return kind
+
+    def _path(self, value: Any, kind: Kind | None) -> Path | None:
+        path = self._names.shared(value) if kind else self._names.path_of_other(value)
+        if path and path[0] == "@deps":
+            if self._lasting:
+                return None
+            if len(path) == 1 or kind is INSTANCE:  # Frozen or not, these are each turn's own.
+                return path
+        return None if path is None or is_constant(value) else path
 
     def _reaches_itself(self, start: int) -> bool:
         seen: set[int] = set()

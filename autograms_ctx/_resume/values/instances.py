@@ -5,6 +5,7 @@ They are put together attribute by attribute, so no constructor or validator run
 
 import dataclasses
 import enum
+import functools
 import sys
 import types
 from collections.abc import Callable
@@ -79,6 +80,9 @@ def kind_of_instance(value: object) -> Kind | None:
 
 
 def is_frozen_instance(value: Any) -> bool:
+    """Whether it cannot change, and a copy of it would be equal to it."""
+    if not any("__eq__" in vars(base) for base in type(value).__mro__[:-1]):
+        return False
     if dataclasses.is_dataclass(value):
         return bool(value.__dataclass_params__.frozen)  # type: ignore[union-attr]
     return bool(getattr(type(value), "model_config", {}).get("frozen"))
@@ -98,13 +102,16 @@ def attributes(value: object) -> dict[str, Any]:
     return found
 
 
-def _slots(cls: type) -> dict[str, types.MemberDescriptorType]:
+def _find_slots(cls: type) -> dict[str, types.MemberDescriptorType]:
     return {
         name: slot
         for base in reversed(cls.__mro__)
         for name, slot in vars(base).items()
         if type(slot) is types.MemberDescriptorType and name not in ("__weakref__", "__dict__")
     }
+
+
+_slots: Callable[[type], dict[str, Any]] = functools.lru_cache(maxsize=512)(_find_slots)
 
 
 def _is_named_tuple(cls: object) -> bool:
@@ -129,6 +136,7 @@ def _allocator(cls: type) -> Callable[[type], Any] | None:
 
 def _split_instance(value: object) -> list[Any]:
     state = attributes(value)
+    state.pop("__orig_class__", None)  # What `Box[int](...)` leaves for type checkers.
     if isinstance(value, BaseException):
         state.pop("__suppress_context__", None)  # It must be set after `__cause__`, which sets it.
         state.update((name, getattr(BaseException, name).__get__(value)) for name in _CHAIN)
@@ -161,13 +169,13 @@ def _added_fields(cls: Any, state: dict[str, Any]) -> dict[str, Any]:
     added = {}
     if dataclasses.is_dataclass(cls):
         for field in dataclasses.fields(cls):
-            if field.name in state or not field.init:
+            if field.name in state:
                 continue
             if field.default_factory is not dataclasses.MISSING:
                 added[field.name] = field.default_factory()
             elif field.default is not dataclasses.MISSING:
                 added[field.name] = field.default
-            else:
+            elif field.init:
                 raise Gone(f"{cls!r} has a new field {field.name!r}: give it a default")
     elif "__pydantic_fields_set__" in state:
         for name, info in cls.model_fields.items():
@@ -175,6 +183,12 @@ def _added_fields(cls: Any, state: dict[str, Any]) -> dict[str, Any]:
                 if info.is_required():
                     raise Gone(f"{cls!r} has a new field {name!r}: give it a default")
                 added[name] = info.get_default(call_default_factory=True, validated_data=state)
+        if cls.__private_attributes__:
+            private = added["__pydantic_private__"] = state.get("__pydantic_private__") or {}
+            for name, info in cls.__private_attributes__.items():
+                unset = type(info.default).__name__ == "PydanticUndefinedType"
+                if name not in private and (info.default_factory or not unset):
+                    private[name] = info.default_factory() if unset else info.get_default()
     return added
 
 

@@ -174,6 +174,8 @@ _define(
 _define("dict-cursor", _split_dict, _dict, *(view({}) for view in _VIEWS.values()))
 _define("set-cursor", _split_set, _SetCursor, iter(set()), _SetCursor(set(), 0))
 DEQUE_CURSOR = _define("deque-cursor", _split_deque, _deque, iter(deque()), reversed(deque()))
+for _view in (dict.keys, dict.values, dict.items):
+    _define(_view.__name__, lambda view: [_container(view, dict)], _view, _view({}))
 _define("enumerate", _split_lazy, _lazy(enumerate, 0), enumerate(()))
 _define("zip", _split_lazy, _lazy(zip, 0), zip())
 _define("map", _split_lazy, _lazy(map, 1), map(int, ()))

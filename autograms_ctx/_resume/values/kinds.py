@@ -100,7 +100,7 @@ def _bind_builtin(receiver: object, name: str) -> Any:
     for base in type(receiver).__mro__:
         found = vars(base).get(name)
         if isinstance(found, types.MethodDescriptorType | types.WrapperDescriptorType):
-            return found.__get__(receiver)
+            return found.__get__(receiver, type(receiver))
     raise Gone(f"{type(receiver).__name__} has no built-in method {name!r}")
 
 
@@ -139,6 +139,7 @@ define(Kind("bytes", _base64, _bytes), bytes)
 define(Kind("bytearray", _base64, lambda t: bytearray(_bytes(t)), frozen=False), bytearray)
 define(Kind("range", _fields("start", "stop", "step"), range), range)
 define(Kind("slice", _fields("start", "stop", "step"), slice), slice)
+define(Kind("alias", _fields("__origin__", "__args__"), types.GenericAlias), types.GenericAlias)
 define(Kind("ellipsis", lambda _: [], lambda: ...), types.EllipsisType)
 define(Kind("decimal", lambda d: [str(d)], decimal.Decimal), decimal.Decimal)
 define(Kind("uuid", _fields("hex"), uuid.UUID), uuid.UUID)

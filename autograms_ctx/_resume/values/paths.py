@@ -1,0 +1,109 @@
+"""Paths that lead to the same object in another process.
+
+A path starts at a module's name, or at an anchor such as "@root" that the caller supplies. Then
+each step is one of:
+
+    .name   an attribute        ^name   a closure variable      $name   a function's global
+    [key    an item, by repr    =name   a parameter's default   !       an object's class
+
+A step reads a namespace directly. It imports nothing and runs no descriptor.
+"""
+
+import enum
+import functools
+import types
+from collections import deque
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from typing import Any
+
+from .instances import attributes
+from .kinds import Gone
+
+Path = tuple[str, ...]
+
+MARK = "__autograms_resumable__"  # On a decorator's wrapper: the `Resumable` that it stands for.
+_SEARCH_LIMIT = 20_000
+_PLAIN = (str, int, float, bytes, types.NoneType)
+
+
+def body(function: Any) -> Any:
+    """The function that our own decorator wraps, so that no path leads through the wrapper."""
+    resumable = function.__dict__.get(MARK) if type(function) is types.FunctionType else None
+    return resumable.function if resumable and resumable.wrapper is function else function
+
+
+def search(starts: Iterable[tuple[Any, Path]], *, code: bool) -> Iterator[tuple[Any, Path]]:
+    """What can be reached from `starts`, nearest first; through functions and classes if `code`."""
+    queue = deque(starts)
+    seen: dict[int, object] = {}
+    while queue and len(seen) < _SEARCH_LIMIT:
+        value, path = queue.popleft()
+        if id(value) not in seen and type(value) not in _PLAIN:
+            seen[id(value)] = value
+            yield value, path
+            if len(queue) < _SEARCH_LIMIT and (code or type(value) is not types.FunctionType):
+                steps = children(value) if code or not isinstance(value, type) else ()
+                queue += [(child, (*path, step)) for step, child in steps]
+
+
+def _unwrap(attribute: Any) -> Any:
+    if type(attribute) in (staticmethod, classmethod):
+        return attribute.__func__
+    return attribute.fget if type(attribute) is property else attribute
+
+
+def follow(value: Any, step: str, path: Path) -> Any:
+    """Take one step of `path`."""
+    with suppress(KeyError):
+        if step[0] == "$" and type(value) is types.FunctionType:
+            return body(value).__globals__[step[1:]]
+        if step[0] == "." and isinstance(value, type):
+            return _unwrap(vars(value)[step[1:]])
+    for name, child in children(value):
+        if name == step:
+            return child
+    raise Gone(f"{''.join(path)} is gone")
+
+
+def children(value: Any) -> Iterator[tuple[str, Any]]:
+    """Each step that leads on from `value`, with where it leads."""
+    cls = type(value)
+    if cls is types.FunctionType:
+        yield from _function_children(body(value))
+    elif issubclass(cls, type):
+        members = {k: v for base in value.__mro__[-2::-1] for k, v in vars(base).copy().items()}
+        yield from (("." + str(k), _unwrap(v)) for k, v in members.items())
+        yield from ((f"[{i}", base) for i, base in enumerate(value.__bases__))
+    elif issubclass(cls, dict):
+        keyed = (str, int, tuple, enum.Enum)
+        yield from ((f"[{k!r}", v) for k, v in list(dict.items(value)) if isinstance(k, keyed))
+    elif issubclass(cls, tuple) and hasattr(cls, "_fields"):
+        yield from zip(("." + name for name in cls._fields), value, strict=False)
+    elif cls in (list, tuple):
+        yield from ((f"[{i}", item) for i, item in enumerate(value[:_SEARCH_LIMIT]))
+    elif not issubclass(cls, types.ModuleType):
+        yield from (("." + str(k), v) for k, v in attributes(value).items())
+        yield "!", cls
+
+
+def _function_children(function: Any) -> Iterator[tuple[str, Any]]:
+    if type(function) is not types.FunctionType:
+        return
+    code = function.__code__
+    for name in _names_in(code):
+        if name in function.__globals__:
+            yield "$" + name, function.__globals__[name]
+    positional = reversed(code.co_varnames[: code.co_argcount])
+    defaults = dict(zip(positional, reversed(function.__defaults__ or ()), strict=False))
+    for name, default in (defaults | (function.__kwdefaults__ or {})).items():
+        yield "=" + name, default
+    for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+        with suppress(ValueError):  # An empty cell.
+            yield "^" + name, cell.cell_contents
+
+
+@functools.lru_cache(maxsize=1024)
+def _names_in(code: types.CodeType) -> tuple[str, ...]:
+    nested = [n for c in code.co_consts if isinstance(c, types.CodeType) for n in _names_in(c)]
+    return tuple(dict.fromkeys([*code.co_names, *nested]))
