@@ -1,5 +1,6 @@
 """`Autogram`, which answers messages by running a program."""
 
+import copy
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
 from typing import Any, Literal
@@ -199,3 +200,16 @@ class Autogram:
             if text:
                 raise TypeError("apply() takes a user message or func, not both.")
         return Message(text, deps, message_id, expect_turn, func)
+
+
+def setup_of(bot: Autogram) -> Setup:
+    if not isinstance(bot, Autogram):
+        raise TypeError(f"This takes an Autogram, not {describe(bot)}. Wrap it: Autogram(root).")
+    return bot._setup
+
+
+def variant(bot: Autogram, setup: Setup, store: Store) -> Autogram:
+    """The same bot with other parts, for the tools that drive one."""
+    new = copy.copy(bot)
+    new._setup, new._store, new._cache = setup, store, Cache()
+    return new

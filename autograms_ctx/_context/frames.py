@@ -4,6 +4,7 @@ Nothing here changes a frame. Entering a scope or setting a prompt puts a new on
 so a task that has copied the old one is not affected.
 """
 
+from collections.abc import Callable
 from contextvars import ContextVar, Token
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -46,6 +47,9 @@ class Frame(NamedTuple):
 
 
 frame_var: ContextVar[Frame | None] = ContextVar("autograms_ctx.frame", default=None)
+# How a test harness comes between a program and each model that it asks, even one that it names.
+model_filter: ContextVar[Callable[[Model | None], Model | None] | None]
+model_filter = ContextVar("autograms_ctx.model_filter", default=None)
 
 
 def current_frame() -> Frame:

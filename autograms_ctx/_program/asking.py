@@ -5,7 +5,7 @@ from typing import Literal, TypeVar
 
 from .._base.arguments import check_number, check_text, check_whole
 from .._base.errors import ModelError
-from .._context.frames import current_frame
+from .._context.frames import current_frame, model_filter
 from .._core.answers import Shape
 from .._core.conversation import Usage
 from .._core.history import check_max_turns, last_turns, since_question
@@ -33,6 +33,8 @@ class Question:
         self.instruction = check_text(instruction, "The instruction")
         check_model(model)
         model = frame.session.model if model is None else model
+        if replace := model_filter.get():
+            model = replace(model)
         if model is None:
             raise ModelError(
                 "There is no model. Pass model= to Autogram(), to use_memory() or to this call.",

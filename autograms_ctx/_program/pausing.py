@@ -12,7 +12,7 @@ from .._context.turn import Stop
 from .._core.limits import exceeded
 from .._core.model import Model
 from .._resume.saved import save
-from .._resume.sites import Refusal
+from .._resume.sites import OTHER_TASK, Refusal
 from .._resume.stack import refuse
 from .._resume.values.encoding import TooBig
 from .asking import MaxTurns
@@ -21,10 +21,6 @@ from .speaking import say, say_instruction
 
 _NO_TURN = Refusal("no Autogram is running this program", "Run it with Autogram(root).reply(...).")
 _BESIDE = Refusal("a function given to apply() cannot pause", "Use say(), or ask from the program.")
-_OTHER_TASK = Refusal(
-    "it is in another task than the turn's own",
-    "Await it directly, not through gather(), wait_for() or a task group.",
-)
 
 
 async def reply(
@@ -84,7 +80,7 @@ def _prepare(data: object, label: str | None) -> str:
     if turn.root is False:
         raise turn.fail(_refusal(_BESIDE))
     if not turn.run.is_current():
-        raise turn.fail(_refusal(_OTHER_TASK))
+        raise turn.fail(_refusal(OTHER_TASK))
     turn.check()
     try:
         return "" if data is None else save(data, "data", room=turn.limits.state_bytes)

@@ -47,6 +47,18 @@ UNKNOWN = Refusal(
     "it is in a form of expression or statement that cannot be resumed",
     "Await it in a statement of its own, and use the result here.",
 )
+UNDECORATED = Refusal(
+    "this coroutine is not decorated, or is another decorator's wrapper",
+    "Put @autograms_function, alone, on every `async def` on the way to the pause.",
+)
+GENERATOR = Refusal(
+    "the pause is reached through a generator or an object with `__await__`",
+    "Pause in a decorated `async def`, and await that.",
+)
+OTHER_TASK = Refusal(
+    "it is in another task than the turn's own",
+    "Await it directly, not through gather(), wait_for() or a task group.",
+)
 _DYNAMIC = Refusal(
     "the function uses locals(), vars(), dir(), eval() or exec(), so any local may be needed",
     "Name the variables that you use, or move that code into a function of its own.",

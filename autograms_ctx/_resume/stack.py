@@ -9,13 +9,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .._base.errors import PauseError
 from .function import Resumable
-from .sites import Refusal
+from .sites import GENERATOR, UNDECORATED, Refusal
 from .steering import AT, CELLS, SITE
 
 if TYPE_CHECKING:
     from .rewrite import Stop
 
-_UNDECORATED = "Put @autograms_function directly on every `async def` on the way to the pause."
 _SPARE_FRAMES = 150  # The next turn may be called from further down than this one was.
 
 
@@ -51,8 +50,7 @@ def capture(
             stack.append(_read(coroutine.cr_frame, coroutine.cr_await, function))
         coroutine = coroutine.cr_await
     if not arrived:
-        cause = "the pause is reached through a generator or an object with `__await__`"
-        raise stack[-1].refuse(cause, "Pause in a decorated `async def`, and await that.")
+        raise stack[-1].refuse(*GENERATOR)
     if stack and 2 * len(stack) + _SPARE_FRAMES > sys.getrecursionlimit():
         raise stack[-1].refuse(f"{len(stack)} calls are too many to rebuild", "Use a loop.")
     return stack
@@ -62,8 +60,7 @@ def _read(frame: Any, awaited: object, function: Resumable | None) -> Activation
     code: CodeType = frame.f_code
     line = frame.f_lineno
     if function is None or code is not _code_of(function):
-        cause = "this coroutine is not decorated, or is another decorator's wrapper"
-        raise refuse(code, line, Refusal(cause, _UNDECORATED))
+        raise refuse(code, line, UNDECORATED)
     variables = frame.f_locals
     if variables.get(AT) is not awaited:
         raise refuse(code, line, function.rewritten.refusal_at(line))

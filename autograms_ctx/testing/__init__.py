@@ -2,5 +2,16 @@
 
 from ._conformance import StoreConformance
 from ._models import FunctionModel, ScriptedModel
+from ._play import Transcript, play
+from ._simulate import Finding, Simulation, simulate
 
-__all__ = ["FunctionModel", "ScriptedModel", "StoreConformance"]
+__all__ = [
+    "Finding",
+    "FunctionModel",
+    "ScriptedModel",
+    "Simulation",
+    "StoreConformance",
+    "Transcript",
+    "play",
+    "simulate",
+]

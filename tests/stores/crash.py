@@ -59,7 +59,7 @@ def work(location, line):
 class Worker:
     async def start(self, location):
         context = multiprocessing.get_context("forkserver")
-        context.set_forkserver_preload([__spec__.name, "psycopg_pool", "redis.asyncio"])
+        context.set_forkserver_preload(["autograms_ctx", "pytest", "psycopg_pool", "redis.asyncio"])
         ours, theirs = socket.socketpair()
         self.process = context.Process(target=work, args=(location, theirs))
         with theirs:

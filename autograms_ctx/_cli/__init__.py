@@ -1,0 +1,1 @@
+"""Floor 5: the `autograms-ctx` command."""

@@ -1,0 +1,28 @@
+"""The pytest plugin. It loads in every project that installs the library, so it is one fixture."""
+
+import functools
+import inspect
+from collections.abc import Iterator
+from contextlib import nullcontext
+from typing import Any
+
+import pytest
+
+from .._context.frames import frame_var
+from .._context.memory import MemoryObject, use_memory
+
+
+@pytest.fixture
+def autograms_memory(request: pytest.FixtureRequest) -> Iterator[MemoryObject]:
+    """A new conversation, active in the test and in the fixtures that come after this one."""
+    test = getattr(request.node, "obj", None)
+    with use_memory() as memory, pytest.MonkeyPatch.context() as patch:
+        if inspect.iscoroutinefunction(test):
+            # anyio's plugin may run the test in a task that is older than this fixture.
+            @functools.wraps(test)
+            async def inside(*args: Any, **kwargs: Any) -> Any:
+                with nullcontext() if frame_var.get() else use_memory(memory):
+                    return await test(*args, **kwargs)
+
+            patch.setattr(request.node, "obj", inside)
+        yield memory
