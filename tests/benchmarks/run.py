@@ -1,0 +1,159 @@
+"""Measures this project, its peers and a bare floor in one run, and prints Markdown tables.
+
+    python -m tests.benchmarks.run FOLDER [PLOT.png]
+
+Each peer is installed from PyPI into an environment of its own under FOLDER. The plot needs
+matplotlib, and the last table needs PostgreSQL and Redis on PATH, as the tests do.
+"""
+
+import json
+import os
+import statistics
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from tests.benchmarks.measure import MARKS
+from tests.support.services import ROOT, database
+
+PEERS = {
+    "burr": ["apache-burr==0.43.*"],
+    "langgraph": ["langgraph==1.3.6", "langgraph-checkpoint-sqlite"],
+    "autograms": ["autograms==0.5.3"],
+    "openai_agents": ["openai-agents==0.28.*"],
+    "pydantic_ai": ["pydantic-ai-slim==2.82.*"],
+}
+QUIET = {  # No telemetry, and nowhere to send anything.
+    "BURR_TELEMETRY_ENABLED": "false",
+    "LANGCHAIN_TRACING_V2": "false",
+    "LANGSMITH_TRACING": "false",
+    "OPENAI_AGENTS_DISABLE_TRACING": "1",
+    "OPENAI_API_KEY": "unused",
+    "OPENAI_BASE_URL": "http://127.0.0.1:9/v1",
+    "PYDANTIC_AI_NO_BANNER": "1",
+}
+
+
+def install(folder, name):
+    python, done = folder / name / "bin/python", folder / name / "installed"
+    if not done.exists():
+        subprocess.run([sys.executable, "-m", "venv", folder / name], check=True)
+        subprocess.run([python, "-m", "pip", "install", "-q", *PEERS[name]], check=True)
+        done.touch()
+    return python
+
+
+def start(*arguments, python=sys.executable):
+    command = [python, "-m", "tests.benchmarks.measure", *arguments]
+    return subprocess.Popen(command, stdout=subprocess.PIPE, cwd=ROOT, env=os.environ | QUIET)
+
+
+def result(process):
+    out, _ = process.communicate()
+    if process.returncode:
+        sys.exit(f"{process.args} failed.")
+    return json.loads(out.splitlines()[-1])
+
+
+def table(header, rows):
+    print(f"\n| {' | '.join(header)} |\n{'|---' * len(header)}|", flush=True)
+    for row in rows:
+        print(f"| {' | '.join(row)} |", flush=True)
+
+
+def slashed(values, keys, digits=0):
+    return " / ".join(f"{values[k]:,.{digits}f}" if k in values else "not reached" for k in keys)
+
+
+def lengths(pythons):
+    """The close contenders run five times, in turn, and the median counts."""
+    runs = {(name, place): [] for name in pythons for place in ("memory", "sqlite")}
+    for again in range(5):
+        for (name, place), found in runs.items():
+            if (
+                not again
+                or name in ("floor", "autograms_ctx")
+                or (name, place) == ("burr", "memory")
+            ):
+                found.append(result(start("length", name, place, python=pythons[name])))
+    return {
+        key: {mark: statistics.median(run[mark] for run in found) for mark in found[0]}
+        for key, found in runs.items()
+    }
+
+
+def plot(costs, path):
+    from matplotlib.figure import Figure
+
+    figure = Figure((9, 3.8), layout="constrained")
+    for axes, place in zip(figure.subplots(1, 2, sharey=True), ("memory", "sqlite"), strict=True):
+        for (name, where), cost in costs.items():
+            marks = [mark for mark in MARKS if str(mark) in cost]
+            if where == place:
+                width = 3 if name == "autograms_ctx" else 1.2
+                axes.loglog(marks, [cost[str(m)] for m in marks], "o-", label=name, lw=width, ms=3)
+        axes.set(title={"memory": "In memory", "sqlite": "On SQLite"}[place], xlabel="turn")
+        axes.grid(alpha=0.3)
+    figure.axes[0].set_ylabel("CPU µs a turn")
+    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside right center")
+    figure.savefig(path, dpi=100)
+
+
+def throughput(kind):
+    try:
+        with database(kind) as server:
+            for workers in ("a", "ab"):
+                url, at = server.fresh(), str(time.time() + 3)
+                running = [start("server", url, name, at) for name in workers]
+                yield f"{sum(map(result, running)):,.0f}"
+    except pytest.skip.Exception:
+        yield from ["not run"] * 2
+
+
+def main(folder, plot_path=None):
+    pythons = dict.fromkeys(("floor", "autograms_ctx"), sys.executable)
+    pythons |= {name: install(Path(folder).resolve(), name) for name in PEERS}
+    costs, marks = lengths(pythons), ("10", "100", "1000")
+    table(
+        ["", "memory, turn 10 / 100 / 1,000", "SQLite, turn 10 / 100 / 1,000", "bytes at turn 100"],
+        (
+            [
+                name,
+                *(slashed(costs[name, p], marks) for p in ("memory", "sqlite")),
+                slashed(costs[name, "sqlite"], ["bytes"]),
+            ]
+            for name in pythons
+        ),
+    )
+    if plot_path:
+        plot(costs, plot_path)
+    crowds = {
+        name: result(start("crowd", name, "memory", python=pythons[name])) for name in pythons
+    }
+    crowds["autograms_ctx on SQLite"] = result(start("crowd", "autograms_ctx", "sqlite"))
+    columns = {"turns_per_second": 0, "kib_each": 1, "stall_ms": 0}
+    table(
+        ["", "turns a second", "KiB a conversation", "longest stall, ms"],
+        ([name, *(slashed(c, [k], d) for k, d in columns.items())] for name, c in crowds.items()),
+    )
+    own = {
+        "`max_turns=10` in memory, µs at turn 100 / 10,000": ["window", "memory"],
+        "`max_turns=10` on SQLite, µs at turn 100 / 10,000": ["window", "sqlite"],
+        "ns for a call: bare ContextVar wrapper / global scope / local scope": ["scope"],
+        "ms to import `asyncio, anyio` / `autograms_ctx`": ["imports"],
+        "100,000 paused conversations: KiB each / tasks kept": ["paused"],
+        "ms for a cold load from SQLite, 1,000 / 10,000 turns": ["cold"],
+    }
+    found = {title: result(start(*arguments)) for title, arguments in own.items()}
+    table(["measure", "result"], ([title, slashed(x, x, 1)] for title, x in found.items()))
+    table(
+        ["turns a second", "one worker", "two"],
+        ([k, *throughput(k)] for k in ("postgres", "redis")),
+    )
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,34 @@
+import re
+import subprocess
+import sys
+
+import pytest
+
+from tests.support.services import ROOT
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def code_of(page):
+    return "\n".join(re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.S | re.M))
+
+
+@pytest.mark.parametrize("page", list(filter(code_of, PAGES)), ids=lambda page: page.name)
+def test_the_code_on_a_page_runs(page, tmp_path):
+    (tmp_path / "test_page.py").write_text(code := code_of(page), "utf-8")
+    runner = ["-m", "pytest", "-q"] if "def test_" in code else ["-W", "error"]
+    command = [sys.executable, *runner, "test_page.py"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, ""), done.stdout
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    links = re.findall(r"\]\(([^)#]+)", page.read_text("utf-8"))
+    assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+def test_the_scopes_example():
+    out = subprocess.check_output([sys.executable, ROOT / "examples/scopes.py"], text=True)
+    assert "customer 42.\\nThe topic is delivery." in out
+    assert out.endswith("1000 of 1000 conversations sent their own message.\n")

@@ -1,0 +1,34 @@
+"""What a user's type checker must know. CI runs mypy on this file."""
+
+from dataclasses import dataclass
+from typing import assert_type
+
+from autograms_ctx import Autogram, MemoryObject, autograms_function, generate_object, yes_or_no
+from autograms_ctx.models import AnthropicModel, LocalModel, Model, OpenAIModel
+from autograms_ctx.stores import InMemoryStore, PostgresStore, RedisStore, SQLiteStore, Store
+from autograms_ctx.testing import ScriptedModel
+
+
+@dataclass
+class Order:
+    item: str
+
+
+@autograms_function(conv_scope="local")
+async def take(instruction: str) -> Order:
+    assert_type(await yes_or_no("Ready?"), bool)
+    return assert_type(await generate_object(instruction, Order), Order)
+
+
+@autograms_function
+async def root() -> None:
+    assert_type(await take("Which?"), Order)
+    await take(1)  # type: ignore[arg-type]
+
+
+async def use(
+    model: OpenAIModel | AnthropicModel | LocalModel | ScriptedModel,
+    store: InMemoryStore | SQLiteStore | PostgresStore | RedisStore,
+) -> tuple[Model, Store]:
+    assert_type(await Autogram(root, model=model, store=store).reply(), tuple[str, MemoryObject])
+    return model, store
