@@ -1,8 +1,8 @@
 """Chatbots as ordinary coroutines, each conversation in a ContextVar of its own."""
 
-from ._autogram.bot import Autogram
-from ._autogram.stream import Stream
-from ._autogram.transaction import AutogramResult
+import importlib
+from typing import TYPE_CHECKING
+
 from ._base.errors import (
     AutogramsError,
     ConflictError,
@@ -48,6 +48,22 @@ from .functional import (
     thought,
     yes_or_no,
 )
+
+# Those who use only the prompt and history functions do not pay for importing these.
+if TYPE_CHECKING:
+    from ._autogram.bot import Autogram
+    from ._autogram.stream import Stream
+    from ._autogram.transaction import AutogramResult
+else:
+
+    def __getattr__(name):
+        if name not in ("Autogram", "AutogramResult", "Stream"):
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(importlib.import_module("._autogram.bot", __name__), name)
+
+    def __dir__():
+        return sorted({*globals(), *__all__})
+
 
 __all__ = [
     "Autogram",

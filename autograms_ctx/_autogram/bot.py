@@ -12,7 +12,6 @@ from .._core.formats import to_records
 from .._core.limits import Limits, exceeded
 from .._core.model import Model, check_model
 from .._core.store import Store, check_id
-from ..stores._memory import InMemoryStore
 from .cache import Cache
 from .driver import Root, check_callable
 from .homes import Home, MemoryHome, StoreHome
@@ -56,7 +55,11 @@ class Autogram:
         restarts = on_code_change == "restart"
         root = Root(root_function)
         self._setup = Setup(root, model, limits, restarts, start.prompt, start.current_saved())
-        self._store: Store = InMemoryStore() if store is None else store
+        if store is None:
+            from ..stores import InMemoryStore  # Not before: that imports the other stores too.
+
+            store = InMemoryStore()
+        self._store: Store = store
         self._cache = Cache()
 
     @property
@@ -126,7 +129,9 @@ class Autogram:
         id = check_id(conversation_id)
         known = self._cache.get(id)
         record = await self._store.read(id, known.version if known else None)
-        return wrap(self._cache.update(id, known, record).copy()) if record else None
+        if record is None:
+            return None
+        return wrap((await self._cache.update(self._store, id, known, record)).copy())
 
     async def save(self, conversation_id: str, memory: MemoryObject) -> None:
         """Make the stored conversation a copy of `memory`, replacing whatever is there.
@@ -134,7 +139,7 @@ class Autogram:
         To change a conversation that is in use, prefer `apply(func=...)`, which loses no turn.
         """
         conversation = unwrap(memory, "memory")
-        state, turn = to_records(conversation.copy(conversation.current_saved()), 0)
+        state, turn, _ = to_records(conversation.copy(conversation.current_saved()), 0, 0)
         async with self._holding(conversation_id) as home:
             await home.replace(state, turn)
 

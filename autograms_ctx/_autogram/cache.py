@@ -1,15 +1,17 @@
 """The conversations that a worker has seen lately, so that it reads only the turns it lacks."""
 
 import threading
+from contextlib import suppress
 from typing import NamedTuple
 
+from .._base.errors import FormatError
 from .._core.conversation import Conversation
 from .._core.formats import from_records
-from .._core.log import Log
-from .._core.store import Record, Version
+from .._core.store import Record, Store, Version
 
 MAX_CONVERSATIONS = 2_000
 MAX_CHARS = 64_000_000
+_SEAL = 16
 
 
 class Known(NamedTuple):
@@ -17,11 +19,16 @@ class Known(NamedTuple):
 
     version: Version
     conversation: Conversation
+    chain: int
+    seal: str  # The start of the state record, which has its checksum.
     history_chars: int
+    chars: int  # With the state.
 
-    @property
-    def chars(self) -> int:
-        return self.history_chars + len(self.conversation.saved) + len(self.conversation.prompt)
+    @staticmethod
+    def of(
+        version: Version, conversation: Conversation, chain: int, state: str, chars: int
+    ) -> "Known":
+        return Known(version, conversation, chain, state[:_SEAL], chars, chars + len(state))
 
     def copy(self) -> Conversation:
         return self.conversation.copy(self.conversation.saved)
@@ -48,16 +55,22 @@ class Cache:
             while len(self._known) > (1 if self._chars > MAX_CHARS else MAX_CONVERSATIONS):
                 self._chars -= self._known.pop(next(iter(self._known))).chars
 
-    def update(self, id: str, known: Known | None, record: Record) -> Known:
+    async def update(self, store: Store, id: str, known: Known | None, record: Record) -> Known:
         """Bring `known` up to `record`, which the store gave in answer to its version."""
-        if known and known.version == record.version:
+        if known and known.version == record.version and known.seal == record.state[:_SEAL]:
             return known
-        if not record.version.turns:
-            return Known(record.version, Conversation(), 0)
-        log, chars = Log(), sum(map(len, record.turns))
         if known and len(record.turns) < record.version.turns:
-            log, chars = known.copy().log, chars + known.history_chars
-        conversation = from_records(record.state, record.turns, log, f"Conversation {id!r}")
-        known = Known(record.version, conversation.copy(conversation.saved), chars)
+            with suppress(FormatError):
+                return self._add(id, known, record)
+            # The store has gone back to a backup or a replica, and on from there by another way.
+            record = await store.read(id, None) or record
+        start = Known.of(record.version, Conversation(), 0, "", 0)
+        return self._add(id, start, record) if record.version.turns else start
+
+    def _add(self, id: str, known: Known, record: Record) -> Known:
+        version, state, turns = record
+        what, chars = f"Conversation {id!r}", known.history_chars + sum(map(len, turns))
+        conversation, chain = from_records(state, turns, known.copy().log, known.chain, what)
+        known = Known.of(version, conversation.copy(conversation.saved), chain, state, chars)
         self.put(id, known)
         return known

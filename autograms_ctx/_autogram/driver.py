@@ -105,7 +105,9 @@ class Driver:
         self._turn, self._names = turn, names
         self.context = contextvars.copy_context()
         self.context.run(frame_var.set, base)
-        self.context.run(held.set, (*(t for t in held.get() if t.key != ticket.key), ticket))
+        outer = held.get()  # Not an earlier turn of this conversation, or the chain could grow.
+        outer = outer and tuple(t for t in outer if t.key != ticket.key)
+        self.context.run(held.set, (*outer, ticket))
 
     async def drive(self, coroutine: Any, at_checkpoint: AtCheckpoint) -> tuple[Pause, str] | None:
         """Return the pause and the saved stack; or at the end None, with `turn.run.result` set."""

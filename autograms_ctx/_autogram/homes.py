@@ -5,7 +5,6 @@ Each gives a working copy, takes commits of it, and is left once, however the tu
 
 import math
 import os
-import random
 import time
 from contextlib import suppress
 
@@ -67,7 +66,7 @@ class StoreHome:
         while (record := await self._store.acquire(self.id, self._holder, version)) is None:
             if time.monotonic() > deadline:
                 raise exceeded(self._limits, "turn_seconds", "Another worker kept the conversation")
-            await anyio.sleep(delay * random.uniform(0.5, 1.5))
+            await anyio.sleep(delay * (0.5 + os.urandom(1)[0] / 256))  # Out of step with others.
             delay = min(delay * 1.5, 0.2)
         if self._store.lease_seconds < math.inf:
             self._renewal = Background(self._renew)
@@ -82,17 +81,19 @@ class StoreHome:
 
     async def begin(self) -> Conversation:
         known = self._cache.get(self.id)
-        self._known = self._cache.update(self.id, known, await self.acquire(known))
+        record = await self.acquire(known)
+        self._known = await self._cache.update(self._store, self.id, known, record)
         return self._known.copy()
 
     async def commit(self, conversation: Conversation, *, last: bool) -> None:
-        read, before, chars = self._known
-        state, turn = to_records(conversation, len(before.log))
+        read, before, chain, _, chars, _ = self._known
+        state, turn, chain = to_records(conversation, len(before.log), chain)
         await self._store.commit(
             self.id, self._holder, read, state, turn, replace=False, release=last
         )
         self._may_hold = not last
-        self._known = Known(Version(read.epoch, read.turns + 1), conversation, chars + len(turn))
+        version = Version(read.epoch, read.turns + 1)
+        self._known = Known.of(version, conversation, chain, state, chars + len(turn))
         self._cache.put(self.id, self._known)
 
     async def replace(self, state: str, turn: str) -> None:

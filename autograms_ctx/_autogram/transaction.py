@@ -9,7 +9,7 @@ from .._base.errors import ResumeError, StaleTurnError, TurnError
 from .._context.frames import Frame, Session, frame_var
 from .._context.memory import MemoryObject, read_data, wrap
 from .._context.turn import ActiveTurn
-from .._core.conversation import GLOBALS, Conversation, Owed, Pause
+from .._core.conversation import GLOBALS, NOTHING_OWED, Conversation, Owed, Pause
 from .._core.limits import Limits, exceeded
 from .._core.log import NO_SCOPE, RECEIPT, USER, Entry
 from .._core.model import Model
@@ -25,7 +25,7 @@ from .queue import Ticket
 logger = logging.getLogger("autograms_ctx")
 
 
-@dataclass(slots=True, kw_only=True)
+@dataclass(slots=True)
 class AutogramResult:
     """What one turn gave.
 
@@ -116,7 +116,7 @@ class Transaction:
         except TooBig:
             raise self._too_big() from None
         finally:
-            turn.over = True
+            turn.dispose()
 
     async def _move(
         self, turn: ActiveTurn, session: Session, names: Names, text: str, answer: str | None
@@ -127,8 +127,9 @@ class Transaction:
         self._fill_in_defaults(conversation, names)
         if text:
             conversation.log.add(USER, pause.frames[-1].visible[-1] if pause and stack else 0, text)
-        for entry in _find(conversation.log.newest, conversation.owed.said):
-            turn.repeat(entry)
+        if conversation.owed.said:
+            for entry in _find(conversation.log.newest, conversation.owed.said):
+                turn.repeat(entry)
         base = Frame(session, conversation.start_prompt, (0,))
         turn.root, driver = root.resumable, Driver(turn, base, names, self._ticket)
         message_ids = conversation.owed.message_ids
@@ -154,7 +155,7 @@ class Transaction:
             room = turn.limits.state_bytes
             saved = save(conversation.user_globals, GLOBALS, (), names, room=room)
         turn.close()
-        conversation.owed = Owed()
+        conversation.owed = NOTHING_OWED
         data = pause.data if pause else ""
         _add_receipts(turn, message_ids, data, pause is None)
         await self._commit(self._moved(conversation, pause, saved), last=True)
@@ -210,8 +211,8 @@ class Transaction:
 
     async def _commit(self, conversation: Conversation, *, last: bool) -> None:
         pause = conversation.pause
-        parts = (pause.frames[-1].prompt, pause.data) if pause else (conversation.prompt, "")
-        if sum(map(_bytes, (conversation.saved, *parts))) > self._setup.limits.state_bytes:
+        rest = pause.frames[-1].prompt + pause.data if pause else conversation.prompt
+        if _bytes(conversation.saved) + _bytes(rest) > self._setup.limits.state_bytes:
             raise self._too_big()
         self._check_cancelled()
         self._committing = last
@@ -232,15 +233,8 @@ class Transaction:
         return result
 
     def _result(self, messages: list[str], data: str, value: Any, finished: bool) -> AutogramResult:
-        return AutogramResult(
-            reply="\n\n".join(messages),
-            messages=messages,
-            data=read_data(data),
-            func_return=value,
-            finished=finished,
-            replayed=False,
-            memory=self._home.memory(),
-        )
+        text, memory = "\n\n".join(messages), self._home.memory()
+        return AutogramResult(text, messages, read_data(data), value, finished, False, memory)
 
 
 def _bytes(text: str) -> int:

@@ -4,6 +4,7 @@ import argparse
 import asyncio
 import importlib
 import io
+import os
 import sys
 from contextlib import suppress
 
@@ -35,10 +36,23 @@ def chat(arguments: argparse.Namespace) -> int:
                     runner.run(close())
 
 
+class _ReaderLeft(Exception):
+    """Standard output was closed. A `BrokenPipeError` could also be the bot's own."""
+
+
+def _write(text: str) -> None:
+    try:
+        print(text, end="", flush=True)
+    except BrokenPipeError:
+        raise _ReaderLeft from None
+
+
 class _Chat:
     def __init__(self, bot: Autogram, id: str, runner: asyncio.Runner) -> None:
         self._bot, self._id, self._run = bot, id, runner.run
         self._earlier: list[MemoryObject] = []
+        self._turn = 0  # Where the last message from here left the conversation.
+        self._failed_ids: dict[str, str] = {}  # So that sending one again does not record it twice.
         self._interactive, self._failed = sys.stdin.isatty(), False
 
     def _memory(self) -> MemoryObject:
@@ -60,6 +74,8 @@ class _Chat:
                     self._command(line.rstrip())
                 elif line.strip():
                     before = self._memory()
+                    if before.turn != self._turn:
+                        self._earlier.clear()  # Another worker's turn is not ours to undo.
                     if self._send(line):
                         self._earlier.append(before)
         if self._interactive:
@@ -67,36 +83,41 @@ class _Chat:
         return int(self._failed and not self._interactive)
 
     def _send(self, text: str) -> bool:
+        message_id = self._failed_ids.setdefault(text, os.urandom(8).hex())
         try:
-            self._run(self._stream(text))
+            self._run(self._stream(text, message_id))
         except KeyboardInterrupt:
             if not self._interactive:
                 raise
-            complain(Problem("Interrupted. The conversation is as it was."))
-        except BrokenPipeError:
-            raise
+            complain(Problem("Interrupted. The conversation is as it was last committed."))
+        except _ReaderLeft:
+            raise BrokenPipeError from None
         except Exception as error:
             if isinstance(error, ModelError) and error.kind == "no_model":
                 raise Problem("This bot needs a model. Add --model, as in openai:NAME.") from None
-            complain(error, "The message was not kept: send it again." if text else "")
+            complain(error, "The turn was not finished: send it again." if text else "")
             self._failed = True
         else:
+            self._failed_ids.clear()
             return True
         return False
 
-    async def _stream(self, text: str) -> None:
+    async def _stream(self, text: str, message_id: str) -> None:
         shown = False
-        async with self._bot.stream(text, conversation_id=self._id) as chunks:
+        async with self._bot.stream(
+            text, conversation_id=self._id, message_id=message_id
+        ) as chunks:
             try:
                 async for chunk in chunks:
-                    print(safe(chunk), end="", flush=True)
+                    _write(safe(chunk))
                     shown = True
             except asyncio.CancelledError:
                 chunks.cancel()
                 raise
             finally:
                 if shown:
-                    print(flush=True)
+                    _write("\n")
+        self._turn = chunks.result.memory.turn
 
     def _command(self, name: str) -> None:
         memory = self._memory()
@@ -107,8 +128,9 @@ class _Chat:
             print_history(memory)
         elif name == "/stack":
             print_stack(memory)
-        elif name == "/undo" and self._earlier:
+        elif name == "/undo" and self._earlier and memory.turn == self._turn:
             self._run(self._bot.save(self._id, memory := self._earlier.pop()))
+            self._turn = memory.turn
             print("Undone.", *([safe(memory.pending.text)] if memory.pending else []), sep="\n")
         else:
             print("Nothing to undo." if name == "/undo" else f"There is no {name}. {_HELP}")

@@ -2,7 +2,9 @@
 
 import importlib
 import importlib.util
+import itertools
 import os
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -48,7 +50,10 @@ def load_bot(target: str) -> Autogram:
 
 def _import_file(path: Path) -> ModuleType:
     """Import it under its own name, which stored conversations use to find its classes."""
-    sys.path.insert(0, str(path.parent))
+    packages = list(itertools.takewhile(lambda p: (p / "__init__.py").exists(), path.parents))
+    sys.path.insert(0, str((packages[-1] if packages else path).parent))
+    if packages:
+        return importlib.import_module(".".join([*(p.name for p in reversed(packages)), path.stem]))
     name = f"{path.stem}_" if path.stem in {*sys.modules, *sys.stdlib_module_names} else path.stem
     spec = importlib.util.spec_from_file_location(name, path)
     if spec is None or spec.loader is None:
@@ -79,8 +84,9 @@ def load_store(location: str, *, must_exist: bool = False) -> Store:
             return PostgresStore(location)
         if is_url and scheme in ("redis", "rediss", "unix"):
             return RedisStore(location)
-        if is_url:
+        if is_url or re.search(r"\b(host|dbname|password)\s*=", location):
             raise Problem("--store takes a file's path, or a postgresql:// or redis:// URL.")
-        if must_exist and not Path(location).expanduser().is_file():
-            raise Problem(f"There is no file {location}.")
+        path = Path(location).expanduser()
+        if must_exist and not (path.is_file() and path.stat().st_size):
+            raise Problem(f"There is no file {location}, or it is empty.")
         return SQLiteStore(location)

@@ -150,6 +150,11 @@ class ActiveTurn:
                 self.end(utterance)
             self.over = True
 
+    def dispose(self) -> None:
+        """Break the cycles that lead back here, so that a turn leaves nothing to the collector."""
+        self.over = True
+        self.run = self.names = self.public = None  # type: ignore[assignment]
+
     def _stream(self) -> None:
         while self.on_chunk and self._streamed < len(self._said):
             utterance = self._said[self._streamed]

@@ -53,6 +53,9 @@ class Owed(NamedTuple):
     said: tuple[int, ...] = ()
 
 
+NOTHING_OWED = Owed()
+
+
 class Conversation:
     __slots__ = (
         *("log", "prompt", "start_prompt", "turn", "usage", "pause", "owed", "saved"),
@@ -66,7 +69,7 @@ class Conversation:
         self.turn = 0
         self.usage = Usage()
         self.pause: Pause | None = None
-        self.owed = Owed()
+        self.owed = NOTHING_OWED
         self.saved = NOTHING
         self.uid = ""  # Made on first use, by `identity`.
         self._globals = user_globals  # Once it is set, this is newer than `saved`.
@@ -118,17 +121,19 @@ class Conversation:
         if self.pause:
             self.saved = Reader(self.current_saved()).without_stack()
             self.pause = self._globals = self._reader = None
-            self.owed = Owed()
+            self.owed = NOTHING_OWED
 
     def copy(self, saved: str, pause: Pause | None = None) -> "Conversation":
         new, pause = Conversation.__new__(Conversation), pause or self.pause
-        frames = pause.frames if pause else ()
-        new.log = self.log.copy([scope for frame in frames for scope in frame.visible])
+        scopes = {0}
+        for frame in pause.frames if pause else ():
+            scopes.update(frame.visible)
+        new.log = self.log.copy(scopes)
         new.prompt, new.start_prompt, new.turn = self.prompt, self.start_prompt, self.turn
         new.usage, new.pause, new.owed, new.saved = (
             self.usage,
             pause,
-            self.owed if pause else Owed(),
+            self.owed if pause else NOTHING_OWED,
             saved,
         )
         new.uid, new._globals, new._reader = "", None, None

@@ -57,20 +57,30 @@ def from_json(text: object) -> Conversation:
         return conversation
 
 
-def to_records(conversation: Conversation, since: int) -> tuple[str, str]:
-    """The state record, and a turn record of the entries from index `since` on."""
+def to_records(conversation: Conversation, since: int, chain: int) -> tuple[str, str, int]:
+    """The state record, a turn record of the entries from index `since` on, and the new chain.
+
+    The chain is a checksum of all turn records so far. It ties the state to exactly that history.
+    """
+    turn = _seal(jsontext.dumps(_rows(conversation.log.since(since))))
+    chain = zlib.crc32(turn.encode(), chain)
     state = jsontext.dumps(_state(conversation, len(conversation.log)))
-    turn = jsontext.dumps(_rows(conversation.log.since(since)))
-    return _seal(f"[{state},{conversation.saved or 'null'}]"), _seal(turn)
+    return _seal(f"[{state},{conversation.saved or 'null'},{chain}]"), turn, chain
 
 
-def from_records(state: str, turns: Iterable[str], log: Log, what: str) -> Conversation:
-    """Add `turns` to `log`, and return the conversation that they and `state` make."""
+def from_records(
+    state: str, turns: Iterable[str], log: Log, chain: int, what: str
+) -> tuple[Conversation, int]:
+    """Add `turns` to `log` and to its `chain`, and make the conversation of them and `state`."""
     with _reading(what):
-        fields, values = _unseal(state, what)
+        fields, values, expected = _unseal(state, what)
         for turn in turns:
             _add_rows(log, _unseal(turn, what))
-        return _conversation(fields, values, log)
+            chain = zlib.crc32(turn.encode(), chain)
+        conversation = _conversation(fields, values, log)
+        if chain != expected:
+            raise ValueError("its turns are not those that led to its state")
+        return conversation, chain
 
 
 def _checksum(body: object) -> int:

@@ -9,6 +9,7 @@ from .log import ASIDE, BOT, THOUGHT, USER, Entry, Log
 INSTRUCTION = "INSTRUCTION: "
 NO_INPUT = INSTRUCTION + "Reply to the user."
 _ROLES = {USER: "user", BOT: "assistant", ASIDE: "assistant"}
+Messages = list[dict[str, str]]
 
 
 class TurnHistory(NamedTuple):
@@ -23,18 +24,20 @@ class TurnHistory(NamedTuple):
 
         An empty prompt and blank turns are left out, and neighbours of one role are merged.
         """
-        messages: list[dict[str, str]] = []
-        turns = [("system", self.system_prompt)]
+        messages: Messages = []
+        _add(messages, "system", self.system_prompt)
         for asked, answered in zip(self.input_turns, [*self.output_turns, ""], strict=False):
-            turns += ("user", asked), ("assistant", answered)
-        for role, text in turns:
-            if not text or text.isspace():
-                continue
-            if messages and messages[-1]["role"] == role:
-                messages[-1]["content"] += "\n\n" + text
-            else:
-                messages.append({"role": role, "content": text})
+            _add(messages, "user", asked)
+            _add(messages, "assistant", answered)
         return messages
+
+
+def _add(messages: Messages, role: str, text: str) -> None:
+    """No dict that is already in `messages` is changed: other lists may share it."""
+    if text and not text.isspace():
+        if messages and messages[-1]["role"] == role:
+            text = messages.pop()["content"] + "\n\n" + text
+        messages.append({"role": role, "content": text})
 
 
 def check_max_turns(max_turns: object) -> int | None:
@@ -70,21 +73,48 @@ def since_question(newest_first: Iterator[Entry]) -> Iterator[Entry]:
         answered = answered or entry.kind == USER
 
 
-def format_history(oldest_first: Iterable[Entry], instruction: str, prompt: str) -> TurnHistory:
-    inputs, outputs, waiting = [], [], []
+def _turns(oldest_first: Iterable[Entry], instruction: str) -> Iterator[tuple[str, Entry | None]]:
+    """Each input with the output that answered it, and last the input for now."""
+    waiting = []
     for entry in oldest_first:
         if entry.kind == USER:
             waiting.append(entry.shown)
             continue
         if entry.kind == THOUGHT and entry.note:
             waiting.append(INSTRUCTION + entry.note)
-        inputs.append("\n\n".join(waiting) or NO_INPUT)
-        outputs.append(entry.text)
+        yield "\n\n".join(waiting) or NO_INPUT, entry
         waiting = []
     if instruction:
         waiting.append(INSTRUCTION + instruction)
-    inputs.append("\n\n".join(waiting))
-    return TurnHistory(inputs, outputs, prompt)
+    yield "\n\n".join(waiting), None
+
+
+def format_history(oldest_first: Iterable[Entry], instruction: str, prompt: str) -> TurnHistory:
+    turns = list(_turns(oldest_first, instruction))
+    return TurnHistory([text for text, _ in turns], [out.text for _, out in turns if out], prompt)
+
+
+def whole_history(log: Log, scopes: tuple[int, ...], instruction: str, prompt: str) -> list[Any]:
+    """`format_history(...).messages()` of all visible entries, formatting each turn only once."""
+    formatted = log.formatted
+    _, last, past = formatted if formatted and formatted[0] == scopes else (scopes, None, [])
+    new = []
+    for entry in log.visible(scopes):
+        if entry is last:
+            break
+        new.append(entry)
+    past = past.copy()  # Other copies of the log hold the old list.
+    for asked, output in _turns(reversed(new), instruction):
+        if output:
+            _add(past, "user", asked)
+            _add(past, "assistant", output.text)
+            last = output
+    log.formatted = scopes, last, past
+    messages: Messages = []
+    _add(messages, "system", prompt)
+    messages += map(dict.copy, past)
+    _add(messages, "user", asked)
+    return messages
 
 
 def transcript(log: Log) -> list[dict[str, str]]:

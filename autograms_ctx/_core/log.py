@@ -40,12 +40,13 @@ class Entry:
 
 
 class Log:
-    __slots__ = ("_message_ids", "_newest_in", "last_user", "newest", "scopes")
+    __slots__ = ("_message_ids", "_newest_in", "formatted", "last_user", "newest", "scopes")
 
     def __init__(self) -> None:
         self.newest: Entry | None = None
         self.last_user: Entry | None = None
         self.scopes = 0  # The highest number given out.
+        self.formatted: Any = None  # What `history` has already made of the older entries.
         self._newest_in: dict[int, Entry] = {}
         self._message_ids: set[str] = set()  # Shared by all copies, so a hit is only a hint.
 
@@ -53,17 +54,20 @@ class Log:
         return self.newest.index + 1 if self.newest else 0
 
     def copy(self, scopes: Iterable[int]) -> "Log":
-        """A log that goes its own way from here. Only scope 0 and `scopes` can still be read."""
+        """A log that goes its own way from here. Only `scopes` can still be read."""
         new = Log.__new__(Log)
         with lock:
             new.newest, new.last_user, new.scopes = self.newest, self.last_user, self.scopes
-            new._newest_in = {s: self._newest_in[s] for s in (0, *scopes) if s in self._newest_in}
-        new._message_ids = self._message_ids
+            new._newest_in = kept = {}
+            for scope in scopes:
+                if scope in self._newest_in:
+                    kept[scope] = self._newest_in[scope]
+        new._message_ids, new.formatted = self._message_ids, self.formatted
         return new
 
     def catch_up(self, copy: "Log") -> None:
         """Take on what was added to a copy."""
-        self.newest, self.last_user = copy.newest, copy.last_user
+        self.newest, self.last_user, self.formatted = copy.newest, copy.last_user, copy.formatted
         self.scopes = max(self.scopes, copy.scopes)
         self._newest_in.update(copy._newest_in)
 
@@ -98,10 +102,10 @@ class Log:
 
     def visible(self, scopes: tuple[int, ...]) -> Iterator[Entry]:
         """The entries of `scopes`, newest first."""
+        if len(scopes) == 1:
+            return _chain(self._newest_in.get(scopes[0]))
         with lock:
-            chains = [_chain(self._newest_in[s]) for s in scopes if s in self._newest_in]
-        if len(chains) == 1:
-            return chains[0]
+            chains = [_chain(self._newest_in.get(scope)) for scope in scopes]
         return iter(heapq.merge(*chains, key=lambda entry: -entry.index))
 
     def receipt(self, message_id: str) -> Entry | None:

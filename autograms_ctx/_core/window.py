@@ -1,11 +1,13 @@
 """Which entries go into a request: as many of the newest as fit, and always the user's last."""
 
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, Literal
 
 from .._base.errors import ModelError
-from .history import NO_INPUT, format_history
-from .log import BOT, THOUGHT, USER, Entry
+from .history import NO_INPUT, format_history, last_turns, since_question, whole_history
+from .log import BOT, THOUGHT, USER, Entry, Log
+
+MaxTurns = int | Literal["question"] | None
 
 _FRAMING = 4  # Tokens that a chat template puts around each message.
 _MOST_RESERVED = 4096
@@ -17,16 +19,28 @@ def estimate_tokens(text: str) -> int:
 
 
 class Window:
-    def __init__(self, newest_first: Iterator[Entry], prompt: str, instruction: str) -> None:
-        self._source, self._prompt, self._instruction = newest_first, prompt, instruction
+    __slots__ = ("_entries", "_instruction", "_prompt", "_source", "_whole")
+
+    def __init__(
+        self, log: Log, scopes: tuple[int, ...], turns: MaxTurns, prompt: str, instruction: str
+    ) -> None:
+        self._prompt, self._instruction = prompt, instruction
         self._entries: list[Entry] = []
+        # Until something has to be left out, the whole history need not even be read.
+        self._whole = (log, scopes) if turns is None else None
+        visible = log.visible(scopes)
+        self._source = (
+            since_question(visible) if turns == "question" else last_turns(visible, turns)
+        )
 
     def fill(self, model: object, max_tokens: int | None) -> None:
         """Take what fits beside the answer. No entry is measured twice, and older ones never."""
         context = getattr(model, "context_tokens", None)
         if context is None:
-            self._entries = list(self._source)
+            if not self._whole:
+                self._entries += self._source
             return
+        self._whole = None
         count: Callable[[str], int] = getattr(model, "count_tokens", None) or estimate_tokens
         entries = self._entries
         for entry in self._source:
@@ -74,14 +88,19 @@ class Window:
 
     def shrink(self) -> bool:
         """Leave out the older half. False if nothing more can go."""
+        if self._whole:
+            self._entries, self._whole = list(self._source), None
         before = len(self._entries)
         if before:
             self._keep((before - 1) // 2)
         return len(self._entries) < before
 
     def messages(self) -> list[Any]:
-        history = format_history(reversed(self._entries), self._instruction, self._prompt)
-        messages = history.messages()
+        if self._whole:
+            messages = whole_history(*self._whole, self._instruction, self._prompt)
+        else:
+            history = format_history(reversed(self._entries), self._instruction, self._prompt)
+            messages = history.messages()
         # Some providers want a user message first, and take a last bot message as one to continue.
         start = int(bool(messages) and messages[0]["role"] == "system")
         if len(messages) == start or messages[start]["role"] != "user":

@@ -17,6 +17,7 @@ import anyio
 T = TypeVar("T")
 
 _tasks: set[asyncio.Task[None]] = set()  # asyncio itself holds tasks only weakly.
+_after_shutdown = threading.Lock()
 
 
 def current_loop() -> Any:
@@ -76,7 +77,13 @@ class Channel(Generic[T]):
 
 async def in_executor(executor: Executor, function: Callable[..., T], *arguments: object) -> T:
     """Call `function` there. It runs in its turn even if the wait is cancelled."""
-    done, future = Signal(), executor.submit(function, *arguments)
+    try:
+        future = executor.submit(function, *arguments)
+    except RuntimeError:  # The main thread has ended, which stops every executor, and we have not.
+        with _after_shutdown:
+            executor.shutdown()
+            return function(*arguments)
+    done = Signal()
     future.add_done_callback(lambda _: done.set())
     await done.wait()
     return future.result()

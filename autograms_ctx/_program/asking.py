@@ -1,21 +1,20 @@
 """One question to the model from the current scope: history, fitting, and two kinds of retry."""
 
 from collections.abc import Callable
-from typing import Literal, TypeVar
+from typing import TypeVar
 
 from .._base.arguments import check_number, check_text, check_whole
 from .._base.errors import ModelError
 from .._context.frames import current_frame, model_filter
 from .._core.answers import Shape
 from .._core.conversation import Usage
-from .._core.history import check_max_turns, last_turns, since_question
+from .._core.history import check_max_turns
 from .._core.log import lock
 from .._core.model import Model, ModelRequest, ModelResponse, check_model
 from .._core.thinking import Spoken, without_leading_thinking, without_thinking
-from .._core.window import Window, too_long
+from .._core.window import MaxTurns, Window, too_long
 
 T = TypeVar("T")
-MaxTurns = int | None | Literal["question"]
 
 ATTEMPTS = 3
 
@@ -31,8 +30,10 @@ class Question:
     ) -> None:
         self.frame = frame = current_frame()
         self.instruction = check_text(instruction, "The instruction")
-        check_model(model)
-        model = frame.session.model if model is None else model
+        if model is None:
+            model = frame.session.model
+        else:
+            check_model(model)
         if replace := model_filter.get():
             model = replace(model)
         if model is None:
@@ -46,11 +47,9 @@ class Question:
         if max_tokens is not None:
             check_whole(max_tokens, "max_tokens", 1)
         self._temperature, self._max_tokens = temperature, max_tokens
-        entries = frame.session.conversation.log.visible(frame.visible)
-        if max_turns == "question":
-            self._entries = since_question(entries)
-        else:
-            self._entries = last_turns(entries, check_max_turns(max_turns))
+        self._turns: MaxTurns = (
+            "question" if max_turns == "question" else check_max_turns(max_turns)
+        )
 
     async def text(self, on_text: Callable[[str], None] | None = None) -> str:
         """Ask for free text. With `on_text`, all that is returned is passed to it first."""
@@ -96,7 +95,9 @@ class Question:
         )
 
     def _window(self, instruction: str) -> Window:
-        window = Window(self._entries, self.frame.system_prompt, instruction)
+        frame = self.frame
+        log = frame.session.conversation.log
+        window = Window(log, frame.visible, self._turns, frame.system_prompt, instruction)
         window.fill(self._model, self._max_tokens)
         return window
 
@@ -121,7 +122,8 @@ class Question:
                 self._temperature,
                 self._max_tokens,
             )
-            request.messages += ({"role": role, "content": text} for role, text in correction)
+            for role, text in correction:
+                request.messages.append({"role": role, "content": text})
             try:
                 response = await self._model.generate(request, on_text)
                 break

@@ -11,11 +11,11 @@ from .._context.frames import current_frame
 from .._context.turn import Stop
 from .._core.limits import exceeded
 from .._core.model import Model
+from .._core.window import MaxTurns
 from .._resume.saved import save
 from .._resume.sites import OTHER_TASK, Refusal
 from .._resume.stack import refuse
 from .._resume.values.encoding import TooBig
-from .asking import MaxTurns
 from .scopes import WRAPPER_CODE, Escape, reenter
 from .speaking import say, say_instruction
 

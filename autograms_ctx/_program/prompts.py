@@ -79,6 +79,5 @@ def record_said(frame: Frame, text: str) -> None:
     if turn is None:
         conversation.log.add(ASIDE if conversation.pause else BOT, frame.visible[-1], text)
     else:
-        utterance = Utterance(frame.visible[-1])
-        turn.write(utterance, text)
+        turn.write(utterance := Utterance(frame.visible[-1]), text)
         turn.end(utterance)

@@ -8,7 +8,8 @@ from .._base.errors import TurnError
 from .._context.frames import Frame, current_frame
 from .._context.turn import Turn, Utterance
 from .._core.model import Model
-from .asking import MaxTurns, Question
+from .._core.window import MaxTurns
+from .asking import Question
 from .prompts import record_said
 
 

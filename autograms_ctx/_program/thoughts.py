@@ -9,7 +9,8 @@ from typing import TypeVar
 
 from .._core import answers
 from .._core.model import Model
-from .asking import MaxTurns, Question
+from .._core.window import MaxTurns
+from .asking import Question
 from .prompts import log_thought_turn
 
 T = TypeVar("T")

@@ -10,8 +10,7 @@ from typing import TYPE_CHECKING, Any
 from .running import Unwind, unwinding
 from .sites import Refusal
 from .source import read_lines
-from .steering import SAVED
-from .syntax import RUNTIME
+from .syntax import RUNTIME, SAVED
 from .values.paths import MARK
 
 if TYPE_CHECKING:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from .._base.errors import PauseError
 from .function import Resumable
 from .sites import GENERATOR, UNDECORATED, Refusal
-from .steering import AT, CELLS, SITE
+from .syntax import AT, CELLS, SITE
 
 if TYPE_CHECKING:
     from .rewrite import Stop

@@ -12,7 +12,11 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from .syntax import (
+    AT,
+    CELLS,
     RUNTIME,
+    SAVED,
+    SITE,
     Hold,
     Loop,
     Wait,
@@ -28,7 +32,6 @@ from .syntax import (
 )
 from .variables import own_nodes
 
-SAVED, AT, SITE, CELLS = ".saved", ".at", ".site", ".cells"
 _TO, _CASE = ".to", ".case"
 _BLOCKS = {"body", "handlers", "cases", "orelse", "finalbody"}
 

@@ -6,6 +6,9 @@ from typing import Any, TypeVar
 N = TypeVar("N", bound=ast.AST)
 
 RUNTIME = ".rt"  # The hidden parameter through which rewritten code reaches its helpers.
+SAVED = ".saved"  # The hidden parameter that says where to resume.
+AT, SITE = ".at", ".site"  # What is being awaited, and the number of that await.
+CELLS = ".cells"  # A closure over the variables that nested functions share.
 
 
 class Wait(ast.stmt):

@@ -6,7 +6,7 @@ from .._base.errors import ConflictError, StoreError
 from .._core.store import Record, Version
 from .._io.loop import PerLoop
 from ._base import SCHEMA, check_idle, check_schema, conflict, id_bytes, id_text
-from ._server import ServerStore
+from ._server import LEASE_WAIT_SECONDS, WAIT_SECONDS, ServerStore
 
 T = TypeVar("T")
 
@@ -79,15 +79,17 @@ class PostgresStore(ServerStore):
         self._owns_pool = isinstance(url_or_pool, str)
         self._pools = PerLoop(lambda: _Pool(url_or_pool, max_connections))
 
-    async def _run(self, work: Callable[[Any], Awaitable[T]]) -> T:
-        return await self._guarded(lambda: self._pools.get().run(work))
+    async def _run(self, work: Callable[[Any], Awaitable[T]], seconds: float = WAIT_SECONDS) -> T:
+        return await self._guarded(lambda: self._pools.get().run(work), seconds)
 
-    async def _rows(self, query: str, **values: object) -> list[Any]:
+    async def _rows(
+        self, query: str, seconds: float = WAIT_SECONDS, /, **values: object
+    ) -> list[Any]:
         async def work(cursor: Any) -> list[Any]:
             await cursor.execute(query, {"lease": self.lease_seconds, **values}, binary=True)
             return await cursor.fetchall() if cursor.description else []
 
-        return await self._run(work)
+        return await self._run(work, seconds)
 
     async def acquire(self, id: str, holder: str, known: Version | None) -> Record | None:
         for epoch, turns, state in await self._rows(_ACQUIRE, id=id_bytes(id), holder=holder):
@@ -99,11 +101,11 @@ class PostgresStore(ServerStore):
 
     async def renew(self, id: str, holder: str) -> None:
         query = f"UPDATE autograms_conversations SET expires = {_EXPIRY} {_HELD}"
-        await self._rows(query, id=id_bytes(id), holder=holder)
+        await self._rows(query, LEASE_WAIT_SECONDS, id=id_bytes(id), holder=holder)
 
     async def release(self, id: str, holder: str) -> None:
         query = f"UPDATE autograms_conversations SET holder = '', expires = '-infinity' {_HELD}"
-        await self._rows(query, id=id_bytes(id), holder=holder)
+        await self._rows(query, LEASE_WAIT_SECONDS, id=id_bytes(id), holder=holder)
 
     async def commit(
         self,

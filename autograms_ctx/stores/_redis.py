@@ -4,7 +4,7 @@ from .._base.arguments import check_text, check_whole, extra
 from .._core.store import Record, Version
 from .._io.loop import PerLoop
 from ._base import SCHEMA, check_idle, check_schema, conflict, id_bytes, id_text
-from ._server import WAIT_SECONDS, ServerStore
+from ._server import LEASE_WAIT_SECONDS, WAIT_SECONDS, ServerStore
 
 # Each operation is one run of this script, and so atomic. A conversation is a hash and a list of
 # turns. Two sorted sets have every id by its last commit, and the ids that have had one.
@@ -105,7 +105,7 @@ class RedisStore(ServerStore):
             check_text(prefix, "prefix"),
             isinstance(url_or_client, str),
         )
-        self._failures = (redis.RedisError, OSError, ValueError)
+        self._failures = (redis.RedisError, OSError, ValueError, TypeError)
 
         def connect() -> Any:
             client = url_or_client
@@ -138,7 +138,9 @@ class RedisStore(ServerStore):
         keys = [f"{self._prefix}:{key}" for key in keys]
         seconds = self.lease_seconds if seconds is None else seconds
         arguments = [SCHEMA, action, name, holder, seconds, *(version or ("", 0)), *more]
-        status, *results = _text(await self._guarded(lambda: self._scripts.get()(keys, arguments)))
+        wait = LEASE_WAIT_SECONDS if action in ("renew", "release") else WAIT_SECONDS
+        reply = await self._guarded(lambda: self._scripts.get()(keys, arguments), wait)
+        status, *results = _text(reply)
         if status == "schema":
             check_schema(results[0], "The Redis database")
         return results if status == "ok" else None

@@ -15,6 +15,7 @@ from ._base import BaseStore
 T = TypeVar("T")
 
 WAIT_SECONDS = 60
+LEASE_WAIT_SECONDS = 4  # To renew or release. If that fails, the lease only expires.
 
 
 class ServerStore(BaseStore):
@@ -29,12 +30,12 @@ class ServerStore(BaseStore):
     def __repr__(self) -> str:
         return f"{type(self).__name__}(...)"
 
-    async def _guarded(self, operation: Callable[[], Awaitable[T]]) -> T:
+    async def _guarded(self, operation: Callable[[], Awaitable[T]], seconds: float) -> T:
         name = type(self).__name__
         if not is_asyncio(current_loop()):
             raise StoreError(f"{name} needs asyncio. On trio, use SQLiteStore.")
         # A cancelled anyio scope would also cancel the driver's own cleanup, and leak a connection.
-        with anyio.move_on_after(WAIT_SECONDS, shield=True):
+        with anyio.move_on_after(seconds, shield=True):
             try:
                 return await operation()
             except self._failures as error:
@@ -42,12 +43,13 @@ class ServerStore(BaseStore):
             for secret in self._secrets:
                 cause = cause.replace(secret, "***")
             raise StoreError(f"{name}: {cause}")  # Out here, so that no chained error has a secret.
-        raise StoreError(f"{name}: the server did not answer within {WAIT_SECONDS} seconds.")
+        raise StoreError(f"{name}: the server did not answer within {seconds} seconds.")
 
 
 def _secrets(url: str) -> list[str]:
     """The password, and the pieces that a parser makes of one that was not properly escaped."""
-    found = re.findall(r"://[^:/@]*:(.*)@", url) + re.findall(r"password\s*=\s*'?([^'&\s]+)", url)
-    pieces = [piece for text in found for piece in re.split(r"[@:/?#]", text) if len(piece) > 2]
+    found = re.findall(r"://[^:/]*:(.*)@", url)
+    found += re.findall(r"password\s*=\s*(.*?)(?=[&\s]\w+\s*=|$)", url)
+    pieces = [piece for text in found for piece in re.split(r"\W", text) if len(piece) > 2]
     secrets = {form for text in found + pieces for form in (text, unquote(text), text.lower())}
     return sorted(filter(None, secrets), key=len, reverse=True)

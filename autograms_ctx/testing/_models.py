@@ -34,7 +34,7 @@ class FunctionModel:
         """Answer `request`, as the `Model` protocol says."""
         self.requests.append(request)
         answer = self._fn(request)
-        if inspect.isawaitable(answer):
+        if type(answer) is not str and inspect.isawaitable(answer):
             answer = await answer
         if type(answer) is str:
             return ModelResponse(answer)

@@ -32,7 +32,6 @@ _STARTS_A_TASK = {
     "wait_for",
     "shield",
     "start_soon",
-    "start",
 }
 _UNSTORABLE = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Lambda, ast.GeneratorExp)
 _MOST_OBJECTS = 50_000
@@ -64,6 +63,8 @@ class _Function:
         except Refused as error:
             self.refusal = error.refusal
         self.names = {step[1:]: value for step, value in children(self.inner) if step[0] != "="}
+        code = self.inner.__code__  # Nothing says what class an argument has, but for `self`.
+        self.strangers = set(code.co_varnames[: code.co_argcount]) - {"self", "cls"}
 
     def place(self, line: int | None = None) -> Place:
         code = self.inner.__code__
@@ -102,7 +103,10 @@ class Outline:
                 return [v for found in self._callees(function, table) for _, v in children(found)]
             case ast.Attribute(owner, name):
                 for found in self._callees(function, owner):
-                    return [inspect.getattr_static(found, name, None)]
+                    member = inspect.getattr_static(found, name, None)
+                    return [getattr(member, "__func__", member)]
+                if isinstance(owner, ast.Name) and owner.id in function.strangers:
+                    return []
                 return [
                     f.outer for f in self._functions if f.inner.__qualname__.endswith("." + name)
                 ]
@@ -147,7 +151,7 @@ class Outline:
                     yield function.place(waiting.lineno), refusal
             for call in function.calls():
                 if ast.unparse(call.func).rpartition(".")[2] in _STARTS_A_TASK:
-                    parts = (part for argument in call.args for part in ast.walk(argument))
+                    parts = (part for argument in call.args for part in _unawaited(argument))
                     if any(self._leads(function, part, self._pausing) for part in parts):
                         yield function.place(call.lineno), sites.OTHER_TASK
             yield from self._unstorable_locals(function, node, resumable)
@@ -177,6 +181,13 @@ class Outline:
                         f"{local.name} is needed afterwards, and is a nested function or generator"
                     )
                     yield function.place(stop.line), Refusal(cause, "Make it after the pause.")
+
+
+def _unawaited(node: ast.AST) -> Iterator[ast.AST]:
+    if not isinstance(node, ast.Await):
+        yield node
+        for child in ast.iter_child_nodes(node):
+            yield from _unawaited(child)
 
 
 def _has_async_wrapper(function: _Function) -> bool:

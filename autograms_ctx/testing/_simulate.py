@@ -1,6 +1,7 @@
 """Random conversations, to find what a program's author did not think of."""
 
 import dataclasses
+import random
 import signal
 import threading
 import traceback
@@ -35,16 +36,21 @@ class Finding:
     a speaker ("user", "bot" or "model") and a text, and `count` the conversations that it ended.
     """
 
-    kind: Literal["crash", "never ends"]
+    kind: Literal["crash", "never ends", "stuck"]
     where: str
-    error: Exception
+    error: BaseException
     seed: int
     transcript: list[tuple[str, str]]
     count: int = 1
 
     def __str__(self) -> str:
         what = f"{type(self.error).__name__}: {self.error}"
-        what = what if self.kind == "crash" else "a turn never ends"
+        if self.kind == "never ends":
+            what = f"a turn never ends (it passed turn_seconds, or {_MOST_MODEL_CALLS} model calls)"
+        elif self.kind == "stuck":
+            what = (
+                "random values do not pass this object's validation, so nothing after it was tried"
+            )
         lines = [
             f"{self.where}: {what}",
             f"  met {self.count} times; seed {self.seed} repeats this:",
@@ -130,25 +136,29 @@ class _Conversation:
 
     async def hold(self, turns: int, deps: object) -> Finding | None:
         model, id, memory = FunctionModel(self._answer), str(self._seed), MemoryObject()
-        token = model_filter.set(lambda _: model)
+        token, state = model_filter.set(lambda _: model), random.getstate()
+        random.seed(self._seed)  # For a program that uses it.
         try:
             for self.turns in range(1, turns + 1):
                 message, self._model_calls = user_message(self._rng, memory.pending), 0
+                if self.turns == 1 and self._rng.random() < 0.5:
+                    message = ""  # The bot speaks first.
                 self._transcript.append(("user", message))
                 text, memory = await self._bot.reply(message, conversation_id=id, deps=deps)
                 self._transcript.append(("bot", text))
                 self._reached.update((scope.function, scope.line) for scope in memory.stack)
                 await self._bot.save(id, MemoryObject.from_json(memory.to_json()))
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             return self._finding(error, memory)
         finally:
+            random.setstate(state)
             model_filter.reset(token)
             await self._bot.delete(id)
         return None
 
-    def _finding(self, error: Exception, memory: MemoryObject) -> Finding | None:
+    def _finding(self, error: BaseException, memory: MemoryObject) -> Finding:
         if isinstance(error, ModelError) and error.kind == "unparsable":
-            return None  # A validator that random values cannot satisfy is no fault of the program.
+            return Finding("stuck", own_line(error), error, self._seed, self._transcript)
         if isinstance(error, LimitError) and error.limit == "turn_seconds":
             scope = memory.stack[-1] if memory.stack else None
             where = f"after line {scope.line} in {scope.function}" if scope else "from the start"

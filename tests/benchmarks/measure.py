@@ -1,4 +1,4 @@
-"""One measurement in a process of its own: measure.py NAME [ARGUMENT...]. Prints JSON. Linux only."""
+"""One measurement in a process of its own, printed as JSON: NAME [ARGUMENT...]. Linux only."""
 
 import asyncio
 import contextvars

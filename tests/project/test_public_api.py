@@ -1,4 +1,4 @@
-"""Pins the public names and signatures. To accept an addition: python -m tests.project.test_public_api"""
+"""Pins the public names and signatures. To accept an addition, run this module."""
 
 import dataclasses
 import importlib

@@ -127,11 +127,14 @@ async def test_a_redis_with_no_room(redis):
 
 @pytest.mark.asyncio
 @pytest.mark.parametrize(("kind", "scheme"), [("postgres", "postgresql"), ("redis", "redis")])
-@pytest.mark.parametrize("rest", ["hunter2@127.0.0.1:{}/0", "hunter2%zz@127.0.0.1:{}/0?port=x"])
+@pytest.mark.parametrize(
+    "rest",
+    ["hunter2@127.0.0.1:{}/0", "hunter2%zz@127.0.0.1:{}/0?port=x", "a[hunter2]b@127.0.0.1:{}/0"],
+)
 async def test_a_server_that_is_down_or_a_bad_url(request, kind, scheme, rest, caplog):
     request.getfixturevalue(kind)
     url = f"{scheme}://user:{rest.format(free_port())}"
-    with pytest.raises(StoreError, match=r"(?i)connect|invalid") as caught:
+    with pytest.raises(StoreError, match=r"(?i)connect|invalid|address") as caught:
         await one_turn(url)
     shown = [*traceback.format_exception(caught.value), repr(open_store(url)), caplog.text]
     assert "hunter2" not in "".join(shown)

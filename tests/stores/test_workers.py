@@ -180,3 +180,21 @@ async def test_a_thousand_conversations_wait_on_the_model_over_ten_connections(p
             results = await asyncio.gather(*(bot.reply("hi", conversation_id=id) for id in ids))
             assert [text for text, _ in results] == await store.conversations() == ids
         assert not pool.closed
+
+
+@pytest.mark.asyncio
+@pytest.mark.parametrize("since", [["other"], ["other", "more"]])
+async def test_a_store_that_went_back_to_a_backup_is_not_served_from_the_cache(tmp_path, since):
+    path = tmp_path / "chats.db"
+    async with open_store(str(path)) as store:
+        mine = Autogram(echo, store=store)
+        await mine.reply("one", conversation_id="a")
+        await store.aclose()
+        backup = path.read_bytes()
+        await mine.reply("later", conversation_id="a")
+        await store.aclose()
+        path.write_bytes(backup)
+        for text in since:
+            await Autogram(echo, store=store).reply(text, conversation_id="a")
+        _, memory = await mine.reply("next", conversation_id="a")
+    assert contents(memory)[::2] == ["one", *since, "next"]

@@ -144,12 +144,14 @@ class Flow:
 async def fine():
     async with asyncio.Lock():
         await asyncio.sleep(0)
-    return await reply("?")
+    return await asyncio.wait_for(asyncio.sleep(0, await reply("?")), 1)
+async def unrelated(db):
+    await db.step()
 TABLE = {"a": fine}
 @autograms_function()
 async def chatbot():
     open("ran", "w").close()
-    await undecorated(), await wrapped(), await Flow().step()
+    await undecorated(), await wrapped(), await Flow().step(), await unrelated(None)
     with contextlib.nullcontext():
         await TABLE["a"]()  # FOUND
     await asyncio.gather(fine())  # FOUND
@@ -189,6 +191,7 @@ def test_check_can_simulate(cli, tmp_path):
         ("chat TUTOR", "needs a model"),
         ("chat TUTOR --store broken.py", "not a database"),
         ("chat TUTOR --store mysql://u:p@127.0.0.1", "postgresql://"),
+        ("chat TUTOR --store password=x", "postgresql://"),
         ("show --store missing.db", "no file missing.db"),
     ],
 )
@@ -203,3 +206,20 @@ def test_one_helpful_line(cli, tmp_path, arguments, words):
     assert done.returncode == 2
     assert re.fullmatch(f"autograms-ctx: .*{words}.*\n", done.stderr)
     assert not (tmp_path / "missing.db").exists()
+
+
+FAILS_ONCE = """
+failures = [BrokenPipeError()]
+@autograms_function()
+async def chatbot():
+    await reply("Order?")
+    await checkpoint()
+    if failures:
+        raise failures.pop()
+"""
+
+
+def test_a_message_sent_again_after_a_checkpoint_is_there_once(cli, tmp_path):
+    (tmp_path / "bot.py").write_text(HEADER + FAILS_ONCE)
+    done = cli("chat", "bot.py", input="pizza\npizza\n/history\n")
+    assert ("BrokenPipeError" in done.stderr, done.stdout.count("user: pizza")) == (True, 1)

@@ -184,3 +184,11 @@ async def test_the_tutor_keeps_each_exercise_to_itself():
     assert transcript.replies[-1] == "Bye.\n\nYou solved 1 of 1."
     assert "Shall we" not in str(transcript.requests[1].messages)
     assert "half of 8" not in str(transcript.requests[-1].messages)
+
+
+async def test_simulate_says_where_it_could_not_go_on():
+    class Address(pydantic.BaseModel):
+        code: str = pydantic.Field(pattern=r"^\d{5}$")
+
+    simulation = await simulate(Autogram(lambda: generate_object("?", Address)), conversations=2)
+    assert [finding.kind for finding in simulation.findings] == ["stuck"]

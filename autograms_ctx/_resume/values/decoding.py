@@ -5,7 +5,7 @@ from typing import Any
 from . import iterators  # noqa: F401  (defines its kinds)
 from .encoding import references
 from .instances import INSTANCE
-from .kinds import BY_TAG
+from .kinds import BY_TAG, kind_named
 from .names import Names
 
 
@@ -27,7 +27,7 @@ def check_table(nodes: Any) -> None:
         if node[0] == "name":
             if len(node) < 2 or not all(type(step) is str for step in node):
                 raise ValueError("a name is not text")
-        elif node[0] not in BY_TAG:
+        elif kind_named(node[0]) is None:
             raise ValueError(f"a value has the unknown type {node[0]!r:.40}")
         for part in node:
             check_part(part, nodes)
@@ -37,6 +37,9 @@ class Decoder:
     def __init__(self, nodes: list[list[Any]], names: Names) -> None:
         self.objects: dict[int, Any] = {}
         self._nodes, self._names = nodes, names
+        for node in nodes:
+            if node[0] not in BY_TAG and node[0] != "name":
+                kind_named(node[0])
 
     def value(self, part: Any, into: Any = None) -> Any:
         """The object that `part` stands for. A mutable one is filled `into` that one, if given."""

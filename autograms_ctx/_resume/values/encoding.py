@@ -7,7 +7,7 @@ from typing import Any
 
 from .instances import CUSTOM, INSTANCE, is_frozen_instance, kind_of_instance
 from .iterators import DEQUE_CURSOR, mark_if_mutated
-from .kinds import BUILTIN_METHOD, BY_TYPE, Kind, Unfit
+from .kinds import BUILTIN_METHOD, BY_TYPE, Kind, Unfit, define_standard_kinds
 from .names import Elsewhere, Names, label_of
 from .paths import Path
 
@@ -30,7 +30,10 @@ def kind_of(value: Any) -> Kind | None:
     kind = BY_TYPE.get(type(value))
     if kind is None and issubclass(type(value), types.BuiltinMethodType) and not _is_code(value):
         return BUILTIN_METHOD
-    return kind or kind_of_instance(value)
+    if kind is None and (kind := kind_of_instance(value)) is None and not _is_code(value):
+        define_standard_kinds()
+        return BY_TYPE.get(type(value))
+    return kind
 
 
 def _is_code(value: Any) -> bool:

@@ -1,13 +1,10 @@
-"""How each built-in and standard type that is stored by value is taken apart and put together."""
+"""How each built-in type that is stored by value is taken apart and put together."""
 
 import base64
-import datetime as dt
-import decimal
-import pathlib
+import functools
+import importlib
 import sys
 import types
-import uuid
-import zoneinfo
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable, Sequence
 from itertools import chain
@@ -56,6 +53,18 @@ def define(kind: Kind, *classes: type) -> Kind:
     return kind
 
 
+@functools.cache
+def define_standard_kinds() -> None:
+    """Put off until a value or a tag is not known, as their modules are slow to import."""
+    importlib.import_module(".standard", __package__)
+
+
+def kind_named(tag: str) -> Kind | None:
+    if tag not in BY_TAG:
+        define_standard_kinds()
+    return BY_TAG.get(tag)
+
+
 def pairs(mapping: Any) -> list[Any]:
     return list(chain.from_iterable(mapping.items()))
 
@@ -69,7 +78,7 @@ def _fill_dict(mapping: Any, parts: list[Any]) -> None:
         mapping[key] = value
 
 
-def _fields(*names: str) -> Callable[[Any], list[Any]]:
+def fields(*names: str) -> Callable[[Any], list[Any]]:
     return lambda value: [getattr(value, name) for name in names]
 
 
@@ -79,16 +88,6 @@ def _base64(value: bytes) -> list[str]:
 
 def _bytes(text: str) -> bytes:
     return base64.b64decode(text, validate=True)
-
-
-def _with_fold(cls: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda fold, *parts: cls(*parts, fold=fold)
-
-
-def _zone_key(zone: zoneinfo.ZoneInfo) -> list[str]:
-    if zone.key is None:
-        raise Unfit("a ZoneInfo that was read from a file", "Make it from its key.")
-    return [zone.key]
 
 
 def _bind_builtin(receiver: object, name: str) -> Any:
@@ -134,29 +133,14 @@ define(Kind("deque", lambda d: [d.maxlen, *d], lambda n: deque(maxlen=n), deque.
 # Only the numbers that JSON readers would round or reject get a node.
 define(Kind("int", lambda n: [hex(n)], lambda text: int(text, 16)), int)
 define(Kind("float", lambda x: [repr(x)], float), float)
-define(Kind("complex", _fields("real", "imag"), complex), complex)
+define(Kind("complex", fields("real", "imag"), complex), complex)
 define(Kind("bytes", _base64, _bytes), bytes)
 define(Kind("bytearray", _base64, lambda t: bytearray(_bytes(t)), frozen=False), bytearray)
-define(Kind("range", _fields("start", "stop", "step"), range), range)
-define(Kind("slice", _fields("start", "stop", "step"), slice), slice)
-define(Kind("alias", _fields("__origin__", "__args__"), types.GenericAlias), types.GenericAlias)
+define(Kind("range", fields("start", "stop", "step"), range), range)
+define(Kind("slice", fields("start", "stop", "step"), slice), slice)
+define(Kind("alias", fields("__origin__", "__args__"), types.GenericAlias), types.GenericAlias)
 define(Kind("ellipsis", lambda _: [], lambda: ...), types.EllipsisType)
-define(Kind("decimal", lambda d: [str(d)], decimal.Decimal), decimal.Decimal)
-define(Kind("uuid", _fields("hex"), uuid.UUID), uuid.UUID)
-define(Kind("path", lambda p: [str(p)], pathlib.Path), type(pathlib.Path()))
-define(Kind("posixpath", lambda p: [str(p)], pathlib.PurePosixPath), pathlib.PurePosixPath)
-define(Kind("windowspath", lambda p: [str(p)], pathlib.PureWindowsPath), pathlib.PureWindowsPath)
-
-_DAY = ("year", "month", "day")
-_CLOCK = ("hour", "minute", "second", "microsecond", "tzinfo")
-define(Kind("date", _fields(*_DAY), dt.date), dt.date)
-define(Kind("time", _fields("fold", *_CLOCK), _with_fold(dt.time)), dt.time)
-define(Kind("datetime", _fields("fold", *_DAY, *_CLOCK), _with_fold(dt.datetime)), dt.datetime)
-define(Kind("timedelta", _fields("days", "seconds", "microseconds"), dt.timedelta), dt.timedelta)
-define(Kind("timezone", lambda zone: zone.__getinitargs__(), dt.timezone), dt.timezone)
-define(Kind("zoneinfo", _zone_key, zoneinfo.ZoneInfo), zoneinfo.ZoneInfo)
-
-define(Kind("method", _fields("__func__", "__self__"), types.MethodType), types.MethodType)
+define(Kind("method", fields("__func__", "__self__"), types.MethodType), types.MethodType)
 BUILTIN_METHOD = define(Kind("builtin", _split_builtin, _bind_builtin), types.MethodWrapperType)
 
 # What pydantic's validators put into models. Found by name, as pydantic is optional.

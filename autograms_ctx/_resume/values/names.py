@@ -61,12 +61,18 @@ class Names:
         """Remember what a function or an anchor holds before the program has run on it."""
         if id(holder) in self._before:
             return
-        if type(function := body(holder)) is types.FunctionType:
-            if id(scope := function.__globals__) not in self._before:
-                self._before[id(scope)] = list(scope.values())
-            if not (function.__closure__ or function.__defaults__ or function.__kwdefaults__):
-                return
-        self._before[id(holder)] = [holder, *[v for step, v in children(holder) if step[0] != "$"]]
+        self._before[id(holder)] = held = [holder]
+        if type(function := body(holder)) is not types.FunctionType:
+            held += [value for _, value in children(holder)]
+            return
+        if id(scope := function.__globals__) not in self._before:
+            self._before[id(scope)] = list(scope.values())
+        held += (*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values())
+        for cell in function.__closure__ or ():
+            try:
+                held.append(cell.cell_contents)
+            except ValueError:  # An empty cell.
+                continue
 
     def forget(self, never: object) -> None:
         """Drop what was learnt of shared objects, since the program may have rebound them.
@@ -213,6 +219,8 @@ class Names:
     def _follow(self, path: Path) -> Any:
         if not path:
             raise Gone("a class that was defined inside a function is not defined in this process")
+        if len(path) == 1 and path[0] in self.anchors:
+            return self.anchors[path[0]]
         start, *steps = path
         value: Any
         if start in self.anchors:
