@@ -5,6 +5,7 @@ python -m tests.pausing.differential COUNT [FIRST_SEED]
 
 import asyncio
 import contextlib
+import functools
 import json
 import subprocess
 import sys
@@ -40,6 +41,11 @@ def write(seed, folder):
     return str(path)
 
 
+@functools.lru_cache(maxsize=64)
+def compiled(path, source):
+    return compile(source, path, "exec")
+
+
 def load(path, effects, **names):
     def fx(tag, value):
         effects.append(f"{tag}: {show(value)}")
@@ -47,7 +53,7 @@ def load(path, effects, **names):
 
     scope = {"__name__": "generated", "fx": fx, "exception": sys.exception, **names}
     scope["suppress"] = contextlib.suppress
-    exec(compile(Path(path).read_text(), path, "exec"), scope)
+    exec(compiled(path, Path(path).read_text("utf-8")), scope)
     return scope["main"]
 
 

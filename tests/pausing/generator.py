@@ -44,6 +44,7 @@ class Generator:
     def __init__(self, seed):
         self.random, self.numbers = random.Random(seed), itertools.count()
         self.callees, self.may_pause = [], True
+        self.depth = 1 + seed % 3  # How deeply the root nests its statements.
 
     def program(self):
         lines = [HEADER, "@dataclass", "class Box:", "    n: int"]
@@ -61,7 +62,7 @@ class Generator:
         lines += self.function("down(a, xs, box)", 1, again)
         self.callees.append("down({}, xs, box)")
         lines += self.function(
-            "main()", 3, "a, xs, box = 0, [1, 2], Box(0)", "user_globals['xs'] = xs"
+            "main()", self.depth, "a, xs, box = 0, [1, 2], Box(0)", "user_globals['xs'] = xs"
         )
         return "\n".join(lines) + "\n"
 
@@ -117,7 +118,7 @@ class Generator:
         return self.fill(self.random.choice(forms), depth + 1 if depth <= 0 else depth)
 
     def block(self, depth, inside):
-        count = self.random.randint(1, 2 + (depth == 3) * 2)
+        count = self.random.randint(1, 3 if depth == self.depth else 2)
         return [line for _ in range(count) for line in self.statement(depth, inside)]
 
     def statement(self, depth, inside):

@@ -5,13 +5,13 @@ from tests.pausing import differential
 
 
 def test_pausing_changes_nothing(tmp_path):
-    mismatches, pauses = differential.compare(range(200), tmp_path)
+    mismatches, pauses = differential.compare(range(300), tmp_path)
     assert mismatches == []
     assert pauses > 800
 
 
 def test_in_fresh_processes(tmp_path, pythons):
-    paths = [differential.write(seed, tmp_path) for seed in range(200, 220)]
+    paths = [differential.write(seed, tmp_path) for seed in range(300, 330)]
     effects = differential.run_across_processes(paths, pythons, tmp_path, rounds=6)
     assert effects == {path: differential.run_plainly(path) for path in paths}
 
