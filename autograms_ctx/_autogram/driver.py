@@ -115,7 +115,7 @@ class Driver:
         deadline = Deadline(turn.deadline)
         turn.run = Run(coroutine, self.context, deadline.arm)
         try:
-            async with deadline:
+            with deadline:
                 stopped = await self._until_question(at_checkpoint)
                 turn.check()
                 return stopped

@@ -69,15 +69,15 @@ class StoreHome:
             await anyio.sleep(delay * (0.5 + os.urandom(1)[0] / 256))  # Out of step with others.
             delay = min(delay * 1.5, 0.2)
         if self._store.lease_seconds < math.inf:
-            self._renewal = Background(self._renew)
+            self._renewal = Background(self._renew, self._store.lease_seconds / 3)
         self.identity = record.version.epoch
         return record
 
     async def _renew(self) -> None:
         while True:
-            await anyio.sleep(self._store.lease_seconds / 3)
             with suppress(Exception):  # If the lease is lost by that, the commit will say so.
                 await self._store.renew(self.id, self._holder)
+            await anyio.sleep(self._store.lease_seconds / 3)
 
     async def begin(self) -> Conversation:
         known = self._cache.get(self.id)
@@ -122,6 +122,7 @@ class StoreHome:
                 await self._store.release(self.id, self._holder)
         if self._renewal:
             await self._renewal.wait()
+            self._renewal = None  # It refers back to us.
 
 
 Home = MemoryHome | StoreHome

@@ -6,10 +6,11 @@ import math
 import sys
 import threading
 import time
+import weakref
 from collections import deque
 from collections.abc import Awaitable, Callable
-from concurrent.futures import Executor
 from contextlib import suppress
+from queue import SimpleQueue
 from typing import Any, Generic, TypeVar
 
 import anyio
@@ -17,7 +18,6 @@ import anyio
 T = TypeVar("T")
 
 _tasks: set[asyncio.Task[None]] = set()  # asyncio itself holds tasks only weakly.
-_after_shutdown = threading.Lock()
 
 
 def current_loop() -> Any:
@@ -75,48 +75,82 @@ class Channel(Generic[T]):
         return self._items.popleft()
 
 
-async def in_executor(executor: Executor, function: Callable[..., T], *arguments: object) -> T:
-    """Call `function` there. It runs in its turn even if the wait is cancelled."""
-    try:
-        future = executor.submit(function, *arguments)
-    except RuntimeError:  # The main thread has ended, which stops every executor, and we have not.
-        with _after_shutdown:
-            executor.shutdown()
-            return function(*arguments)
-    done = Signal()
-    future.add_done_callback(lambda _: done.set())
-    await done.wait()
-    return future.result()
+class Worker:
+    """A thread that makes calls in the order they were given, even if a caller stops waiting.
+
+    An executor would do, but costs twice as much a call, and stops when the main thread ends.
+    """
+
+    def __init__(self, name: str) -> None:
+        self._jobs: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
+        threading.Thread(target=self._serve, args=[self._jobs], name=name, daemon=True).start()
+        weakref.finalize(self, self._jobs.put, None)
+
+    @staticmethod
+    def _serve(jobs: "SimpleQueue[Callable[[], None] | None]") -> None:
+        while job := jobs.get():
+            job()
+            del job
+
+    async def call(self, function: Callable[..., T], *arguments: object) -> T:
+        done, results, errors = Signal(), list[T](), list[BaseException]()
+
+        def job() -> None:
+            try:
+                results.append(function(*arguments))
+            except BaseException as error:
+                errors.append(error)
+            done.set()
+
+        self._jobs.put(job)
+        await done.wait()
+        if errors:
+            raise errors.pop()
+        return results[0]
 
 
 class Background:
-    """A task that its starter's cancellation does not reach. `function` must not raise."""
+    """A task that its starter's cancellation does not reach. `function` must not raise.
 
-    def __init__(self, function: Callable[[], Awaitable[None]]) -> None:
+    With a `delay`, on asyncio, there is only a timer until then, which is much cheaper to cancel.
+    """
+
+    def __init__(self, function: Callable[[], Awaitable[None]], delay: float = 0) -> None:
+        self._function, self._loop = function, current_loop()
         self._scope, self._done = anyio.CancelScope(), Signal()
-        loop = current_loop()
-        if is_asyncio(loop):
-            task = loop.create_task(self._run(function))
+        self._timer: asyncio.TimerHandle | None = None
+        if delay and is_asyncio(self._loop):
+            self._timer = self._loop.call_later(delay, self._start, 0)
+        else:
+            self._start(delay)
+
+    def _start(self, delay: float) -> None:
+        self._timer = None
+        if is_asyncio(self._loop):
+            task = self._loop.create_task(self._run(delay))
             _tasks.add(task)
             task.add_done_callback(_tasks.discard)
         else:
             spawn = sys.modules["trio"].lowlevel.spawn_system_task
-            spawn(self._run, function, context=contextvars.copy_context())
+            spawn(self._run, delay, context=contextvars.copy_context())
 
-    async def _run(self, function: Callable[[], Awaitable[None]]) -> None:
+    async def _run(self, delay: float) -> None:
         try:
             with self._scope:
-                await function()
+                if delay:
+                    await anyio.sleep(delay)
+                await self._function()
         finally:
             self._done.set()
 
     def cancel(self) -> None:
-        self._scope.cancel()
+        (self._timer or self._scope).cancel()
 
     async def wait(self) -> None:
         """Wait for the end, even inside a cancelled scope."""
-        with anyio.CancelScope(shield=True):
-            await self._done.wait()
+        if self._timer is None:
+            with anyio.CancelScope(shield=True):
+                await self._done.wait()
 
 
 class PerLoop(Generic[T]):
@@ -156,29 +190,34 @@ class Deadline:
     waits. A turn that never does then pays for no timer.
     """
 
-    __slots__ = ("_at", "_scope", "_timeout")
+    __slots__ = ("_at", "_cancellations", "_expired", "_scope", "_task", "_timer")
 
     def __init__(self, at: float) -> None:
-        self._at = at
-        self._timeout: asyncio.Timeout | None = None
+        self._at, self._expired = at, False
+        self._timer: asyncio.TimerHandle | None = None
+        self._scope: anyio.CancelScope | None = None
 
-    async def __aenter__(self) -> None:
-        if is_asyncio(current_loop()):
-            self._timeout = await asyncio.timeout(None).__aenter__()
-        else:
+    def __enter__(self) -> None:
+        if not is_asyncio(current_loop()):
             self._scope = anyio.move_on_after(self._at - time.monotonic()).__enter__()
 
     def arm(self) -> None:
-        if self._timeout and self._timeout.when() is None and self._at < math.inf:
-            self._timeout.reschedule(
-                asyncio.get_running_loop().time() + self._at - time.monotonic()
-            )
+        if (
+            not (self._timer or self._scope)
+            and self._at < math.inf
+            and (task := asyncio.current_task())
+        ):
+            self._task, self._cancellations = task, task.cancelling()
+            self._timer = task.get_loop().call_later(self._at - time.monotonic(), self._expire)
 
-    async def __aexit__(self, *exception: Any) -> bool:
-        if self._timeout is None:
-            return bool(self._scope.__exit__(*exception))
-        try:
-            await self._timeout.__aexit__(*exception)
-        except TimeoutError:
-            return True
-        return False
+    def _expire(self) -> None:
+        self._expired = self._task.cancel()
+
+    def __exit__(self, cls: Any, error: Any, traceback: Any) -> bool:
+        if self._scope:
+            return bool(self._scope.__exit__(cls, error, traceback))
+        if self._timer:
+            self._timer.cancel()
+        # If someone else has cancelled the task too, that cancellation goes on.
+        only_ours = self._expired and self._task.uncancel() <= self._cancellations
+        return only_ours and cls is asyncio.CancelledError

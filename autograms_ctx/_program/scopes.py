@@ -144,9 +144,8 @@ def _wrap_generator(resumable: Resumable, conv_scope: str) -> Any:
     def start(*args: Any, **kwargs: Any) -> tuple[_Steps, Any]:
         return _Steps(_new_frame(resumable, conv_scope)), resumable.function(*args, **kwargs)
 
-    return (
-        _async_generator if _is(inspect.isasyncgenfunction, resumable.function) else _generator
-    )(start)
+    is_async = _is(inspect.isasyncgenfunction, resumable.function)
+    return _async_generator(start) if is_async else _generator(start)
 
 
 class _Steps:

@@ -4,13 +4,12 @@ import threading
 import time
 import weakref
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from .._base.errors import StoreError
 from .._core.store import Record, Version, turns_known
-from .._io.loop import in_executor
+from .._io.loop import Worker
 from ._base import SCHEMA, BaseStore, check_idle, check_schema, conflict, id_bytes, id_text
 
 T = TypeVar("T")
@@ -43,7 +42,7 @@ class SQLiteStore(BaseStore):
             raise ValueError("SQLiteStore takes a file's path. For no file, use InMemoryStore().")
         self._path = os.path.abspath(os.path.expanduser(name))
         self._lock = threading.Lock()
-        self._worker: tuple[int, ThreadPoolExecutor, _File] | None = None
+        self._worker: tuple[int, Worker, _File] | None = None
 
     def __repr__(self) -> str:
         return f"SQLiteStore({self._path!r})"
@@ -52,11 +51,11 @@ class SQLiteStore(BaseStore):
         """One thread does all the work, in order: a release never overtakes a cancelled acquire."""
         with self._lock:
             if self._worker is None or self._worker[0] != os.getpid():  # Threads survive no fork.
-                thread = ThreadPoolExecutor(1, "autograms_ctx.sqlite")
+                thread = Worker("autograms_ctx.sqlite")
                 self._worker = os.getpid(), thread, _File(self._path, self.lease_seconds)
             _, thread, file = self._worker
         try:
-            return await in_executor(thread, method, file, *arguments)
+            return await thread.call(method, file, *arguments)
         except sqlite3.Error as error:
             advice = _ADVICE.get(getattr(error, "sqlite_errorname", ""), "")
             raise StoreError(f"{self!r}: {error}. {advice}".strip()) from error
@@ -98,7 +97,7 @@ class SQLiteStore(BaseStore):
     async def aclose(self) -> None:
         if self._worker:
             await self._call(_File.close)
-            self._worker = None  # The thread ends once nothing refers to its executor.
+            self._worker = None  # The thread ends once nothing refers to it.
 
 
 _ADVICE = {

@@ -16,7 +16,7 @@ def code_of(page):
 @pytest.mark.parametrize("page", list(filter(code_of, PAGES)), ids=lambda page: page.name)
 def test_the_code_on_a_page_runs(page, tmp_path):
     (tmp_path / "test_page.py").write_text(code := code_of(page), "utf-8")
-    runner = ["-m", "pytest", "-q"] if "def test_" in code else ["-W", "error"]
+    runner = ["-m", "pytest", "-q", "-p", "no:asyncio"] if "def test_" in code else ["-W", "error"]
     command = [sys.executable, *runner, "test_page.py"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, ""), done.stdout

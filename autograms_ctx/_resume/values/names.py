@@ -134,10 +134,8 @@ class Names:
             module = scope.get("__name__", "")
             by_module = self._namespace(module) is scope
             for step, value in children(function):
-                yield (
-                    value,
-                    (module, "." + step[1:]) if step[0] == "$" and by_module else (*path, step),
-                )
+                is_global = by_module and step[0] == "$"
+                yield value, (module, "." + step[1:]) if is_global else (*path, step)
         for anchor in _OWNERS:
             if (owner := self.anchors.get(anchor)) is not None:
                 for holder, start in ((type(owner), (anchor, "!")), (owner, (anchor,))):
