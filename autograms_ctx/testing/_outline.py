@@ -34,6 +34,9 @@ _STARTS_A_TASK = {
     "start_soon",
 }
 _UNSTORABLE = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Lambda, ast.GeneratorExp)
+_NESTED = Refusal(
+    "it is in a function that is defined inside a paused one", "Move that function out."
+)
 _MOST_OBJECTS = 50_000
 
 
@@ -128,8 +131,18 @@ class Outline:
         }
 
     def refusals(self) -> list[tuple[Place, Refusal]]:
-        pausing_ones = [function for function in self._functions if function.outer in self._pausing]
-        return sorted({found for function in pausing_ones for found in self._refusals(function)})
+        found: set[tuple[Place, Refusal]] = set()
+        for function in self._functions:
+            if function.outer in self._pausing:
+                found.update(self._refusals(function))
+            for node in own_nodes(function.node.body if function.node else []):
+                inside = ast.walk(node) if isinstance(node, ast.AsyncFunctionDef) else ()
+                for wait in inside:
+                    if isinstance(wait, ast.Await) and self._leads(
+                        function, wait.value, self._pausing
+                    ):
+                        found.add((function.place(wait.lineno), _NESTED))
+        return sorted(found)
 
     def _refusals(self, function: _Function) -> Iterator[tuple[Place, Refusal]]:
         resumable, node = function.resumable, function.node

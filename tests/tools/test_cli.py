@@ -155,6 +155,8 @@ async def chatbot():
     with contextlib.nullcontext():
         await TABLE["a"]()  # FOUND
     await asyncio.gather(fine())  # FOUND
+    async def nested():
+        await reply("?")  # FOUND
     late = lambda: 1
     await checkpoint()  # FOUND
     return late()
