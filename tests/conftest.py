@@ -10,6 +10,9 @@ os.environ.update(OPENAI_BASE_URL="http://127.0.0.1:9/v1", ANTHROPIC_BASE_URL="h
 os.environ.update(HF_HUB_DISABLE_TELEMETRY="1")
 for key in ("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"):
     os.environ.pop(key, None)
+os.environ.pop(
+    "PYTEST_ADDOPTS", None
+)  # It has been read, and is not for the runs that tests start.
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -28,7 +31,8 @@ def model_url():
 
 @pytest.fixture(scope="session")
 def postgres():
-    with services.database("postgres") as server:
+    # Only processes are killed, never the machine. With fsync, each recovery takes many seconds.
+    with services.database("postgres", "-c", "fsync=off") as server:
         yield server
 
 

@@ -119,7 +119,7 @@ class _File:
     def _connection(self) -> sqlite3.Connection:
         if self._db is None:
             db = sqlite3.connect(
-                self._path, _BUSY_SECONDS, isolation_level=None, check_same_thread=False
+                self._path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False
             )
             self._close = weakref.finalize(self, _close_in_process, db, os.getpid())
             try:

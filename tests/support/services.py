@@ -100,7 +100,7 @@ def _listens(port):
 
 
 class Postgres(Server):
-    def __init__(self, folder):
+    def __init__(self, folder, *settings):
         # PostgreSQL will not run as root.
         options = {"user": "nobody"} if os.geteuid() == 0 else {}
         if options:
@@ -121,7 +121,7 @@ class Postgres(Server):
         self.port, self._databases = free_port(), itertools.count()
         self.url = f"postgresql://postgres@127.0.0.1:{self.port}"
         command = ["postgres", "-D", folder, "-h", "127.0.0.1", "-p", self.port, "-k", ""]
-        super().__init__(command, self._accepts, cwd=folder, **options)
+        super().__init__([*command, *settings], self._accepts, cwd=folder, **options)
 
     def _accepts(self):
         probe = ["pg_isready", "-q", "-h", "127.0.0.1", "-p", str(self.port), "-U", "postgres"]
@@ -176,7 +176,7 @@ class Redis(Server):
 
 
 @contextlib.contextmanager
-def database(kind):
+def database(kind, *settings):
     """A server of that kind, whose `fresh()` gives the URL of an empty database."""
     cls, program, modules = {
         "postgres": (Postgres, "initdb", ["psycopg", "psycopg_pool"]),
@@ -184,7 +184,7 @@ def database(kind):
     }[kind]
     present = shutil.which(program) and installed(*modules)
     need(kind, present, f"put {program} on PATH and install the '{kind}' extra")
-    with tempfile.TemporaryDirectory() as folder, cls(folder) as server:
+    with tempfile.TemporaryDirectory() as folder, cls(folder, *settings) as server:
         yield server
 
 
