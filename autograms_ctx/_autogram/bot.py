@@ -5,19 +5,20 @@ from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
 from typing import Any, Literal
 
-from .._base.arguments import check_text, check_whole, describe
+from .._base.arguments import describe
 from .._context.frames import frame_var
 from .._context.memory import MemoryObject, unwrap, wrap
 from .._core.formats import to_records
-from .._core.limits import Limits, exceeded
+from .._core.limits import Limits
 from .._core.model import Model, check_model
 from .._core.store import Store, check_id
+from ..stores import InMemoryStore
 from .cache import Cache
-from .driver import Root, check_callable
-from .homes import Home, MemoryHome, StoreHome
+from .driver import Root
+from .homes import Home, MemoryHome, ProcessHome, StoreHome
 from .queue import Ticket, waits_for_itself
 from .stream import Stream
-from .transaction import AutogramResult, Message, Setup, Transaction
+from .transaction import AutogramResult, Setup, Transaction
 
 
 class Autogram:
@@ -55,11 +56,7 @@ class Autogram:
         restarts = on_code_change == "restart"
         root = Root(root_function)
         self._setup = Setup(root, model, limits, restarts, start.prompt, start.current_saved())
-        if store is None:
-            from ..stores import InMemoryStore  # Not before: that imports the other stores too.
-
-            store = InMemoryStore()
-        self._store: Store = store
+        self._store: Store = InMemoryStore() if store is None else store
         self._cache = Cache()
 
     @property
@@ -84,9 +81,9 @@ class Autogram:
         `message_id` that was answered before gets that answer again. An `expect_turn` other than
         `memory.turn` is a `StaleTurnError`.
         """
-        message = self._message(user_reply, deps, message_id, expect_turn, None)
         home = self._home(memory_object, conversation_id)
-        result = await Transaction(self._setup, home, message, None).run()
+        turn = Transaction(self._setup, home, user_reply, deps, message_id, expect_turn)
+        result = await turn.run(turn.queue())
         return result.reply, result.memory
 
     async def apply(
@@ -105,9 +102,9 @@ class Autogram:
         With `func`, run `func()` beside the program instead. It sees the paused prompt and history,
         may say things and change `user_globals`, cannot pause, and does not move the program.
         """
-        message = self._message(user_reply, deps, message_id, expect_turn, func)
         home = self._home(memory_object, conversation_id)
-        return await Transaction(self._setup, home, message, None).run()
+        turn = Transaction(self._setup, home, user_reply, deps, message_id, expect_turn, func)
+        return await turn.run(turn.queue())
 
     def stream(
         self,
@@ -120,18 +117,17 @@ class Autogram:
         expect_turn: int | None = None,
     ) -> Stream:
         """Like `reply`, in chunks: `async with bot.stream(...) as chunks`, then `async for`."""
-        message = self._message(user_reply, deps, message_id, expect_turn, None)
         home = self._home(memory_object, conversation_id)
-        return Stream(lambda on_chunk: Transaction(self._setup, home, message, on_chunk))
+        return Stream(Transaction(self._setup, home, user_reply, deps, message_id, expect_turn))
 
     async def load(self, conversation_id: str) -> MemoryObject | None:
         """A copy of the conversation as last committed, or None. It waits for no turn."""
         id = check_id(conversation_id)
-        known = self._cache.get(id)
-        record = await self._store.read(id, known.version if known else None)
-        if record is None:
-            return None
-        return wrap((await self._cache.update(self._store, id, known, record)).copy())
+        if type(self._store) is InMemoryStore:
+            conversation = self._store._peek(id)
+        else:
+            conversation = await self._cache.load(self._store, id)
+        return wrap(conversation.copy()) if conversation else None
 
     async def save(self, conversation_id: str, memory: MemoryObject) -> None:
         """Make the stored conversation a copy of `memory`, replacing whatever is there.
@@ -160,15 +156,17 @@ class Autogram:
 
     @asynccontextmanager
     async def _holding(self, conversation_id: str) -> AsyncIterator[StoreHome]:
-        home = self._stored(conversation_id)
-        async with Ticket(home.key, self._setup.limits):
+        home = StoreHome(self._store, self._cache, check_id(conversation_id), self._setup.limits)
+        ticket = Ticket(home.key, self._setup.limits)
+        try:
+            if ticket.signal:
+                await ticket.signal.wait()
             try:
                 yield home
             finally:
                 await home.leave()
-
-    def _stored(self, conversation_id: str) -> StoreHome:
-        return StoreHome(self._store, self._cache, check_id(conversation_id), self._setup.limits)
+        finally:
+            ticket.end()
 
     def _home(self, memory: MemoryObject | None, conversation_id: str | None) -> Home:
         if conversation_id is not None:
@@ -177,34 +175,16 @@ class Autogram:
                     "Give memory_object or conversation_id, not both. "
                     "To store a memory, use `await bot.save(id, memory)`."
                 )
-            return self._stored(conversation_id)
+            store, id, limits = self._store, check_id(conversation_id), self._setup.limits
+            if type(store) is InMemoryStore:  # A subclass may have its own `acquire` and `commit`.
+                return ProcessHome(store, id, limits)
+            return StoreHome(store, self._cache, id, limits)
         if isinstance(memory, str):
             raise TypeError(f"To name a stored conversation, write conversation_id={memory!r}.")
         home, frame = MemoryHome(MemoryObject() if memory is None else memory), frame_var.get()
         if frame and frame.session.turn and frame.session.conversation is home.conversation:
             raise waits_for_itself()
         return home
-
-    def _message(
-        self,
-        text: str | None,
-        deps: object,
-        message_id: str | None,
-        expect_turn: int | None,
-        func: Callable[[], Any] | None,
-    ) -> Message:
-        text = "" if text is None else check_text(text, "A user message")
-        if len(text) > (limits := self._setup.limits).message_chars:
-            raise exceeded(limits, "message_chars", f"The message has {len(text):,} characters")
-        if message_id is not None:
-            message_id = check_id(message_id, "message_id")
-        if expect_turn is not None:
-            check_whole(expect_turn, "expect_turn", 0)
-        if func is not None:
-            check_callable(func, "func")
-            if text:
-                raise TypeError("apply() takes a user message or func, not both.")
-        return Message(text, deps, message_id, expect_turn, func)
 
 
 def setup_of(bot: Autogram) -> Setup:

@@ -30,9 +30,6 @@ class Known(NamedTuple):
     ) -> "Known":
         return Known(version, conversation, chain, state[:_SEAL], chars, chars + len(state))
 
-    def copy(self) -> Conversation:
-        return self.conversation.copy(self.conversation.saved)
-
 
 class Cache:
     """Least recently used goes first. The store checks every version, so none is ever stale."""
@@ -55,6 +52,11 @@ class Cache:
             while len(self._known) > (1 if self._chars > MAX_CHARS else MAX_CONVERSATIONS):
                 self._chars -= self._known.pop(next(iter(self._known))).chars
 
+    async def load(self, store: Store, id: str) -> Conversation | None:
+        known = self.get(id)
+        record = await store.read(id, known.version if known else None)
+        return (await self.update(store, id, known, record)).conversation if record else None
+
     async def update(self, store: Store, id: str, known: Known | None, record: Record) -> Known:
         """Bring `known` up to `record`, which the store gave in answer to its version."""
         if known and known.version == record.version and known.seal == record.state[:_SEAL]:
@@ -70,7 +72,9 @@ class Cache:
     def _add(self, id: str, known: Known, record: Record) -> Known:
         version, state, turns = record
         what, chars = f"Conversation {id!r}", known.history_chars + sum(map(len, turns))
-        conversation, chain = from_records(state, turns, known.copy().log, known.chain, what)
-        known = Known.of(version, conversation.copy(conversation.saved), chain, state, chars)
+        conversation, chain = from_records(
+            state, turns, known.conversation.log.copy(), known.chain, what
+        )
+        known = Known.of(version, conversation.copy(), chain, state, chars)
         self.put(id, known)
         return known

@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from types import MethodType
 from typing import Any
 
+from .._base import jsontext
 from .._base.arguments import describe
 from .._base.errors import PauseError
 from .._context.frames import Frame, frame_var
@@ -17,12 +18,13 @@ from .._program.pausing import checkpoint, reply, reply_instruction
 from .._program.scopes import WRAPPER_CODE, reenter
 from .._resume.function import Entry, Resumable
 from .._resume.running import Run, Unwind
-from .._resume.saved import save
-from .._resume.stack import Activation, SharedCells, capture
-from .._resume.values.names import Names
+from .._resume.saved import Saved
+from .._resume.saving import save
+from .._resume.stack import Activation, capture, refuse_escaped, shared_cells
+from .._resume.values.paths import behind, body
 from .queue import Ticket, held
 
-AtCheckpoint = Callable[[Pause, str], Awaitable[None]] | None
+AtCheckpoint = Callable[[Pause, Saved], Awaitable[None]] | None
 
 
 def check_callable(function: Any, what: str) -> None:
@@ -42,10 +44,7 @@ def check_callable(function: Any, what: str) -> None:
 def _is_ours(function: Any) -> bool:
     """Another decorator may supply arguments, so only our own wrapper is looked through."""
     function = getattr(function, "__func__", function)
-    resumable = Resumable.of(function)
-    return bool(resumable and resumable.wrapper is function) and not hasattr(
-        function.__wrapped__, "__wrapped__"
-    )
+    return behind(function) is not None and not hasattr(function.__wrapped__, "__wrapped__")
 
 
 class Root:
@@ -64,6 +63,9 @@ class Root:
         if isinstance(inner, MethodType):
             self.anchors["@self"], inner = inner.__self__, inner.__func__
         self.anchors["@root"] = self.resumable.wrapper if self.resumable else inner
+        self.scope: dict[str, Any] | None = getattr(
+            body(self.anchors["@root"]), "__globals__", None
+        )
 
 
 async def call(function: Callable[[], Any]) -> Any:
@@ -88,28 +90,29 @@ def resumed(
     base: Frame, stack: Sequence[Activation], stored: Sequence[PausedFrame], answer: str | None
 ) -> Any:
     """A coroutine that steers each paused function to its await, and gives the last the answer."""
-    frames = [base]
-    for (function, *_), (_, conv_scope, prompt, _, visible) in zip(stack, stored, strict=True):
-        frames.append(
-            Frame(base.session, prompt, visible, len(frames), frames[-1], function, conv_scope)
-        )
+    frame, frames = base, []
+    for depth, (_, conv_scope, prompt, _, visible) in enumerate(stored):
+        fields = base.session, prompt, visible, depth + 1, frame, stack[depth].function, conv_scope
+        frames.append(frame := tuple.__new__(Frame, fields))
     inner: Callable[[], Any] = functools.partial(_answer, answer)
-    for function, stop, values, _ in reversed(stack):
-        body = functools.partial(function.resume, Entry(stop.position.number, values, inner))
-        inner = functools.partial(reenter, frames.pop(), body)
+    for call in reversed(stack):
+        entry = Entry(call.stop.position.number, call.values, inner)
+        inner = functools.partial(reenter, frames.pop(), call.function, entry)
     return inner()
 
 
 class Driver:
-    def __init__(self, turn: ActiveTurn, base: Frame, names: Names, ticket: Ticket) -> None:
-        self._turn, self._names = turn, names
+    __slots__ = ("_turn", "context")
+
+    def __init__(self, turn: ActiveTurn, base: Frame, ticket: Ticket) -> None:
+        self._turn = turn
         self.context = contextvars.copy_context()
         self.context.run(frame_var.set, base)
-        outer = held.get()  # Not an earlier turn of this conversation, or the chain could grow.
-        outer = outer and tuple(t for t in outer if t.key != ticket.key)
-        self.context.run(held.set, (*outer, ticket))
+        self.context.run(held.set, ticket.chain())
 
-    async def drive(self, coroutine: Any, at_checkpoint: AtCheckpoint) -> tuple[Pause, str] | None:
+    async def drive(
+        self, coroutine: Any, at_checkpoint: AtCheckpoint
+    ) -> tuple[Pause, Saved] | None:
         """Return the pause and the saved stack; or at the end None, with `turn.run.result` set."""
         turn = self._turn
         deadline = Deadline(turn.deadline)
@@ -124,45 +127,46 @@ class Driver:
                 raise
         raise turn.failure or turn.too_slow()
 
-    async def _until_question(self, at_checkpoint: AtCheckpoint) -> tuple[Pause, str] | None:
+    async def _until_question(self, at_checkpoint: AtCheckpoint) -> tuple[Pause, Saved] | None:
         turn = self._turn
         while stop := await turn.run.advance():
             assert isinstance(stop, Stop)
             try:
-                turn.check()
-                pause, saved, cells = self._store(stop)
+                stack, pause, saved = self._store(stop)
                 if stop.question is None and at_checkpoint:
+                    turn.check()
                     turn.run.before_waiting()
                     await at_checkpoint(pause, saved)
                     continue
+                cells = shared_cells(stack)
             except BaseException:
                 await turn.run.unwind()
                 raise
             await turn.run.unwind()
-            cells.check()
+            if cells:
+                refuse_escaped(stack, cells)
             return pause, saved
         return None
 
-    def _store(self, stop: Stop) -> tuple[Pause, str, SharedCells]:
+    def _store(self, stop: Stop) -> tuple[list[Activation], Pause, Saved]:
         turn, frame = self._turn, self.context[frame_var]
-        frames = list[Any]()
+        frames: list[Any] = []
+        functions: list[Resumable] = []
         while frame and frame.function:
             frames.insert(0, frame)
+            functions.insert(0, frame.function)
             frame = frame.caller
-        stack = capture(turn.run.coroutine, [frame.function for frame in frames], _OURS)
+        stack = capture(turn.run.coroutine, functions, _OURS)
         if not stack or len(stack) != len(frames):
             raise PauseError(_NO_FUNCTION)
-        paused = [
-            PausedFrame(function.wrapper.__qualname__, f.conv_scope, f.prompt, at.line, f.visible)
-            for f, (function, at, _, _) in zip(frames, stack, strict=True)
-        ]
+        paused = []
+        for depth, (_, prompt, visible, _, _, function, conv_scope) in enumerate(frames):
+            name, line = function.wrapper.__qualname__, stack[depth].stop.line
+            paused.append(PausedFrame(name, conv_scope, prompt, line, visible))
         conversation, last = turn.conversation, stop.question is not None
-        room = turn.limits.state_bytes
-        saved = save(
-            conversation.user_globals, GLOBALS, stack, self._names, room=room, last_use=last
-        )
-        pause = Pause(tuple(paused), stop.question, stop.data, len(conversation.log))
-        return pause, saved, SharedCells(stack if last else ())
+        room = turn.limits.state_bytes - jsontext.size(prompt + stop.data)
+        saved = save(conversation.user_globals, GLOBALS, turn.names, room, stack, last)
+        return stack, Pause(tuple(paused), stop.question, stop.data, len(conversation.log)), saved
 
 
 _NO_FUNCTION = (

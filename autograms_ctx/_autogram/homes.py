@@ -1,12 +1,14 @@
-"""The two places where a conversation lives between turns: a `MemoryObject`, or a store.
+"""Where a conversation lives between turns: in a `MemoryObject`, this process or a store.
 
-Each gives a working copy, takes commits of it, and is left once, however the turn ends.
+Each home gives a working copy, takes commits of it, and is left once, however the turn ends.
 """
 
 import math
 import os
 import time
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from typing import TypeVar
 
 import anyio
 
@@ -17,7 +19,10 @@ from .._core.formats import to_records
 from .._core.limits import Limits, exceeded
 from .._core.store import Record, Store, Version
 from .._io.loop import Background
+from ..stores import InMemoryStore
 from .cache import Cache, Known
+
+T = TypeVar("T")
 
 _RELEASE_SECONDS = 5  # If the store takes longer, the lease is left to expire.
 
@@ -51,6 +56,38 @@ class MemoryHome:
         pass
 
 
+class ProcessHome:
+    """An `InMemoryStore`, which can keep the conversation itself and needs no text of it."""
+
+    __slots__ = ("_committed", "_holder", "_limits", "_store", "id", "identity", "key")
+
+    def __init__(self, store: InMemoryStore, conversation_id: str, limits: Limits) -> None:
+        self.id, self.key = conversation_id, (id(store), conversation_id)
+        self._store, self._limits = store, limits
+        self._holder: object = object()
+
+    async def begin(self) -> Conversation:
+        lent = self._store._lend(self.id, self._holder) or await _retry(self._borrow, self._limits)
+        self.identity, self._committed = lent
+        return self._committed.copy()
+
+    async def _borrow(self) -> tuple[str, Conversation] | None:
+        return self._store._lend(self.id, self._holder)
+
+    async def commit(self, conversation: Conversation, *, last: bool) -> None:
+        self._store._keep(self.id, self._holder, conversation, last)
+        self._committed = conversation
+        if last:
+            self._holder = None
+
+    def memory(self) -> MemoryObject:
+        return wrap(self._committed.copy())
+
+    async def leave(self) -> None:
+        if self._holder:
+            self._store._release(self.id, self._holder)
+
+
 class StoreHome:
     def __init__(self, store: Store, cache: Cache, conversation_id: str, limits: Limits) -> None:
         self.id, self.key = conversation_id, (id(store), conversation_id)
@@ -61,13 +98,10 @@ class StoreHome:
 
     async def acquire(self, known: Known | None) -> Record:
         self._may_hold = True  # A cancelled attempt may have succeeded.
-        deadline, delay = time.monotonic() + self._limits.turn_seconds, 0.005
         version = known.version if known else None
-        while (record := await self._store.acquire(self.id, self._holder, version)) is None:
-            if time.monotonic() > deadline:
-                raise exceeded(self._limits, "turn_seconds", "Another worker kept the conversation")
-            await anyio.sleep(delay * (0.5 + os.urandom(1)[0] / 256))  # Out of step with others.
-            delay = min(delay * 1.5, 0.2)
+        record = await _retry(
+            lambda: self._store.acquire(self.id, self._holder, version), self._limits
+        )
         if self._store.lease_seconds < math.inf:
             self._renewal = Background(self._renew, self._store.lease_seconds / 3)
         self.identity = record.version.epoch
@@ -83,7 +117,7 @@ class StoreHome:
         known = self._cache.get(self.id)
         record = await self.acquire(known)
         self._known = await self._cache.update(self._store, self.id, known, record)
-        return self._known.copy()
+        return self._known.conversation.copy()
 
     async def commit(self, conversation: Conversation, *, last: bool) -> None:
         read, before, chain, _, chars, _ = self._known
@@ -112,7 +146,7 @@ class StoreHome:
         self._cache.put(self.id, None)
 
     def memory(self) -> MemoryObject:
-        return wrap(self._known.copy())
+        return wrap(self._known.conversation.copy())
 
     async def leave(self) -> None:
         if self._renewal:
@@ -125,4 +159,15 @@ class StoreHome:
             self._renewal = None  # It refers back to us.
 
 
-Home = MemoryHome | StoreHome
+Home = MemoryHome | ProcessHome | StoreHome
+
+
+async def _retry(acquire: Callable[[], Awaitable[T | None]], limits: Limits) -> T:
+    """Wait for another worker's lease to end."""
+    deadline, delay = time.monotonic() + limits.turn_seconds, 0.005
+    while (acquired := await acquire()) is None:
+        if time.monotonic() > deadline:
+            raise exceeded(limits, "turn_seconds", "Another worker kept the conversation")
+        await anyio.sleep(delay * (0.5 + os.urandom(1)[0] / 256))  # Out of step with others.
+        delay = min(delay * 1.5, 0.2)
+    return acquired

@@ -22,14 +22,14 @@ def waits_for_itself() -> TurnError:
 
 
 class Ticket:
-    """A place in a queue, held from when it is made. `async with` waits for it and ends it."""
+    """A place in a queue, held from when it is made until `end`. With a `signal`, wait for it."""
 
-    __slots__ = ("_callers", "_needs", "_signal", "key")
+    __slots__ = ("_callers", "_needs", "key", "signal")
 
     def __init__(self, key: Hashable, limits: Limits) -> None:
         self.key, self._callers = key, held.get()
         self._needs: list[Hashable] = []  # The conversations that this turn has called into.
-        self._signal: Signal | None = None
+        self.signal: Signal | None = None
         with _lock:
             queue = _queues.setdefault(key, [])
             if queue:
@@ -37,10 +37,17 @@ class Ticket:
                     raise waits_for_itself()
                 if len(queue) > limits.waiting:
                     raise exceeded(limits, "waiting", "Too many messages wait for one conversation")
-                self._signal = Signal()
+                self.signal = Signal()
             queue.append(self)
             for caller in self._callers:
                 caller._needs.append(key)
+
+    def chain(self) -> tuple["Ticket", ...]:
+        """What `held` is during this turn."""
+        if not self._callers:
+            return (self,)
+        # Not an earlier turn of this conversation, or the chain could grow without end.
+        return (*(ticket for ticket in self._callers if ticket.key != self.key), self)
 
     def _waits_for(self, tickets: tuple["Ticket", ...]) -> bool:
         """Whether this is one of `tickets`, or cannot end before one of them does."""
@@ -49,15 +56,7 @@ class Ticket:
             chain += {_queues[key][0] for key in ticket._needs}.difference(chain)
         return any(ticket in chain for ticket in tickets)
 
-    async def __aenter__(self) -> None:
-        if self._signal:
-            try:
-                await self._signal.wait()
-            except BaseException:
-                await self.__aexit__()
-                raise
-
-    async def __aexit__(self, *exception: object) -> None:
+    def end(self) -> None:
         with _lock:
             queue = _queues[self.key]
             was_first = queue[0] is self
@@ -67,5 +66,5 @@ class Ticket:
             self._callers = ()
             if not queue:
                 del _queues[self.key]
-            elif was_first and queue[0]._signal:
-                queue[0]._signal.set()
+            elif was_first and queue[0].signal:
+                queue[0].signal.set()

@@ -1,6 +1,5 @@
 """A turn whose text is read while it is written."""
 
-from collections.abc import Callable
 from types import TracebackType
 from typing import Self
 
@@ -18,8 +17,8 @@ class Stream:
     left, even by an exception or a cancellation, the turn finishes and commits first.
     """
 
-    def __init__(self, begin: Callable[[Callable[[str], None]], Transaction]) -> None:
-        self._begin = begin
+    def __init__(self, transaction: Transaction) -> None:
+        self._transaction = transaction
         self._chunks: Channel[str | None] = Channel()
         self._task: Background | None = None
         self._result: AutogramResult | None = None
@@ -29,13 +28,13 @@ class Stream:
     async def __aenter__(self) -> Self:
         if self._task:
             raise TurnError("A stream is one turn. Call bot.stream() again for another.")
-        self._transaction = self._begin(self._chunks.put)
+        self._ticket = self._transaction.queue()  # Now, so that turns keep their order.
         self._task = Background(self._run)
         return self
 
     async def _run(self) -> None:
         try:
-            self._result = await self._transaction.run()
+            self._result = await self._transaction.run(self._ticket, self._chunks.put)
         except BaseException as error:
             self._error = error
             if isinstance(error, anyio.get_cancelled_exc_class()):

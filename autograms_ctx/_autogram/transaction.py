@@ -3,8 +3,10 @@
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
+from .._base import jsontext
+from .._base.arguments import check_text, check_whole
 from .._base.errors import ResumeError, StaleTurnError, TurnError
 from .._context.frames import Frame, Session, frame_var
 from .._context.memory import MemoryObject, read_data, wrap
@@ -13,12 +15,14 @@ from .._core.conversation import GLOBALS, NOTHING_OWED, Conversation, Owed, Paus
 from .._core.limits import Limits, exceeded
 from .._core.log import NO_SCOPE, RECEIPT, USER, Entry
 from .._core.model import Model
-from .._program.prompts import record_said
-from .._resume.saved import Reader, save
+from .._core.store import check_id
+from .._resume.reading import Reader
+from .._resume.saved import Saved
+from .._resume.saving import save
 from .._resume.stack import Activation
 from .._resume.values.encoding import TooBig
 from .._resume.values.names import Names
-from .driver import Driver, Root, call, resumed
+from .driver import Driver, Root, call, check_callable, resumed
 from .homes import Home
 from .queue import Ticket
 
@@ -44,7 +48,8 @@ class AutogramResult:
     memory: MemoryObject
 
 
-class Setup(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Setup:
     """What all turns of one Autogram have in common."""
 
     root: Root
@@ -52,136 +57,183 @@ class Setup(NamedTuple):
     limits: Limits
     restarts: bool
     system_prompt: str
-    user_globals: str  # As stored.
-
-
-class Message(NamedTuple):
-    text: str
-    deps: object
-    id: str | None
-    expect_turn: int | None
-    func: Callable[[], Any] | None
+    user_globals: Saved
 
 
 class Transaction:
-    """It has its place in the queue from the moment that it is made, so it must then be `run`."""
+    """One message, or one `func` beside the program. Its arguments are checked at once."""
+
+    __slots__ = (
+        *("_setup", "_home", "_text", "_deps", "_message_id", "_expect_turn", "_func"),
+        *("_turn", "_answered", "_cancelled", "_committing"),
+    )
+    _turn: ActiveTurn
+    _answered: tuple[str, ...]  # The ids of the messages that this turn answers.
 
     def __init__(
-        self, setup: Setup, home: Home, message: Message, on_chunk: Callable[[str], None] | None
+        self,
+        setup: Setup,
+        home: Home,
+        text: str | None,
+        deps: object,
+        message_id: str | None,
+        expect_turn: int | None,
+        func: Callable[[], Any] | None = None,
     ) -> None:
-        self._setup, self._home, self._message, self._on_chunk = setup, home, message, on_chunk
-        self._ticket = Ticket(home.key, setup.limits)
+        text = "" if text is None else check_text(text, "A user message")
+        if len(text) > setup.limits.message_chars:
+            what = f"The message has {len(text):,} characters"
+            raise exceeded(setup.limits, "message_chars", what)
+        if message_id is not None:
+            message_id = check_id(message_id, "message_id")
+        if expect_turn is not None:
+            check_whole(expect_turn, "expect_turn", 0)
+        if func is not None:
+            check_callable(func, "func")
+            if text:
+                raise TypeError("apply() takes a user message or func, not both.")
+        self._setup, self._home, self._func = setup, home, func
+        self._text, self._deps = text, deps
+        self._message_id, self._expect_turn = message_id, expect_turn
         self._cancelled = self._committing = False
+
+    def queue(self) -> Ticket:
+        """Take a place among the conversation's turns. It must then be given to `run`."""
+        return Ticket(self._home.key, self._setup.limits)
 
     def cancel(self) -> bool:
         """Make sure that nothing more is committed. False if it is too late for that."""
         self._cancelled = not self._committing
         return self._cancelled
 
-    async def run(self) -> AutogramResult:
-        async with self._ticket:
-            self._check_cancelled()
+    async def run(
+        self, ticket: Ticket, on_chunk: Callable[[str], None] | None = None
+    ) -> AutogramResult:
+        try:
+            if ticket.signal:
+                await ticket.signal.wait()
+            if self._cancelled:
+                raise _cancelled()
             try:
-                return await self._work(await self._home.begin())
+                conversation = await self._home.begin()
+                if not (result := self._replay(conversation)):
+                    return await self._work(conversation, ticket, on_chunk)
+                if on_chunk and result.reply:
+                    on_chunk(result.reply)
+                return result
             finally:
                 await self._home.leave()
+        finally:
+            ticket.end()
 
-    async def _work(self, conversation: Conversation) -> AutogramResult:
-        text, deps, message_id, expect_turn, func = self._message
+    def _replay(self, conversation: Conversation) -> AutogramResult | None:
+        """The earlier answer, if the message gives the program nothing to go on with."""
+        message_id, pause = self._message_id, conversation.pause
         if message_id and (receipt := conversation.log.receipt(message_id)):
             said, data, finished = receipt.note
-            return self._replay([entry.text for entry in _find(receipt, said)], data, finished)
-        if message_id in conversation.owed.message_ids:
-            text = ""  # It was recorded by a checkpoint, in a turn that then failed.
-        elif expect_turn is not None and expect_turn != conversation.turn:
+            return self._result([e.text for e in _find(receipt, said)], data, None, finished, True)
+        if message_id and message_id in conversation.owed.message_ids:
+            self._text = ""  # It was recorded by a checkpoint, in a turn that then failed.
+        elif self._expect_turn is not None and self._expect_turn != conversation.turn:
             raise StaleTurnError(
-                f"This message was meant for turn {expect_turn}, and the conversation is at turn "
-                f"{conversation.turn}. Drop it, or show the user the current question."
+                f"This message was meant for turn {self._expect_turn}, and the conversation is at "
+                f"turn {conversation.turn}. Drop it, or show the user the current question."
             )
-        pause, answer = conversation.pause, None
-        if pause and pause.question is not None and not func:
-            earlier = [e.text for e in conversation.log.since(pause.since) if e.kind == USER]
-            if not (answer := "\n\n".join([*earlier, text] if text else earlier)):
-                return self._replay([pause.question] if pause.question else [], pause.data, False)
+        if self._text or self._func or pause is None or pause.question is None:
+            return None
+        if conversation.log.user_text_since(pause.since):
+            return None
+        return self._result(
+            [pause.question] if pause.question else [], pause.data, None, False, True
+        )
 
-        setup, home = self._setup, self._home
-        turn = ActiveTurn(conversation, home.id, home.identity, deps, setup.limits, self._on_chunk)
+    async def _work(
+        self, conversation: Conversation, ticket: Ticket, on_chunk: Callable[[str], None] | None
+    ) -> AutogramResult:
+        setup, home, deps = self._setup, self._home, self._deps
+        turn = ActiveTurn(conversation, home.id, home.identity, deps, setup.limits, on_chunk)
         session = Session(wrap(conversation), conversation, setup.model, turn)
         anchors = {"@turn": turn.public, "@memory": session.memory, **setup.root.anchors}
-        turn.names = names = Names(anchors if deps is None else {**anchors, "@deps": deps})
+        if deps is not None:
+            anchors["@deps"] = deps
+        turn.names, self._turn = Names(anchors, setup.root.scope), turn
+        self._answered = (self._message_id,) if self._message_id else ()
         try:
-            if func:
-                return await self._beside(turn, session, names, func)
-            return await self._move(turn, session, names, text, answer)
+            if self._func:
+                pause, saved = None, await self._beside(session, ticket, self._func)
+            else:
+                pause, saved = await self._move(session, ticket)
+            messages = turn.close()
+            data, finished = pause.data if pause else "", not (pause or conversation.pause)
+            for message_id in self._answered:
+                said = tuple(entry.index for entry in turn.said())
+                conversation.log.add(RECEIPT, NO_SCOPE, message_id, (said, data, finished))
+            if self._cancelled:
+                raise _cancelled()
+            self._committing = True
+            await home.commit(conversation.copy(saved, pause), last=True)
+            return self._result(messages, data, turn.run.result, finished, False)
         except TooBig:
-            raise self._too_big() from None
+            raise exceeded(setup.limits, "state_bytes", "There is too much to store") from None
         finally:
             turn.dispose()
 
-    async def _move(
-        self, turn: ActiveTurn, session: Session, names: Names, text: str, answer: str | None
-    ) -> AutogramResult:
-        conversation, root = turn.conversation, self._setup.root
+    async def _move(self, session: Session, ticket: Ticket) -> tuple[Pause | None, Saved]:
+        """Run the program on to its next question or its end."""
+        turn, conversation, root = self._turn, session.conversation, self._setup.root
         pause = conversation.pause
-        stack = self._take_stack(conversation, names)
-        self._fill_in_defaults(conversation, names)
-        if text:
-            conversation.log.add(USER, pause.frames[-1].visible[-1] if pause and stack else 0, text)
-        if conversation.owed.said:
-            for entry in _find(conversation.log.newest, conversation.owed.said):
-                turn.repeat(entry)
+        stack = self._take_stack(conversation)
+        if conversation.turn == 0:
+            self._fill_in_defaults(conversation)
+        if self._text:
+            scope = pause.frames[-1].visible[-1] if pause and stack else 0
+            conversation.log.add(USER, scope, self._text)
+        if conversation.owed != NOTHING_OWED:
+            self._take_on_owed(conversation)
         base = Frame(session, conversation.start_prompt, (0,))
-        turn.root, driver = root.resumable, Driver(turn, base, names, self._ticket)
-        message_ids = conversation.owed.message_ids
-        if self._message.id and self._message.id not in message_ids:
-            message_ids += (self._message.id,)
+        turn.root, driver = root.resumable, Driver(turn, base, ticket)
+        if pause and stack:
+            asked = pause.question is not None
+            answer = conversation.log.user_text_since(pause.since) if asked else None
+            program = resumed(base, stack, pause.frames, answer)
+        else:
+            program = call(root.function)
+        stopped = await driver.drive(program, self._checkpoint)
+        pause, saved = stopped or (None, self._ended(base, driver.context[frame_var] or base))
+        conversation.moved(pause, NOTHING_OWED)
+        return pause, saved
 
-        async def at_checkpoint(pause: Pause, saved: str) -> None:
-            conversation.owed = Owed(message_ids, tuple(entry.index for entry in turn.said()))
-            await self._commit(self._moved(conversation, pause, saved), last=False)
+    async def _checkpoint(self, pause: Pause, saved: Saved) -> None:
+        conversation = self._turn.conversation
+        conversation.moved(pause, Owed(self._answered, tuple(e.index for e in self._turn.said())))
+        if self._cancelled:
+            raise _cancelled()
+        await self._home.commit(conversation.copy(saved, pause), last=False)
 
-        program = (
-            resumed(base, stack, pause.frames, answer) if pause and stack else call(root.function)
-        )
-        pause, saved = await driver.drive(program, at_checkpoint) or (None, "")
-        result = None if pause else turn.run.result
-        if pause is None:
-            said = turn.said()
-            if isinstance(result, str) and result and not (said and said[-1].text == result):
-                record_said(base, str.__str__(result))
-            last_frame = driver.context[frame_var] or base
-            prompt = turn.root_prompt
-            conversation.prompt = last_frame.system_prompt if prompt is None else prompt
-            room = turn.limits.state_bytes
-            saved = save(conversation.user_globals, GLOBALS, (), names, room=room)
-        turn.close()
-        conversation.owed = NOTHING_OWED
-        data = pause.data if pause else ""
-        _add_receipts(turn, message_ids, data, pause is None)
-        await self._commit(self._moved(conversation, pause, saved), last=True)
-        return self._result([entry.text for entry in turn.said()], data, result, pause is None)
+    def _ended(self, base: Frame, last: Frame) -> Saved:
+        """Say the text that the root returned, and keep its prompt."""
+        turn, conversation = self._turn, self._turn.conversation
+        result, said = turn.run.result, turn.said()
+        if isinstance(result, str) and result and not (said and said[-1].text == result):
+            turn.say(base.visible[-1], str.__str__(result))
+        conversation.prompt = last.system_prompt if turn.root_prompt is None else turn.root_prompt
+        room = turn.limits.state_bytes - jsontext.size(conversation.prompt)
+        return save(conversation.user_globals, GLOBALS, turn.names, room)
 
-    async def _beside(
-        self, turn: ActiveTurn, session: Session, names: Names, func: Callable[[], Any]
-    ) -> AutogramResult:
-        conversation, pause = turn.conversation, turn.conversation.pause
-        conversation.open(names)
-        self._fill_in_defaults(conversation, names)
-        prompt = pause.frames[-1].prompt if pause else None
-        driver = Driver(turn, Frame(session, prompt, conversation.visible), names, self._ticket)
+    async def _beside(self, session: Session, ticket: Ticket, func: Callable[[], Any]) -> Saved:
+        turn, conversation, pause = self._turn, session.conversation, session.conversation.pause
+        conversation.open(turn.names)
+        if conversation.turn == 0:
+            self._fill_in_defaults(conversation)
+        frame = Frame(session, pause.frames[-1].prompt if pause else None, conversation.visible)
         turn.root = False
-        await driver.drive(call(func), None)
-        turn.close()
-        _add_receipts(turn, (self._message.id,) if self._message.id else (), "", pause is None)
-        saved = conversation.current_saved(turn.limits.state_bytes)
-        await self._commit(conversation.copy(saved), last=True)
-        return self._result(
-            [entry.text for entry in turn.said()], "", turn.run.result, pause is None
-        )
+        await Driver(turn, frame, ticket).drive(call(func), None)
+        rest = pause.frames[-1].prompt + pause.data if pause else conversation.prompt
+        return conversation.current_saved(turn.limits.state_bytes - jsontext.size(rest))
 
-    def _take_stack(self, conversation: Conversation, names: Names) -> list[Activation]:
+    def _take_stack(self, conversation: Conversation) -> list[Activation]:
         try:
-            return conversation.take_stack(names)
+            return conversation.take_stack(self._turn.names)
         except ResumeError as error:
             which = f"Conversation {self._home.id!r}" if self._home.id else "This conversation"
             if not (self._setup.restarts and conversation.pause):
@@ -193,60 +245,29 @@ class Transaction:
                 raise ResumeError(message) from error.__cause__
             logger.warning("%s no longer fits the code, so its program restarts. %s", which, error)
         conversation.drop_pause()
-        return self._take_stack(conversation, names)
+        return self._take_stack(conversation)
 
-    def _fill_in_defaults(self, conversation: Conversation, names: Names) -> None:
-        if conversation.turn == 0:
-            if not conversation.prompt:
-                conversation.set_prompt(self._setup.system_prompt)
-            for key, value in Reader(self._setup.user_globals, names).shared().items():
-                conversation.user_globals.setdefault(key, value)
+    def _fill_in_defaults(self, conversation: Conversation) -> None:
+        if not conversation.prompt:
+            conversation.set_prompt(self._setup.system_prompt)
+        for key, value in Reader(self._setup.user_globals, self._turn.names).shared().items():
+            conversation.user_globals.setdefault(key, value)
 
-    @staticmethod
-    def _moved(conversation: Conversation, pause: Pause | None, saved: str) -> Conversation:
-        conversation.turn += 1
-        if pause:
-            conversation.prompt = pause.frames[0].prompt
-        return conversation.copy(saved, pause)
+    def _take_on_owed(self, conversation: Conversation) -> None:
+        message_ids, said = conversation.owed
+        self._answered = tuple(dict.fromkeys(message_ids + self._answered))
+        for entry in _find(conversation.log.newest, said):
+            self._turn.count_as_said(entry)
 
-    async def _commit(self, conversation: Conversation, *, last: bool) -> None:
-        pause = conversation.pause
-        rest = pause.frames[-1].prompt + pause.data if pause else conversation.prompt
-        if _bytes(conversation.saved) + _bytes(rest) > self._setup.limits.state_bytes:
-            raise self._too_big()
-        self._check_cancelled()
-        self._committing = last
-        await self._home.commit(conversation, last=last)
-
-    def _check_cancelled(self) -> None:
-        if self._cancelled:
-            raise TurnError("The turn was cancelled.")
-
-    def _too_big(self) -> Exception:
-        return exceeded(self._setup.limits, "state_bytes", "There is too much to store")
-
-    def _replay(self, messages: list[str], data: str, finished: bool) -> AutogramResult:
-        result = self._result(messages, data, None, finished)
-        result.replayed = True
-        if self._on_chunk and result.reply:
-            self._on_chunk(result.reply)
-        return result
-
-    def _result(self, messages: list[str], data: str, value: Any, finished: bool) -> AutogramResult:
+    def _result(
+        self, messages: list[str], data: str, value: Any, finished: bool, replayed: bool
+    ) -> AutogramResult:
         text, memory = "\n\n".join(messages), self._home.memory()
-        return AutogramResult(text, messages, read_data(data), value, finished, False, memory)
+        return AutogramResult(text, messages, read_data(data), value, finished, replayed, memory)
 
 
-def _bytes(text: str) -> int:
-    return len(text) if text.isascii() else len(text.encode(errors="replace"))
-
-
-def _add_receipts(
-    turn: ActiveTurn, message_ids: tuple[str, ...], data: str, finished: bool
-) -> None:
-    for message_id in message_ids:
-        said = tuple(entry.index for entry in turn.said())
-        turn.conversation.log.add(RECEIPT, NO_SCOPE, message_id, (said, data, finished))
+def _cancelled() -> TurnError:
+    return TurnError("The turn was cancelled.")
 
 
 def _find(entry: Entry | None, indexes: tuple[int, ...]) -> list[Entry]:

@@ -38,3 +38,8 @@ def loads(text: str) -> Any:
     if "\\u" in text:
         text = _MARKED.sub(_unescape, text)
     return _decode(text)
+
+
+def size(text: str) -> int:
+    """The bytes of `text` in UTF-8."""
+    return len(text) if text.isascii() else len(text.encode(errors="replace"))

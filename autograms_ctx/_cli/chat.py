@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import dataclasses
 import importlib
 import io
 import os
@@ -29,7 +30,9 @@ def chat(arguments: argparse.Namespace) -> int:
     store = bot.store if arguments.store is None else load_store(arguments.store)
     with asyncio.Runner() as runner:
         try:
-            return _Chat(variant(bot, setup._replace(model=model), store), id, runner).run()
+            return _Chat(
+                variant(bot, dataclasses.replace(setup, model=model), store), id, runner
+            ).run()
         finally:
             for part in (store, model):
                 if close := getattr(part, "aclose", None):

@@ -12,6 +12,7 @@ from collections.abc import (
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
+from .._base import jsontext
 from .._base.arguments import check_text, describe
 from .._core import formats
 from .._core.conversation import Conversation, Usage, copy_globals
@@ -19,7 +20,9 @@ from .._core.history import transcript
 from .._core.log import USER
 from .._core.messages import read_messages
 from .._core.model import Model, check_model
-from .._resume.saved import Reader
+from .._resume.reading import Reader
+from .._resume.saved import Saved
+from .._resume.values.names import Names
 from .frames import Frame, Session, current_frame, frame_var, restore
 
 
@@ -158,7 +161,7 @@ def unwrap(memory: object, what: str) -> Conversation:
 
 def read_data(text: str) -> Any:
     """A fresh copy of a question's `data`."""
-    return Reader(text).shared() if text else None
+    return Reader(Saved.of(jsontext.loads(text)), Names()).shared() if text else None
 
 
 @contextmanager

@@ -52,11 +52,10 @@ class Utterance:
 
     __slots__ = ("entry", "length", "pieces", "scope", "sent")
 
-    def __init__(self, scope: int) -> None:
-        self.scope = scope
-        self.pieces: list[str] = []
+    def __init__(self, scope: int, entry: Entry | None = None) -> None:
+        self.scope, self.entry = scope, entry
+        self.pieces = [entry.text] if entry else []
         self.length = self.sent = 0
-        self.entry: Entry | None = None
 
 
 class ActiveTurn:
@@ -65,17 +64,8 @@ class ActiveTurn:
 
     __slots__ = (
         *("conversation", "conversation_id", "identity", "deps", "limits", "root", "on_chunk"),
-        *(
-            "run",
-            "names",
-            "deadline",
-            "failure",
-            "over",
-            "root_prompt",
-            "public",
-            "_said",
-            "_streamed",
-        ),
+        *("run", "names", "deadline", "failure", "over", "root_prompt", "public"),
+        *("_said", "_streamed"),
     )
     run: Run
     names: Names
@@ -113,9 +103,24 @@ class ActiveTurn:
         if self.failure or time.monotonic() > self.deadline:
             raise self.fail(self.too_slow())
 
+    def say(self, scope: int, text: str) -> None:
+        """A message that is already whole."""
+        if len(text) > self.limits.message_chars:
+            raise self._too_long()
+        with lock:
+            if not self.over:
+                entry = self.conversation.log.add(ASIDE if self.root is False else BOT, scope, text)
+                if text:
+                    self.count_as_said(entry)
+
+    def count_as_said(self, entry: Entry) -> None:
+        self._said.append(Utterance(entry.scope, entry))
+        if self.on_chunk:
+            self._stream()
+
     def write(self, utterance: Utterance, piece: str) -> None:
         if utterance.length + len(piece) > self.limits.message_chars:
-            raise exceeded(self.limits, "message_chars", "A bot message is too long")
+            raise self._too_long()
         with lock:
             if piece and utterance.entry is None and not self.over:
                 if not utterance.pieces:
@@ -124,36 +129,36 @@ class ActiveTurn:
                 utterance.length += len(piece)
                 self._stream()
 
-    def end(self, utterance: Utterance) -> None:
+    def end(self, utterance: Utterance) -> Entry | None:
         with lock:
             if utterance.entry is None and not self.over:
                 kind = ASIDE if self.root is False else BOT
                 text = "".join(utterance.pieces)
                 utterance.entry = self.conversation.log.add(kind, utterance.scope, text)
                 self._stream()
-
-    def repeat(self, entry: Entry) -> None:
-        """Count a message that is already in the log as said in this turn."""
-        utterance = Utterance(entry.scope)
-        utterance.pieces, utterance.entry = [entry.text], entry
-        self._said.append(utterance)
-        self._stream()
+        return utterance.entry
 
     def said(self) -> list[Entry]:
         """The turn's finished messages."""
         return [utterance.entry for utterance in self._said if utterance.entry]
 
-    def close(self) -> None:
-        """A message that some task is still writing ends as far as it got."""
+    def close(self) -> list[str]:
+        """End the turn and give its messages. One that a task is still writing ends as it is."""
+        messages = []
         with lock:
             for utterance in self._said:
-                self.end(utterance)
+                if entry := utterance.entry or self.end(utterance):
+                    messages.append(entry.text)
             self.over = True
+        return messages
 
     def dispose(self) -> None:
         """Break the cycles that lead back here, so that a turn leaves nothing to the collector."""
         self.over = True
         self.run = self.names = self.public = None  # type: ignore[assignment]
+
+    def _too_long(self) -> Exception:
+        return exceeded(self.limits, "message_chars", "A bot message is too long")
 
     def _stream(self) -> None:
         while self.on_chunk and self._streamed < len(self._said):

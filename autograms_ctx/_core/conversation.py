@@ -1,6 +1,6 @@
 """Everything that is remembered about one conversation.
 
-Every field is immutable, or cheap to copy, except `user_globals`. That is kept as JSON in `saved`,
+Every field is immutable, or cheap to copy, except `user_globals`. That is kept encoded in `saved`,
 together with the paused program's locals, and is decoded only when someone asks for it. So a copy
 costs the same however long the conversation is.
 """
@@ -12,12 +12,15 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from .._base.errors import ResumeError
-from .._resume.saved import NOTHING, Reader, save
+from .._resume.reading import Reader
+from .._resume.saved import NOTHING, Saved
+from .._resume.saving import save
 from .._resume.stack import Activation
 from .._resume.values.names import Names
 from .log import Log, lock
 
 GLOBALS = "user_globals"
+_FEW_SCOPES = 8  # Up to here, to copy them all is faster than to find those that have ended.
 
 
 class Usage(NamedTuple):
@@ -108,54 +111,57 @@ class Conversation:
         self.saved, self.pause, self._reader = NOTHING, None, None
         return stack
 
-    def current_saved(self, room: float = math.inf) -> str:
+    def current_saved(self, room: float = math.inf) -> Saved:
         """`saved`, with any changes to `user_globals`."""
         if self._globals is None:
             return self.saved
         if self._reader is None:
-            return save(self._globals, GLOBALS, room=room)
+            return save(self._globals, GLOBALS, Names(), room)
         return self._reader.with_shared(self._globals, GLOBALS, room)
+
+    def moved(self, pause: Pause | None, owed: Owed) -> None:
+        """The program has come to `pause`, or with None to its end."""
+        self.turn, self.owed = self.turn + 1, owed
+        if pause:
+            self.prompt = pause.frames[0].prompt
 
     def drop_pause(self) -> None:
         """Forget the paused program, but not `user_globals`."""
         if self.pause:
-            self.saved = Reader(self.current_saved()).without_stack()
+            self.saved = self.current_saved().without_stack()
             self.pause = self._globals = self._reader = None
             self.owed = NOTHING_OWED
 
-    def copy(self, saved: str, pause: Pause | None = None) -> "Conversation":
-        new, pause = Conversation.__new__(Conversation), pause or self.pause
-        scopes = {0}
-        for frame in pause.frames if pause else ():
-            scopes.update(frame.visible)
-        new.log = self.log.copy(scopes)
-        new.prompt, new.start_prompt, new.turn = self.prompt, self.start_prompt, self.turn
-        new.usage, new.pause, new.owed, new.saved = (
-            self.usage,
-            pause,
-            self.owed if pause else NOTHING_OWED,
-            saved,
-        )
+    def copy(self, saved: Saved | None = None, pause: Pause | None = None) -> "Conversation":
+        """With no `saved`, changes to `user_globals` are left behind."""
+        new = Conversation.__new__(Conversation)
+        new.saved = saved or self.saved
+        new.pause = pause = pause or self.pause
+        new.owed = self.owed if pause else NOTHING_OWED
+        new.log = self.log.copy(_open(pause) if len(self.log.newest_in) > _FEW_SCOPES else None)
+        new.prompt, new.start_prompt = self.prompt, self.start_prompt
+        new.turn, new.usage = self.turn, self.usage
         new.uid, new._globals, new._reader = "", None, None
         return new
 
     def fork(self) -> "Conversation":
-        if self._globals is None or self.saved:
+        if self._globals is None or self.saved is not NOTHING:
             return self.copy(self.current_saved())
-        new = self.copy(NOTHING)  # Never stored so far, so it may hold anything that can be copied.
+        new = self.copy()  # Never stored so far, so it may hold anything that can be copied.
         new._globals = copy_globals(self._globals)
         return new
 
-    def snapshot(self) -> tuple[str, object]:
-        """Equal for as long as nothing changes. The first item is `current_saved()`."""
+    def snapshot(self) -> tuple[Saved, object]:
+        """What `differs` compares with. The first item is `current_saved()`."""
         return self.current_saved(), (self.log.newest, self.prompt, self.start_prompt, self.usage)
 
-    def differs(self, snapshot: tuple[str, object]) -> bool:
+    def differs(self, snapshot: tuple[Saved, object]) -> bool:
         (saved, rest), (saved_now, rest_now) = snapshot, self.snapshot()
-        if saved != saved_now:  # Merely reading the values can change the order of a set.
-            reader = Reader(saved)
-            saved = reader.with_shared(reader.shared(), GLOBALS)
-        return (saved, rest) != (saved_now, rest_now)
+        if saved is saved_now or saved.text() == saved_now.text():
+            return rest != rest_now
+        reader = Reader(saved, Names())  # Merely reading the values can change the order of a set.
+        saved = reader.with_shared(reader.shared(), GLOBALS)
+        return (saved.text(), rest) != (saved_now.text(), rest_now)
 
     def become(self, later: "Conversation") -> None:
         """Take on a committed copy. Those who hold our `user_globals` see it change."""
@@ -168,6 +174,11 @@ class Conversation:
             self._globals = None
             with suppress(ResumeError):  # The commit stands. Whoever reads them next is told.
                 self.open(Names(), into=held)
+
+
+def _open(pause: Pause | None) -> set[int]:
+    """The scopes whose turns can still be seen."""
+    return {0}.union(*(frame.visible for frame in pause.frames)) if pause else {0}
 
 
 def copy_globals(values: dict[str, Any]) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from typing import Any
 from .._base import jsontext
 from .._base.arguments import describe
 from .._base.errors import FormatError
-from .._resume import saved
+from .._resume.saved import NOTHING, Saved
 from .conversation import Conversation, Owed, Pause, PausedFrame, Usage
 from .log import ASIDE, BOT, NO_SCOPE, RECEIPT, THOUGHT, USER, Entry, Log
 
@@ -28,7 +28,7 @@ def to_json(conversation: Conversation) -> str:
     body = {
         "id": conversation.identity(),
         "state": _state(conversation, len(entries)),
-        "values": jsontext.loads(values) if values else None,
+        "values": _values(values),
         "entries": _rows(entries),
     }
     return jsontext.dumps({"format": _NAME, "version": VERSION, "check": _checksum(body), **body})
@@ -64,8 +64,8 @@ def to_records(conversation: Conversation, since: int, chain: int) -> tuple[str,
     """
     turn = _seal(jsontext.dumps(_rows(conversation.log.since(since))))
     chain = zlib.crc32(turn.encode(), chain)
-    state = jsontext.dumps(_state(conversation, len(conversation.log)))
-    return _seal(f"[{state},{conversation.saved or 'null'},{chain}]"), turn, chain
+    state = _state(conversation, len(conversation.log)), _values(conversation.saved), chain
+    return _seal(jsontext.dumps(state)), turn, chain
 
 
 def from_records(
@@ -159,8 +159,12 @@ def _said(indexes: Any, length: int) -> tuple[int, ...]:
 
 def _data(text: Any) -> str:
     if _typed(text, str):
-        saved.check(jsontext.loads(text))
+        Saved.of(jsontext.loads(text))
     return str(text)
+
+
+def _values(saved: Saved) -> object:
+    return None if saved is NOTHING else saved.document()
 
 
 def _state(conversation: Conversation, length: int) -> dict[str, Any]:
@@ -217,7 +221,7 @@ def _conversation(state: Any, values: Any, log: Log) -> Conversation:
             raise ValueError("the pause is in no scope")
         question = None if question is None else _typed(question, str)
         conversation.pause = Pause(tuple(frames), question, _data(data), _typed(since, int))
-    if (0 if values is None else saved.check(values)) != len(frames):
+    conversation.saved = NOTHING if values is None else Saved.of(values)
+    if len(conversation.saved.stack) != len(frames):
         raise ValueError("the paused functions and their scopes do not match")
-    conversation.saved = saved.NOTHING if values is None else jsontext.dumps(values)
     return conversation

@@ -44,7 +44,7 @@ def check_max_turns(max_turns: object) -> int | None:
     """The number of turns, or None for all."""
     if max_turns is None:
         return None
-    if isinstance(max_turns, bool) or not isinstance(max_turns, int):
+    if not isinstance(max_turns, int) or type(max_turns) is bool:
         raise TypeError(f"max_turns must be an int or None, not {describe(max_turns)}.")
     if max_turns < -1:
         raise ValueError(f"max_turns must be 0 or more, or -1 or None for all; not {max_turns}.")
@@ -73,47 +73,52 @@ def since_question(newest_first: Iterator[Entry]) -> Iterator[Entry]:
         answered = answered or entry.kind == USER
 
 
-def _turns(oldest_first: Iterable[Entry], instruction: str) -> Iterator[tuple[str, Entry | None]]:
-    """Each input with the output that answered it, and last the input for now."""
-    waiting = []
+def _turns(oldest_first: Iterable[Entry], instruction: str) -> tuple[list[tuple[str, Entry]], str]:
+    """Each input with the output that answered it, and the input for now."""
+    turns, waiting = [], []
     for entry in oldest_first:
         if entry.kind == USER:
             waiting.append(entry.shown)
             continue
         if entry.kind == THOUGHT and entry.note:
             waiting.append(INSTRUCTION + entry.note)
-        yield "\n\n".join(waiting) or NO_INPUT, entry
+        turns.append(("\n\n".join(waiting) or NO_INPUT, entry))
         waiting = []
     if instruction:
         waiting.append(INSTRUCTION + instruction)
-    yield "\n\n".join(waiting), None
+    return turns, "\n\n".join(waiting)
 
 
 def format_history(oldest_first: Iterable[Entry], instruction: str, prompt: str) -> TurnHistory:
-    turns = list(_turns(oldest_first, instruction))
-    return TurnHistory([text for text, _ in turns], [out.text for _, out in turns if out], prompt)
+    turns, now = _turns(oldest_first, instruction)
+    return TurnHistory([asked for asked, _ in turns] + [now], [x.text for _, x in turns], prompt)
 
 
 def whole_history(log: Log, scopes: tuple[int, ...], instruction: str, prompt: str) -> list[Any]:
     """`format_history(...).messages()` of all visible entries, formatting each turn only once."""
     formatted = log.formatted
-    _, last, past = formatted if formatted and formatted[0] == scopes else (scopes, None, [])
-    new = []
-    for entry in log.visible(scopes):
-        if entry is last:
-            break
-        new.append(entry)
-    past = past.copy()  # Other copies of the log hold the old list.
-    for asked, output in _turns(reversed(new), instruction):
-        if output:
+    _, done, past = formatted if formatted and formatted[0] == scopes else (scopes, 0, [])
+    turns, now = _turns(log.visible_since(scopes, done), instruction)
+    if turns:
+        past = past.copy()  # Other copies of the log hold the old list.
+        for asked, output in turns:
             _add(past, "user", asked)
             _add(past, "assistant", output.text)
-            last = output
-    log.formatted = scopes, last, past
+        log.formatted = scopes, output.index + 1, past
     messages: Messages = []
     _add(messages, "system", prompt)
     messages += map(dict.copy, past)
-    _add(messages, "user", asked)
+    _add(messages, "user", now)
+    return messages
+
+
+def between_user_messages(messages: list[Any]) -> list[Any]:
+    """Some providers want a user message first, and take a last bot message as one to continue."""
+    if not messages or messages[-1]["role"] != "user":
+        messages.append({"role": "user", "content": NO_INPUT})
+    first = 1 if messages[0]["role"] == "system" else 0
+    if messages[first]["role"] != "user":
+        messages.insert(first, {"role": "user", "content": NO_INPUT})
     return messages
 
 

@@ -11,7 +11,8 @@ gets a new one, and a "global" function uses its caller's.
 import heapq
 import re
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterator
+from itertools import takewhile
 from typing import Any
 
 USER, BOT, THOUGHT = "user", "bot", "thought"
@@ -40,36 +41,33 @@ class Entry:
 
 
 class Log:
-    __slots__ = ("_message_ids", "_newest_in", "formatted", "last_user", "newest", "scopes")
+    __slots__ = ("_message_ids", "formatted", "last_user", "newest", "newest_in", "scopes")
 
     def __init__(self) -> None:
         self.newest: Entry | None = None
         self.last_user: Entry | None = None
         self.scopes = 0  # The highest number given out.
         self.formatted: Any = None  # What `history` has already made of the older entries.
-        self._newest_in: dict[int, Entry] = {}
+        self.newest_in: dict[int, Entry] = {}
         self._message_ids: set[str] = set()  # Shared by all copies, so a hit is only a hint.
 
     def __len__(self) -> int:
         return self.newest.index + 1 if self.newest else 0
 
-    def copy(self, scopes: Iterable[int]) -> "Log":
-        """A log that goes its own way from here. Only `scopes` can still be read."""
-        new = Log.__new__(Log)
+    def copy(self, scopes: Collection[int] | None = None) -> "Log":
+        """A log that goes its own way from here. With `scopes`, only those can still be read."""
+        new, ends = Log.__new__(Log), self.newest_in
         with lock:
             new.newest, new.last_user, new.scopes = self.newest, self.last_user, self.scopes
-            new._newest_in = kept = {}
-            for scope in scopes:
-                if scope in self._newest_in:
-                    kept[scope] = self._newest_in[scope]
-        new._message_ids, new.formatted = self._message_ids, self.formatted
+            new.newest_in = {s: ends[s] for s in scopes if s in ends} if scopes else ends.copy()
+            new._message_ids, new.formatted = self._message_ids, self.formatted
         return new
 
     def catch_up(self, copy: "Log") -> None:
         """Take on what was added to a copy."""
         self.newest, self.last_user, self.formatted = copy.newest, copy.last_user, copy.formatted
         self.scopes = max(self.scopes, copy.scopes)
-        self._newest_in.update(copy._newest_in)
+        self.newest_in.update(copy.newest_in)
 
     def new_scope(self) -> int:
         with lock:
@@ -79,12 +77,13 @@ class Log:
     def add(self, kind: str, scope: int, text: str, note: Any = "") -> Entry:
         entry = Entry()
         entry.kind, entry.scope, entry.text, entry.note = kind, scope, text, note
-        entry.shown = _POSING.sub("> ", text) if kind == USER and ":" in text else text
+        may_pose = kind == USER and ":" in text and ("n:" in text or "N:" in text)
+        entry.shown = _POSING.sub("> ", text) if may_pose else text
         with lock:
             before = entry.before = self.newest
             entry.index = before.index + 1 if before else 0
-            entry.before_in_scope = self._newest_in.get(scope)
-            self.newest = self._newest_in[scope] = entry
+            entry.before_in_scope = self.newest_in.get(scope)
+            self.newest = self.newest_in[scope] = entry
             if kind == USER:
                 self.last_user = entry
             elif kind == RECEIPT:
@@ -100,13 +99,33 @@ class Log:
         entries.reverse()
         return entries
 
+    def user_text_since(self, index: int) -> str:
+        """The user messages from `index` on, joined by blank lines."""
+        text, entry = "", self.last_user
+        while entry and entry.index >= index:
+            if entry.kind == USER:
+                text = f"{entry.text}\n\n{text}" if text else entry.text
+            entry = entry.before
+        return text
+
     def visible(self, scopes: tuple[int, ...]) -> Iterator[Entry]:
         """The entries of `scopes`, newest first."""
         if len(scopes) == 1:
-            return _chain(self._newest_in.get(scopes[0]))
+            return _chain(self.newest_in.get(scopes[0]))
         with lock:
-            chains = [_chain(self._newest_in.get(scope)) for scope in scopes]
+            chains = [_chain(self.newest_in.get(scope)) for scope in scopes]
         return iter(heapq.merge(*chains, key=lambda entry: -entry.index))
+
+    def visible_since(self, scopes: tuple[int, ...], index: int) -> list[Entry]:
+        """The entries of `scopes` from `index` on, oldest first."""
+        if len(scopes) > 1:
+            return [*takewhile(lambda entry: entry.index >= index, self.visible(scopes))][::-1]
+        entries, entry = [], self.newest_in.get(scopes[0])
+        while entry and entry.index >= index:
+            entries.append(entry)
+            entry = entry.before_in_scope
+        entries.reverse()
+        return entries
 
     def receipt(self, message_id: str) -> Entry | None:
         entry = self.newest if message_id in self._message_ids else None

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, Literal
 
 from .._base.errors import ModelError
-from .history import NO_INPUT, format_history, last_turns, since_question, whole_history
+from .history import NO_INPUT, format_history, last_turns, since_question
 from .log import BOT, THOUGHT, USER, Entry, Log
 
 MaxTurns = int | Literal["question"] | None
@@ -19,15 +19,15 @@ def estimate_tokens(text: str) -> int:
 
 
 class Window:
-    __slots__ = ("_entries", "_instruction", "_prompt", "_source", "_whole")
+    """The entries that `turns` allows, less the oldest if the model's context is too small."""
+
+    __slots__ = ("_entries", "_instruction", "_prompt", "_source")
 
     def __init__(
         self, log: Log, scopes: tuple[int, ...], turns: MaxTurns, prompt: str, instruction: str
     ) -> None:
         self._prompt, self._instruction = prompt, instruction
         self._entries: list[Entry] = []
-        # Until something has to be left out, the whole history need not even be read.
-        self._whole = (log, scopes) if turns is None else None
         visible = log.visible(scopes)
         self._source = (
             since_question(visible) if turns == "question" else last_turns(visible, turns)
@@ -37,10 +37,8 @@ class Window:
         """Take what fits beside the answer. No entry is measured twice, and older ones never."""
         context = getattr(model, "context_tokens", None)
         if context is None:
-            if not self._whole:
-                self._entries += self._source
+            self._entries += self._source
             return
-        self._whole = None
         count: Callable[[str], int] = getattr(model, "count_tokens", None) or estimate_tokens
         entries = self._entries
         for entry in self._source:
@@ -88,26 +86,13 @@ class Window:
 
     def shrink(self) -> bool:
         """Leave out the older half. False if nothing more can go."""
-        if self._whole:
-            self._entries, self._whole = list(self._source), None
         before = len(self._entries)
         if before:
             self._keep((before - 1) // 2)
         return len(self._entries) < before
 
     def messages(self) -> list[Any]:
-        if self._whole:
-            messages = whole_history(*self._whole, self._instruction, self._prompt)
-        else:
-            history = format_history(reversed(self._entries), self._instruction, self._prompt)
-            messages = history.messages()
-        # Some providers want a user message first, and take a last bot message as one to continue.
-        start = int(bool(messages) and messages[0]["role"] == "system")
-        if len(messages) == start or messages[start]["role"] != "user":
-            messages.insert(start, {"role": "user", "content": NO_INPUT})
-        if messages[-1]["role"] != "user":
-            messages.append({"role": "user", "content": NO_INPUT})
-        return messages
+        return format_history(reversed(self._entries), self._instruction, self._prompt).messages()
 
 
 def too_long(detail: str) -> ModelError:

@@ -198,7 +198,7 @@ class Deadline:
         self._scope: anyio.CancelScope | None = None
 
     def __enter__(self) -> None:
-        if not is_asyncio(current_loop()):
+        if "trio" in sys.modules and not is_asyncio(current_loop()):
             self._scope = anyio.move_on_after(self._at - time.monotonic()).__enter__()
 
     def arm(self) -> None:

@@ -1,6 +1,6 @@
 """One question to the model from the current scope: history, fitting, and two kinds of retry."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from .._base.arguments import check_number, check_text, check_whole
@@ -8,7 +8,7 @@ from .._base.errors import ModelError
 from .._context.frames import current_frame, model_filter
 from .._core.answers import Shape
 from .._core.conversation import Usage
-from .._core.history import check_max_turns
+from .._core.history import between_user_messages, check_max_turns, whole_history
 from .._core.log import lock
 from .._core.model import Model, ModelRequest, ModelResponse, check_model
 from .._core.thinking import Spoken, without_leading_thinking, without_thinking
@@ -20,6 +20,16 @@ ATTEMPTS = 3
 
 
 class Question:
+    __slots__ = (
+        "_max_tokens",
+        "_model",
+        "_temperature",
+        "_turns",
+        "_window",
+        "frame",
+        "instruction",
+    )
+
     def __init__(
         self,
         instruction: str,
@@ -50,20 +60,22 @@ class Question:
         self._turns: MaxTurns = (
             "question" if max_turns == "question" else check_max_turns(max_turns)
         )
+        self._window: Window | None = None  # There is none while the whole history can be sent.
 
-    async def text(self, on_text: Callable[[str], None] | None = None) -> str:
-        """Ask for free text. With `on_text`, all that is returned is passed to it first."""
-        window = self._window(self.instruction)
-        if on_text is None:
-            response = await self._send(window)
-            return _not_empty(without_thinking(response.text, response.cut_off), response)
+    async def text(self) -> str:
+        """Ask for free text."""
+        response = await self._send(self.instruction)
+        return _not_empty(without_thinking(response.text, response.cut_off), response)
+
+    async def streamed(self, on_text: Callable[[str], None]) -> str:
+        """Like `text`. All that is returned is passed to `on_text` first."""
         spoken, pieces = Spoken(), list[str]()
 
         def hear(piece: str) -> None:
             pieces.append(spoken.feed(piece))
             on_text(pieces[-1])
 
-        response = await self._send(window, on_text=hear, may_retry=lambda: not pieces)
+        response = await self._send(self.instruction, on_text=hear, heard=pieces)
         pieces.append(
             spoken.end(response.cut_off)
             if pieces
@@ -74,10 +86,10 @@ class Question:
         return text
 
     async def shaped(self, shape: Shape[T]) -> T:
-        window = self._window(f"{self.instruction}\n{shape.demand}")
+        instruction = f"{self.instruction}\n{shape.demand}"
         correction: tuple[tuple[str, str], ...] = ()
         for _ in range(ATTEMPTS):
-            response = await self._send(window, shape, correction)
+            response = await self._send(instruction, shape, correction)
             text = _not_empty(without_leading_thinking(response.text), response)
             try:
                 return shape.parse(text)
@@ -94,27 +106,37 @@ class Question:
             response.text,
         )
 
-    def _window(self, instruction: str) -> Window:
+    def _new_window(self, instruction: str) -> Window:
         frame = self.frame
         log = frame.session.conversation.log
-        window = Window(log, frame.visible, self._turns, frame.system_prompt, instruction)
-        window.fill(self._model, self._max_tokens)
-        return window
+        self._window = Window(log, frame.visible, self._turns, frame.system_prompt, instruction)
+        self._window.fill(self._model, self._max_tokens)
+        return self._window
 
     async def _send(
         self,
-        window: Window,
+        instruction: str,
         shape: Shape[T] | None = None,
         correction: tuple[tuple[str, str], ...] = (),
         on_text: Callable[[str], None] | None = None,
-        may_retry: Callable[[], bool] = lambda: True,
+        heard: Sequence[str] = (),
     ) -> ModelResponse:
-        turn, conversation = self.frame.session.turn, self.frame.session.conversation
+        """Ask again with less history while that is too long, unless some text was `heard`."""
+        frame = self.frame
+        turn, conversation = frame.session.turn, frame.session.conversation
+        bounded = (
+            self._turns is not None or getattr(self._model, "context_tokens", None) is not None
+        )
         while True:
             if turn:
                 turn.check()
+            if bounded or self._window:
+                messages = (self._window or self._new_window(instruction)).messages()
+            else:
+                log, prompt = conversation.log, frame.system_prompt
+                messages = whole_history(log, frame.visible, instruction, prompt)
             request = ModelRequest(
-                window.messages(),
+                between_user_messages(messages),
                 self.instruction,
                 list(shape.choices) if shape and shape.choices else None,
                 shape.schema if shape else None,
@@ -128,9 +150,9 @@ class Question:
                 response = await self._model.generate(request, on_text)
                 break
             except ModelError as error:
-                if error.kind != "context_length" or not may_retry():
+                if error.kind != "context_length" or heard:
                     raise
-                if not window.shrink():
+                if not (self._window or self._new_window(instruction)).shrink():
                     raise too_long(str(error)) from None
         current_frame()  # The turn may have ended meanwhile.
         if not isinstance(response, ModelResponse) or not isinstance(response.text, str):

@@ -12,10 +12,11 @@ from .._context.turn import Stop
 from .._core.limits import exceeded
 from .._core.model import Model
 from .._core.window import MaxTurns
-from .._resume.saved import save
+from .._resume.saving import save
 from .._resume.sites import OTHER_TASK, Refusal
 from .._resume.stack import refuse
 from .._resume.values.encoding import TooBig
+from .._resume.values.names import Names
 from .scopes import WRAPPER_CODE, Escape, reenter
 from .speaking import say, say_instruction
 
@@ -83,7 +84,7 @@ def _prepare(data: object, label: str | None) -> str:
         raise turn.fail(_refusal(OTHER_TASK))
     turn.check()
     try:
-        return "" if data is None else save(data, "data", room=turn.limits.state_bytes)
+        return "" if data is None else save(data, "data", Names(), turn.limits.state_bytes).text()
     except TooBig:
         raise exceeded(turn.limits, "state_bytes", "The question's data is too big") from None
 

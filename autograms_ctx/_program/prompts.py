@@ -2,7 +2,6 @@
 
 from .._base.arguments import check_text
 from .._context.frames import Frame, current_frame, frame_var
-from .._context.turn import Utterance
 from .._core.history import TurnHistory, check_max_turns, format_history, last_turns, transcript
 from .._core.log import ASIDE, BOT, THOUGHT, lock
 
@@ -79,5 +78,4 @@ def record_said(frame: Frame, text: str) -> None:
     if turn is None:
         conversation.log.add(ASIDE if conversation.pause else BOT, frame.visible[-1], text)
     else:
-        turn.write(utterance := Utterance(frame.visible[-1]), text)
-        turn.end(utterance)
+        turn.say(frame.visible[-1], text)

@@ -10,7 +10,7 @@ from typing import Any, Literal, TypeVar, get_args, overload
 from .._base.arguments import describe
 from .._context.frames import Frame, current_frame, frame_var, restore
 from .._core.limits import exceeded
-from .._resume.function import Resumable
+from .._resume.function import Entry, Resumable
 from .._resume.running import Unwind
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -110,11 +110,11 @@ def _wrap_coroutine(resumable: Resumable, conv_scope: str) -> Any:
     return scope
 
 
-async def reenter(frame: Frame, body: Callable[[], Awaitable[Any]]) -> Any:
+async def reenter(frame: Frame, function: Resumable, entry: Entry) -> Any:
     """What the wrapper does, for a call that is resumed in its stored frame."""
     token = frame_var.set(frame)
     try:
-        return _returning(frame, await body())
+        return _returning(frame, await function.resume(entry))
     finally:
         restore(token, frame)
 

@@ -58,7 +58,7 @@ async def say_instruction(
     turn = question.frame.session.turn
     if turn and turn.on_chunk:
         with _message(question.frame) as write:
-            return await question.text(write)
+            return await question.streamed(write)
     record_said(question.frame, text := await question.text())
     return text
 

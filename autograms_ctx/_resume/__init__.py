@@ -20,7 +20,7 @@ The rewrite
                                           if not .to:
                                               .2 = total
                                               .3 = price
-                                          .at = .saved.next() if .to else ask()
+                                          .at = .saved.awaitable() if .to else ask()
                                           .to = 0
                                           .4 = await .at
                                           .2 += .3(.4)
@@ -44,5 +44,7 @@ The files, in the order of the work
     function     the two ways into a function: from the top, or at an await
     running      steps a coroutine until it stops
     stack        reads the stopped coroutines
-    saved        the stack and the shared values as JSON, by way of `values`
+    saved        the stack and the shared values, in the form that is stored
+    saving       makes that form, by way of `values`
+    reading      makes live objects of it again
 """

@@ -7,14 +7,16 @@ from collections.abc import Callable, Coroutine
 from types import CodeType, FunctionType, MethodType
 from typing import TYPE_CHECKING, Any
 
+from .positions import Position, find
 from .running import Unwind, unwinding
 from .sites import Refusal
 from .source import read_lines
 from .syntax import RUNTIME, SAVED
+from .values.kinds import Gone
 from .values.paths import MARK
 
 if TYPE_CHECKING:
-    from .rewrite import Rewritten
+    from .rewrite import Rewritten, Stop
 
 _NOT_A_COROUTINE = Refusal(
     "the decorated function is not a plain `async def`",
@@ -90,6 +92,17 @@ class Resumable:
         if self.rewritten.code is None:
             return self.function  # type: ignore[no-any-return]
         return self._bind(self.function.__defaults__, self.function.__kwdefaults__ or {})
+
+    def stop_at(self, old: Position) -> "Stop":
+        """The await that a stored position means now. Raises `Gone` rather than guess."""
+        stops, sites = self.rewritten.stops, self.rewritten.sites
+        if 0 < old.number <= len(stops) and stops[old.number - 1].position.version == old.version:
+            return stops[old.number - 1]
+        try:
+            return stops[find(old, [stop.position for stop in stops]).number - 1]
+        except Gone as error:
+            cause = sites.cause if isinstance(sites, Refusal) else error
+            raise Gone(f"in {self.wrapper.__qualname__}, {cause}") from None
 
     def resume(self, entry: Entry) -> Coroutine[Any, Any, Any]:
         return self._without_arguments(**{SAVED: entry})

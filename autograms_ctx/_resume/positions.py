@@ -111,10 +111,8 @@ class Describer:
 
 
 def find(old: Position, positions: Sequence[Position]) -> Position:
-    """The await that `old` has become. Raises `Gone` rather than guess."""
+    """The await that `old` has become in an edited function. Raises `Gone` rather than guess."""
     at_place = positions[old.number - 1] if 0 < old.number <= len(positions) else None
-    if at_place and at_place.version == old.version:
-        return at_place
     for new in positions:
         if old.label and new.label == old.label:
             remaining = iter(old.tests.split())

@@ -5,8 +5,8 @@ import functools
 import threading
 import warnings
 from collections.abc import Collection
+from dataclasses import dataclass
 from types import CodeType
-from typing import NamedTuple
 
 from .liveness import MAYBE, Liveness
 from .positions import Describer, Position
@@ -19,7 +19,8 @@ from .variables import FIRST_ARGUMENT, locals_of, mangle, parameters
 _one_at_a_time = threading.RLock()  # The warnings filter belongs to the whole process.
 
 
-class Local(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Local:
     name: str  # In the source; a hidden local's starts with ".".
     variable: str  # In the frame.
     key: str  # In stored data.
@@ -32,7 +33,8 @@ class Local(NamedTuple):
         return not (self.receives or self.name.startswith("."))
 
 
-class Stop(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Stop:
     """An await at which the function can stop."""
 
     position: Position
@@ -41,7 +43,8 @@ class Stop(NamedTuple):
     rebound: frozenset[str]  # Variables that closures share, and that may yet be set.
 
 
-class Rewritten(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Rewritten:
     code: CodeType | None  # None if it cannot stop anywhere, and so runs as it was written.
     stops: tuple[Stop, ...]
     sites: Sites | Refusal
@@ -56,11 +59,8 @@ def rewrite(
 ) -> Rewritten:
     """`place` is part of the cache's key only: equal code may stand in two files or classes."""
     try:
-        with (
-            _one_at_a_time,
-            warnings.catch_warnings(),
-        ):  # The import has already shown the compiler's.
-            warnings.simplefilter("ignore")
+        with _one_at_a_time, warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # The import has already shown the compiler's.
             return _rewrite(code, Source(code, text), speakers)
     except Refused as error:
         return Rewritten(None, (), error.refusal)

@@ -4,8 +4,9 @@ import gc
 import sys
 import time
 from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 from types import CellType, CodeType, CoroutineType, FrameType
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from .._base.errors import PauseError
 from .function import Resumable
@@ -18,7 +19,8 @@ if TYPE_CHECKING:
 _SPARE_FRAMES = 150  # The next turn may be called from further down than this one was.
 
 
-class Activation(NamedTuple):
+@dataclass(slots=True)
+class Activation:
     """One function that stands at an await, with the values of the locals that it still needs."""
 
     function: Resumable
@@ -58,55 +60,52 @@ def capture(
 
 def _read(frame: Any, awaited: object, function: Resumable | None) -> Activation:
     code: CodeType = frame.f_code
-    line = frame.f_lineno
-    if function is None or code is not _code_of(function):
-        raise refuse(code, line, UNDECORATED)
+    if function is None or code is not getattr(function.start, "__code__", None):
+        raise refuse(code, frame.f_lineno, UNDECORATED)
     variables = frame.f_locals
     if variables.get(AT) is not awaited:
-        raise refuse(code, line, function.rewritten.refusal_at(line))
-    stop = function.rewritten.stops[variables[SITE] - 1]
-    values = {x.name: variables[x.variable] for x in stop.locals if x.variable in variables}
+        raise refuse(code, frame.f_lineno, function.rewritten.refusal_at(frame.f_lineno))
+    stop, values = function.rewritten.stops[variables[SITE] - 1], {}
+    for local in stop.locals:
+        if local.variable in variables:
+            values[local.name] = variables[local.variable]
     return Activation(function, stop, values, frame)
 
 
-def _code_of(function: Resumable) -> object:
-    return getattr(function.start, "__code__", None)
+SharedCell = tuple[Activation, str, list[CellType]]  # In a list, so that no local counts as a user.
 
 
-class SharedCells:
-    """Finds closures that outlive a pause while sharing a variable that may yet be set.
+def shared_cells(stack: Sequence[Activation]) -> list[SharedCell]:
+    """The variables that closures share, and that may yet be set."""
+    cells = []
+    for call in stack:
+        if call.stop.rebound and call.frame:
+            holder = call.frame.f_locals[CELLS]
+            for name, cell in zip(holder.__code__.co_freevars, holder.__closure__, strict=True):
+                if name in call.stop.rebound:
+                    cells.append((call, name, [cell]))
+    return cells
 
-    The resumed function gets a new variable, so the two would silently drift apart. Make this
-    before the coroutines are unwound and `check` after: a cell that is still held has escaped.
+
+def refuse_escaped(stack: Sequence[Activation], cells: list[SharedCell]) -> None:
+    """Once the coroutines are unwound, a cell that is still held is in a closure kept elsewhere.
+
+    The resumed function gets a new variable, so the two would silently drift apart.
     """
-
-    def __init__(self, stack: Sequence[Activation]) -> None:
-        self._stack = stack
-        self._cells: list[tuple[Activation, str, list[CellType]]] = []
-        for activation in stack:
-            if activation.stop.rebound and activation.frame:
-                holder = activation.frame.f_locals[CELLS]
-                for name, cell in zip(holder.__code__.co_freevars, holder.__closure__, strict=True):
-                    if name in activation.stop.rebound:
-                        self._cells.append((activation, name, [cell]))
-
-    def check(self) -> None:
-        if not self._cells:
-            return
-        for activation in self._stack:
-            assert activation.frame is not None
-            activation.frame.clear()
-            activation.frame.f_locals  # noqa: B018  (before 3.13, this empties a copy of them)
-        control = [CellType()]
-        for activation, name, held in self._cells:
-            # A closure may be garbage in a cycle, or a worker thread may be about to drop it.
-            for patience in (0, 0.005, 0.05):
-                if sys.getrefcount(held[0]) > sys.getrefcount(control[0]):
-                    time.sleep(patience)
-                if sys.getrefcount(held[0]) > sys.getrefcount(control[0]):
-                    gc.collect()
+    for call in stack:
+        assert call.frame is not None
+        call.frame.clear()
+        call.frame.f_locals  # noqa: B018  (before 3.13, this empties a copy of them)
+    control = [CellType()]
+    for call, name, held in cells:
+        # A closure may be garbage in a cycle, or a worker thread may be about to drop it.
+        for patience in (0, 0.005, 0.05):
             if sys.getrefcount(held[0]) > sys.getrefcount(control[0]):
-                raise activation.refuse(
-                    f"a nested function that is kept elsewhere shares the variable {name!r}",
-                    "Pass it the value as an argument, or keep the value in user_globals.",
-                )
+                time.sleep(patience)
+            if sys.getrefcount(held[0]) > sys.getrefcount(control[0]):
+                gc.collect()
+        if sys.getrefcount(held[0]) > sys.getrefcount(control[0]):
+            raise call.refuse(
+                f"a nested function that is kept elsewhere shares the variable {name!r}",
+                "Pass it the value as an argument, or keep the value in user_globals.",
+            )

@@ -1,28 +1,65 @@
+"""The default store.
+
+To encode a turn costs more than the rest of it, so an `Autogram` leaves the conversation itself
+here. It is written as records only when someone asks for those, by a method of `Store`.
+"""
+
 import math
+import os
 import threading
 import time
 
+from .._core.conversation import Conversation
+from .._core.formats import from_records, to_records
+from .._core.log import Log
 from .._core.store import Record, Version, turns_known
 from ._base import BaseStore, check_idle, conflict
 
 
 class _Row:
-    __slots__ = ("epoch", "expires", "holder", "state", "touched", "turns")
+    """A conversation as records, as an object, or both. With no `state`, the object is newer."""
+
+    __slots__ = (
+        *("epoch", "touched", "holder", "expires"),
+        *("state", "turns", "conversation", "_entries", "_chain"),
+    )
 
     def __init__(self, epoch: str) -> None:
-        self.epoch, self.state, self.touched = epoch, "", time.monotonic()
+        self.epoch, self.touched = epoch, time.monotonic()
+        self.holder: object = None
+        self.expires = -math.inf
+        self.state = ""
         self.turns: list[str] = []
-        self.holder, self.expires = "", -math.inf
+        self.conversation: Conversation | None = None
+        self._entries = self._chain = 0  # How much of the object's log `turns` hold, and its sum.
+
+    def exists(self) -> bool:
+        return bool(self.turns or self.conversation)
 
     def record(self, known: Version | None) -> Record:
+        if self.conversation and not self.state:
+            self.state, turn, self._chain = to_records(
+                self.conversation, self._entries, self._chain
+            )
+            self._entries = len(self.conversation.log)
+            self.turns.append(turn)
         version = Version(self.epoch, len(self.turns))
         return Record(version, self.state, self.turns[turns_known(version, known) :])
 
+    def decoded(self, id: str) -> Conversation:
+        if not self.turns:
+            return Conversation()
+        what = f"Conversation {id!r}"
+        conversation, self._chain = from_records(self.state, self.turns, Log(), 0, what)
+        self.conversation, self._entries = conversation.copy(), len(conversation.log)
+        return self.conversation
+
 
 class InMemoryStore(BaseStore):
-    """Keeps conversations until the process ends, in the same form as the durable stores.
+    """Keeps conversations until the process ends.
 
-    A holder cannot die without the store, so by default a lease never expires.
+    A holder cannot die without the store, so by default a lease never expires. An `Autogram` takes
+    a shorter way than `acquire` and `commit`. To watch or break those in a test, use a subclass.
     """
 
     def __init__(self, *, lease_seconds: float = math.inf) -> None:
@@ -46,9 +83,7 @@ class InMemoryStore(BaseStore):
                 row.expires = time.monotonic() + self.lease_seconds
 
     async def release(self, id: str, holder: str) -> None:
-        with self._lock:
-            if (row := self._rows.get(id)) and row.holder == holder:
-                row.holder, row.expires = "", -math.inf
+        self._release(id, holder)
 
     async def commit(
         self,
@@ -67,15 +102,15 @@ class InMemoryStore(BaseStore):
                 raise conflict(id)
             if replace:
                 row.epoch, row.turns = holder, []
-            row.state, row.touched = state, time.monotonic()
+            row.state, row.conversation, row.touched = state, None, time.monotonic()
             row.turns.append(turn)
             if release:
-                row.holder, row.expires = "", -math.inf
+                row.holder, row.expires = None, -math.inf
 
     async def read(self, id: str, known: Version | None) -> Record | None:
         with self._lock:
             row = self._rows.get(id)
-            return row.record(known) if row and row.turns else None
+            return row.record(known) if row and row.exists() else None
 
     async def delete(self, id: str) -> None:
         with self._lock:
@@ -83,7 +118,7 @@ class InMemoryStore(BaseStore):
 
     async def conversations(self) -> list[str]:
         with self._lock:
-            return sorted(id for id, row in self._rows.items() if row.turns)
+            return sorted(id for id, row in self._rows.items() if row.exists())
 
     async def prune(self, idle_seconds: float) -> int:
         with self._lock:
@@ -92,4 +127,36 @@ class InMemoryStore(BaseStore):
             idle = [
                 i for i, row in self._rows.items() if row.touched <= before and row.expires <= now
             ]
-            return sum(bool(self._rows.pop(id).turns) for id in idle)
+            return sum(self._rows.pop(id).exists() for id in idle)
+
+    # The shorter way. What is passed or returned here is only ever copied, never changed.
+
+    def _lend(self, id: str, holder: object) -> tuple[str, Conversation] | None:
+        """Like `acquire`, with a lease that needs no renewal. Gives the epoch too."""
+        with self._lock:
+            row = self._rows.get(id)
+            if row is None:
+                row = self._rows[id] = _Row(os.urandom(12).hex())
+            elif row.holder and row.expires > time.monotonic():
+                return None
+            row.holder, row.expires = holder, math.inf
+            return row.epoch, row.conversation or row.decoded(id)
+
+    def _keep(self, id: str, holder: object, conversation: Conversation, release: bool) -> None:
+        with self._lock:
+            row = self._rows.get(id)
+            if row is None or row.holder is not holder:
+                raise conflict(id)
+            row.state, row.conversation, row.touched = "", conversation, time.monotonic()
+            if release:
+                row.holder, row.expires = None, -math.inf
+
+    def _release(self, id: str, holder: object) -> None:
+        with self._lock:
+            if (row := self._rows.get(id)) and row.holder == holder:
+                row.holder, row.expires = None, -math.inf
+
+    def _peek(self, id: str) -> Conversation | None:
+        with self._lock:
+            row = self._rows.get(id)
+            return row.conversation or row.decoded(id) if row and row.exists() else None

@@ -96,7 +96,7 @@ async def simulate(
     check_whole(conversations, "conversations", 1)
     check_whole(turns, "turns", 1)
     limits = dataclasses.replace(setup.limits, turn_seconds=turn_seconds)
-    bot = variant(bot, setup._replace(limits=limits), InMemoryStore())
+    bot = variant(bot, dataclasses.replace(setup, limits=limits), InMemoryStore())
     result, findings = Simulation(conversations), dict[tuple[object, ...], Finding]()
     reached: set[tuple[str, int]] = set()
     with _interrupting_busy_loops():

@@ -34,12 +34,13 @@ def check_table(nodes: Any) -> None:
 
 
 class Decoder:
+    """`nodes` were made by an `Encoder` in this process, or have passed `check_table`."""
+
+    __slots__ = ("_names", "_nodes", "objects")
+
     def __init__(self, nodes: list[list[Any]], names: Names) -> None:
         self.objects: dict[int, Any] = {}
         self._nodes, self._names = nodes, names
-        for node in nodes:
-            if node[0] not in BY_TAG and node[0] != "name":
-                kind_named(node[0])
 
     def value(self, part: Any, into: Any = None) -> Any:
         """The object that `part` stands for. A mutable one is filled `into` that one, if given."""

@@ -55,12 +55,18 @@ def is_constant(value: Any, depth: int = 20) -> bool:
 
 
 class Encoder:
-    """Adds objects to one table. `room` is a rough bound in bytes, to give up early."""
+    """Adds objects to one table, and gives up early once its JSON is sure to pass `room` bytes."""
 
-    def __init__(self, names: Names, room: float = math.inf, *, last_use: bool = False) -> None:
+    __slots__ = (
+        *("nodes", "room", "size"),
+        *("_names", "_last_use", "_lasting", "_index", "_alive", "_todo"),
+    )
+
+    def __init__(self, names: Names, room: float, last_use: bool = False) -> None:
         self.nodes: list[list[Any]] = []
-        self._lasting = False
-        self._names, self._room, self._last_use = names, room, last_use
+        self.room = room
+        self.size = 0  # Characters of text, and two for each part: less than the JSON will take.
+        self._names, self._last_use, self._lasting = names, last_use, False
         self._index: dict[int, int] = {}
         self._alive: list[object] = []  # An id is only unique while its object lives.
         self._todo: list[tuple[Any, int, Any, int]] = []  # Object, node, trail, depth.
@@ -69,6 +75,7 @@ class Encoder:
         """Start from `nodes`, bringing up to date those that were decoded into `objects`."""
         self.nodes = nodes
         mine = {n: value for n, value in objects.items() if n < len(nodes)}
+        self.size = sum(_least_size(node) for n, node in enumerate(nodes) if n not in mine)
         self._index = {id(value): n for n, value in mine.items()}
         self._todo = [(value, n, None, 0) for n, value in mine.items()]
         self._drain(name)
@@ -76,8 +83,8 @@ class Encoder:
     def outlast_deps(self) -> None:
         """What is added from now on must load in a turn with other deps, or none: it is copied."""
         self._lasting = True
-        by_deps = {n for n, node in enumerate(self.nodes) if node[:3] == ["name", "", "@deps"]}
-        if by_deps:
+        if "@deps" in self._names.anchors:
+            by_deps = {n for n, node in enumerate(self.nodes) if node[:3] == ["name", "", "@deps"]}
             self._index = {i: n for i, n in self._index.items() if n not in by_deps}
 
     def has(self, value: object) -> bool:
@@ -99,7 +106,7 @@ class Encoder:
     def _part(self, value: Any, trail: Any, depth: int) -> Any:
         cls = type(value)
         if cls is str:
-            self._room -= len(value)
+            self.size += len(value)
             return value
         if value is None or cls is bool or (cls is int and -_SAFE_INT < value < _SAFE_INT):
             return value
@@ -133,23 +140,18 @@ class Encoder:
                 raise failure
 
     def _write(self, value: Any, number: int, trail: Any, depth: int) -> Kind | None:
-        if type(value) is Elsewhere:
-            self.nodes[number] = ["name", value.label, *value.path]
-            return None
         kind = kind_of(value)
-        if kind is None and _is_code(value):
-            self.nodes[number] = ["name", label_of(value), *self._names.path_of_code(value)]
-            return None
-        if path := self._path(value, kind):
-            self.nodes[number] = ["name", "", *path]
+        if (name := self._name(value, kind)) is not None:
+            node = self.nodes[number] = ["name", *name]
+            self.size += _least_size(node)
             return None
         if kind is None:
             raise _unknown(value)
-        if kind.fill is not None and kind is not INSTANCE and len(value) > self._room:
+        if kind.fill is not None and kind is not INSTANCE and self.size + len(value) > self.room:
             raise TooBig
         parts = kind.split(value)
-        self._room -= 2 * len(parts) + 8
-        if self._room < 0:
+        self.size += 2 * len(parts) + len(kind.tag)
+        if self.size > self.room:
             raise TooBig
         node = self.nodes[number] = [kind.tag]
         for place, part in enumerate(parts):
@@ -158,14 +160,19 @@ class Encoder:
             mark_if_mutated(value, node)
         return kind
 
-    def _path(self, value: Any, kind: Kind | None) -> Path | None:
+    def _name(self, value: Any, kind: Kind | None) -> Path | None:
+        """The label and the path of what is stored by name."""
+        if type(value) is Elsewhere:
+            return value.label, *value.path
+        if kind is None and _is_code(value):
+            return label_of(value), *self._names.path_of_code(value)
         path = self._names.shared(value) if kind else self._names.path_of_other(value)
         if path and path[0] == "@deps":
             if self._lasting:
                 return None
             if len(path) == 1 or kind is INSTANCE:  # Frozen or not, these are each turn's own.
-                return path
-        return None if path is None or is_constant(value) else path
+                return "", *path
+        return None if path is None or is_constant(value) else ("", *path)
 
     def _reaches_itself(self, start: int) -> bool:
         seen: set[int] = set()
@@ -175,6 +182,10 @@ class Encoder:
             seen |= new
             todo += new
         return start in seen
+
+
+def _least_size(node: list[Any]) -> int:
+    return sum(len(part) + 2 if type(part) is str else 2 for part in node)
 
 
 def _unknown(value: object) -> Unfit:

@@ -33,24 +33,27 @@ def label_of(value: Any) -> str:
 
 
 class Names:
-    """Finds the path to an object, and the object at a path."""
+    """Finds the path to an object, and the object at a path. `scope` is the root's globals."""
 
-    def __init__(self, anchors: Mapping[str, object] | None = None) -> None:
-        self.anchors = anchors or {}
-        self.home = ""  # The name of the root's module.
-        self._modules: dict[str, dict[str, Any]] = {}  # These come before `sys.modules`.
+    __slots__ = (
+        *("anchors", "home"),
+        *("_modules", "_resolved", "_paused", "_held", "_before", "_never"),
+    )
+
+    def __init__(
+        self, anchors: Mapping[str, object] | None = None, scope: dict[str, Any] | None = None
+    ) -> None:
+        self.anchors = anchors = anchors or {}
+        self.home: str = scope.get("__name__", "") if scope else ""  # The root's module.
+        self._modules = {self.home: scope} if scope else {}  # These come before `sys.modules`.
         self._resolved: dict[int, tuple[object, Path]] = {}
         self._paused: list[tuple[Any, Path]] = []
         self._held: dict[int, Path] | None = None
         self._before: dict[int, list[object]] = {}
         self._never: object = None
-        root = body(self.anchors.get("@root"))
-        if scope := getattr(root, "__globals__", None):
-            self.home = scope.get("__name__", "")
-            self._modules[self.home] = scope
         for anchor in _OWNERS:
-            if anchor in self.anchors:
-                self.note(self.anchors[anchor])
+            if anchor in anchors:
+                self.note(anchors[anchor])
 
     def alias(self, module: str, function: Any) -> None:
         """From now on, take `module` to mean the one that `function` was defined in."""
@@ -59,15 +62,17 @@ class Names:
 
     def note(self, holder: object) -> None:
         """Remember what a function or an anchor holds before the program has run on it."""
-        if id(holder) in self._before:
+        before = self._before
+        if id(holder) in before:
             return
-        self._before[id(holder)] = held = [holder]
+        before[id(holder)] = held = [holder]
         if type(function := body(holder)) is not types.FunctionType:
             held += [value for _, value in children(holder)]
             return
-        if id(scope := function.__globals__) not in self._before:
-            self._before[id(scope)] = list(scope.values())
-        held += (*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values())
+        if id(scope := function.__globals__) not in before:
+            before[id(scope)] = [*scope.values()]
+        if function.__defaults__ or function.__kwdefaults__:
+            held += (*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values())
         for cell in function.__closure__ or ():
             try:
                 held.append(cell.cell_contents)
@@ -85,14 +90,13 @@ class Names:
         self._paused, self._held = [], None
 
     def add_paused(self, function: Any, path: Path = ()) -> Path:
-        """Name a paused function. From then on what it holds directly is stored by name too."""
-        if not path:
-            is_root = function is self.anchors.get("@root")
-            path = ("@root",) if is_root else self.path_of_code(function)
+        """Give a paused function's label and path. What it holds is now stored by name too."""
+        is_root = function is self.anchors.get("@root")
+        path = path or (("@root",) if is_root else self.path_of_code(function))
         self.note(function)
         self._paused.append((function, path))
         self._held = None
-        return path
+        return ("", "@root") if is_root else (label_of(function), *path)
 
     def add_receiver(self, value: object) -> None:
         """Name an object that a method or `+=` is about to change, if it lies in shared data.
@@ -183,6 +187,8 @@ class Names:
         raise Unfit(what, "Give it a name at the top of a module, or make it only after the pause.")
 
     def resolve(self, label: str, path: Path) -> Any:
+        if not label and len(path) == 1 and path[0] in self.anchors:
+            return self.anchors[path[0]]
         module, _, name = label.partition(":")
         try:
             value = self._follow(path)
@@ -217,8 +223,6 @@ class Names:
     def _follow(self, path: Path) -> Any:
         if not path:
             raise Gone("a class that was defined inside a function is not defined in this process")
-        if len(path) == 1 and path[0] in self.anchors:
-            return self.anchors[path[0]]
         start, *steps = path
         value: Any
         if start in self.anchors:

@@ -27,10 +27,16 @@ _SEARCH_LIMIT = 20_000
 _PLAIN = (str, int, float, bytes, types.NoneType)
 
 
+def behind(function: Any) -> Any:
+    """The `Resumable`, if `function` is our own decorator's wrapper and not another's around it."""
+    resumable = function.__dict__.get(MARK) if type(function) is types.FunctionType else None
+    return resumable if resumable and resumable.wrapper is function else None
+
+
 def body(function: Any) -> Any:
     """The function that our own decorator wraps, so that no path leads through the wrapper."""
-    resumable = function.__dict__.get(MARK) if type(function) is types.FunctionType else None
-    return resumable.function if resumable and resumable.wrapper is function else function
+    resumable = behind(function)
+    return resumable.function if resumable else function
 
 
 def search(starts: Iterable[tuple[Any, Path]], *, code: bool) -> Iterator[tuple[Any, Path]]:

@@ -1,0 +1,115 @@
+"""From a stopped stack and the shared values to a `Saved`."""
+
+import math
+from collections.abc import Sequence
+from types import BuiltinMethodType, MethodType
+from typing import Any
+
+from .._base.errors import UnstorableError
+from .saved import EARLIER, NOTHING, Row, Saved, spoken
+from .stack import Activation
+from .values.encoding import Encoder, TooBig, is_constant
+from .values.kinds import Unfit
+from .values.names import Names
+
+# To write the JSON only to measure it is slow, so that is not done for what is far too small.
+_MOST_BYTES_PER_COUNTED = 16
+_MOST_BYTES_OF_ROWS = 4_000_000
+
+
+def save(
+    shared: Any,
+    name: str,
+    names: Names,
+    room: float = math.inf,
+    stack: Sequence[Activation] = (),
+    last_use: bool = False,
+) -> Saved:
+    """Store `stack`, and `shared`, which errors call `name`. Raises `TooBig` past `room` bytes.
+
+    With `last_use` the stack will not run on, so its iterators may be used up to inspect them.
+    """
+    names.forget(shared)
+    encoder = Encoder(names, room, last_use)
+    rows: list[Row] = []
+    # A local may hold what any function on the stack names, so all names come first.
+    for call in stack:
+        try:
+            rows.append((names.add_paused(call.function.wrapper), call.stop.position, {}, []))
+        except Unfit as error:
+            raise call.refuse(f"the paused function is {error}", error.remedy) from None
+    for call in stack:
+        if call.values:
+            _name_receivers(call, stack, names)
+    for depth, call in enumerate(stack):
+        if call.stop.locals:
+            _add_locals(call, encoder, *rows[depth][2:])
+    try:
+        return _finish(encoder, names.home, rows, shared, name)
+    except UnstorableError as error:
+        if stack:
+            raise stack[-1].refuse(*str(error).partition(". ")[::2]) from None
+        raise
+
+
+def save_again(
+    old: Saved, decoded: dict[int, Any], shared: Any, name: str, names: Names, room: float
+) -> Saved:
+    """The stack of `old` with `shared`. `decoded` has the objects that were made of its nodes."""
+    encoder = Encoder(names, room)
+    try:
+        encoder.keep(old.nodes[: old.kept], decoded, name)
+    except Unfit as error:
+        raise _unstorable(error) from None
+    return _finish(encoder, old.home, old.stack, shared, name)
+
+
+def _name_receivers(call: Activation, stack: Sequence[Activation], names: Names) -> None:
+    for local in call.stop.locals:
+        value = call.values.get(local.name)
+        is_method = local.key[0] == "." and isinstance(value, MethodType | BuiltinMethodType)
+        if is_method or local.receives:
+            value = value.__self__ if is_method else value  # type: ignore[union-attr]
+            own = (a.values.get(x.name) for a in stack for x in a.stop.locals if x.is_variable)
+            if not (is_constant(value) or any(value is item for item in own)):
+                names.add_receiver(value)
+
+
+def _add_locals(
+    call: Activation, encoder: Encoder, parts: dict[str, Any], unset: list[str]
+) -> None:
+    for local in call.stop.locals:
+        if local.name not in call.values:
+            unset.append(local.key)
+            continue
+        value = call.values[local.name]
+        if value is None and local.key.startswith(".except"):
+            continue
+        try:
+            parts[local.key] = encoder.add(value, spoken(local.key))
+        except Unfit as error:
+            if local.required:
+                cause = f"{error.path} is needed afterwards, and is {error}, which cannot be stored"
+                remedy = f"{error.remedy} What is always set again after the pause is not stored."
+                if spoken(local.key) == EARLIER:
+                    remedy = "Await in a statement of its own, and use the result here."
+                raise call.refuse(cause, remedy.strip()) from None
+
+
+def _finish(encoder: Encoder, home: str, rows: Sequence[Row], shared: Any, name: str) -> Saved:
+    kept, part = len(encoder.nodes), None
+    if type(shared) is not dict or shared or (kept and encoder.has(shared)):
+        encoder.outlast_deps()
+        try:
+            part = encoder.add(shared, name)
+        except Unfit as error:
+            raise _unstorable(error) from None
+    saved = Saved(home, rows, kept, part, encoder.nodes) if rows or part is not None else NOTHING
+    most = _MOST_BYTES_PER_COUNTED * encoder.size + _MOST_BYTES_OF_ROWS
+    if most > encoder.room and saved.size() > encoder.room:
+        raise TooBig
+    return saved
+
+
+def _unstorable(error: Unfit) -> UnstorableError:
+    return UnstorableError(f"{error.path} is {error}, which cannot be stored. {error.remedy}")
