@@ -14,11 +14,12 @@ from .._core.model import Model, check_model
 from .._core.store import Store, check_id
 from ..stores import InMemoryStore
 from .cache import Cache
-from .driver import Root
 from .homes import Home, MemoryHome, ProcessHome, StoreHome
+from .moves import Beside, Move
 from .queue import Ticket, waits_for_itself
+from .root import Root, check_callable
 from .stream import Stream
-from .transaction import AutogramResult, Setup, Transaction
+from .transaction import AutogramResult, Setup
 
 
 class Autogram:
@@ -82,8 +83,7 @@ class Autogram:
         `memory.turn` is a `StaleTurnError`.
         """
         home = self._home(memory_object, conversation_id)
-        turn = Transaction(self._setup, home, user_reply, deps, message_id, expect_turn)
-        result = await turn.run(turn.queue())
+        result = await Move(self._setup, home, user_reply, deps, message_id, expect_turn).run()
         return result.reply, result.memory
 
     async def apply(
@@ -103,8 +103,13 @@ class Autogram:
         may say things and change `user_globals`, cannot pause, and does not move the program.
         """
         home = self._home(memory_object, conversation_id)
-        turn = Transaction(self._setup, home, user_reply, deps, message_id, expect_turn, func)
-        return await turn.run(turn.queue())
+        if func is None:
+            return await Move(self._setup, home, user_reply, deps, message_id, expect_turn).run()
+        beside = Beside(self._setup, home, user_reply, deps, message_id, expect_turn)
+        beside.func = check_callable(func, "func")
+        if beside.text:
+            raise TypeError("apply() takes a user message or func, not both.")
+        return await beside.run()
 
     def stream(
         self,
@@ -118,7 +123,7 @@ class Autogram:
     ) -> Stream:
         """Like `reply`, in chunks: `async with bot.stream(...) as chunks`, then `async for`."""
         home = self._home(memory_object, conversation_id)
-        return Stream(Transaction(self._setup, home, user_reply, deps, message_id, expect_turn))
+        return Stream(Move(self._setup, home, user_reply, deps, message_id, expect_turn))
 
     async def load(self, conversation_id: str) -> MemoryObject | None:
         """A copy of the conversation as last committed, or None. It waits for no turn."""
@@ -182,7 +187,8 @@ class Autogram:
         if isinstance(memory, str):
             raise TypeError(f"To name a stored conversation, write conversation_id={memory!r}.")
         home, frame = MemoryHome(MemoryObject() if memory is None else memory), frame_var.get()
-        if frame and frame.session.turn and frame.session.conversation is home.conversation:
+        turn = frame.session.turn if frame else None
+        if turn and not turn.over and turn.conversation is home.conversation:
             raise waits_for_itself()
         return home
 

@@ -1,6 +1,7 @@
 """Where a conversation lives between turns: in a `MemoryObject`, this process or a store.
 
-Each home gives a working copy, takes commits of it, and is left once, however the turn ends.
+Each home gives a working copy and takes commits of it. One that is still `held` when the turn ends,
+however that is, must be left.
 """
 
 import math
@@ -13,7 +14,7 @@ from typing import TypeVar
 import anyio
 
 from .._base.errors import ConflictError, StoreError
-from .._context.memory import MemoryObject, unwrap, wrap
+from .._context.memory import MemoryObject, unwrap
 from .._core.conversation import Conversation
 from .._core.formats import to_records
 from .._core.limits import Limits, exceeded
@@ -28,10 +29,10 @@ _RELEASE_SECONDS = 5  # If the store takes longer, the lease is left to expire.
 
 
 class MemoryHome:
-    id = None
+    id, held = None, False
 
     def __init__(self, memory: MemoryObject) -> None:
-        self._memory, self.conversation = memory, unwrap(memory, "memory_object")
+        self.memory, self.conversation = memory, unwrap(memory, "memory_object")
         self.key = id(self.conversation)
 
     async def begin(self) -> Conversation:
@@ -49,9 +50,6 @@ class MemoryHome:
         if not last:
             self._read = self.conversation.snapshot()
 
-    def memory(self) -> MemoryObject:
-        return self._memory
-
     async def leave(self) -> None:
         pass
 
@@ -59,36 +57,32 @@ class MemoryHome:
 class ProcessHome:
     """An `InMemoryStore`, which can keep the conversation itself and needs no text of it."""
 
-    __slots__ = ("_committed", "_holder", "_limits", "_store", "id", "identity", "key")
+    __slots__ = ("_limits", "_store", "held", "id", "identity", "key")
+    memory = None
 
     def __init__(self, store: InMemoryStore, conversation_id: str, limits: Limits) -> None:
         self.id, self.key = conversation_id, (id(store), conversation_id)
-        self._store, self._limits = store, limits
-        self._holder: object = object()
+        self._store, self._limits, self.held = store, limits, True
 
     async def begin(self) -> Conversation:
-        lent = self._store._lend(self.id, self._holder) or await _retry(self._borrow, self._limits)
-        self.identity, self._committed = lent
-        return self._committed.copy()
+        lent = self._store._lend(self.id, self) or await _retry(self._borrow, self._limits)
+        self.identity, conversation = lent
+        return conversation.copy()
 
     async def _borrow(self) -> tuple[str, Conversation] | None:
-        return self._store._lend(self.id, self._holder)
+        return self._store._lend(self.id, self)
 
     async def commit(self, conversation: Conversation, *, last: bool) -> None:
-        self._store._keep(self.id, self._holder, conversation, last)
-        self._committed = conversation
-        if last:
-            self._holder = None
-
-    def memory(self) -> MemoryObject:
-        return wrap(self._committed.copy())
+        self._store._keep(self.id, self, conversation, last)
+        self.held = not last
 
     async def leave(self) -> None:
-        if self._holder:
-            self._store._release(self.id, self._holder)
+        self._store._release(self.id, self)
 
 
 class StoreHome:
+    memory, held = None, True  # Its lease is renewed until it is left.
+
     def __init__(self, store: Store, cache: Cache, conversation_id: str, limits: Limits) -> None:
         self.id, self.key = conversation_id, (id(store), conversation_id)
         self._store, self._cache, self._limits = store, cache, limits
@@ -144,9 +138,6 @@ class StoreHome:
         await self._store.delete(self.id)
         self._may_hold = False
         self._cache.put(self.id, None)
-
-    def memory(self) -> MemoryObject:
-        return wrap(self._known.conversation.copy())
 
     async def leave(self) -> None:
         if self._renewal:

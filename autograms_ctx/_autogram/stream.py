@@ -7,7 +7,9 @@ import anyio
 
 from .._base.errors import TurnError
 from .._io.loop import Background, Channel
-from .transaction import AutogramResult, Transaction, logger
+from .moves import logger
+from .queue import Ticket
+from .transaction import AutogramResult, Transaction
 
 
 class Stream:
@@ -28,7 +30,8 @@ class Stream:
     async def __aenter__(self) -> Self:
         if self._task:
             raise TurnError("A stream is one turn. Call bot.stream() again for another.")
-        self._ticket = self._transaction.queue()  # Now, so that turns keep their order.
+        # Now and not in the task, so that turns keep their order.
+        self._ticket = Ticket(self._transaction.home.key, self._transaction.setup.limits)
         self._task = Background(self._run)
         return self
 

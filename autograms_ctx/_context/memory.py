@@ -95,7 +95,8 @@ class MemoryObject:
     def stack(self) -> tuple[Scope, ...]:
         """The paused functions, the root first. Empty if the program is not paused."""
         pause = self._conversation.pause
-        return tuple(Scope(*frame[:4]) for frame in pause.frames) if pause else ()
+        frames = pause.frames if pause else ()
+        return tuple(Scope(at.function, at.conv_scope, at.prompt, at.line) for at in frames)
 
     def add_user_reply(self, text: str | None) -> None:
         """Record a user message. `None` and "" record nothing."""

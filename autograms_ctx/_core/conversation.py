@@ -8,7 +8,9 @@ costs the same however long the conversation is.
 import copy
 import math
 import os
+from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from .._base.errors import ResumeError
@@ -34,7 +36,8 @@ class Usage(NamedTuple):
         return self.input_tokens + self.output_tokens
 
 
-class PausedFrame(NamedTuple):
+@dataclass(slots=True)
+class PausedFrame:
     function: str
     conv_scope: str
     prompt: str
@@ -42,8 +45,11 @@ class PausedFrame(NamedTuple):
     visible: tuple[int, ...]  # The scopes whose turns it sees. The last is the one it writes to.
 
 
-class Pause(NamedTuple):
-    frames: tuple[PausedFrame, ...]
+@dataclass(slots=True)
+class Pause:
+    """Copies of a conversation share one, so it is never changed."""
+
+    frames: Sequence[PausedFrame]
     question: str | None  # None at a checkpoint, which needs no answer.
     data: str
     since: int  # The user messages from this index of the log on are the answer.
@@ -119,18 +125,29 @@ class Conversation:
             return save(self._globals, GLOBALS, Names(), room)
         return self._reader.with_shared(self._globals, GLOBALS, room)
 
-    def moved(self, pause: Pause | None, owed: Owed) -> None:
-        """The program has come to `pause`, or with None to its end."""
-        self.turn, self.owed = self.turn + 1, owed
+    def close(self, saved: Saved) -> None:
+        """Let go of the decoded `user_globals`, which `saved` now holds."""
+        self.saved, self._globals, self._reader = saved, None, None
+
+    def moved(self, saved: Saved, pause: Pause | None) -> None:
+        """The program has come to the question `pause`, or with None to its end."""
+        self.close(saved)
+        self.turn, self.pause, self.owed = self.turn + 1, pause, NOTHING_OWED
         if pause:
             self.prompt = pause.frames[0].prompt
+
+    def at_checkpoint(self, saved: Saved, pause: Pause, owed: Owed) -> "Conversation":
+        """A copy that is paused there, while the program goes on in this one."""
+        self.turn, self.prompt = self.turn + 1, pause.frames[0].prompt
+        new = self.copy(saved, pause)
+        new.owed = owed
+        return new
 
     def drop_pause(self) -> None:
         """Forget the paused program, but not `user_globals`."""
         if self.pause:
-            self.saved = self.current_saved().without_stack()
-            self.pause = self._globals = self._reader = None
-            self.owed = NOTHING_OWED
+            self.close(self.current_saved().without_stack())
+            self.pause, self.owed = None, NOTHING_OWED
 
     def copy(self, saved: Saved | None = None, pause: Pause | None = None) -> "Conversation":
         """With no `saved`, changes to `user_globals` are left behind."""

@@ -185,7 +185,7 @@ def _state(conversation: Conversation, length: int) -> dict[str, Any]:
             short = _shorten(frame.prompt, prompt)
             frames.append((frame.function, frame.conv_scope, short, frame.line, frame.visible))
             prompt = frame.prompt
-        state["pause"] = (frames, *pause[1:])
+        state["pause"] = frames, pause.question, pause.data, pause.since
     return state
 
 
@@ -220,7 +220,7 @@ def _conversation(state: Any, values: Any, log: Log) -> Conversation:
         if not frames or not all(frame.visible for frame in frames):
             raise ValueError("the pause is in no scope")
         question = None if question is None else _typed(question, str)
-        conversation.pause = Pause(tuple(frames), question, _data(data), _typed(since, int))
+        conversation.pause = Pause(frames, question, _data(data), _typed(since, int))
     conversation.saved = NOTHING if values is None else Saved.of(values)
     if len(conversation.saved.stack) != len(frames):
         raise ValueError("the paused functions and their scopes do not match")

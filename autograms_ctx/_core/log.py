@@ -99,14 +99,15 @@ class Log:
         entries.reverse()
         return entries
 
-    def user_text_since(self, index: int) -> str:
-        """The user messages from `index` on, joined by blank lines."""
-        text, entry = "", self.last_user
+    def user_text(self, index: int) -> str:
+        """The user messages from `index` on, in every scope, joined by blank lines."""
+        texts, entry = [], self.last_user
         while entry and entry.index >= index:
             if entry.kind == USER:
-                text = f"{entry.text}\n\n{text}" if text else entry.text
+                texts.append(entry.text)
             entry = entry.before
-        return text
+        texts.reverse()
+        return "\n\n".join(texts)
 
     def visible(self, scopes: tuple[int, ...]) -> Iterator[Entry]:
         """The entries of `scopes`, newest first."""
@@ -132,6 +133,16 @@ class Log:
         while entry and not (entry.kind == RECEIPT and entry.text == message_id):
             entry = entry.before
         return entry
+
+
+def entries_at(indexes: tuple[int, ...], entry: Entry | None) -> list[Entry]:
+    """The entries with those indexes, looking back from `entry`."""
+    found, wanted = dict[int, Entry](), set(indexes)
+    while entry and len(found) < len(wanted):
+        if entry.index in wanted:
+            found[entry.index] = entry
+        entry = entry.before
+    return [found[index] for index in indexes]
 
 
 def _chain(entry: Entry | None) -> Iterator[Entry]:

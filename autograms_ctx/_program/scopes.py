@@ -110,11 +110,12 @@ def _wrap_coroutine(resumable: Resumable, conv_scope: str) -> Any:
     return scope
 
 
-async def reenter(frame: Frame, function: Resumable, entry: Entry) -> Any:
+async def reenter(call: tuple[Frame, Resumable, Entry]) -> Any:
     """What the wrapper does, for a call that is resumed in its stored frame."""
+    frame, function, entry = call
     token = frame_var.set(frame)
     try:
-        return _returning(frame, await function.resume(entry))
+        return await function.resume(entry)
     finally:
         restore(token, frame)
 

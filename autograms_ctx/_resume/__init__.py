@@ -20,7 +20,7 @@ The rewrite
                                           if not .to:
                                               .2 = total
                                               .3 = price
-                                          .at = .saved.awaitable() if .to else ask()
+                                          .at = .saved.then(...) if .to else ask()
                                           .to = 0
                                           .4 = await .at
                                           .2 += .3(.4)

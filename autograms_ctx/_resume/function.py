@@ -33,12 +33,17 @@ class _Runtime:
 
 
 class Entry:
-    """Tells a rewritten function where to start. Its members are used by `steering`."""
+    """Tells a rewritten function where to start, and to await `then(argument)` there.
 
-    __slots__ = ("_raised", "awaitable", "number", "values")
+    Its members are used by `steering`.
+    """
 
-    def __init__(self, number: int, values: dict[str, Any], awaitable: Callable[[], Any]) -> None:
-        self.number, self.values, self.awaitable = number, values, awaitable
+    __slots__ = ("_raised", "argument", "number", "then", "values")
+
+    def __init__(
+        self, number: int, values: dict[str, Any], then: Callable[[Any], Any], argument: object
+    ) -> None:
+        self.number, self.values, self.then, self.argument = number, values, then, argument
 
     def to_raise(self, error: BaseException) -> BaseException:
         self._raised = error, error.__context__

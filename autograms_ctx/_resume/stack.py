@@ -37,18 +37,17 @@ def refuse(code: CodeType, line: int | None, refusal: Refusal) -> PauseError:
     return PauseError(f"Cannot pause at {where}: {refusal.cause}. {refusal.remedy}")
 
 
-def capture(
-    coroutine: Any, functions: Sequence[Resumable], ours: Collection[int]
-) -> list[Activation]:
+def capture(coroutine: Any, functions: list[Resumable], ours: Collection[int]) -> list[Activation]:
     """Read the coroutines from `coroutine` inwards.
 
-    They must be exactly `functions`, but for those that keep no state: `ours` has their code's id.
+    Each must be the next that is popped off `functions`, but for those that keep no state: `ours`
+    has their code's id.
     """
     stack: list[Activation] = []
     arrived = False
     while type(coroutine) is CoroutineType:
         if not (arrived := id(coroutine.cr_code) in ours):
-            function = functions[len(stack)] if len(stack) < len(functions) else None
+            function = functions.pop() if functions else None
             stack.append(_read(coroutine.cr_frame, coroutine.cr_await, function))
         coroutine = coroutine.cr_await
     if not arrived:

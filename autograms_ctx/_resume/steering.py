@@ -100,7 +100,7 @@ class _Steering:
     def _statement(self, node: ast.stmt) -> list[ast.stmt]:
         match node:
             case Wait():
-                resumed = ast.Call(attribute(SAVED, "awaitable"), [], [])
+                resumed = ast.Call(attribute(SAVED, "then"), [attribute(SAVED, "argument")], [])
                 return [
                     assign(AT, ast.IfExp(load(_TO), resumed, node.value)),
                     assign(_TO, 0),

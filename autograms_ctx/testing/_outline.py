@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from .._autogram.driver import Root
+from .._autogram.root import Root
 from .._program import pausing
 from .._resume import sites
 from .._resume.function import Resumable

@@ -32,20 +32,26 @@ def label_of(value: Any) -> str:
     return ""
 
 
+# The name of the root's module, and the namespaces that come before those in `sys.modules`.
+Home = tuple[str, Mapping[str, dict[str, Any]]]
+
+
+def home_of(root: object) -> Home:
+    scope = getattr(body(root), "__globals__", None)
+    return (name := scope.get("__name__", ""), {name: scope}) if scope else ("", {})
+
+
 class Names:
-    """Finds the path to an object, and the object at a path. `scope` is the root's globals."""
+    """Finds the path to an object, and the object at a path."""
 
     __slots__ = (
         *("anchors", "home"),
         *("_modules", "_resolved", "_paused", "_held", "_before", "_never"),
     )
 
-    def __init__(
-        self, anchors: Mapping[str, object] | None = None, scope: dict[str, Any] | None = None
-    ) -> None:
+    def __init__(self, anchors: Mapping[str, object] | None = None, home: Home = ("", {})) -> None:
         self.anchors = anchors = anchors or {}
-        self.home: str = scope.get("__name__", "") if scope else ""  # The root's module.
-        self._modules = {self.home: scope} if scope else {}  # These come before `sys.modules`.
+        self.home, self._modules = home
         self._resolved: dict[int, tuple[object, Path]] = {}
         self._paused: list[tuple[Any, Path]] = []
         self._held: dict[int, Path] | None = None
@@ -58,7 +64,7 @@ class Names:
     def alias(self, module: str, function: Any) -> None:
         """From now on, take `module` to mean the one that `function` was defined in."""
         if hasattr(function := body(function), "__globals__"):
-            self._modules[module] = function.__globals__
+            self._modules = {**self._modules, module: function.__globals__}
 
     def note(self, holder: object) -> None:
         """Remember what a function or an anchor holds before the program has run on it."""
