@@ -1,6 +1,6 @@
 """From log entries to the history that a model is shown."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from .._base.arguments import describe
@@ -9,7 +9,8 @@ from .log import ASIDE, BOT, THOUGHT, USER, Entry, Log
 INSTRUCTION = "INSTRUCTION: "
 NO_INPUT = INSTRUCTION + "Reply to the user."
 _ROLES = {USER: "user", BOT: "assistant", ASIDE: "assistant"}
-Messages = list[dict[str, str]]
+Message = dict[str, str]
+Messages = list[Message]
 
 
 class TurnHistory(NamedTuple):
@@ -25,19 +26,22 @@ class TurnHistory(NamedTuple):
         An empty prompt and blank turns are left out, and neighbours of one role are merged.
         """
         messages: Messages = []
-        _add(messages, "system", self.system_prompt)
+        add_message(messages, "system", self.system_prompt)
         for asked, answered in zip(self.input_turns, [*self.output_turns, ""], strict=False):
-            _add(messages, "user", asked)
-            _add(messages, "assistant", answered)
+            add_message(messages, "user", asked)
+            add_message(messages, "assistant", answered)
         return messages
 
 
-def _add(messages: Messages, role: str, text: str) -> None:
+def add_message(
+    messages: Messages, role: str, text: str, wrap: Callable[[Message], Message] | None = None
+) -> None:
     """No dict that is already in `messages` is changed: other lists may share it."""
     if text and not text.isspace():
         if messages and messages[-1]["role"] == role:
             text = messages.pop()["content"] + "\n\n" + text
-        messages.append({"role": role, "content": text})
+        message = {"role": role, "content": text}
+        messages.append(wrap(message) if wrap else message)
 
 
 def check_max_turns(max_turns: object) -> int | None:
@@ -73,7 +77,9 @@ def since_question(newest_first: Iterator[Entry]) -> Iterator[Entry]:
         answered = answered or entry.kind == USER
 
 
-def _turns(oldest_first: Iterable[Entry], instruction: str) -> tuple[list[tuple[str, Entry]], str]:
+def split_turns(
+    oldest_first: Iterable[Entry], instruction: str
+) -> tuple[list[tuple[str, Entry]], str]:
     """Each input with the output that answered it, and the input for now."""
     turns, waiting = [], []
     for entry in oldest_first:
@@ -90,26 +96,8 @@ def _turns(oldest_first: Iterable[Entry], instruction: str) -> tuple[list[tuple[
 
 
 def format_history(oldest_first: Iterable[Entry], instruction: str, prompt: str) -> TurnHistory:
-    turns, now = _turns(oldest_first, instruction)
+    turns, now = split_turns(oldest_first, instruction)
     return TurnHistory([asked for asked, _ in turns] + [now], [x.text for _, x in turns], prompt)
-
-
-def whole_history(log: Log, scopes: tuple[int, ...], instruction: str, prompt: str) -> list[Any]:
-    """`format_history(...).messages()` of all visible entries, formatting each turn only once."""
-    formatted = log.formatted
-    _, done, past = formatted if formatted and formatted[0] == scopes else (scopes, 0, [])
-    turns, now = _turns(log.visible_since(scopes, done), instruction)
-    if turns:
-        past = past.copy()  # Other copies of the log hold the old list.
-        for asked, output in turns:
-            _add(past, "user", asked)
-            _add(past, "assistant", output.text)
-        log.formatted = scopes, output.index + 1, past
-    messages: Messages = []
-    _add(messages, "system", prompt)
-    messages += map(dict.copy, past)
-    _add(messages, "user", now)
-    return messages
 
 
 def between_user_messages(messages: list[Any]) -> list[Any]:

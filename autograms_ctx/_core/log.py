@@ -47,7 +47,7 @@ class Log:
         self.newest: Entry | None = None
         self.last_user: Entry | None = None
         self.scopes = 0  # The highest number given out.
-        self.formatted: Any = None  # What `history` has already made of the older entries.
+        self.formatted: Any = None  # What `past` has already made of the older entries.
         self.newest_in: dict[int, Entry] = {}
         self._message_ids: set[str] = set()  # Shared by all copies, so a hit is only a hint.
 

@@ -8,9 +8,10 @@ from .._base.errors import ModelError
 from .._context.frames import current_frame, model_filter
 from .._core.answers import Shape
 from .._core.conversation import Usage
-from .._core.history import between_user_messages, check_max_turns, whole_history
+from .._core.history import between_user_messages, check_max_turns
 from .._core.log import lock
 from .._core.model import Model, ModelRequest, ModelResponse, check_model
+from .._core.past import whole_history
 from .._core.thinking import Spoken, without_leading_thinking, without_thinking
 from .._core.window import MaxTurns, Window, too_long
 
