@@ -10,7 +10,7 @@ from .._base.errors import PauseError
 from .._context.frames import Frame, Session, frame_var
 from .._context.turn import ActiveTurn, Stop
 from .._core.conversation import GLOBALS, Pause, PausedFrame
-from .._io.loop import Deadline
+from .._io.deadline import Deadline
 from .._program.pausing import checkpoint, reply, reply_instruction
 from .._program.scopes import WRAPPER_CODE, reenter
 from .._resume.function import Entry, Resumable

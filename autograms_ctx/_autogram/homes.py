@@ -19,7 +19,7 @@ from .._core.conversation import Conversation
 from .._core.formats import to_records
 from .._core.limits import Limits, exceeded
 from .._core.store import Record, Store, Version
-from .._io.loop import Background
+from .._io.background import Background
 from ..stores import InMemoryStore
 from .cache import Cache, Known
 

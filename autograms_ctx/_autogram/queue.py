@@ -6,7 +6,7 @@ from contextvars import ContextVar
 
 from .._base.errors import TurnError
 from .._core.limits import Limits, exceeded
-from .._io.loop import Signal
+from .._io.threads import Signal
 
 _lock = threading.RLock()
 _queues: dict[Hashable, list["Ticket"]] = {}  # Only conversations with a turn under way are here.

@@ -6,7 +6,8 @@ from typing import Self
 import anyio
 
 from .._base.errors import TurnError
-from .._io.loop import Background, Channel
+from .._io.background import Background
+from .._io.threads import Channel
 from .moves import logger
 from .queue import Ticket
 from .transaction import AutogramResult, Transaction

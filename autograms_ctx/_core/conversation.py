@@ -36,6 +36,9 @@ class Usage(NamedTuple):
         return self.input_tokens + self.output_tokens
 
 
+NO_USAGE = Usage()
+
+
 @dataclass(slots=True)
 class PausedFrame:
     function: str
@@ -76,7 +79,7 @@ class Conversation:
         self.prompt = prompt
         self.start_prompt = prompt  # What a fresh run of the root starts from.
         self.turn = 0
-        self.usage = Usage()
+        self.usage = NO_USAGE
         self.pause: Pause | None = None
         self.owed = NOTHING_OWED
         self.saved = NOTHING
@@ -86,6 +89,11 @@ class Conversation:
 
     def set_prompt(self, prompt: str) -> None:
         self.prompt = self.start_prompt = prompt
+
+    def add_usage(self, usage: Usage) -> None:
+        read, written = (int(count or 0) for count in usage)
+        with lock:
+            self.usage = Usage(self.usage.input_tokens + read, self.usage.output_tokens + written)
 
     def identity(self) -> str:
         self.uid = self.uid or os.urandom(12).hex()

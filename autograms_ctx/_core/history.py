@@ -100,14 +100,13 @@ def format_history(oldest_first: Iterable[Entry], instruction: str, prompt: str)
     return TurnHistory([asked for asked, _ in turns] + [now], [x.text for _, x in turns], prompt)
 
 
-def between_user_messages(messages: list[Any]) -> list[Any]:
+def between_user_messages(messages: Messages) -> None:
     """Some providers want a user message first, and take a last bot message as one to continue."""
     if not messages or messages[-1]["role"] != "user":
         messages.append({"role": "user", "content": NO_INPUT})
     first = 1 if messages[0]["role"] == "system" else 0
     if messages[first]["role"] != "user":
         messages.insert(first, {"role": "user", "content": NO_INPUT})
-    return messages
 
 
 def transcript(log: Log) -> list[dict[str, str]]:

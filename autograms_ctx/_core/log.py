@@ -49,7 +49,7 @@ class Log:
         self.scopes = 0  # The highest number given out.
         self.formatted: Any = None  # What `past` has already made of the older entries.
         self.newest_in: dict[int, Entry] = {}
-        self._message_ids: set[str] = set()  # Shared by all copies, so a hit is only a hint.
+        self._message_ids: dict[str, None] = {}  # Shared by all copies, so a hit is only a hint.
 
     def __len__(self) -> int:
         return self.newest.index + 1 if self.newest else 0
@@ -70,9 +70,12 @@ class Log:
         self.newest_in.update(copy.newest_in)
 
     def new_scope(self) -> int:
-        with lock:
-            self.scopes += 1
-            return self.scopes
+        lock.acquire()  # `with` would be a tenth of what it costs to enter a scope.
+        try:
+            self.scopes = scope = self.scopes + 1
+        finally:
+            lock.release()
+        return scope
 
     def add(self, kind: str, scope: int, text: str, note: Any = "") -> Entry:
         entry = Entry()
@@ -87,7 +90,7 @@ class Log:
             if kind == USER:
                 self.last_user = entry
             elif kind == RECEIPT:
-                self._message_ids.add(text)
+                self._message_ids[text] = None
         return entry
 
     def since(self, index: int) -> list[Entry]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 from .._base.arguments import describe
-from .conversation import Usage
+from .conversation import NO_USAGE, Usage
 
 
 @dataclass(slots=True)
@@ -38,7 +38,7 @@ class ModelResponse(NamedTuple):
     """A model's whole answer. `cut_off` says that it stopped at a limit of length."""
 
     text: str
-    usage: Usage = Usage()
+    usage: Usage = NO_USAGE
     cut_off: bool = False
 
 

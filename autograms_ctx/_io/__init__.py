@@ -1,1 +1,1 @@
-"""Floor 2: waiting, on asyncio and trio alike, across threads and event loops."""
+"""Floor 2: the few ways of waiting that anyio has no portable, or no cheap, form of."""

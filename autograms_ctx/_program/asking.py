@@ -1,15 +1,14 @@
 """One question to the model from the current scope: history, fitting, and two kinds of retry."""
 
 from collections.abc import Callable, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from .._base.arguments import check_number, check_text, check_whole
 from .._base.errors import ModelError
 from .._context.frames import current_frame, model_filter
 from .._core.answers import Shape
-from .._core.conversation import Usage
+from .._core.conversation import NO_USAGE
 from .._core.history import between_user_messages, check_max_turns
-from .._core.log import lock
 from .._core.model import Model, ModelRequest, ModelResponse, check_model
 from .._core.past import whole_history
 from .._core.thinking import Spoken, without_leading_thinking, without_thinking
@@ -22,13 +21,8 @@ ATTEMPTS = 3
 
 class Question:
     __slots__ = (
-        "_max_tokens",
-        "_model",
-        "_temperature",
-        "_turns",
-        "_window",
-        "frame",
-        "instruction",
+        *("frame", "_instruction", "_model", "_temperature", "_max_tokens", "_turns"),
+        *("_shape", "_correction", "_window"),
     )
 
     def __init__(
@@ -40,7 +34,7 @@ class Question:
         max_tokens: int | None,
     ) -> None:
         self.frame = frame = current_frame()
-        self.instruction = check_text(instruction, "The instruction")
+        self._instruction = check_text(instruction, "The instruction")
         if model is None:
             model = frame.session.model
         else:
@@ -61,22 +55,41 @@ class Question:
         self._turns: MaxTurns = (
             "question" if max_turns == "question" else check_max_turns(max_turns)
         )
+        self._shape: Shape[Any] | None = None
+        self._correction: tuple[tuple[str, str], ...] = ()  # The last wrong answer, and why.
         self._window: Window | None = None  # There is none while the whole history can be sent.
 
-    async def text(self) -> str:
-        """Ask for free text."""
-        response = await self._send(self.instruction)
-        return _not_empty(without_thinking(response.text, response.cut_off), response)
+    async def ask(
+        self, on_text: Callable[[str], None] | None = None, heard: Sequence[str] = ()
+    ) -> ModelResponse:
+        """Ask again with less history while that is too long, unless some text was `heard`."""
+        while True:
+            request = self._request()
+            messages = request.messages  # noqa: F841  (they stay this request's while it is held)
+            try:
+                response = await self._model.generate(request, on_text)
+                break
+            except ModelError as error:
+                if error.kind != "context_length" or heard:
+                    raise
+                if not self._fitted().shrink():
+                    raise too_long(str(error)) from None
+        current_frame()  # The turn may have ended meanwhile.
+        if not isinstance(response, ModelResponse) or not isinstance(response.text, str):
+            raise TypeError(f"{self._model!r}.generate() must return a ModelResponse with a str.")
+        if response.usage != NO_USAGE and response.usage:
+            self.frame.session.conversation.add_usage(response.usage)
+        return response
 
     async def streamed(self, on_text: Callable[[str], None]) -> str:
-        """Like `text`. All that is returned is passed to `on_text` first."""
+        """Ask for free text. All that is returned is passed to `on_text` first."""
         spoken, pieces = Spoken(), list[str]()
 
         def hear(piece: str) -> None:
             pieces.append(spoken.feed(piece))
             on_text(pieces[-1])
 
-        response = await self._send(self.instruction, on_text=hear, heard=pieces)
+        response = await self.ask(hear, pieces)
         pieces.append(
             spoken.end(response.cut_off)
             if pieces
@@ -87,10 +100,9 @@ class Question:
         return text
 
     async def shaped(self, shape: Shape[T]) -> T:
-        instruction = f"{self.instruction}\n{shape.demand}"
-        correction: tuple[tuple[str, str], ...] = ()
+        self._shape = shape
         for _ in range(ATTEMPTS):
-            response = await self._send(instruction, shape, correction)
+            response = await self.ask()
             text = _not_empty(without_leading_thinking(response.text), response)
             try:
                 return shape.parse(text)
@@ -99,7 +111,7 @@ class Question:
             if response.cut_off:
                 raise _cut_off(response)
             again = f"INSTRUCTION: That will not do: {problem}\n{shape.demand}"
-            correction = ("assistant", text[:1000]), ("user", again)
+            self._correction = ("assistant", text[:1000]), ("user", again)
         raise ModelError(
             f"The model's answer could not be used, {ATTEMPTS} times running: {problem}. "
             f"The last was {text[:2000]!r}",
@@ -107,63 +119,45 @@ class Question:
             response.text,
         )
 
-    def _new_window(self, instruction: str) -> Window:
-        frame = self.frame
-        log = frame.session.conversation.log
-        self._window = Window(log, frame.visible, self._turns, frame.system_prompt, instruction)
-        self._window.fill(self._model, self._max_tokens)
+    def _request(self) -> ModelRequest:
+        frame, shape, turn = self.frame, self._shape, self.frame.session.turn
+        if turn:
+            turn.check()
+        limited = getattr(self._model, "context_tokens", None) is not None
+        if limited or self._turns is not None or self._window:
+            messages = self._fitted().messages()
+        else:
+            log, prompt = frame.session.conversation.log, frame.system_prompt
+            messages = whole_history(log, frame.visible, self._demand(), prompt)
+        between_user_messages(messages)
+        for role, text in self._correction:
+            messages.append({"role": role, "content": text})
+        return ModelRequest(
+            messages,
+            self._instruction,
+            list(shape.choices) if shape and shape.choices else None,
+            shape.schema if shape else None,
+            turn.conversation_id if turn else None,
+            self._temperature,
+            self._max_tokens,
+        )
+
+    def _demand(self) -> str:
+        return f"{self._instruction}\n{self._shape.demand}" if self._shape else self._instruction
+
+    def _fitted(self) -> Window:
+        if self._window is None:
+            frame, log = self.frame, self.frame.session.conversation.log
+            self._window = Window(
+                log, frame.visible, self._turns, frame.system_prompt, self._demand()
+            )
+            self._window.fill(self._model, self._max_tokens)
         return self._window
 
-    async def _send(
-        self,
-        instruction: str,
-        shape: Shape[T] | None = None,
-        correction: tuple[tuple[str, str], ...] = (),
-        on_text: Callable[[str], None] | None = None,
-        heard: Sequence[str] = (),
-    ) -> ModelResponse:
-        """Ask again with less history while that is too long, unless some text was `heard`."""
-        frame = self.frame
-        turn, conversation = frame.session.turn, frame.session.conversation
-        bounded = (
-            self._turns is not None or getattr(self._model, "context_tokens", None) is not None
-        )
-        while True:
-            if turn:
-                turn.check()
-            if bounded or self._window:
-                messages = (self._window or self._new_window(instruction)).messages()
-            else:
-                log, prompt = conversation.log, frame.system_prompt
-                messages = whole_history(log, frame.visible, instruction, prompt)
-            request = ModelRequest(
-                between_user_messages(messages),
-                self.instruction,
-                list(shape.choices) if shape and shape.choices else None,
-                shape.schema if shape else None,
-                turn.conversation_id if turn else None,
-                self._temperature,
-                self._max_tokens,
-            )
-            for role, text in correction:
-                request.messages.append({"role": role, "content": text})
-            try:
-                response = await self._model.generate(request, on_text)
-                break
-            except ModelError as error:
-                if error.kind != "context_length" or heard:
-                    raise
-                if not (self._window or self._new_window(instruction)).shrink():
-                    raise too_long(str(error)) from None
-        current_frame()  # The turn may have ended meanwhile.
-        if not isinstance(response, ModelResponse) or not isinstance(response.text, str):
-            raise TypeError(f"{self._model!r}.generate() must return a ModelResponse with a str.")
-        if response.usage and any(response.usage):
-            more_read, more_written = (int(count or 0) for count in response.usage)
-            with lock:
-                read, written = conversation.usage
-                conversation.usage = Usage(read + more_read, written + more_written)
-        return response
+
+def text_of(response: ModelResponse) -> str:
+    """An answer in free text, as the user may see it."""
+    return _not_empty(without_thinking(response.text, response.cut_off), response)
 
 
 def _not_empty(text: str, response: ModelResponse) -> str:

@@ -17,8 +17,9 @@ from .._resume.sites import OTHER_TASK, Refusal
 from .._resume.stack import refuse
 from .._resume.values.encoding import TooBig
 from .._resume.values.names import Names
+from .asking import Question
 from .scopes import WRAPPER_CODE, Escape, reenter
-from .speaking import say, say_instruction
+from .speaking import say, speak
 
 _NO_TURN = Refusal("no Autogram is running this program", "Run it with Autogram(root).reply(...).")
 _BESIDE = Refusal("a function given to apply() cannot pause", "Use say(), or ask from the program.")
@@ -49,14 +50,8 @@ async def reply_instruction(
 ) -> str:
     """Like `reply`, with a message that the model writes by `instruction`."""
     stored = _prepare(data, label)
-    question = await say_instruction(
-        instruction,
-        max_turns=max_turns,
-        model=model,
-        temperature=temperature,
-        max_tokens=max_tokens,
-    )
-    await Stop(question, stored)
+    question = Question(instruction, max_turns, model, temperature, max_tokens)
+    await Stop(await speak(question), stored)
     raise AssertionError("the answer is given to a new run of the caller, never to this one")
 
 

@@ -9,7 +9,7 @@ from .._context.frames import Frame, current_frame
 from .._context.turn import Turn, Utterance
 from .._core.model import Model
 from .._core.window import MaxTurns
-from .asking import Question
+from .asking import Question, text_of
 from .prompts import record_said
 
 
@@ -54,12 +54,15 @@ async def say_instruction(
     max_tokens: int | None = None,
 ) -> str:
     """Have the model write a message by `instruction`, say it, and return it."""
-    question = Question(instruction, max_turns, model, temperature, max_tokens)
+    return await speak(Question(instruction, max_turns, model, temperature, max_tokens))
+
+
+async def speak(question: Question) -> str:
     turn = question.frame.session.turn
     if turn and turn.on_chunk:
         with _message(question.frame) as write:
             return await question.streamed(write)
-    record_said(question.frame, text := await question.text())
+    record_said(question.frame, text := text_of(await question.ask()))
     return text
 
 

@@ -10,7 +10,7 @@ from typing import TypeVar
 from .._core import answers
 from .._core.model import Model
 from .._core.window import MaxTurns
-from .asking import Question
+from .asking import Question, text_of
 from .prompts import log_thought_turn
 
 T = TypeVar("T")
@@ -25,7 +25,7 @@ async def thought(
     max_tokens: int | None = None,
 ) -> str:
     """Have the model follow `instruction`, and record the answer for its later calls to see."""
-    text = await Question(instruction, max_turns, model, temperature, max_tokens).text()
+    text = text_of(await Question(instruction, max_turns, model, temperature, max_tokens).ask())
     log_thought_turn(text, instruction)
     return text
 
@@ -39,7 +39,7 @@ async def silent_thought(
     max_tokens: int | None = None,
 ) -> str:
     """Have the model follow `instruction`, and record nothing."""
-    return await Question(instruction, max_turns, model, temperature, max_tokens).text()
+    return text_of(await Question(instruction, max_turns, model, temperature, max_tokens).ask())
 
 
 async def yes_or_no(

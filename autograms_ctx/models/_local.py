@@ -1,4 +1,5 @@
 import importlib.util
+import itertools
 import json
 import os
 import threading
@@ -10,7 +11,7 @@ from .._base.arguments import extra
 from .._base.errors import ModelError
 from .._core.conversation import Usage
 from .._core.model import ModelRequest, ModelResponse, sendable
-from .._io.loop import Channel
+from .._io.threads import Channel
 from ._base import BaseModel
 
 
@@ -101,13 +102,9 @@ class _Engine:
         self._vocabulary: Any = None
 
     def encode(self, messages: list[dict[str, str]]) -> list[int]:
-        for (
-            token
-        ) in self._tokenizer.all_special_tokens:  # Typed by a user, they would end the turn.
-            for message in messages:
-                message["content"] = message["content"].replace(
-                    token, f"{token[0]}\u200b{token[1:]}"
-                )
+        special = self._tokenizer.all_special_tokens  # Typed by a user, they would end the turn.
+        for token, message in itertools.product(special, messages):
+            message["content"] = message["content"].replace(token, f"{token[0]}\u200b{token[1:]}")
         template = self._tokenizer.apply_chat_template
         text = template(messages, tokenize=False, add_generation_prompt=True)
         return list(self._tokenizer.encode(text, add_special_tokens=False, verbose=False))

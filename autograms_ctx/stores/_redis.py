@@ -101,10 +101,8 @@ class RedisStore(ServerStore):
                 f"not {type(url_or_client).__module__}.{type(url_or_client).__name__}."
             )
         check_whole(max_connections, "max_connections", 1)
-        self._prefix, self._owns_client = (
-            check_text(prefix, "prefix"),
-            isinstance(url_or_client, str),
-        )
+        self._prefix = check_text(prefix, "prefix")
+        self._owns_client = isinstance(url_or_client, str)
         self._failures = (redis.RedisError, OSError, ValueError, TypeError)
 
         def connect() -> Any:

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from .._base.errors import StoreError
 from .._core.store import Record, Version, turns_known
-from .._io.loop import Worker
+from .._io.threads import Worker
 from ._base import SCHEMA, BaseStore, check_idle, check_schema, conflict, id_bytes, id_text
 
 T = TypeVar("T")
