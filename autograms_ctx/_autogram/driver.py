@@ -42,39 +42,39 @@ _OURS = frozenset(map(id, (WRAPPER_CODE, *(function.__code__ for function in _ST
 
 
 def resumed(
-    session: Session, stack: list[Activation], stored: Sequence[PausedFrame], answer: str | None
+    session: Session, stack: list[Entry], stored: Sequence[PausedFrame], answer: str | None
 ) -> tuple[Frame, Any]:
     """The outermost paused function's frame and coroutine, which steers on to the innermost await.
 
     Nothing runs in the turn's context after that function, so its frame is not taken down again.
     """
-    frame, frames = None, list[Frame]()
-    for at in stored:
-        depth, function = len(frames) + 1, stack[len(frames)].function
-        fields = session, at.prompt, at.visible, depth, frame, function, at.conv_scope
-        frames.append(frame := tuple.__new__(Frame, fields))
-    then: Callable[[Any], Any] = _answer
-    argument: object = answer
-    while True:
-        call, frame = stack.pop(), frames.pop()
-        entry = Entry(call.stop.position.number, call.values, then, argument)
-        if not stack:
-            return frame, call.function.resume(entry)
-        then, argument = reenter, (frame, call.function, entry)
+    frame = None
+    for depth, entry in enumerate(stack):
+        at = stored[depth]
+        fields = session, at.prompt, at.visible, depth + 1, frame, entry.function, at.conv_scope
+        frame = tuple.__new__(Frame, fields)
+        if depth:
+            stack[depth - 1].then, stack[depth - 1].argument = reenter, (frame, entry)
+        else:
+            outermost = frame
+    entry.then, entry.argument = _answer, answer
+    return outermost, stack[0].resume()
+
+
+def prepare(frame: Frame, coroutine: Any, ticket: Ticket) -> Run:
+    context = contextvars.copy_context()
+    context.run(frame_var.set, frame)
+    context.run(held.set, ticket)
+    return Run(coroutine, context)
 
 
 async def drive(
     turn: ActiveTurn,
-    frame: Frame,
-    coroutine: Any,
-    ticket: Ticket,
     at_checkpoint: Callable[[Pause, Saved], Awaitable[None]],
 ) -> Stopped | None:
-    """Run `coroutine` in `frame` to a question; or to its end, which sets `turn.run.result`."""
-    context, deadline = contextvars.copy_context(), Deadline(turn.deadline)
-    context.run(frame_var.set, frame)
-    context.run(held.set, ticket.chain())
-    run = turn.run = Run(coroutine, context, deadline.arm)
+    """Take `turn.run` to a question; or to its end, which sets its `result`."""
+    run, deadline = turn.run, Deadline(turn.deadline)
+    run.before_waiting = deadline.arm
     try:
         with deadline:
             stopped = None

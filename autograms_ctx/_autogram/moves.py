@@ -9,10 +9,10 @@ from .._base.errors import ResumeError
 from .._context.frames import Frame, Session, frame_var
 from .._core.conversation import GLOBALS, NOTHING_OWED, Conversation, Owed, Pause
 from .._core.log import USER, entries_at
-from .._resume.reading import Reader
+from .._resume.function import Entry
+from .._resume.reading import read_alone
 from .._resume.saved import Saved
 from .._resume.saving import save
-from .._resume.stack import Activation
 from .driver import Stopped, call, resumed
 from .transaction import Transaction
 
@@ -52,7 +52,7 @@ class Move(Transaction):
         answer = None if pause.question is None else log.user_text(pause.since)
         return resumed(session, stack, pause.frames, answer)
 
-    def _restart(self, conversation: Conversation, error: ResumeError) -> list[Activation]:
+    def _restart(self, conversation: Conversation, error: ResumeError) -> list[Entry]:
         which = f"Conversation {self.home.id!r}" if self.home.id else "This conversation"
         if self.setup.restarts and conversation.pause:
             logger.warning("%s no longer fits the code, so its program restarts. %s", which, error)
@@ -118,5 +118,5 @@ def _fill_in_defaults(transaction: Transaction, conversation: Conversation) -> N
     setup = transaction.setup
     if not conversation.prompt:
         conversation.set_prompt(setup.system_prompt)
-    for key, value in Reader(setup.user_globals, transaction.turn.names).shared().items():
+    for key, value in read_alone(setup.user_globals, transaction.turn.names).items():
         conversation.user_globals.setdefault(key, value)

@@ -9,8 +9,8 @@ from .._core.limits import Limits, exceeded
 from .._io.threads import Signal
 
 _lock = threading.RLock()
-_queues: dict[Hashable, list["Ticket"]] = {}  # Only conversations with a turn under way are here.
-held: ContextVar[tuple["Ticket", ...]] = ContextVar("autograms_ctx.held", default=())
+_running: dict[Hashable, "Ticket"] = {}  # The first in each queue. No other conversation is here.
+held: ContextVar["Ticket | None"] = ContextVar("autograms_ctx.held", default=None)
 
 
 def waits_for_itself() -> TurnError:
@@ -24,47 +24,54 @@ def waits_for_itself() -> TurnError:
 class Ticket:
     """A place in a queue, held from when it is made until `end`. With a `signal`, wait for it."""
 
-    __slots__ = ("_callers", "_needs", "key", "signal")
+    __slots__ = ("_behind", "_callers", "_needs", "key", "signal")
 
     def __init__(self, key: Hashable, limits: Limits) -> None:
-        self.key, self._callers = key, held.get()
-        self._needs: list[Hashable] = []  # The conversations that this turn has called into.
+        self.key = key
         self.signal: Signal | None = None
+        self._behind: tuple[Ticket, ...] = ()  # For the first in a queue, the rest of it.
+        self._needs: tuple[Ticket, ...] = ()  # The unfinished turns that this one has asked for.
+        self._callers: tuple[Ticket, ...] = ()  # Those that have asked for this, directly or not.
         with _lock:
-            queue = _queues.setdefault(key, [])
-            if queue:
-                if queue[0]._waits_for(self._callers):
+            if caller := held.get():
+                self._callers = _unfinished((*caller._callers, caller))
+            if (first := _running.setdefault(key, self)) is not self:
+                if first._waits_for(self._callers):
                     raise waits_for_itself()
-                if len(queue) > limits.waiting:
+                if len(first._behind) >= limits.waiting:
                     raise exceeded(limits, "waiting", "Too many messages wait for one conversation")
                 self.signal = Signal()
-            queue.append(self)
+                first._behind += (self,)
             for caller in self._callers:
-                caller._needs.append(key)
-
-    def chain(self) -> tuple["Ticket", ...]:
-        """What `held` is during this turn."""
-        if not self._callers:
-            return (self,)
-        # Not an earlier turn of this conversation, or the chain could grow without end.
-        return (*(ticket for ticket in self._callers if ticket.key != self.key), self)
+                caller._needs += (self,)
 
     def _waits_for(self, tickets: tuple["Ticket", ...]) -> bool:
         """Whether this is one of `tickets`, or cannot end before one of them does."""
         chain = [self]
         for ticket in chain:
-            chain += {_queues[key][0] for key in ticket._needs}.difference(chain)
+            chain += {_running[needed.key] for needed in ticket._needs}.difference(chain)
         return any(ticket in chain for ticket in tickets)
 
     def end(self) -> None:
         with _lock:
-            queue = _queues[self.key]
-            was_first = queue[0] is self
-            queue.remove(self)
-            for caller in self._callers:
-                caller._needs.remove(self.key)
-            self._callers = ()
-            if not queue:
-                del _queues[self.key]
-            elif was_first and queue[0].signal:
-                queue[0].signal.set()
+            if self._callers:
+                for caller in self._callers:
+                    caller._needs = _without(self, caller._needs)
+                self._callers = _unfinished(self._callers)  # For the tasks that outlive this turn.
+            if (first := _running[self.key]) is not self:
+                first._behind = _without(self, first._behind)
+            elif self._behind:
+                first = _running[self.key] = self._behind[0]
+                first._behind, self._behind = self._behind[1:], ()
+                if first.signal:
+                    first.signal.set()
+            else:
+                del _running[self.key]
+
+
+def _unfinished(tickets: tuple[Ticket, ...]) -> tuple[Ticket, ...]:
+    return tuple(ticket for ticket in tickets if _running.get(ticket.key) is ticket)
+
+
+def _without(ticket: Ticket, tickets: tuple[Ticket, ...]) -> tuple[Ticket, ...]:
+    return tuple(other for other in tickets if other is not ticket)

@@ -20,7 +20,7 @@ from .._core.store import check_id
 from .._resume.saved import Saved
 from .._resume.values.encoding import TooBig
 from .._resume.values.names import Names
-from .driver import Stopped, drive
+from .driver import Stopped, drive, prepare
 from .homes import Home
 from .queue import Ticket
 from .root import Root
@@ -126,7 +126,8 @@ class Transaction:
                 return replayed
             session = self._open(conversation, on_chunk)
             turn = self.turn
-            stopped = await drive(turn, *self.start(session), ticket, self.checkpoint)
+            turn.run = prepare(*self.start(session), ticket)
+            stopped = await drive(turn, self.checkpoint)
             self.finish(stopped)
             messages, data = turn.close(), stopped[0].data if stopped else ""
             finished = conversation.pause is None

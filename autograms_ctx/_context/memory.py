@@ -20,7 +20,7 @@ from .._core.history import transcript
 from .._core.log import USER
 from .._core.messages import read_messages
 from .._core.model import Model, check_model
-from .._resume.reading import Reader
+from .._resume.reading import read_alone
 from .._resume.saved import Saved
 from .._resume.values.names import Names
 from .frames import Frame, Session, current_frame, frame_var, restore
@@ -162,7 +162,7 @@ def unwrap(memory: object, what: str) -> Conversation:
 
 def read_data(text: str) -> Any:
     """A fresh copy of a question's `data`."""
-    return Reader(Saved.of(jsontext.loads(text)), Names()).shared() if text else None
+    return read_alone(Saved.of(jsontext.loads(text)), Names()) if text else None
 
 
 @contextmanager

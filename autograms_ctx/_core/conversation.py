@@ -14,10 +14,11 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from .._base.errors import ResumeError
-from .._resume.reading import Reader
+from .._resume.function import Entry
+from .._resume.reading import decoder_for, read_shared, read_stack
 from .._resume.saved import NOTHING, Saved
-from .._resume.saving import save
-from .._resume.stack import Activation
+from .._resume.saving import save, save_again
+from .._resume.values.decoding import Decoder
 from .._resume.values.names import Names
 from .log import Log, lock
 
@@ -71,7 +72,7 @@ NOTHING_OWED = Owed()
 class Conversation:
     __slots__ = (
         *("log", "prompt", "start_prompt", "turn", "usage", "pause", "owed", "saved"),
-        *("uid", "_globals", "_reader"),
+        *("uid", "_globals", "_decoder"),
     )
 
     def __init__(self, prompt: str = "", user_globals: dict[str, Any] | None = None) -> None:
@@ -85,7 +86,7 @@ class Conversation:
         self.saved = NOTHING
         self.uid = ""  # Made on first use, by `identity`.
         self._globals = user_globals  # Once it is set, this is newer than `saved`.
-        self._reader: Reader | None = None
+        self._decoder: Decoder | None = None
 
     def set_prompt(self, prompt: str) -> None:
         self.prompt = self.start_prompt = prompt
@@ -115,27 +116,27 @@ class Conversation:
 
     def open(self, names: Names, into: dict[str, Any] | None = None) -> None:
         """Decode `user_globals`, and leave the paused program as it is."""
-        reader = Reader(self.saved, names)
-        self._reader, self._globals = reader, reader.shared(into)
+        decoder = decoder_for(self.saved, names)
+        self._decoder, self._globals = decoder, read_shared(self.saved, decoder, into)
 
-    def take_stack(self, names: Names) -> list[Activation]:
+    def take_stack(self, names: Names) -> list[Entry]:
         """Decode everything, for a program that is about to move. On an error nothing changes."""
-        reader = Reader(self.saved, names)
-        stack, self._globals = reader.stack(), reader.shared()
-        self.saved, self.pause, self._reader = NOTHING, None, None
+        decoder = decoder_for(self.saved, names)
+        stack, self._globals = read_stack(self.saved, decoder), read_shared(self.saved, decoder)
+        self.saved, self.pause, self._decoder = NOTHING, None, None
         return stack
 
     def current_saved(self, room: float = math.inf) -> Saved:
         """`saved`, with any changes to `user_globals`."""
         if self._globals is None:
             return self.saved
-        if self._reader is None:
+        if self._decoder is None:
             return save(self._globals, GLOBALS, Names(), room)
-        return self._reader.with_shared(self._globals, GLOBALS, room)
+        return save_again(self.saved, self._decoder, self._globals, GLOBALS, room)
 
     def close(self, saved: Saved) -> None:
         """Let go of the decoded `user_globals`, which `saved` now holds."""
-        self.saved, self._globals, self._reader = saved, None, None
+        self.saved, self._globals, self._decoder = saved, None, None
 
     def moved(self, saved: Saved, pause: Pause | None) -> None:
         """The program has come to the question `pause`, or with None to its end."""
@@ -166,7 +167,7 @@ class Conversation:
         new.log = self.log.copy(_open(pause) if len(self.log.newest_in) > _FEW_SCOPES else None)
         new.prompt, new.start_prompt = self.prompt, self.start_prompt
         new.turn, new.usage = self.turn, self.usage
-        new.uid, new._globals, new._reader = "", None, None
+        new.uid, new._globals, new._decoder = "", None, None
         return new
 
     def fork(self) -> "Conversation":
@@ -184,9 +185,9 @@ class Conversation:
         (saved, rest), (saved_now, rest_now) = snapshot, self.snapshot()
         if saved is saved_now or saved.text() == saved_now.text():
             return rest != rest_now
-        reader = Reader(saved, Names())  # Merely reading the values can change the order of a set.
-        saved = reader.with_shared(reader.shared(), GLOBALS)
-        return (saved.text(), rest) != (saved_now.text(), rest_now)
+        reread = self.copy(saved)
+        reread.open(Names())  # Merely reading the values can change the order of a set.
+        return (reread.current_saved().text(), rest) != (saved_now.text(), rest_now)
 
     def become(self, later: "Conversation") -> None:
         """Take on a committed copy. Those who hold our `user_globals` see it change."""

@@ -98,7 +98,7 @@ def _wrap_coroutine(resumable: Resumable, conv_scope: str) -> Any:
         try:
             if frame.session.turn is None:
                 return await function(*args, **kwargs)
-            frame.session.turn.names.note(scope)
+            frame.session.turn.names.note(function)
             return _returning(frame, await resumable.start(*args, **kwargs))
         except Escape as escape:
             if escape.frame is sys._getframe():
@@ -110,12 +110,12 @@ def _wrap_coroutine(resumable: Resumable, conv_scope: str) -> Any:
     return scope
 
 
-async def reenter(call: tuple[Frame, Resumable, Entry]) -> Any:
+async def reenter(call: tuple[Frame, Entry]) -> Any:
     """What the wrapper does, for a call that is resumed in its stored frame."""
-    frame, function, entry = call
+    frame, entry = call
     token = frame_var.set(frame)
     try:
-        return await function.resume(entry)
+        return await entry.resume()
     finally:
         restore(token, frame)
 

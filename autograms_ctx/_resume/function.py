@@ -33,17 +33,21 @@ class _Runtime:
 
 
 class Entry:
-    """Tells a rewritten function where to start, and to await `then(argument)` there.
+    """The way back into a function: to `stop`, with `values`, to await `then(argument)` there.
 
-    Its members are used by `steering`.
+    The rewritten function is given it, and uses its members as `steering` says.
     """
 
-    __slots__ = ("_raised", "argument", "number", "then", "values")
+    __slots__ = ("_raised", "argument", "function", "number", "stop", "then", "values")
+    then: Callable[[Any], Any]
+    argument: object
 
-    def __init__(
-        self, number: int, values: dict[str, Any], then: Callable[[Any], Any], argument: object
-    ) -> None:
-        self.number, self.values, self.then, self.argument = number, values, then, argument
+    def __init__(self, function: "Resumable", stop: "Stop") -> None:
+        self.function, self.stop, self.number = function, stop, stop.position.number
+        self.values: dict[str, Any] = {}
+
+    def resume(self) -> Coroutine[Any, Any, Any]:
+        return self.function.without_arguments(**{SAVED: self})
 
     def to_raise(self, error: BaseException) -> BaseException:
         self._raised = error, error.__context__
@@ -100,20 +104,19 @@ class Resumable:
 
     def stop_at(self, old: Position) -> "Stop":
         """The await that a stored position means now. Raises `Gone` rather than guess."""
-        stops, sites = self.rewritten.stops, self.rewritten.sites
-        if 0 < old.number <= len(stops) and stops[old.number - 1].position.version == old.version:
-            return stops[old.number - 1]
+        stops = self.rewritten.stops
+        version, number = old[:2]
+        if 0 < number <= len(stops) and stops[number - 1].position.version == version:
+            return stops[number - 1]
         try:
             return stops[find(old, [stop.position for stop in stops]).number - 1]
         except Gone as error:
+            sites = self.rewritten.sites
             cause = sites.cause if isinstance(sites, Refusal) else error
             raise Gone(f"in {self.wrapper.__qualname__}, {cause}") from None
 
-    def resume(self, entry: Entry) -> Coroutine[Any, Any, Any]:
-        return self._without_arguments(**{SAVED: entry})
-
     @functools.cached_property
-    def _without_arguments(self) -> Callable[..., Coroutine[Any, Any, Any]]:
+    def without_arguments(self) -> Callable[..., Coroutine[Any, Any, Any]]:
         code = self.function.__code__
         keywords = code.co_varnames[code.co_argcount :][: code.co_kwonlyargcount]
         return self._bind((None,) * code.co_argcount, dict.fromkeys(keywords))

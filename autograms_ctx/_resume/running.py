@@ -27,14 +27,10 @@ class Run:
     """A coroutine with a context of its own, so that what it sets stays out of its caller's."""
 
     __slots__ = ("before_waiting", "context", "coroutine", "result")
+    before_waiting: Callable[[], None]  # Set it before the first step.
 
-    def __init__(
-        self,
-        coroutine: Coroutine[Any, Any, Any],
-        context: Context,
-        before_waiting: Callable[[], None],
-    ) -> None:
-        self.coroutine, self.context, self.before_waiting = coroutine, context, before_waiting
+    def __init__(self, coroutine: Coroutine[Any, Any, Any], context: Context) -> None:
+        self.coroutine, self.context = coroutine, context
         self.result: Any = None
 
     def is_current(self) -> bool:

@@ -14,7 +14,7 @@ from .values.decoding import check_part, check_table
 from .values.encoding import references
 
 # A function's label and path, where it stands, the parts for its locals, and those that are unset.
-Row = tuple[tuple[str, ...], Position, dict[str, Any], list[str]]
+Row = tuple[tuple[str, ...], Position, dict[str, Any], Sequence[str]]
 
 _HIDDEN = {
     ".for": "the loop's iterable",

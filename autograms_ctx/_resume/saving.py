@@ -8,6 +8,7 @@ from typing import Any
 from .._base.errors import UnstorableError
 from .saved import EARLIER, NOTHING, Row, Saved, spoken
 from .stack import Activation
+from .values.decoding import Decoder
 from .values.encoding import Encoder, TooBig, is_constant
 from .values.kinds import Unfit
 from .values.names import Names
@@ -15,6 +16,7 @@ from .values.names import Names
 # To write the JSON only to measure it is slow, so that is not done for what is far too small.
 _MOST_BYTES_PER_COUNTED = 16
 _MOST_BYTES_OF_ROWS = 4_000_000
+_NONE: dict[str, Any] = {}
 
 
 def save(
@@ -30,20 +32,20 @@ def save(
     With `last_use` the stack will not run on, so its iterators may be used up to inspect them.
     """
     names.forget(shared)
-    encoder = Encoder(names, room, last_use)
     rows: list[Row] = []
-    # A local may hold what any function on the stack names, so all names come first.
     for call in stack:
         try:
-            rows.append((names.add_paused(call.function.wrapper), call.stop.position, {}, []))
+            rows.append((names.add_paused(call.function.wrapper), call.stop.position, _NONE, ()))
         except Unfit as error:
             raise call.refuse(f"the paused function is {error}", error.remedy) from None
+    encoder = Encoder(names, room, last_use)
+    # Only now, as a local may hold what any function on the stack names.
     for call in stack:
         if call.values:
             _name_receivers(call, stack, names)
     for depth, call in enumerate(stack):
         if call.stop.locals:
-            _add_locals(call, encoder, *rows[depth][2:])
+            rows[depth] = *rows[depth][:2], *_locals(call, encoder)
     try:
         return _finish(encoder, names.home, rows, shared, name)
     except UnstorableError as error:
@@ -52,15 +54,13 @@ def save(
         raise
 
 
-def save_again(
-    old: Saved, decoded: dict[int, Any], shared: Any, name: str, names: Names, room: float
-) -> Saved:
-    """The stack of `old` with `shared`. `decoded` has the objects that were made of its nodes."""
-    encoder = Encoder(names, room)
+def save_again(old: Saved, decoder: Decoder, shared: Any, name: str, room: float) -> Saved:
+    """The stack of `old`, with `shared` in place of the values that `decoder` has read from it."""
+    encoder = Encoder(decoder.names, room)
     try:
-        encoder.keep(old.nodes[: old.kept], decoded, name)
+        encoder.keep(old.nodes[: old.kept], decoder.objects)
     except Unfit as error:
-        raise _unstorable(error) from None
+        raise _unstorable(name, error) from None
     return _finish(encoder, old.home, old.stack, shared, name)
 
 
@@ -75,9 +75,8 @@ def _name_receivers(call: Activation, stack: Sequence[Activation], names: Names)
                 names.add_receiver(value)
 
 
-def _add_locals(
-    call: Activation, encoder: Encoder, parts: dict[str, Any], unset: list[str]
-) -> None:
+def _locals(call: Activation, encoder: Encoder) -> tuple[dict[str, Any], list[str]]:
+    parts, unset = {}, []
     for local in call.stop.locals:
         if local.name not in call.values:
             unset.append(local.key)
@@ -86,14 +85,16 @@ def _add_locals(
         if value is None and local.key.startswith(".except"):
             continue
         try:
-            parts[local.key] = encoder.add(value, spoken(local.key))
+            parts[local.key] = encoder.add(value)
         except Unfit as error:
             if local.required:
-                cause = f"{error.path} is needed afterwards, and is {error}, which cannot be stored"
+                what = spoken(local.key) + error.path
+                cause = f"{what} is needed afterwards, and is {error}, which cannot be stored"
                 remedy = f"{error.remedy} What is always set again after the pause is not stored."
                 if spoken(local.key) == EARLIER:
                     remedy = "Await in a statement of its own, and use the result here."
                 raise call.refuse(cause, remedy.strip()) from None
+    return parts, unset
 
 
 def _finish(encoder: Encoder, home: str, rows: Sequence[Row], shared: Any, name: str) -> Saved:
@@ -101,9 +102,9 @@ def _finish(encoder: Encoder, home: str, rows: Sequence[Row], shared: Any, name:
     if type(shared) is not dict or shared or (kept and encoder.has(shared)):
         encoder.outlast_deps()
         try:
-            part = encoder.add(shared, name)
+            part = encoder.add(shared)
         except Unfit as error:
-            raise _unstorable(error) from None
+            raise _unstorable(name, error) from None
     saved = Saved(home, rows, kept, part, encoder.nodes) if rows or part is not None else NOTHING
     most = _MOST_BYTES_PER_COUNTED * encoder.size + _MOST_BYTES_OF_ROWS
     if most > encoder.room and saved.size() > encoder.room:
@@ -111,5 +112,5 @@ def _finish(encoder: Encoder, home: str, rows: Sequence[Row], shared: Any, name:
     return saved
 
 
-def _unstorable(error: Unfit) -> UnstorableError:
-    return UnstorableError(f"{error.path} is {error}, which cannot be stored. {error.remedy}")
+def _unstorable(name: str, error: Unfit) -> UnstorableError:
+    return UnstorableError(f"{name}{error.path} is {error}, which cannot be stored. {error.remedy}")

@@ -36,11 +36,11 @@ def check_table(nodes: Any) -> None:
 class Decoder:
     """`nodes` were made by an `Encoder` in this process, or have passed `check_table`."""
 
-    __slots__ = ("_names", "_nodes", "objects")
+    __slots__ = ("_nodes", "names", "objects")
 
     def __init__(self, nodes: list[list[Any]], names: Names) -> None:
         self.objects: dict[int, Any] = {}
-        self._nodes, self._names = nodes, names
+        self._nodes, self.names = nodes, names
 
     def value(self, part: Any, into: Any = None) -> Any:
         """The object that `part` stands for. A mutable one is filled `into` that one, if given."""
@@ -119,7 +119,7 @@ class Decoder:
     def _complete(self, number: int) -> None:
         tag, *parts = self._nodes[number]
         if tag == "name":
-            self.objects[number] = self._names.resolve(parts[0], tuple(parts[1:]))
+            self.objects[number] = self.names.resolve(parts[0], tuple(parts[1:]))
         elif (kind := BY_TAG[tag]).fill is None:
             self.objects[number] = kind.make(*self._parts(parts))
         else:

@@ -71,14 +71,14 @@ class Encoder:
         self._alive: list[object] = []  # An id is only unique while its object lives.
         self._todo: list[tuple[Any, int, Any, int]] = []  # Object, node, trail, depth.
 
-    def keep(self, nodes: list[list[Any]], objects: dict[int, Any], name: str) -> None:
+    def keep(self, nodes: list[list[Any]], objects: dict[int, Any]) -> None:
         """Start from `nodes`, bringing up to date those that were decoded into `objects`."""
         self.nodes = nodes
         mine = {n: value for n, value in objects.items() if n < len(nodes)}
         self.size = sum(_least_size(node) for n, node in enumerate(nodes) if n not in mine)
         self._index = {id(value): n for n, value in mine.items()}
         self._todo = [(value, n, None, 0) for n, value in mine.items()]
-        self._drain(name)
+        self._drain()
 
     def outlast_deps(self) -> None:
         """What is added from now on must load in a turn with other deps, or none: it is copied."""
@@ -90,13 +90,13 @@ class Encoder:
     def has(self, value: object) -> bool:
         return id(value) in self._index
 
-    def add(self, value: object, name: str) -> Any:
+    def add(self, value: object) -> Any:
         """Return the part that stands for `value`. On `Unfit`, the table is as it was."""
         size = len(self.nodes)
         part = self._part(value, None, 0)
         if self._todo:
             try:
-                self._drain(name)
+                self._drain()
             except Unfit:
                 del self.nodes[size:], self._todo[:]
                 self._index = {i: n for i, n in self._index.items() if n < size}
@@ -120,7 +120,7 @@ class Encoder:
             self._todo.append((value, number, trail, depth))
         return [number]
 
-    def _drain(self, name: str) -> None:
+    def _drain(self) -> None:
         custom = []
         while self._todo:
             value, number, trail, depth = self._todo.pop()
@@ -131,12 +131,12 @@ class Encoder:
                 if self._write(value, number, trail, depth) is CUSTOM:
                     custom.append((value, number, trail))
             except Unfit as error:
-                error.path = name + _spell(trail)
+                error.path = _spell(trail)
                 raise
         for value, number, trail in custom:
             if self._reaches_itself(number):
                 failure = Unfit(f"a {type(value).__qualname__} whose dump leads back to itself")
-                failure.path = name + _spell(trail)
+                failure.path = _spell(trail)
                 raise failure
 
     def _write(self, value: Any, number: int, trail: Any, depth: int) -> Kind | None:

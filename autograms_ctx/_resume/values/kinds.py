@@ -17,7 +17,7 @@ class Unfit(Exception):
     def __init__(self, what: str, remedy: str = "") -> None:
         super().__init__(what)
         self.remedy = remedy
-        self.path = ""
+        self.path = ""  # From the value that was given to the part at fault, such as "[0].lock".
 
 
 class Gone(Exception):

@@ -11,6 +11,7 @@ from .instances import is_registered
 from .kinds import Gone, Unfit
 from .paths import Path, body, children, follow, search
 
+_ROOT = ("", "@root")  # The root needs no label, so it can be renamed.
 _OWNERS = ("@self", "@deps", "@arguments")  # Anchors whose attributes and items have names too.
 
 # A class that is defined inside a function has no name outside it. So that such a class can be
@@ -53,13 +54,13 @@ class Names:
         self.anchors = anchors = anchors or {}
         self.home, self._modules = home
         self._resolved: dict[int, tuple[object, Path]] = {}
-        self._paused: list[tuple[Any, Path]] = []
+        self._paused: tuple[tuple[Any, Path], ...] = ()
         self._held: dict[int, Path] | None = None
         self._before: dict[int, list[object]] = {}
         self._never: object = None
         for anchor in _OWNERS:
             if anchor in anchors:
-                self.note(anchors[anchor])
+                self.note(body(anchors[anchor]))
 
     def alias(self, module: str, function: Any) -> None:
         """From now on, take `module` to mean the one that `function` was defined in."""
@@ -71,15 +72,15 @@ class Names:
         before = self._before
         if id(holder) in before:
             return
-        before[id(holder)] = held = [holder]
-        if type(function := body(holder)) is not types.FunctionType:
-            held += [value for _, value in children(holder)]
+        if type(holder) is not types.FunctionType:
+            before[id(holder)] = [holder, *(value for _, value in children(holder))]
             return
-        if id(scope := function.__globals__) not in before:
+        if id(scope := holder.__globals__) not in before:
             before[id(scope)] = [*scope.values()]
-        if function.__defaults__ or function.__kwdefaults__:
-            held += (*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values())
-        for cell in function.__closure__ or ():
+        held = before[id(holder)] = [holder]
+        if holder.__defaults__ or holder.__kwdefaults__:
+            held += (*(holder.__defaults__ or ()), *(holder.__kwdefaults__ or {}).values())
+        for cell in holder.__closure__ or ():
             try:
                 held.append(cell.cell_contents)
             except ValueError:  # An empty cell.
@@ -93,16 +94,24 @@ class Names:
         self._never = never
         if self._resolved:
             self._resolved = {i: r for i, r in self._resolved.items() if isinstance(r[0], type)}
-        self._paused, self._held = [], None
+        self._paused, self._held = (), None
 
-    def add_paused(self, function: Any, path: Path = ()) -> Path:
+    def add_paused(self, function: Any) -> Path:
         """Give a paused function's label and path. What it holds is now stored by name too."""
-        is_root = function is self.anchors.get("@root")
-        path = path or (("@root",) if is_root else self.path_of_code(function))
-        self.note(function)
-        self._paused.append((function, path))
-        self._held = None
-        return ("", "@root") if is_root else (label_of(function), *path)
+        if function is self.anchors.get("@root"):
+            name: Path = _ROOT
+        else:
+            name = label_of(function), *self.path_of_code(function)
+        self._paused, self._held = (*self._paused, (function, name[1:])), None
+        return name
+
+    def find_paused(self, name: Path) -> Any:
+        """The function that `add_paused` named so."""
+        if name == _ROOT and "@root" in self.anchors:
+            return self.anchors["@root"]
+        function = self.resolve(name[0], name[1:])
+        self._paused += ((function, name[1:]),)
+        return function
 
     def add_receiver(self, value: object) -> None:
         """Name an object that a method or `+=` is about to change, if it lies in shared data.
@@ -193,8 +202,6 @@ class Names:
         raise Unfit(what, "Give it a name at the top of a module, or make it only after the pause.")
 
     def resolve(self, label: str, path: Path) -> Any:
-        if not label and len(path) == 1 and path[0] in self.anchors:
-            return self.anchors[path[0]]
         module, _, name = label.partition(":")
         try:
             value = self._follow(path)
