@@ -1,6 +1,6 @@
 """From log entries to the history that a model is shown."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from .._base.arguments import describe
@@ -9,8 +9,8 @@ from .log import ASIDE, BOT, THOUGHT, USER, Entry, Log
 INSTRUCTION = "INSTRUCTION: "
 NO_INPUT = INSTRUCTION + "Reply to the user."
 _ROLES = {USER: "user", BOT: "assistant", ASIDE: "assistant"}
-Message = dict[str, str]
-Messages = list[Message]
+Messages = list[dict[str, str]]
+Turns = list[tuple[str, Entry]]  # Each input, with the output that answered it.
 
 
 class TurnHistory(NamedTuple):
@@ -33,15 +33,23 @@ class TurnHistory(NamedTuple):
         return messages
 
 
-def add_message(
-    messages: Messages, role: str, text: str, wrap: Callable[[Message], Message] | None = None
-) -> None:
+def add_message(messages: Messages, role: str, text: str) -> None:
     """No dict that is already in `messages` is changed: other lists may share it."""
     if text and not text.isspace():
         if messages and messages[-1]["role"] == role:
             text = messages.pop()["content"] + "\n\n" + text
-        message = {"role": role, "content": text}
-        messages.append(wrap(message) if wrap else message)
+        messages.append({"role": role, "content": text})
+
+
+def add_turns(messages: Messages, turns: Turns) -> None:
+    for asked, output in turns:
+        text = output.text
+        unanswered = messages and messages[-1]["role"] == "user"
+        if unanswered or not text or text.isspace() or asked.isspace():
+            add_message(messages, "user", asked)
+            add_message(messages, "assistant", text)
+        else:  # The same, faster.
+            messages += {"role": "user", "content": asked}, {"role": "assistant", "content": text}
 
 
 def check_max_turns(max_turns: object) -> int | None:
@@ -77,10 +85,8 @@ def since_question(newest_first: Iterator[Entry]) -> Iterator[Entry]:
         answered = answered or entry.kind == USER
 
 
-def split_turns(
-    oldest_first: Iterable[Entry], instruction: str
-) -> tuple[list[tuple[str, Entry]], str]:
-    """Each input with the output that answered it, and the input for now."""
+def split_turns(oldest_first: Iterable[Entry], instruction: str) -> tuple[Turns, str]:
+    """The turns that were answered, and the input for now."""
     turns, waiting = [], []
     for entry in oldest_first:
         if entry.kind == USER:
@@ -89,7 +95,7 @@ def split_turns(
         if entry.kind == THOUGHT and entry.note:
             waiting.append(INSTRUCTION + entry.note)
         turns.append(("\n\n".join(waiting) or NO_INPUT, entry))
-        waiting = []
+        waiting.clear()
     if instruction:
         waiting.append(INSTRUCTION + instruction)
     return turns, "\n\n".join(waiting)

@@ -1,8 +1,8 @@
 """The whole history for a request, at a cost that hardly grows with its length.
 
 A model may change the messages that it is given, so they must be its own. Yet to copy them all
-would be most of a long conversation's turn. So past turns are formatted once, and their dicts are
-lent to one request at a time:
+would be most of a long conversation's turn. So all but the last few turns are formatted once, and
+their dicts are lent to one request at a time:
 
 - While the list that has borrowed them exists, any other request gets copies.
 - If one of them is changed, none is used again, and the history is formatted afresh.
@@ -12,8 +12,11 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-from .history import add_message, split_turns
+from .history import Messages, add_message, add_turns, split_turns
 from .log import Log, lock
+
+_BATCH = 5  # Until this many turns are new, it is cheaper to format them again than to keep them.
+_NO_PAST: tuple[Any, int, Messages] = None, 0, []
 
 
 class _Borrower(list[Any]):
@@ -26,11 +29,16 @@ class _Borrower(list[Any]):
 class _Loan:
     """Shared by all the copies of a log that share formatted messages."""
 
-    __slots__ = ("borrower", "changed", "scopes")
+    __slots__ = ("_borrower", "changed", "scopes")
 
     def __init__(self, scopes: tuple[int, ...]) -> None:
         self.scopes, self.changed = scopes, False
-        self.borrower: weakref.ref[_Borrower] | None = None
+        self._borrower: weakref.ref[Messages] | None = None
+
+    def lend(self, borrower: Messages) -> bool:
+        if free := self._borrower is None or self._borrower() is None:
+            self._borrower = weakref.ref(borrower)
+        return free
 
     def message(self, fields: dict[str, str]) -> "_Lent":
         message = _Lent(fields)
@@ -63,23 +71,20 @@ class _Lent(dict[str, str]):
 
 def whole_history(log: Log, scopes: tuple[int, ...], instruction: str, prompt: str) -> list[Any]:
     """The same as `format_history(...).messages()` of all the entries of `scopes`."""
-    messages = _Borrower()
-    add_message(messages, "system", prompt)
     with lock:
-        loan, done, past = log.formatted or (None, 0, [])
-        if loan is None or loan.changed or loan.scopes != scopes:
-            loan, done, past = _Loan(scopes), 0, []
-        turns, now = split_turns(log.visible_since(scopes, done), instruction)
-        if turns:
-            past = past.copy()  # Other copies of the log hold the old list.
-            for asked, output in turns:
-                add_message(past, "user", asked, loan.message)
-                add_message(past, "assistant", output.text, loan.message)
-            log.formatted = loan, output.index + 1, past
-        if loan.borrower and loan.borrower() is not None:
-            messages += map(dict.copy, past)
-        else:
-            messages += past
-            loan.borrower = weakref.ref(messages)
+        loan, done, past = log.formatted or _NO_PAST
+        if loan and (loan.changed or loan.scopes != scopes):
+            loan, done, past = _NO_PAST
+        recent, now = split_turns(log.visible_since(scopes, done), instruction)
+        if len(recent) >= _BATCH:
+            loan, end = loan or _Loan(scopes), past[-1:]  # The last may be merged with the next.
+            add_turns(end, recent)
+            past = [*past[:-1], *map(loan.message, end)]  # Other logs hold the old list.
+            log.formatted, recent = (loan, recent[-1][1].index + 1, past), []
+        messages: Messages = _Borrower() if past else []
+        add_message(messages, "system", prompt)
+        if past:
+            messages += past if loan.lend(messages) else map(dict.copy, past)
+    add_turns(messages, recent)
     add_message(messages, "user", now)
     return messages

@@ -3,7 +3,7 @@
 import sys
 import types
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -56,7 +56,7 @@ class Names:
         self._resolved: dict[int, tuple[object, Path]] = {}
         self._paused: tuple[tuple[Any, Path], ...] = ()
         self._held: dict[int, Path] | None = None
-        self._before: dict[int, list[object]] = {}
+        self._before: dict[int, Sequence[object]] = {}
         self._never: object = None
         for anchor in _OWNERS:
             if anchor in anchors:
@@ -76,8 +76,9 @@ class Names:
             before[id(holder)] = [holder, *(value for _, value in children(holder))]
             return
         if id(scope := holder.__globals__) not in before:
-            before[id(scope)] = [*scope.values()]
-        held = before[id(holder)] = [holder]
+            before[id(scope)] = tuple(scope.values())
+        held: list[object] = [holder]
+        before[id(holder)] = held
         if holder.__defaults__ or holder.__kwdefaults__:
             held += (*(holder.__defaults__ or ()), *(holder.__kwdefaults__ or {}).values())
         for cell in holder.__closure__ or ():
