@@ -17,7 +17,7 @@ from .._resume.function import Entry, Resumable
 from .._resume.running import Run, Unwind
 from .._resume.saved import Saved
 from .._resume.saving import save
-from .._resume.stack import Activation, capture, refuse_escaped, shared_cells
+from .._resume.stack import Activation, capture, release
 from .queue import Ticket, held
 
 Stopped = tuple[Pause, Saved]
@@ -77,25 +77,22 @@ async def drive(
     run.before_waiting = deadline.arm
     try:
         with deadline:
-            stopped = None
-            while not stopped and (stop := await run.advance()):
+            while stop := await run.advance():
                 assert isinstance(stop, Stop)
                 try:
+                    turn.check()
                     stack, pause, saved = _store(turn, stop)
                     if stop.question is None:
-                        turn.check()
                         deadline.arm()
                         await at_checkpoint(pause, saved)
                         continue
-                    stopped, cells = (pause, saved), shared_cells(stack)
                 except BaseException:
                     await run.unwind()
                     raise
-                await run.unwind()
-                if cells:
-                    refuse_escaped(stack, cells)
+                release(stack, run)
+                return pause, saved
             turn.check()
-            return stopped
+            return None
     except (Exception, Unwind, BaseExceptionGroup):
         if turn.failure is None:
             raise

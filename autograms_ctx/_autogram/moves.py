@@ -11,7 +11,7 @@ from .._core.conversation import GLOBALS, NOTHING_OWED, Conversation, Owed, Paus
 from .._core.log import USER, entries_at
 from .._resume.function import Entry
 from .._resume.reading import read_alone
-from .._resume.saved import Saved
+from .._resume.saved import NOTHING, Saved
 from .._resume.saving import save
 from .driver import Stopped, call, resumed
 from .transaction import Transaction
@@ -118,5 +118,7 @@ def _fill_in_defaults(transaction: Transaction, conversation: Conversation) -> N
     setup = transaction.setup
     if not conversation.prompt:
         conversation.set_prompt(setup.system_prompt)
+    if setup.user_globals is NOTHING:
+        return
     for key, value in read_alone(setup.user_globals, transaction.turn.names).items():
         conversation.user_globals.setdefault(key, value)

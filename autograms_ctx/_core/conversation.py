@@ -164,7 +164,7 @@ class Conversation:
         new.saved = saved or self.saved
         new.pause = pause = pause or self.pause
         new.owed = self.owed if pause else NOTHING_OWED
-        new.log = self.log.copy(_open(pause) if len(self.log.newest_in) > _FEW_SCOPES else None)
+        new.log = self.log.copy(_open(pause) if len(self.log.ends) > _FEW_SCOPES else None)
         new.prompt, new.start_prompt = self.prompt, self.start_prompt
         new.turn, new.usage = self.turn, self.usage
         new.uid, new._globals, new._decoder = "", None, None

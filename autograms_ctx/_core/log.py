@@ -41,14 +41,15 @@ class Entry:
 
 
 class Log:
-    __slots__ = ("_message_ids", "formatted", "last_user", "newest", "newest_in", "scopes")
+    __slots__ = ("_end", "_message_ids", "ends", "formatted", "last_user", "newest", "scopes")
 
     def __init__(self) -> None:
         self.newest: Entry | None = None
         self.last_user: Entry | None = None
         self.scopes = 0  # The highest number given out.
         self.formatted: Any = None  # What `past` has already made of the older entries.
-        self.newest_in: dict[int, Entry] = {}
+        self._end: Entry | None = None  # The newest entry of scope 0, which most are in.
+        self.ends: dict[int, Entry] = {}  # That of each other scope.
         self._message_ids: dict[str, None] = {}  # Shared by all copies, so a hit is only a hint.
 
     def __len__(self) -> int:
@@ -56,10 +57,11 @@ class Log:
 
     def copy(self, scopes: Collection[int] | None = None) -> "Log":
         """A log that goes its own way from here. With `scopes`, only those can still be read."""
-        new, ends = Log.__new__(Log), self.newest_in
+        new, ends = Log.__new__(Log), self.ends
         with lock:
             new.newest, new.last_user, new.scopes = self.newest, self.last_user, self.scopes
-            new.newest_in = {s: ends[s] for s in scopes if s in ends} if scopes else ends.copy()
+            new._end = self._end
+            new.ends = {s: ends[s] for s in scopes if s in ends} if scopes else ends.copy()
             new._message_ids, new.formatted = self._message_ids, self.formatted
         return new
 
@@ -67,7 +69,8 @@ class Log:
         """Take on what was added to a copy."""
         self.newest, self.last_user, self.formatted = copy.newest, copy.last_user, copy.formatted
         self.scopes = max(self.scopes, copy.scopes)
-        self.newest_in.update(copy.newest_in)
+        self._end = copy._end
+        self.ends.update(copy.ends)
 
     def new_scope(self) -> int:
         lock.acquire()  # `with` would be a tenth of what it costs to enter a scope.
@@ -85,8 +88,11 @@ class Log:
         with lock:
             before = entry.before = self.newest
             entry.index = before.index + 1 if before else 0
-            entry.before_in_scope = self.newest_in.get(scope)
-            self.newest = self.newest_in[scope] = entry
+            if scope:
+                entry.before_in_scope, self.ends[scope] = self.ends.get(scope), entry
+            else:
+                entry.before_in_scope, self._end = self._end, entry
+            self.newest = entry
             if kind == USER:
                 self.last_user = entry
             elif kind == RECEIPT:
@@ -112,19 +118,22 @@ class Log:
         texts.reverse()
         return "\n\n".join(texts)
 
+    def _newest_in(self, scope: int) -> Entry | None:
+        return self.ends.get(scope) if scope else self._end
+
     def visible(self, scopes: tuple[int, ...]) -> Iterator[Entry]:
         """The entries of `scopes`, newest first."""
         if len(scopes) == 1:
-            return _chain(self.newest_in.get(scopes[0]))
+            return _chain(self._newest_in(scopes[0]))
         with lock:
-            chains = [_chain(self.newest_in.get(scope)) for scope in scopes]
+            chains = [_chain(self._newest_in(scope)) for scope in scopes]
         return iter(heapq.merge(*chains, key=lambda entry: -entry.index))
 
     def visible_since(self, scopes: tuple[int, ...], index: int) -> list[Entry]:
         """The entries of `scopes` from `index` on, oldest first."""
         if len(scopes) > 1:
             return [*takewhile(lambda entry: entry.index >= index, self.visible(scopes))][::-1]
-        entries, entry = [], self.newest_in.get(scopes[0])
+        entries, entry = [], self._newest_in(scopes[0])
         while entry and entry.index >= index:
             entries.append(entry)
             entry = entry.before_in_scope

@@ -23,7 +23,7 @@ def _set_prompt(frame: Frame, prompt: str) -> None:
     if frame.prompt is None:
         frame.session.conversation.set_prompt(prompt)
     else:
-        frame_var.set(frame._replace(prompt=prompt))
+        frame_var.set(Frame(frame.session, prompt, *frame[2:]))
 
 
 def get_system_prompt() -> str:

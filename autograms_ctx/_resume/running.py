@@ -43,11 +43,14 @@ class Run:
     @types.coroutine
     def advance(self, error: BaseException | None = None) -> Generator[Any, Any, Suspension | None]:
         """Run up to the next `Suspension` and return it; or to the end, and return None."""
-        coroutine, run = self.coroutine, self.context.run
+        coroutine, context = self.coroutine, self.context
         sent = None
         while True:
             try:
-                signal = run(coroutine.send, sent) if error is None else run(coroutine.throw, error)
+                if error is None:
+                    signal = context.run(coroutine.send, sent)
+                else:
+                    signal = context.run(coroutine.throw, error)
             except StopIteration as end:
                 self.result = end.value
                 return None
@@ -59,13 +62,20 @@ class Run:
             try:
                 sent = yield signal  # The event loop's own business.
             except GeneratorExit:
-                run(coroutine.close)
+                context.run(coroutine.close)
                 raise
             except BaseException as thrown:
                 error = thrown
 
+    def drop(self) -> None:
+        """End a coroutine whose stack was accepted, and so has no clause that could run or wait."""
+        try:  # noqa: SIM105  (`suppress` would cost as much again)
+            self.context.run(self.coroutine.throw, Unwind)
+        except Unwind:
+            pass
+
     async def unwind(self) -> None:
-        """End a suspended coroutine. Its `finally` clauses run, and may wait."""
+        """End any suspended coroutine. Its `finally` clauses run, and may wait."""
         self.context.run(unwinding.set, True)
         for _ in range(_ATTEMPTS):  # Code that was not rewritten can catch it and ask again.
             try:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from .._base.errors import PauseError
 from .function import Resumable
+from .running import Run
 from .sites import GENERATOR, UNDECORATED, Refusal
 from .syntax import AT, CELLS, SITE
 
@@ -26,10 +27,13 @@ class Activation:
     function: Resumable
     stop: "Stop"
     values: dict[str, Any]
-    frame: FrameType | None = None
+    frame: FrameType
 
     def refuse(self, cause: str, remedy: str) -> PauseError:
         return refuse(self.function.function.__code__, self.stop.line, Refusal(cause, remedy))
+
+
+_SharedCell = tuple[Activation, str, list[CellType]]  # In a list, so that no variable holds it.
 
 
 def refuse(code: CodeType, line: int | None, refusal: Refusal) -> PauseError:
@@ -71,28 +75,28 @@ def _read(frame: Any, awaited: object, function: Resumable | None) -> Activation
     return Activation(function, stop, values, frame)
 
 
-SharedCell = tuple[Activation, str, list[CellType]]  # In a list, so that no local counts as a user.
-
-
-def shared_cells(stack: Sequence[Activation]) -> list[SharedCell]:
-    """The variables that closures share, and that may yet be set."""
-    cells = []
-    for call in stack:
-        if call.stop.rebound and call.frame:
-            holder = call.frame.f_locals[CELLS]
-            for name, cell in zip(holder.__code__.co_freevars, holder.__closure__, strict=True):
-                if name in call.stop.rebound:
-                    cells.append((call, name, [cell]))
-    return cells
-
-
-def refuse_escaped(stack: Sequence[Activation], cells: list[SharedCell]) -> None:
-    """Once the coroutines are unwound, a cell that is still held is in a closure kept elsewhere.
+def release(stack: Sequence[Activation], run: Run) -> None:
+    """End the coroutines, and refuse a closure that lives on with a variable that may yet be set.
 
     The resumed function gets a new variable, so the two would silently drift apart.
     """
+    cells: list[_SharedCell] = []
     for call in stack:
-        assert call.frame is not None
+        if call.stop.rebound:
+            cells += _shared_cells(call)
+    run.drop()
+    if cells:
+        _refuse_escaped(stack, cells)
+
+
+def _shared_cells(call: Activation) -> list[_SharedCell]:
+    holder = call.frame.f_locals[CELLS]
+    cells = zip(holder.__code__.co_freevars, holder.__closure__, strict=True)
+    return [(call, name, [cell]) for name, cell in cells if name in call.stop.rebound]
+
+
+def _refuse_escaped(stack: Sequence[Activation], cells: list[_SharedCell]) -> None:
+    for call in stack:
         call.frame.clear()
         call.frame.f_locals  # noqa: B018  (before 3.13, this empties a copy of them)
     control = [CellType()]
