@@ -2,8 +2,8 @@
 
 import contextvars
 import inspect
-from collections.abc import Awaitable, Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
 
 from .._base import jsontext
 from .._base.errors import PauseError
@@ -21,6 +21,11 @@ from .._resume.stack import Activation, capture, release
 from .queue import Ticket, held
 
 Stopped = tuple[Pause, Saved]
+
+
+class Checkpoints(Protocol):
+    async def checkpoint(self, pause: Pause, saved: Saved) -> None:
+        """Commit the turn so far."""
 
 
 async def call(function: Callable[[], Any]) -> Any:
@@ -68,10 +73,7 @@ def prepare(frame: Frame, coroutine: Any, ticket: Ticket) -> Run:
     return Run(coroutine, context)
 
 
-async def drive(
-    turn: ActiveTurn,
-    at_checkpoint: Callable[[Pause, Saved], Awaitable[None]],
-) -> Stopped | None:
+async def drive(turn: ActiveTurn, transaction: Checkpoints) -> Stopped | None:
     """Take `turn.run` to a question; or to its end, which sets its `result`."""
     run, deadline = turn.run, Deadline(turn.deadline)
     run.before_waiting = deadline.arm
@@ -84,7 +86,7 @@ async def drive(
                     stack, pause, saved = _store(turn, stop)
                     if stop.question is None:
                         deadline.arm()
-                        await at_checkpoint(pause, saved)
+                        await transaction.checkpoint(pause, saved)
                         continue
                 except BaseException:
                     await run.unwind()
@@ -117,7 +119,7 @@ def _store(turn: ActiveTurn, stop: Stop) -> tuple[list[Activation], Pause, Saved
     conversation, last = turn.conversation, stop.question is not None
     room = turn.limits.state_bytes - jsontext.size(prompt + stop.data)
     saved = save(conversation.user_globals, GLOBALS, turn.names, room, stack, last)
-    return stack, Pause(paused, stop.question, stop.data, len(conversation.log)), saved
+    return stack, Pause(tuple(paused), stop.question, stop.data, len(conversation.log)), saved
 
 
 _NO_FUNCTION = (

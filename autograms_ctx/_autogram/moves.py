@@ -6,7 +6,7 @@ from typing import Any
 
 from .._base import jsontext
 from .._base.errors import ResumeError
-from .._context.frames import Frame, Session, frame_var
+from .._context.frames import Frame, frame_var
 from .._core.conversation import GLOBALS, NOTHING_OWED, Conversation, Owed, Pause
 from .._core.log import USER, entries_at
 from .._resume.function import Entry
@@ -30,8 +30,8 @@ class Move(Transaction):
             return pause
         return None
 
-    def start(self, session: Session) -> tuple[Frame, Any]:
-        conversation, root = session.conversation, self.setup.root
+    def start(self) -> tuple[Frame, Any]:
+        session, conversation, root = self.session, self.session.conversation, self.setup.root
         pause, log = conversation.pause, conversation.log
         try:
             stack = conversation.take_stack(self.turn.names)
@@ -98,14 +98,14 @@ class Beside(Transaction):
     __slots__ = ("func",)
     func: Callable[[], Any]
 
-    def start(self, session: Session) -> tuple[Frame, Any]:
-        conversation, pause = session.conversation, session.conversation.pause
+    def start(self) -> tuple[Frame, Any]:
+        conversation, pause = self.turn.conversation, self.turn.conversation.pause
         conversation.open(self.turn.names)
         if conversation.turn == 0:
             _fill_in_defaults(self, conversation)
         self.turn.root = False
         prompt = pause.frames[-1].prompt if pause else None
-        return Frame(session, prompt, conversation.visible), call(self.func)
+        return Frame(self.session, prompt, conversation.visible), call(self.func)
 
     def finish(self, stopped: Stopped | None) -> None:
         conversation, pause = self.turn.conversation, self.turn.conversation.pause

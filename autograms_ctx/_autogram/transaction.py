@@ -25,6 +25,8 @@ from .homes import Home
 from .queue import Ticket
 from .root import Root
 
+OnChunk = Callable[[str], None] | None
+
 
 @dataclass(slots=True)
 class AutogramResult:
@@ -61,7 +63,7 @@ class Transaction:
     """Its arguments are checked when it is made."""
 
     __slots__ = (
-        *("setup", "home", "text", "answered", "turn"),
+        *("setup", "home", "text", "answered", "turn", "session"),
         *("_deps", "_expect_turn", "_cancelled", "_committing"),
     )
 
@@ -79,8 +81,7 @@ class Transaction:
         if len(text) > setup.limits.message_chars:
             what = f"The message has {len(text):,} characters"
             raise exceeded(setup.limits, "message_chars", what)
-        # The ids of the messages that this turn answers. Its own is the last.
-        self.answered: tuple[str, ...] = ()
+        self.answered: tuple[str, ...] = ()  # The ids of the messages that this turn answers.
         if message_id is not None:
             self.answered = (check_id(message_id, "message_id"),)
         if expect_turn is not None:
@@ -92,7 +93,7 @@ class Transaction:
         """The question to repeat, if the program has nothing to go on with."""
         return None
 
-    def start(self, session: Session) -> tuple[Frame, Any]:
+    def start(self) -> tuple[Frame, Any]:
         """The coroutine to run, and the frame that it starts in."""
         raise NotImplementedError
 
@@ -108,42 +109,33 @@ class Transaction:
         self._cancelled = not self._committing
         return self._cancelled
 
-    async def run(
-        self, ticket: Ticket | None = None, on_chunk: Callable[[str], None] | None = None
-    ) -> AutogramResult:
+    async def run(self, ticket: Ticket | None = None, on_chunk: OnChunk = None) -> AutogramResult:
         """`ticket` is the turn's place in the queue, if it has taken one already."""
-        home, turn = self.home, None
-        ticket = ticket or Ticket(home.key, self.setup.limits)
+        ticket = ticket or Ticket(self.home.key, self.setup.limits)
+        turn = None
         try:
             if ticket.signal:
                 await ticket.signal.wait()
             if self._cancelled:
                 raise _cancelled()
-            conversation = await home.begin()
-            if replayed := self._replay(conversation):
-                if on_chunk and replayed.reply:
-                    on_chunk(replayed.reply)
-                return replayed
-            session = self._open(conversation, on_chunk)
-            turn = self.turn
-            turn.run = prepare(*self.start(session), ticket)
-            stopped = await drive(turn, self.checkpoint)
-            self.finish(stopped)
-            messages, data = turn.close(), stopped[0].data if stopped else ""
-            finished = conversation.pause is None
-            for message_id in self.answered:
-                note = tuple(entry.index for entry in turn.said()), data, finished
-                conversation.log.add(RECEIPT, NO_SCOPE, message_id, note)
+            conversation = await self.home.begin()
+            if result := self._replay(conversation):
+                if on_chunk and result.reply:
+                    on_chunk(result.reply)
+                return result
+            turn = self._open(conversation, on_chunk)
+            turn.run = prepare(*self.start(), ticket)
+            result = self._close(await drive(turn, self))
             await self.commit(conversation.copy(), last=True)
-            return self._result(session.memory, messages, data, turn.run.result, finished, False)
+            return result
         except TooBig:
             raise exceeded(self.setup.limits, "state_bytes", "There is too much to store") from None
         finally:
             try:
                 if turn:
                     turn.dispose()
-                if home.held:
-                    await home.leave()
+                if self.home.held:
+                    await self.home.leave()
             finally:
                 ticket.end()
 
@@ -158,7 +150,7 @@ class Transaction:
         if self.answered and (receipt := conversation.log.receipt(self.answered[0])):
             said, data, finished = receipt.note
             messages = [entry.text for entry in entries_at(said, receipt)]
-            return self._result(wrap(conversation), messages, data, None, finished, True)
+            return self._result(conversation, messages, data, None, finished, True)
         if self.answered and self.answered[0] in conversation.owed.message_ids:
             self.text = ""  # It was recorded by a checkpoint, in a turn that then failed.
         elif self._expect_turn is not None and self._expect_turn != conversation.turn:
@@ -168,24 +160,41 @@ class Transaction:
             )
         if not self.text and (pause := self.unanswered(conversation)):
             messages = [pause.question] if pause.question else []
-            return self._result(wrap(conversation), messages, pause.data, None, False, True)
+            return self._result(conversation, messages, pause.data, None, False, True)
         return None
 
-    def _open(self, conversation: Conversation, on_chunk: Callable[[str], None] | None) -> Session:
+    def _open(self, conversation: Conversation, on_chunk: OnChunk) -> ActiveTurn:
         setup, home, deps = self.setup, self.home, self._deps
         turn = ActiveTurn(conversation, home.id, home.identity, deps, setup.limits, on_chunk)
-        memory = wrap(conversation)
-        anchors = {"@turn": turn.public, "@memory": memory, **setup.root.anchors}
+        self.turn, self.session = turn, Session(wrap(conversation), conversation, setup.model, turn)
+        anchors = {"@turn": turn.public, "@memory": self.session.memory, **setup.root.anchors}
         if deps is not None:
             anchors["@deps"] = deps
-        turn.names, self.turn = Names(anchors, setup.root.home), turn
-        return Session(memory, conversation, setup.model, turn)
+        turn.names = Names(anchors, setup.root.home)
+        return turn
+
+    def _close(self, stopped: Stopped | None) -> AutogramResult:
+        """End the turn, which leaves its conversation ready to be committed."""
+        turn, conversation = self.turn, self.turn.conversation
+        self.finish(stopped)
+        messages, data = turn.close(), stopped[0].data if stopped else ""
+        finished = conversation.pause is None
+        for message_id in self.answered:
+            note = tuple(entry.index for entry in turn.said()), data, finished
+            conversation.log.add(RECEIPT, NO_SCOPE, message_id, note)
+        return self._result(conversation, messages, data, turn.run.result, finished, False)
 
     def _result(
-        self, copy: Any, messages: list[str], data: str, value: Any, finished: bool, replayed: bool
+        self,
+        conversation: Conversation,
+        messages: list[str],
+        data: str,
+        value: object,
+        finished: bool,
+        replayed: bool,
     ) -> AutogramResult:
-        """`copy` is the working copy, which is of no more use to the turn."""
-        text, memory = "\n\n".join(messages), self.home.memory or copy
+        """A store keeps a copy of `conversation`, so the caller can have the working one."""
+        text, memory = "\n\n".join(messages), self.home.memory or wrap(conversation)
         return AutogramResult(text, messages, read_data(data), value, finished, replayed, memory)
 
 

@@ -47,7 +47,7 @@ def save(
         if call.stop.locals:
             rows[depth] = *rows[depth][:2], *_locals(call, encoder)
     try:
-        return _finish(encoder, names.home, rows, shared, name)
+        return _finish(encoder, names.home, tuple(rows), shared, name)
     except UnstorableError as error:
         if stack:
             raise stack[-1].refuse(*str(error).partition(". ")[::2]) from None
