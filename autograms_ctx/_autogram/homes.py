@@ -4,6 +4,7 @@ Each home gives a working copy and takes commits of it. One that is still `held`
 however that is, must be left.
 """
 
+import functools
 import math
 import os
 import time
@@ -93,9 +94,10 @@ class StoreHome:
     async def acquire(self, known: Known | None) -> Record:
         self._may_hold = True  # A cancelled attempt may have succeeded.
         version = known.version if known else None
-        record = await _retry(
-            lambda: self._store.acquire(self.id, self._holder, version), self._limits
-        )
+        record = await self._store.acquire(self.id, self._holder, version)
+        if record is None:
+            again = functools.partial(self._store.acquire, self.id, self._holder, version)
+            record = await _retry(again, self._limits)
         if self._store.lease_seconds < math.inf:
             self._renewal = Background(self._renew, self._store.lease_seconds / 3)
         self.identity = record.version.epoch
@@ -156,9 +158,9 @@ Home = MemoryHome | ProcessHome | StoreHome
 async def _retry(acquire: Callable[[], Awaitable[T | None]], limits: Limits) -> T:
     """Wait for another worker's lease to end."""
     deadline, delay = time.monotonic() + limits.turn_seconds, 0.005
-    while (acquired := await acquire()) is None:
-        if time.monotonic() > deadline:
-            raise exceeded(limits, "turn_seconds", "Another worker kept the conversation")
+    while time.monotonic() < deadline:
         await anyio.sleep(delay * (0.5 + os.urandom(1)[0] / 256))  # Out of step with others.
         delay = min(delay * 1.5, 0.2)
-    return acquired
+        if (acquired := await acquire()) is not None:
+            return acquired
+    raise exceeded(limits, "turn_seconds", "Another worker kept the conversation")

@@ -3,8 +3,7 @@ import sqlite3
 import threading
 import time
 import weakref
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
 from .._base.errors import StoreError
@@ -28,6 +27,11 @@ _TABLES = (
     f"PRAGMA application_id = {_APPLICATION_ID}",
     f"PRAGMA user_version = {SCHEMA}",
 )
+_KEY = "(SELECT key FROM conversations WHERE id = ?)"
+_MOVE = """
+    UPDATE conversations SET epoch = ?, turns = ?, state = ?, touched = ?,
+        holder = CASE WHEN ? THEN '' ELSE holder END, expires = CASE WHEN ? THEN 0 ELSE expires END
+    WHERE id = ? AND holder = ? AND epoch = ? AND turns = ?"""
 
 
 class SQLiteStore(BaseStore):
@@ -47,18 +51,14 @@ class SQLiteStore(BaseStore):
     def __repr__(self) -> str:
         return f"SQLiteStore({self._path!r})"
 
-    async def _call(self, method: Callable[..., T], *arguments: object) -> T:
+    def _call(self, method: Callable[..., T], *arguments: object) -> Awaitable[T]:
         """One thread does all the work, in order: a release never overtakes a cancelled acquire."""
         with self._lock:
             if self._worker is None or self._worker[0] != os.getpid():  # Threads survive no fork.
                 thread = Worker("autograms_ctx.sqlite")
                 self._worker = os.getpid(), thread, _File(self._path, self.lease_seconds)
             _, thread, file = self._worker
-        try:
-            return await thread.call(method, file, *arguments)
-        except sqlite3.Error as error:
-            advice = _ADVICE.get(getattr(error, "sqlite_errorname", ""), "")
-            raise StoreError(f"{self!r}: {error}. {advice}".strip()) from error
+        return thread.call(file.run, method, arguments)
 
     async def acquire(self, id: str, holder: str, known: Version | None) -> Record | None:
         return await self._call(_File.acquire, id_bytes(id), holder, known)
@@ -116,6 +116,13 @@ class _File:
         self._path, self._lease_seconds = path, lease_seconds
         self._db: sqlite3.Connection | None = None
 
+    def run(self, method: Callable[..., T], arguments: tuple[object, ...]) -> T:
+        try:
+            return method(self, *arguments)
+        except sqlite3.Error as error:
+            advice = _ADVICE.get(getattr(error, "sqlite_errorname", ""), "")
+            raise StoreError(f"SQLiteStore({self._path!r}): {error}. {advice}".strip()) from error
+
     def _connection(self) -> sqlite3.Connection:
         if self._db is None:
             db = sqlite3.connect(
@@ -160,13 +167,12 @@ class _File:
         check_schema(version, self._path)
         return not owner
 
-    @contextmanager
-    def _writing(self, *, durable: bool) -> Iterator[sqlite3.Connection]:
-        """A lease need not outlive a power cut, so only other writes wait for the disk."""
-        with self._connection() as db:
-            db.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
-            db.execute("BEGIN IMMEDIATE")
-            yield db
+    def _writing(self, *, durable: bool) -> sqlite3.Connection:
+        """Begin a transaction, which `with` ends. A lease need not outlive a power cut."""
+        db = self._connection()
+        db.execute("PRAGMA synchronous = FULL" if durable else "PRAGMA synchronous = NORMAL")
+        db.execute("BEGIN IMMEDIATE")
+        return db
 
     def acquire(self, id: bytes, holder: str, known: Version | None) -> Record | None:
         with self._writing(durable=False) as db:
@@ -213,22 +219,13 @@ class _File:
     ) -> None:
         epoch, number = (holder, 1) if replace else (read.epoch, read.turns + 1)
         with self._writing(durable=True) as db:
-            row = db.execute(
-                "SELECT key, holder, expires FROM conversations "
-                "WHERE id = ? AND holder = ? AND epoch = ? AND turns = ?",
-                (id_bytes(id), holder, *read),
-            ).fetchone()
-            if row is None:
+            name, now = id_bytes(id), time.time()
+            values = epoch, number, state, now, release, release, name, holder, *read
+            if not db.execute(_MOVE, values).rowcount:
                 raise conflict(id)
-            key, *lease = row
-            db.execute(
-                "UPDATE conversations SET epoch = ?, turns = ?, state = ?, touched = ?, "
-                "holder = ?, expires = ? WHERE key = ?",
-                (epoch, number, state, time.time(), *(("", 0) if release else lease), key),
-            )
             if replace:
-                db.execute("DELETE FROM turns WHERE conversation = ?", (key,))
-            db.execute("INSERT INTO turns VALUES (?, ?, ?)", (key, number, turn))
+                db.execute(f"DELETE FROM turns WHERE conversation = {_KEY}", (name,))
+            db.execute(f"INSERT INTO turns VALUES ({_KEY}, ?, ?)", (name, number, turn))
 
     def read(self, id: bytes, known: Version | None) -> Record | None:
         with self._connection() as db:
