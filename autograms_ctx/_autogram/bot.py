@@ -17,7 +17,7 @@ from .cache import Cache
 from .homes import Home, MemoryHome, ProcessHome, StoreHome
 from .moves import Beside, Move
 from .queue import Ticket, waits_for_itself
-from .root import Root, check_callable
+from .root import Root
 from .stream import Stream
 from .transaction import AutogramResult, Setup
 
@@ -103,13 +103,8 @@ class Autogram:
         may say things and change `user_globals`, cannot pause, and does not move the program.
         """
         home = self._home(memory_object, conversation_id)
-        if func is None:
-            return await Move(self._setup, home, user_reply, deps, message_id, expect_turn).run()
-        beside = Beside(self._setup, home, user_reply, deps, message_id, expect_turn)
-        beside.func = check_callable(func, "func")
-        if beside.text:
-            raise TypeError("apply() takes a user message or func, not both.")
-        return await beside.run()
+        arguments = self._setup, home, user_reply, deps, message_id, expect_turn
+        return await (Move(*arguments) if func is None else Beside(func, *arguments)).run()
 
     def stream(
         self,

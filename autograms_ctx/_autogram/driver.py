@@ -7,13 +7,13 @@ from typing import Any, Protocol
 
 from .._base import jsontext
 from .._base.errors import PauseError
-from .._context.frames import Frame, Session, frame_var
-from .._context.turn import ActiveTurn, Stop
+from .._context.frames import Frame, Session, frame_var, new_frame
+from .._context.turn import ActiveTurn, PauseRequest
 from .._core.conversation import GLOBALS, Pause, PausedFrame
 from .._io.deadline import Deadline
 from .._program.pausing import checkpoint, reply, reply_instruction
 from .._program.scopes import WRAPPER_CODE, reenter
-from .._resume.function import Entry, Resumable
+from .._resume.function import Reentry, Resumable
 from .._resume.running import Run, Unwind
 from .._resume.saved import Saved
 from .._resume.saving import save
@@ -47,7 +47,7 @@ _OURS = frozenset(map(id, (WRAPPER_CODE, *(function.__code__ for function in _ST
 
 
 def resumed(
-    session: Session, stack: list[Entry], stored: Sequence[PausedFrame], answer: str | None
+    session: Session, stack: list[Reentry], stored: Sequence[PausedFrame], answer: str | None
 ) -> tuple[Frame, Any]:
     """The outermost paused function's frame and coroutine, which steers on to the innermost await.
 
@@ -57,7 +57,7 @@ def resumed(
     for depth, entry in enumerate(stack):
         at = stored[depth]
         fields = session, at.prompt, at.visible, depth + 1, frame, entry.function, at.conv_scope
-        frame = tuple.__new__(Frame, fields)
+        frame = new_frame(fields)
         if depth:
             stack[depth - 1].then, stack[depth - 1].argument = reenter, (frame, entry)
         else:
@@ -80,7 +80,7 @@ async def drive(turn: ActiveTurn, transaction: Checkpoints) -> Stopped | None:
     try:
         with deadline:
             while stop := await run.advance():
-                assert isinstance(stop, Stop)
+                assert isinstance(stop, PauseRequest)
                 try:
                     turn.check()
                     stack, pause, saved = _store(turn, stop)
@@ -101,7 +101,7 @@ async def drive(turn: ActiveTurn, transaction: Checkpoints) -> Stopped | None:
     raise turn.failure or turn.too_slow()
 
 
-def _store(turn: ActiveTurn, stop: Stop) -> tuple[list[Activation], Pause, Saved]:
+def _store(turn: ActiveTurn, stop: PauseRequest) -> tuple[list[Activation], Pause, Saved]:
     frames: list[Any] = []
     functions: list[Resumable] = []
     frame = turn.run.context[frame_var]

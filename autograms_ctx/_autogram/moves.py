@@ -1,6 +1,5 @@
 """The two kinds of turn: a message that moves the program, and a function that runs beside it."""
 
-import logging
 from collections.abc import Callable
 from typing import Any
 
@@ -9,14 +8,13 @@ from .._base.errors import ResumeError
 from .._context.frames import Frame, frame_var
 from .._core.conversation import GLOBALS, NOTHING_OWED, Conversation, Owed, Pause
 from .._core.log import USER, entries_at
-from .._resume.function import Entry
+from .._resume.function import Reentry
 from .._resume.reading import read_alone
 from .._resume.saved import NOTHING, Saved
 from .._resume.saving import save
 from .driver import Stopped, call, resumed
-from .transaction import Transaction
-
-logger = logging.getLogger("autograms_ctx")
+from .root import check_callable
+from .transaction import Transaction, logger
 
 
 class Move(Transaction):
@@ -52,7 +50,7 @@ class Move(Transaction):
         answer = None if pause.question is None else log.user_text(pause.since)
         return resumed(session, stack, pause.frames, answer)
 
-    def _restart(self, conversation: Conversation, error: ResumeError) -> list[Entry]:
+    def _restart(self, conversation: Conversation, error: ResumeError) -> list[Reentry]:
         which = f"Conversation {self.home.id!r}" if self.home.id else "This conversation"
         if self.setup.restarts and conversation.pause:
             logger.warning("%s no longer fits the code, so its program restarts. %s", which, error)
@@ -95,8 +93,14 @@ class Move(Transaction):
 class Beside(Transaction):
     """Runs `func` with the paused prompt and history, and leaves the program where it is."""
 
-    __slots__ = ("func",)
-    func: Callable[[], Any]
+    __slots__ = ("_func",)
+
+    def __init__(self, func: Callable[[], Any], *arguments: Any) -> None:
+        super().__init__(*arguments)
+        check_callable(func, "func")
+        if self.text:
+            raise TypeError("apply() takes a user message or func, not both.")
+        self._func = func
 
     def start(self) -> tuple[Frame, Any]:
         conversation, pause = self.turn.conversation, self.turn.conversation.pause
@@ -105,7 +109,7 @@ class Beside(Transaction):
             _fill_in_defaults(self, conversation)
         self.turn.root = False
         prompt = pause.frames[-1].prompt if pause else None
-        return Frame(self.session, prompt, conversation.visible), call(self.func)
+        return Frame(self.session, prompt, conversation.visible), call(self._func)
 
     def finish(self, stopped: Stopped | None) -> None:
         conversation, pause = self.turn.conversation, self.turn.conversation.pause

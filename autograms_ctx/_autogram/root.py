@@ -8,11 +8,11 @@ from typing import Any
 
 from .._base.arguments import describe
 from .._resume.function import Resumable
-from .._resume.values.names import home_of
+from .._resume.values.names import root_module
 from .._resume.values.paths import behind
 
 
-def check_callable(function: Any, what: str) -> Callable[[], Any]:
+def check_callable(function: Any, what: str) -> None:
     if not callable(function) or isinstance(function, type):
         raise TypeError(f"{what} must be an async function itself, not {describe(function)}.")
     if inspect.isasyncgenfunction(function) or inspect.isgeneratorfunction(function):
@@ -24,7 +24,6 @@ def check_callable(function: Any, what: str) -> Callable[[], Any]:
             f"{what} must take no arguments ({error}). Read the message with "
             "extract_last_user_reply(), and pass other things as deps."
         ) from None
-    return function  # type: ignore[no-any-return]
 
 
 def _is_ours(function: Any) -> bool:
@@ -49,4 +48,4 @@ class Root:
         if isinstance(inner, MethodType):
             self.anchors["@self"], inner = inner.__self__, inner.__func__
         self.anchors["@root"] = self.resumable.wrapper if self.resumable else inner
-        self.home = home_of(self.anchors["@root"])
+        self.home = root_module(self.anchors["@root"])

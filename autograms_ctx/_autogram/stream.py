@@ -8,9 +8,8 @@ import anyio
 from .._base.errors import TurnError
 from .._io.background import Background
 from .._io.threads import Channel
-from .moves import logger
 from .queue import Ticket
-from .transaction import AutogramResult, Transaction
+from .transaction import AutogramResult, Transaction, logger
 
 
 class Stream:

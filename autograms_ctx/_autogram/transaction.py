@@ -3,6 +3,7 @@
 `Transaction` has the steps that every turn takes. What runs in between is in `moves`.
 """
 
+import logging
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any
@@ -24,6 +25,8 @@ from .driver import Stopped, drive, prepare
 from .homes import Home
 from .queue import Ticket
 from .root import Root
+
+logger = logging.getLogger("autograms_ctx")
 
 OnChunk = Callable[[str], None] | None
 

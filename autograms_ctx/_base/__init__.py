@@ -1,1 +1,1 @@
-"""Floor 1, the part that every other uses: errors, argument checks and exact JSON."""
+"""Floor 1, the part that every other may use, and that uses none."""

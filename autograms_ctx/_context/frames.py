@@ -6,6 +6,7 @@ so a task that has copied the old one is not affected.
 
 from collections.abc import Callable
 from contextvars import ContextVar, Token
+from types import MethodType
 from typing import TYPE_CHECKING, NamedTuple
 
 from .._base.errors import NoMemoryError
@@ -45,6 +46,9 @@ class Frame(NamedTuple):
     def system_prompt(self) -> str:
         return self.session.conversation.prompt if self.prompt is None else self.prompt
 
+
+# A frame of all its fields, in half the time that `Frame(...)` takes.
+new_frame: Callable[[tuple[object, ...]], Frame] = MethodType(tuple.__new__, Frame)
 
 frame_var: ContextVar[Frame | None] = ContextVar("autograms_ctx.frame", default=None)
 # How a test harness comes between a program and each model that it asks, even one that it names.

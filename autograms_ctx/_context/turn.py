@@ -38,7 +38,7 @@ class Turn:
         return f"{self._active.identity}-{self._active.conversation.turn}"
 
 
-class Stop(Suspension):
+class PauseRequest(Suspension):
     """Asks the Autogram to store the stack: at a question, or with None at a checkpoint."""
 
     __slots__ = ("data", "question")

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from .._base.errors import ResumeError
-from .._resume.function import Entry
+from .._resume.function import Reentry
 from .._resume.reading import decoder_for, read_shared, read_stack
 from .._resume.saved import NOTHING, Saved
 from .._resume.saving import save, save_again
@@ -119,7 +119,7 @@ class Conversation:
         decoder = decoder_for(self.saved, names)
         self._decoder, self._globals = decoder, read_shared(self.saved, decoder, into)
 
-    def take_stack(self, names: Names) -> list[Entry]:
+    def take_stack(self, names: Names) -> list[Reentry]:
         """Decode everything, for a program that is about to move. On an error nothing changes."""
         decoder = decoder_for(self.saved, names)
         stack, self._globals = read_stack(self.saved, decoder), read_shared(self.saved, decoder)

@@ -7,18 +7,20 @@ from types import FrameType
 from typing import Any
 
 from .._base.arguments import check_text
+from .._base.whose import is_library
 from .._context.frames import current_frame
-from .._context.turn import Stop
+from .._context.turn import PauseRequest
 from .._core.limits import exceeded
 from .._core.model import Model
 from .._core.window import MaxTurns
 from .._resume.saving import save
 from .._resume.sites import OTHER_TASK, Refusal
 from .._resume.stack import refuse
+from .._resume.syntax import SAVED
 from .._resume.values.encoding import TooBig
 from .._resume.values.names import Names
 from .asking import Question
-from .scopes import WRAPPER_CODE, Escape, reenter
+from .scopes import WRAPPER_CODE, Escape
 from .speaking import say, speak
 
 _NO_TURN = Refusal("no Autogram is running this program", "Run it with Autogram(root).reply(...).")
@@ -34,7 +36,7 @@ async def reply(
     a paused conversation find this call again after it is reworded or moved.
     """
     stored = _prepare(data, label)
-    await Stop(await say(text), stored)
+    await PauseRequest(await say(text), stored)
     raise AssertionError("the answer is given to a new run of the caller, never to this one")
 
 
@@ -51,7 +53,7 @@ async def reply_instruction(
     """Like `reply`, with a message that the model writes by `instruction`."""
     stored = _prepare(data, label)
     question = Question(instruction, max_turns, model, temperature, max_tokens)
-    await Stop(await speak(question), stored)
+    await PauseRequest(await speak(question), stored)
     raise AssertionError("the answer is given to a new run of the caller, never to this one")
 
 
@@ -61,7 +63,7 @@ async def checkpoint(*, label: str | None = None) -> None:
     It can stand wherever `reply` can.
     """
     _prepare(None, label)
-    await Stop(None)
+    await PauseRequest(None)
 
 
 def _prepare(data: object, label: str | None) -> str:
@@ -95,10 +97,12 @@ def _refusal(refusal: Refusal) -> Exception:
     """Name the line that asked; or, if the call itself was made a task, where the program waits."""
     frame = next(f for f in _callers() if f.f_code.co_filename != __file__)
     turn = current_frame().session.turn
-    if turn and not frame.f_code.co_flags & inspect.CO_COROUTINE:
+    is_coroutine = frame.f_code.co_flags & inspect.CO_COROUTINE
+    if turn and (not is_coroutine or is_library(frame.f_code.co_filename)):
         waiting: Any = turn.run.coroutine
-        while inspect.iscoroutine(waiting) and inspect.iscoroutine(inner := waiting.cr_await):
-            if waiting.cr_code in (WRAPPER_CODE, reenter.__code__):
-                frame = inner.cr_frame or frame
-            waiting = inner
+        decorated = False
+        while inspect.iscoroutine(waiting):
+            if decorated or SAVED in waiting.cr_code.co_varnames:  # Or resumed, with no wrapper.
+                frame = waiting.cr_frame or frame
+            decorated, waiting = waiting.cr_code is WRAPPER_CODE, waiting.cr_await
     return refuse(frame.f_code, frame.f_lineno, refusal)

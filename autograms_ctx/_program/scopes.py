@@ -8,9 +8,9 @@ from types import CodeType, FrameType
 from typing import Any, Literal, TypeVar, get_args, overload
 
 from .._base.arguments import describe
-from .._context.frames import Frame, current_frame, frame_var, restore
+from .._context.frames import Frame, current_frame, frame_var, new_frame, restore
 from .._core.limits import exceeded
-from .._resume.function import Entry, Resumable
+from .._resume.function import Reentry, Resumable
 from .._resume.running import Unwind
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -68,18 +68,20 @@ def _is(kind: Callable[[Any], bool], function: Any) -> bool:
     return kind(function) or kind(type(function).__call__)
 
 
-def _new_frame(function: Resumable, conv_scope: str) -> Frame:
-    caller = current_frame()
-    session, prompt, visible, depth, _, _, _ = caller
+def _frame_for(function: Resumable, conv_scope: str) -> Frame:
+    caller = frame_var.get() or current_frame()  # Which raises. The usual way saves the call.
+    session, prompt, visible, depth = caller.session, caller.prompt, caller.visible, caller.depth
+    if session.turn is not None:
+        current_frame()  # The turn may be over.
+        if depth >= session.turn.limits.depth:
+            what = "Decorated functions are nested too deeply"
+            raise exceeded(session.turn.limits, "depth", what)
     if prompt is None:
         prompt = session.conversation.prompt
     if conv_scope != "global":
         scope = session.conversation.log.new_scope()
         visible = (*visible, scope) if conv_scope == "normal" else (scope,)
-    if session.turn is not None and depth >= session.turn.limits.depth:
-        raise exceeded(session.turn.limits, "depth", "Decorated functions are nested too deeply")
-    fields = session, prompt, visible, depth + 1, caller, function, conv_scope
-    return tuple.__new__(Frame, fields)
+    return new_frame((session, prompt, visible, depth + 1, caller, function, conv_scope))
 
 
 class Escape(Unwind):
@@ -93,7 +95,7 @@ def _wrap_coroutine(resumable: Resumable, conv_scope: str) -> Any:
     function = resumable.function
 
     async def scope(*args: Any, **kwargs: Any) -> Any:
-        frame = _new_frame(resumable, conv_scope)
+        frame = _frame_for(resumable, conv_scope)
         token = frame_var.set(frame)
         try:
             if frame.session.turn is None:
@@ -110,7 +112,7 @@ def _wrap_coroutine(resumable: Resumable, conv_scope: str) -> Any:
     return scope
 
 
-async def reenter(call: tuple[Frame, Entry]) -> Any:
+async def reenter(call: tuple[Frame, Reentry]) -> Any:
     """What the wrapper does, for a call that is resumed in its stored frame."""
     frame, entry = call
     token = frame_var.set(frame)
@@ -129,7 +131,7 @@ def _returning(frame: Frame, result: object) -> object:
 
 def _wrap_plain(resumable: Resumable, conv_scope: str) -> Any:
     def scope(*args: Any, **kwargs: Any) -> Any:
-        with _Steps(_new_frame(resumable, conv_scope)) as steps:
+        with _Steps(_frame_for(resumable, conv_scope)) as steps:
             result = _returning(steps.frame, resumable.function(*args, **kwargs))
         # Behind another decorator's plain wrapper, the function's body has not even started yet.
         if inspect.iscoroutine(result):
@@ -143,7 +145,7 @@ def _wrap_plain(resumable: Resumable, conv_scope: str) -> Any:
 
 def _wrap_generator(resumable: Resumable, conv_scope: str) -> Any:
     def start(*args: Any, **kwargs: Any) -> tuple[_Steps, Any]:
-        return _Steps(_new_frame(resumable, conv_scope)), resumable.function(*args, **kwargs)
+        return _Steps(_frame_for(resumable, conv_scope)), resumable.function(*args, **kwargs)
 
     is_async = _is(inspect.isasyncgenfunction, resumable.function)
     return _async_generator(start) if is_async else _generator(start)

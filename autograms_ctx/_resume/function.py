@@ -32,7 +32,7 @@ class _Runtime:
     BaseException, Unwind, END = BaseException, Unwind, object()
 
 
-class Entry:
+class Reentry:
     """The way back into a function: to `stop`, with `values`, to await `then(argument)` there.
 
     The rewritten function is given it, and uses its members as `steering` says.

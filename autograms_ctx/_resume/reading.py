@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from .._base.errors import AutogramsError, FormatError, ResumeError
-from .function import Entry, Resumable
+from .function import Reentry, Resumable
 from .saved import Saved, spoken
 from .values.decoding import Decoder
 from .values.kinds import Gone
@@ -35,7 +35,7 @@ def read_shared(saved: Saved, decoder: Decoder, into: dict[str, Any] | None = No
         raise _failure("the stored values", error) from _cause(error)
 
 
-def read_stack(saved: Saved, decoder: Decoder) -> list[Entry]:
+def read_stack(saved: Saved, decoder: Decoder) -> list[Reentry]:
     """The way back into each function, the outermost first. None of their code is run."""
     names, stack = decoder.names, []
     try:
@@ -45,7 +45,7 @@ def read_stack(saved: Saved, decoder: Decoder) -> list[Entry]:
                 what = name[0] or "the root"
                 raise Gone(f"{what} is not a function with @autograms_function on top")
             names.note(function.function)
-            stack.append(Entry(function, function.stop_at(position)))
+            stack.append(Reentry(function, function.stop_at(position)))
         # Only now, as a local may be found by way of any function on the stack.
         for depth, entry in enumerate(stack):
             if entry.stop.locals:
@@ -57,7 +57,7 @@ def read_stack(saved: Saved, decoder: Decoder) -> list[Entry]:
     return stack
 
 
-def _restore(entry: Entry, decoder: Decoder, parts: dict[str, Any], unset: Sequence[str]) -> None:
+def _restore(entry: Reentry, decoder: Decoder, parts: dict[str, Any], unset: Sequence[str]) -> None:
     for local in entry.stop.locals:
         if local.key in parts:
             entry.values[local.name] = decoder.value(parts[local.key])

@@ -6,14 +6,12 @@ running program could resolve is not followed, so this can miss a refusal; `simu
 
 import ast
 import inspect
-import os
-import sysconfig
 import types
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from .._autogram.root import Root
+from .._base.whose import is_library
 from .._program import pausing
 from .._resume import sites
 from .._resume.function import Resumable
@@ -22,26 +20,13 @@ from .._resume.source import Source, read_lines
 from .._resume.values.paths import body, children
 from .._resume.variables import locals_of, own_nodes
 
-_PACKAGE = os.path.join(Path(__file__).parents[1], "")
-_LIBRARIES = (_PACKAGE, *(sysconfig.get_path(name) for name in ("stdlib", "purelib")), "<frozen")
 _QUESTIONS = (pausing.reply, pausing.reply_instruction)
-_STARTS_A_TASK = {
-    "gather",
-    "create_task",
-    "ensure_future",
-    "wait_for",
-    "shield",
-    "start_soon",
-}
+_STARTS_A_TASK = {"gather", "create_task", "ensure_future", "wait_for", "shield", "start_soon"}
 _UNSTORABLE = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Lambda, ast.GeneratorExp)
 _NESTED = Refusal(
     "it is in a function that is defined inside a paused one", "Move that function out."
 )
 _MOST_OBJECTS = 50_000
-
-
-def is_library(file: str) -> bool:
-    return file.startswith(_LIBRARIES)
 
 
 class Place(NamedTuple):
@@ -229,7 +214,7 @@ def _coroutine_functions(root: Root) -> Iterator[Any]:
                     yield value
                 todo += [child for _, child in children(body(inner))]
         elif isinstance(value, types.ModuleType):
-            if not is_library(getattr(value, "__file__", None) or _PACKAGE):
+            if not is_library(getattr(value, "__file__", None)):
                 todo += vars(value).values()
         elif not type(value).__module__.startswith("autograms_ctx"):
             todo += [child for _, child in children(value)]

@@ -13,21 +13,8 @@ from .._context.memory import Pending
 from .._core.model import ModelRequest
 
 _MESSAGES = (
-    *(
-        "yes",
-        "no",
-        "ok",
-        "hello",
-        "cancel",
-        "help",
-        "I don't know",
-        "0",
-        "1",
-        "2",
-        "42",
-        "-1",
-        "3.5",
-    ),
+    *("yes", "no", "ok", "hello", "cancel", "help", "I don't know"),
+    *("0", "1", "2", "42", "-1", "3.5"),
     *(" ", "ünï 😀", "<b>&'\"", "two\nlines", "someone@example.com", "2030-01-31", "long " * 100),
 )
 _FORMATS = {

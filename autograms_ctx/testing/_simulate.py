@@ -4,7 +4,6 @@ import dataclasses
 import random
 import signal
 import threading
-import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -17,12 +16,13 @@ import anyio.lowlevel
 from .._autogram.bot import Autogram, setup_of, variant
 from .._base.arguments import check_whole
 from .._base.errors import LimitError, ModelError
+from .._base.whose import is_library, own_line
 from .._context.frames import current_frame, frame_var, model_filter
 from .._context.memory import MemoryObject
 from .._core.model import ModelRequest
 from ..stores import InMemoryStore
 from ._models import FunctionModel
-from ._outline import Outline, is_library
+from ._outline import Outline
 from ._random import model_answer, user_message
 
 _MOST_MODEL_CALLS = 300  # In one turn. Past that, the turn counts as one that never ends.
@@ -165,13 +165,6 @@ class _Conversation:
             return Finding("never ends", where, error, self._seed, self._transcript)
         where = own_line(error) or str(error).partition(": ")[0]
         return Finding("crash", where, error, self._seed, self._transcript)
-
-
-def own_line(error: BaseException) -> str:
-    """The innermost line of the user's own code that an error came through."""
-    frames = traceback.extract_tb(error.__traceback__)
-    own = [frame for frame in frames if not is_library(frame.filename)]
-    return f"{own[-1].filename}:{own[-1].lineno} in {own[-1].name}" if own else ""
 
 
 @contextmanager

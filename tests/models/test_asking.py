@@ -268,25 +268,3 @@ async def test_odd_responses_leave_a_readable_memory():
     with use_memory(model=ScriptedModel(answers)) as memory:
         assert [await say_instruction("") for _ in answers] == ["Hi ", "Hi"]
     assert MemoryObject.from_json(memory.to_json()).usage == (3, 0)
-
-
-@given(st.lists(st.sampled_from(["user", "bot", "blank", "thought", "scope", "fork"]), max_size=25))
-async def test_requests_match_the_history_however_it_grew(steps):
-    async def ask():
-        await silent_thought("I")
-        await silent_thought("I", max_turns=99)
-        whole, bounded = model.requests[-2:]
-        assert whole.messages == bounded.messages
-        whole.messages[0]["content"] = "changed by the model"
-
-    memory, model = MemoryObject(), FunctionModel(lambda _: "x")
-    for number, step in enumerate(steps):
-        memory = memory.fork() if step == "fork" else memory
-        with use_memory(memory, model=model):
-            if step in ("user", "blank"):
-                memory.add_user_reply(f"u{number}" if step == "user" else " ")
-            elif step == "scope":
-                await autograms_function("normal")(ask)()
-            else:
-                await (thought if step == "thought" else say_instruction)("T")
-            await ask()

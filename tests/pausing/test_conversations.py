@@ -1,3 +1,4 @@
+import contextlib
 import dataclasses
 import enum
 import functools
@@ -281,3 +282,61 @@ async def test_a_restart_forgets_what_a_failed_turn_owed():
         await bot.reply("pay", conversation_id="a", message_id="m")
     await bot.restart("a")
     assert (await bot.reply("new", conversation_id="a", deps=True))[0] == "Charged."
+
+
+@pytest.mark.parametrize("data", [{}, [], "", 0, False])
+async def test_empty_data_is_not_no_data(data):
+    @autograms_function()
+    async def root():
+        await reply("?", data)
+
+    result = await Autogram(root).apply()
+    assert result.data == MemoryObject.from_json(result.memory.to_json()).pending.data == data
+
+
+@autograms_function()
+async def ask_once(addition="added"):
+    append_system_prompt(addition)
+    await reply("?")
+
+
+@pytest.mark.parametrize(("root", "kept"), [(ask_once, "P\nadded"), (lambda: ask_once(), "P")])
+async def test_only_the_root_itself_leaves_its_prompt_after_a_pause(root, kept):
+    bot = Autogram(root, system_prompt="P")
+    _, memory = await bot.reply()
+    await bot.reply("x", memory)
+    assert (memory.pending, memory.system_prompt) == (None, kept)
+
+
+async def test_a_resumed_root_that_pauses_in_a_task_is_told_its_line():
+    @autograms_function()
+    async def root():
+        await reply("?")
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(reply, "in a task")
+
+    _, memory = await Autogram(root).reply()
+    with pytest.raises(PauseError, match=r"test_conversations.py:\d+ in .*root: it is in another"):
+        await Autogram(root).reply("x", memory)
+
+
+@pytest.mark.parametrize(
+    ("value", "fits"),
+    [
+        ("a" * 4_900_000, True),
+        ("\0" * 900_000, False),  # Six bytes each in JSON.
+        ([0.1234567890123] * 320_000, False),
+    ],
+    ids=["plain", "escaped", "numbers"],
+)
+async def test_a_large_state_is_measured_as_it_would_be_stored(value, fits):
+    @autograms_function()
+    async def root():
+        kept = get_turn().deps()
+        await reply("?")
+        return len(kept)
+
+    bot = Autogram(root, limits=Limits(state_bytes=5_000_000))
+    with contextlib.nullcontext() if fits else pytest.raises(LimitError, match="state_bytes"):
+        await bot.reply(conversation_id="a", deps=lambda: value[:])
+    assert await bot.store.conversations() == ["a"] * fits

@@ -12,6 +12,7 @@ from autograms_ctx import (
     LimitError,
     Limits,
     MemoryObject,
+    TurnError,
     autograms_function,
     extract_last_user_reply,
     get_turn,
@@ -186,3 +187,41 @@ async def test_a_turn_that_goes_wrong_at_each_of_its_awaits(how, anyio_backend):
     assert not reached
     assert outcomes == sorted(outcomes)
     assert outcomes.count(2) >= 8
+
+
+@pytest.mark.anyio
+async def test_each_of_many_turns_has_its_own_time_limit():
+    ended, go_on = [], anyio.Event()
+
+    async def turn(seconds):
+        bot = Autogram(go_on.wait, limits=Limits(turn_seconds=seconds))
+        try:
+            await bot.reply()
+        except LimitError:
+            ended.append(seconds)
+        if len(ended) == 3:
+            go_on.set()
+
+    with anyio.fail_after(30):
+        async with anyio.create_task_group() as tasks:
+            for seconds in (600, 0.1, 0.01, 600, 0.05):
+                tasks.start_soon(turn, seconds)
+    assert sorted(ended) == [0.01, 0.05, 0.1]
+
+
+@pytest.mark.asyncio
+async def test_a_task_left_by_a_finished_turn_still_counts_for_the_turn_that_called_it():
+    tasks, inner_is_over = [], asyncio.Event()
+
+    async def call_back():
+        await inner_is_over.wait()
+        await outer.reply(conversation_id="a")
+
+    async def ask_inner():
+        await Autogram(lambda: tasks.append(asyncio.create_task(call_back()))).reply()
+        inner_is_over.set()
+        await tasks[0]
+
+    outer = Autogram(ask_inner, limits=Limits(turn_seconds=20))
+    with pytest.raises(TurnError, match="its own conversation"):
+        await outer.reply(conversation_id="a")

@@ -124,7 +124,7 @@ def _is_data_class(cls: type) -> bool:
     return any(issubclass(cls, getattr(sys.modules.get(m), name, ())) for m, name in _PYDANTIC)
 
 
-def _allocator(cls: type) -> Callable[[type], Any] | None:
+def _find_allocator(cls: type) -> Callable[[type], Any] | None:
     """The built-in `__new__` that makes a blank `cls`, if attributes are all that it holds."""
     for base in cls.__mro__:
         new = vars(base).get("__new__")
@@ -132,6 +132,9 @@ def _allocator(cls: type) -> Callable[[type], Any] | None:
             plain = issubclass(base, BaseException) and not issubclass(cls, BaseExceptionGroup)
             return new if base is object or (plain and base.__module__ == "builtins") else None
     return None
+
+
+_allocator: Callable[[type], Any] = functools.lru_cache(maxsize=512)(_find_allocator)
 
 
 def _split_instance(value: object) -> list[Any]:

@@ -34,10 +34,10 @@ def label_of(value: Any) -> str:
 
 
 # The name of the root's module, and the namespaces that come before those in `sys.modules`.
-Home = tuple[str, Mapping[str, dict[str, Any]]]
+RootModule = tuple[str, Mapping[str, dict[str, Any]]]
 
 
-def home_of(root: object) -> Home:
+def root_module(root: object) -> RootModule:
     scope = getattr(body(root), "__globals__", None)
     return (name := scope.get("__name__", ""), {name: scope}) if scope else ("", {})
 
@@ -50,7 +50,9 @@ class Names:
         *("_modules", "_resolved", "_paused", "_held", "_before", "_never"),
     )
 
-    def __init__(self, anchors: Mapping[str, object] | None = None, home: Home = ("", {})) -> None:
+    def __init__(
+        self, anchors: Mapping[str, object] | None = None, home: RootModule = ("", {})
+    ) -> None:
         self.anchors = anchors = anchors or {}
         self.home, self._modules = home
         self._resolved: dict[int, tuple[object, Path]] = {}

@@ -96,17 +96,18 @@ def children(value: Any) -> Iterator[tuple[str, Any]]:
 def _function_children(function: Any) -> Iterator[tuple[str, Any]]:
     if type(function) is not types.FunctionType:
         return
-    code = function.__code__
+    code, scope = function.__code__, function.__globals__
     for name in _names_in(code):
-        if name in function.__globals__:
-            yield "$" + name, function.__globals__[name]
-    positional = reversed(code.co_varnames[: code.co_argcount])
-    defaults = dict(zip(positional, reversed(function.__defaults__ or ()), strict=False))
-    for name, default in (defaults | (function.__kwdefaults__ or {})).items():
-        yield "=" + name, default
-    for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+        if name in scope:
+            yield "$" + name, scope[name]
+    if function.__defaults__ or function.__kwdefaults__:
+        positional = reversed(code.co_varnames[: code.co_argcount])
+        defaults = dict(zip(positional, reversed(function.__defaults__ or ()), strict=False))
+        for name, default in (defaults | (function.__kwdefaults__ or {})).items():
+            yield "=" + name, default
+    for place, cell in enumerate(function.__closure__ or ()):
         with suppress(ValueError):  # An empty cell.
-            yield "^" + name, cell.cell_contents
+            yield "^" + code.co_freevars[place], cell.cell_contents
 
 
 @functools.lru_cache(maxsize=1024)
