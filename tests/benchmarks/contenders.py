@@ -5,6 +5,7 @@ to `model`, and keeps the answer: in the SQLite file `path`, or with None in mem
 """
 
 import asyncio
+import functools
 import json
 import operator
 import sqlite3
@@ -12,6 +13,7 @@ import time
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack
+from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Annotated, TypedDict
 
@@ -78,12 +80,49 @@ def our_bot(model, store, max_turns=-1):
     return Autogram(chatbot, model=stand_in, store=store)
 
 
+@dataclass
+class Order:
+    items: list
+    total: float
+
+
+def waiter(model):
+    """Nearer to a real bot: a nested function, a loop, a dataclass, user_globals and a decision."""
+    import autograms_ctx as ctx
+    from autograms_ctx.testing import FunctionModel
+
+    @ctx.autograms_function()
+    async def take(order):
+        ctx.append_system_prompt("Take the order.")
+        for _ in range(3):
+            await ctx.reply_instruction("Ask what they would like.", max_turns=10)
+            if await ctx.yes_or_no("Is it tea?"):
+                order.items.append("tea")
+                order.total += 2.5
+        return order
+
+    @ctx.autograms_function()
+    async def chatbot():
+        while True:
+            ctx.user_globals["last"] = await take(Order([], 0.0))
+
+    def answer(request):
+        stand_in.requests.clear()
+        return '{"answer": "yes"}' if request.choices else model(len(request.messages))
+
+    stand_in = FunctionModel(answer)
+    return ctx.Autogram(chatbot, model=stand_in, system_prompt=PROMPT)
+
+
+def our_turn(bot, id, text):
+    return bot.reply(text, conversation_id=id)
+
+
 async def autograms_ctx(model, path, max_turns=-1):
     from autograms_ctx.stores import InMemoryStore, SQLiteStore
 
     async with SQLiteStore(path) if path else InMemoryStore() as store:
-        bot = our_bot(model, store, max_turns)
-        yield lambda id, text: bot.reply(text, conversation_id=id)
+        yield functools.partial(our_turn, our_bot(model, store, max_turns))
 
 
 async def burr(model, path):

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+import functools
 import gc
 import json
 import resource
@@ -96,6 +97,18 @@ async def window(place):
     return dict(
         zip(("100", "10000"), map(statistics.median, zip(*pairs, strict=True)), strict=True)
     )
+
+
+async def stateful():
+    """The two programs take turns, so that both meet the same noise."""
+    model = contenders.Model()
+    bots = {"plain": contenders.our_bot(model, None), "with state": contenders.waiter(model)}
+    costs = {name: [] for name in bots}
+    for id in map(str, range(20)):
+        for name, bot in bots.items():
+            turn = functools.partial(contenders.our_turn, bot)
+            costs[name] += [await timed(turn, id, number) for number in range(20)]
+    return {name: statistics.median(found) for name, found in costs.items()}
 
 
 async def scope():

@@ -26,6 +26,7 @@ PEERS = {
     "openai_agents": ["openai-agents==0.28.*"],
     "pydantic_ai": ["pydantic-ai-slim==2.82.*"],
 }
+ROUNDS, CLOSE = 9, ("floor", "autograms_ctx", "burr", "langgraph")
 QUIET = {  # No telemetry, and nowhere to send anything.
     "BURR_TELEMETRY_ENABLED": "false",
     "LANGCHAIN_TRACING_V2": "false",
@@ -68,21 +69,29 @@ def slashed(values, keys, digits=0):
     return " / ".join(f"{values[k]:,.{digits}f}" if k in values else "not reached" for k in keys)
 
 
-def lengths(pythons):
-    """The close contenders run five times, in turn, and the median counts."""
-    runs = {(name, place): [] for name in pythons for place in ("memory", "sqlite")}
-    for again in range(5):
-        for (name, place), found in runs.items():
-            if (
-                not again
-                or name in ("floor", "autograms_ctx")
-                or (name, place) == ("burr", "memory")
-            ):
-                found.append(result(start("length", name, place, python=pythons[name])))
+def medians(jobs):
+    """Each of `jobs` is a process's arguments. The close ones run again and again, in turn."""
+    runs = {key: [] for key in jobs}
+    for again in range(ROUNDS):
+        for (name, place), (measure, python) in jobs.items():
+            if name in CLOSE or not again:
+                runs[name, place].append(result(start(measure, name, place, python=python)))
     return {
-        key: {mark: statistics.median(run[mark] for run in found) for mark in found[0]}
+        key: {
+            figure: statistics.median(run[figure] for run in found)
+            for figure in found[0]
+            if all(figure in run for run in found)
+        }
         for key, found in runs.items()
     }
+
+
+def against_the_best(figures, place, key, more_is_better=False):
+    """How many times better than the best peer this library is."""
+    ours = figures["autograms_ctx", place][key]
+    peers = {name: figures[name, place][key] for name in PEERS if key in figures[name, place]}
+    best = (max if more_is_better else min)(peers, key=peers.get)
+    return f"{ours / peers[best] if more_is_better else peers[best] / ours:.2f}x ({best})"
 
 
 def plot(costs, path):
@@ -116,13 +125,14 @@ def throughput(kind):
 def main(folder, plot_path=None):
     pythons = dict.fromkeys(("floor", "autograms_ctx"), sys.executable)
     pythons |= {name: install(Path(folder).resolve(), name) for name in PEERS}
-    costs, marks = lengths(pythons), ("10", "100", "1000")
+    places, marks = ("memory", "sqlite"), ("10", "100", "1000")
+    costs = medians({(name, p): ("length", pythons[name]) for p in places for name in pythons})
     table(
         ["", "memory, turn 10 / 100 / 1,000", "SQLite, turn 10 / 100 / 1,000", "bytes at turn 100"],
         (
             [
                 name,
-                *(slashed(costs[name, p], marks) for p in ("memory", "sqlite")),
+                *(slashed(costs[name, p], marks) for p in places),
                 slashed(costs[name, "sqlite"], ["bytes"]),
             ]
             for name in pythons
@@ -130,18 +140,28 @@ def main(folder, plot_path=None):
     )
     if plot_path:
         plot(costs, plot_path)
-    crowds = {
-        name: result(start("crowd", name, "memory", python=pythons[name])) for name in pythons
-    }
-    crowds["autograms_ctx on SQLite"] = result(start("crowd", "autograms_ctx", "sqlite"))
-    columns = {"turns_per_second": 0, "kib_each": 1, "stall_ms": 0}
+    jobs = [*((name, "memory") for name in pythons), ("autograms_ctx", "sqlite")]
+    crowds = medians({(name, place): ("crowd", pythons[name]) for name, place in jobs})
+    columns = ("turns_per_second", 0), ("kib_each", 1), ("stall_ms", 0)
     table(
         ["", "turns a second", "KiB a conversation", "longest stall, ms"],
-        ([name, *(slashed(c, [k], d) for k, d in columns.items())] for name, c in crowds.items()),
+        (
+            [name + " on SQLite" * (place == "sqlite"), *(slashed(c, [k], d) for k, d in columns)]
+            for (name, place), c in crowds.items()
+        ),
+    )
+    table(
+        ["measure", "against the best peer"],
+        [
+            *([f"{p}, turn {m}", against_the_best(costs, p, m)] for p in places for m in marks),
+            ["at once, turns", against_the_best(crowds, "memory", "turns_per_second", True)],
+            ["at once, memory", against_the_best(crowds, "memory", "kib_each")],
+        ],
     )
     own = {
         "`max_turns=10` in memory, µs at turn 100 / 10,000": ["window", "memory"],
         "`max_turns=10` on SQLite, µs at turn 100 / 10,000": ["window", "sqlite"],
+        "µs a turn in memory: the plain program / one with state": ["stateful"],
         "ns for a call: bare ContextVar wrapper / global scope / local scope": ["scope"],
         "ms to import `asyncio, anyio` / `autograms_ctx`": ["imports"],
         "100,000 paused conversations: KiB each / tasks kept": ["paused"],
