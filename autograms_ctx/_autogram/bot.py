@@ -12,7 +12,7 @@ from .._core.formats import to_records
 from .._core.limits import Limits
 from .._core.model import Model, check_model
 from .._core.store import Store, check_id
-from ..stores import InMemoryStore
+from ..stores._memory import InMemoryStore, shelf_of
 from .cache import Cache
 from .homes import Home, MemoryHome, ProcessHome, StoreHome
 from .moves import Beside, Move
@@ -57,8 +57,10 @@ class Autogram:
         restarts = on_code_change == "restart"
         root = Root(root_function)
         self._setup = Setup(root, model, limits, restarts, start.prompt, start.current_saved())
-        self._store: Store = InMemoryStore() if store is None else store
-        self._cache = Cache()
+        self._use(InMemoryStore() if store is None else store)
+
+    def _use(self, store: Store) -> None:
+        self._store, self._shelf, self._cache = store, shelf_of(store), Cache()
 
     @property
     def store(self) -> Store:
@@ -123,8 +125,8 @@ class Autogram:
     async def load(self, conversation_id: str) -> MemoryObject | None:
         """A copy of the conversation as last committed, or None. It waits for no turn."""
         id = check_id(conversation_id)
-        if type(self._store) is InMemoryStore:
-            conversation = self._store._peek(id)
+        if self._shelf:
+            conversation = self._shelf.peek(id)
         else:
             conversation = await self._cache.load(self._store, id)
         return wrap(conversation.copy()) if conversation else None
@@ -176,8 +178,8 @@ class Autogram:
                     "To store a memory, use `await bot.save(id, memory)`."
                 )
             store, id, limits = self._store, check_id(conversation_id), self._setup.limits
-            if type(store) is InMemoryStore:  # A subclass may have its own `acquire` and `commit`.
-                return ProcessHome(store, id, limits)
+            if self._shelf:
+                return ProcessHome(store, self._shelf, id, limits)
             return StoreHome(store, self._cache, id, limits)
         if isinstance(memory, str):
             raise TypeError(f"To name a stored conversation, write conversation_id={memory!r}.")
@@ -197,5 +199,6 @@ def setup_of(bot: Autogram) -> Setup:
 def variant(bot: Autogram, setup: Setup, store: Store) -> Autogram:
     """The same bot with other parts, for the tools that drive one."""
     new = copy.copy(bot)
-    new._setup, new._store, new._cache = setup, store, Cache()
+    new._setup = setup
+    new._use(store)
     return new

@@ -2,10 +2,9 @@
 
 import contextvars
 import inspect
-from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any
 
-from .._base import jsontext
 from .._base.errors import PauseError
 from .._context.frames import Frame, Session, frame_var, new_frame
 from .._context.turn import ActiveTurn, PauseRequest
@@ -21,11 +20,6 @@ from .._resume.stack import Activation, capture, release
 from .queue import Ticket, held
 
 Stopped = tuple[Pause, Saved]
-
-
-class Checkpoints(Protocol):
-    async def checkpoint(self, pause: Pause, saved: Saved) -> None:
-        """Commit the turn so far."""
 
 
 async def call(function: Callable[[], Any]) -> Any:
@@ -53,17 +47,15 @@ def resumed(
 
     Nothing runs in the turn's context after that function, so its frame is not taken down again.
     """
-    frame = None
+    frames: list[Frame] = []
     for depth, entry in enumerate(stack):
-        at = stored[depth]
-        fields = session, at.prompt, at.visible, depth + 1, frame, entry.function, at.conv_scope
-        frame = new_frame(fields)
-        if depth:
-            stack[depth - 1].then, stack[depth - 1].argument = reenter, (frame, entry)
-        else:
-            outermost = frame
-    entry.then, entry.argument = _answer, answer
-    return outermost, stack[0].resume()
+        at, caller = stored[depth], frames[-1] if frames else None
+        fields = session, at.prompt, at.visible, depth + 1, caller, entry.function, at.conv_scope
+        frames.append(new_frame(fields))
+    for depth in range(1, len(stack)):
+        stack[depth - 1].then, stack[depth - 1].argument = reenter, (frames[depth], stack[depth])
+    stack[-1].then, stack[-1].argument = _answer, answer
+    return frames[0], stack[0].resume()
 
 
 def prepare(frame: Frame, coroutine: Any, ticket: Ticket) -> Run:
@@ -73,7 +65,9 @@ def prepare(frame: Frame, coroutine: Any, ticket: Ticket) -> Run:
     return Run(coroutine, context)
 
 
-async def drive(turn: ActiveTurn, transaction: Checkpoints) -> Stopped | None:
+async def drive(
+    turn: ActiveTurn, at_checkpoint: Callable[[Pause, Saved], Awaitable[None]]
+) -> Stopped | None:
     """Take `turn.run` to a question; or to its end, which sets its `result`."""
     run, deadline = turn.run, Deadline(turn.deadline)
     run.before_waiting = deadline.arm
@@ -82,11 +76,11 @@ async def drive(turn: ActiveTurn, transaction: Checkpoints) -> Stopped | None:
             while stop := await run.advance():
                 assert isinstance(stop, PauseRequest)
                 try:
-                    turn.check()
                     stack, pause, saved = _store(turn, stop)
+                    turn.check()
                     if stop.question is None:
                         deadline.arm()
-                        await transaction.checkpoint(pause, saved)
+                        await at_checkpoint(pause, saved)
                         continue
                 except BaseException:
                     await run.unwind()
@@ -102,7 +96,7 @@ async def drive(turn: ActiveTurn, transaction: Checkpoints) -> Stopped | None:
 
 
 def _store(turn: ActiveTurn, stop: PauseRequest) -> tuple[list[Activation], Pause, Saved]:
-    frames: list[Any] = []
+    frames: list[Any] = []  # The innermost first.
     functions: list[Resumable] = []
     frame = turn.run.context[frame_var]
     while frame and frame.function:
@@ -110,16 +104,17 @@ def _store(turn: ActiveTurn, stop: PauseRequest) -> tuple[list[Activation], Paus
         functions.append(frame.function)
         frame = frame.caller
     stack, paused = capture(turn.run.coroutine, functions, _OURS), []
-    if functions or not stack:
+    if not stack or len(stack) != len(frames):
         raise PauseError(_NO_FUNCTION)
-    for call in stack:
-        _, prompt, visible, _, _, _, conv_scope = frames.pop()
-        name = call.function.wrapper.__qualname__
-        paused.append(PausedFrame(name, conv_scope, prompt, call.stop.line, visible))
+    for activation in stack:
+        its, name = frames.pop(), activation.function.wrapper.__qualname__
+        paused.append(
+            PausedFrame(name, its.conv_scope, its.prompt, activation.stop.line, its.visible)
+        )
     conversation, last = turn.conversation, stop.question is not None
-    room = turn.limits.state_bytes - jsontext.size(prompt + stop.data)
-    saved = save(conversation.user_globals, GLOBALS, turn.names, room, stack, last)
-    return stack, Pause(tuple(paused), stop.question, stop.data, len(conversation.log)), saved
+    pause = Pause(tuple(paused), stop.question, stop.data, len(conversation.log))
+    room = turn.room(pause)
+    return stack, pause, save(conversation.user_globals, GLOBALS, turn.names, room, stack, last)
 
 
 _NO_FUNCTION = (

@@ -1,7 +1,7 @@
 """Where a conversation lives between turns: in a `MemoryObject`, this process or a store.
 
-Each home gives a working copy and takes commits of it. One that is still `held` when the turn ends,
-however that is, must be left.
+Each home gives a working copy and takes commits of it. However the turn ends, it is then left if
+`must_leave` says so. `memory` is the one to give back to the caller, if that is not a copy.
 """
 
 import functools
@@ -21,7 +21,7 @@ from .._core.formats import to_records
 from .._core.limits import Limits, exceeded
 from .._core.store import Record, Store, Version
 from .._io.background import Background
-from ..stores import InMemoryStore
+from ..stores._memory import Shelf
 from .cache import Cache, Known
 
 T = TypeVar("T")
@@ -30,7 +30,7 @@ _RELEASE_SECONDS = 5  # If the store takes longer, the lease is left to expire.
 
 
 class MemoryHome:
-    id, held = None, False
+    id, must_leave = None, False
 
     def __init__(self, memory: MemoryObject) -> None:
         self.memory, self.conversation = memory, unwrap(memory, "memory_object")
@@ -58,31 +58,31 @@ class MemoryHome:
 class ProcessHome:
     """An `InMemoryStore`, which can keep the conversation itself and needs no text of it."""
 
-    __slots__ = ("_limits", "_store", "held", "id", "identity", "key")
+    __slots__ = ("_limits", "_shelf", "id", "identity", "key", "must_leave")
     memory = None
 
-    def __init__(self, store: InMemoryStore, conversation_id: str, limits: Limits) -> None:
+    def __init__(self, store: Store, shelf: Shelf, conversation_id: str, limits: Limits) -> None:
         self.id, self.key = conversation_id, (id(store), conversation_id)
-        self._store, self._limits, self.held = store, limits, True
+        self._shelf, self._limits, self.must_leave = shelf, limits, True
 
     async def begin(self) -> Conversation:
-        lent = self._store._lend(self.id, self) or await _retry(self._borrow, self._limits)
+        lent = self._shelf.lend(self.id, self) or await _retry(self._borrow, self._limits)
         self.identity, conversation = lent
         return conversation.copy()
 
     async def _borrow(self) -> tuple[str, Conversation] | None:
-        return self._store._lend(self.id, self)
+        return self._shelf.lend(self.id, self)
 
     async def commit(self, conversation: Conversation, *, last: bool) -> None:
-        self._store._keep(self.id, self, conversation, last)
-        self.held = not last
+        self._shelf.keep(self.id, self, conversation, last)
+        self.must_leave = not last
 
     async def leave(self) -> None:
-        self._store._release(self.id, self)
+        self._shelf.release(self.id, self)
 
 
 class StoreHome:
-    memory, held = None, True  # Its lease is renewed until it is left.
+    memory, must_leave = None, True
 
     def __init__(self, store: Store, cache: Cache, conversation_id: str, limits: Limits) -> None:
         self.id, self.key = conversation_id, (id(store), conversation_id)

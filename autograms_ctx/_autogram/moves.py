@@ -3,12 +3,10 @@
 from collections.abc import Callable
 from typing import Any
 
-from .._base import jsontext
 from .._base.errors import ResumeError
 from .._context.frames import Frame, frame_var
 from .._core.conversation import GLOBALS, NOTHING_OWED, Conversation, Owed, Pause
 from .._core.log import USER, entries_at
-from .._resume.function import Reentry
 from .._resume.reading import read_alone
 from .._resume.saved import NOTHING, Saved
 from .._resume.saving import save
@@ -34,7 +32,8 @@ class Move(Transaction):
         try:
             stack = conversation.take_stack(self.turn.names)
         except ResumeError as error:
-            pause, stack = None, self._restart(conversation, error)
+            self._restart(conversation, error)
+            pause = None
         if conversation.turn == 0:
             _fill_in_defaults(self, conversation)
         if self.text:
@@ -50,13 +49,15 @@ class Move(Transaction):
         answer = None if pause.question is None else log.user_text(pause.since)
         return resumed(session, stack, pause.frames, answer)
 
-    def _restart(self, conversation: Conversation, error: ResumeError) -> list[Reentry]:
+    def _restart(self, conversation: Conversation, error: ResumeError) -> None:
+        """Drop the program that no longer fits, if that is allowed and helps. Otherwise raise."""
         which = f"Conversation {self.home.id!r}" if self.home.id else "This conversation"
         if self.setup.restarts and conversation.pause:
             logger.warning("%s no longer fits the code, so its program restarts. %s", which, error)
             conversation.drop_pause()
             try:
-                return conversation.take_stack(self.turn.names)
+                conversation.take_stack(self.turn.names)
+                return
             except ResumeError as again:  # It is `user_globals` that does not fit.
                 error = again
         advice = "Put the old code back, or delete the conversation."
@@ -80,14 +81,13 @@ class Move(Transaction):
         if isinstance(result, str) and result and not (said and said[-1].text == result):
             turn.say(0, str.__str__(result))
         last = turn.run.context[frame_var]
-        if turn.root_prompt is not None:
+        if turn.root_prompt is not None:  # Its wrapper has noted it.
             conversation.prompt = turn.root_prompt
-        elif last and last.function in (None, turn.root):
+        elif last and last.function in (None, turn.root):  # Undecorated or resumed: no wrapper.
             conversation.prompt = last.system_prompt
         else:  # A plain root had only passed on the coroutine that has now ended.
             conversation.prompt = conversation.start_prompt
-        room = turn.limits.state_bytes - jsontext.size(conversation.prompt)
-        return save(conversation.user_globals, GLOBALS, turn.names, room)
+        return save(conversation.user_globals, GLOBALS, turn.names, turn.room(None))
 
 
 class Beside(Transaction):
@@ -112,10 +112,8 @@ class Beside(Transaction):
         return Frame(self.session, prompt, conversation.visible), call(self._func)
 
     def finish(self, stopped: Stopped | None) -> None:
-        conversation, pause = self.turn.conversation, self.turn.conversation.pause
-        rest = pause.frames[-1].prompt + pause.data if pause else conversation.prompt
-        room = self.turn.limits.state_bytes - jsontext.size(rest)
-        conversation.close(conversation.current_saved(room))
+        conversation = self.turn.conversation
+        conversation.close(conversation.current_saved(self.turn.room(conversation.pause)))
 
 
 def _fill_in_defaults(transaction: Transaction, conversation: Conversation) -> None:

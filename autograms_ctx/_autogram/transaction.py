@@ -101,6 +101,7 @@ class Transaction:
         raise NotImplementedError
 
     async def checkpoint(self, pause: Pause, saved: Saved) -> None:
+        """Commit the turn so far."""
         raise NotImplementedError
 
     def finish(self, stopped: Stopped | None) -> None:
@@ -128,7 +129,7 @@ class Transaction:
                 return result
             turn = self._open(conversation, on_chunk)
             turn.run = prepare(*self.start(), ticket)
-            result = self._close(await drive(turn, self))
+            result = self._close(await drive(turn, self.checkpoint))
             await self.commit(conversation.copy(), last=True)
             return result
         except TooBig:
@@ -137,7 +138,7 @@ class Transaction:
             try:
                 if turn:
                     turn.dispose()
-                if self.home.held:
+                if self.home.must_leave:
                     await self.home.leave()
             finally:
                 ticket.end()
@@ -153,7 +154,7 @@ class Transaction:
         if self.answered and (receipt := conversation.log.receipt(self.answered[0])):
             said, data, finished = receipt.note
             messages = [entry.text for entry in entries_at(said, receipt)]
-            return self._result(conversation, messages, data, None, finished, True)
+            return self._result(conversation, messages, data, finished=finished, replayed=True)
         if self.answered and self.answered[0] in conversation.owed.message_ids:
             self.text = ""  # It was recorded by a checkpoint, in a turn that then failed.
         elif self._expect_turn is not None and self._expect_turn != conversation.turn:
@@ -163,7 +164,7 @@ class Transaction:
             )
         if not self.text and (pause := self.unanswered(conversation)):
             messages = [pause.question] if pause.question else []
-            return self._result(conversation, messages, pause.data, None, False, True)
+            return self._result(conversation, messages, pause.data, finished=False, replayed=True)
         return None
 
     def _open(self, conversation: Conversation, on_chunk: OnChunk) -> ActiveTurn:
@@ -185,19 +186,19 @@ class Transaction:
         for message_id in self.answered:
             note = tuple(entry.index for entry in turn.said()), data, finished
             conversation.log.add(RECEIPT, NO_SCOPE, message_id, note)
-        return self._result(conversation, messages, data, turn.run.result, finished, False)
+        return self._result(conversation, messages, data, finished=finished, replayed=False)
 
     def _result(
         self,
         conversation: Conversation,
         messages: list[str],
         data: str,
-        value: object,
+        *,
         finished: bool,
         replayed: bool,
     ) -> AutogramResult:
-        """A store keeps a copy of `conversation`, so the caller can have the working one."""
-        text, memory = "\n\n".join(messages), self.home.memory or wrap(conversation)
+        text, memory = "\n\n".join(messages), self.home.memory or wrap(conversation.copy())
+        value = None if replayed else self.turn.run.result
         return AutogramResult(text, messages, read_data(data), value, finished, replayed, memory)
 
 

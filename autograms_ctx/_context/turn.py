@@ -4,7 +4,8 @@ import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from .._core.conversation import Conversation
+from .._base import jsontext
+from .._core.conversation import Conversation, Pause
 from .._core.limits import Limits, exceeded
 from .._core.log import ASIDE, BOT, Entry, lock
 from .._resume.running import Run, Suspension, Unwind
@@ -102,6 +103,11 @@ class ActiveTurn:
         """End a doomed turn here. A loop that never really waits cannot be cancelled otherwise."""
         if self.failure or time.monotonic() > self.deadline:
             raise self.fail(self.too_slow())
+
+    def room(self, pause: Pause | None) -> int:
+        """The bytes that `state_bytes` leaves for locals and `user_globals`."""
+        rest = pause.frames[-1].prompt + pause.data if pause else self.conversation.prompt
+        return self.limits.state_bytes - jsontext.size(rest)
 
     def say(self, scope: int, text: str) -> None:
         """A message that is already whole."""

@@ -8,6 +8,7 @@ from .log import ASIDE, BOT, THOUGHT, USER, Entry, Log
 
 INSTRUCTION = "INSTRUCTION: "
 NO_INPUT = INSTRUCTION + "Reply to the user."
+_BATCH = 5  # Fewer new turns than this are not worth the memory to keep them formatted.
 _ROLES = {USER: "user", BOT: "assistant", ASIDE: "assistant"}
 Messages = list[dict[str, str]]
 Turns = list[tuple[str, Entry]]  # Each input, with the output that answered it.
@@ -26,14 +27,14 @@ class TurnHistory(NamedTuple):
         An empty prompt and blank turns are left out, and neighbours of one role are merged.
         """
         messages: Messages = []
-        add_message(messages, "system", self.system_prompt)
+        _add(messages, "system", self.system_prompt)
         for asked, answered in zip(self.input_turns, [*self.output_turns, ""], strict=False):
-            add_message(messages, "user", asked)
-            add_message(messages, "assistant", answered)
+            _add(messages, "user", asked)
+            _add(messages, "assistant", answered)
         return messages
 
 
-def add_message(messages: Messages, role: str, text: str) -> None:
+def _add(messages: Messages, role: str, text: str) -> None:
     """No dict that is already in `messages` is changed: other lists may share it."""
     if text and not text.isspace():
         if messages and messages[-1]["role"] == role:
@@ -41,13 +42,13 @@ def add_message(messages: Messages, role: str, text: str) -> None:
         messages.append({"role": role, "content": text})
 
 
-def add_turns(messages: Messages, turns: Turns) -> None:
+def _add_turns(messages: Messages, turns: Turns) -> None:
     for asked, output in turns:
         text = output.text
         unanswered = messages and messages[-1]["role"] == "user"
         if unanswered or not text or text.isspace() or asked.isspace():
-            add_message(messages, "user", asked)
-            add_message(messages, "assistant", text)
+            _add(messages, "user", asked)
+            _add(messages, "assistant", text)
         else:  # The same, faster.
             messages += {"role": "user", "content": asked}, {"role": "assistant", "content": text}
 
@@ -106,13 +107,38 @@ def format_history(oldest_first: Iterable[Entry], instruction: str, prompt: str)
     return TurnHistory([asked for asked, _ in turns] + [now], [x.text for _, x in turns], prompt)
 
 
-def between_user_messages(messages: Messages) -> None:
-    """Some providers want a user message first, and take a last bot message as one to continue."""
-    if not messages or messages[-1]["role"] != "user":
-        messages.append({"role": "user", "content": NO_INPUT})
-    first = 1 if messages[0]["role"] == "system" else 0
-    if messages[first]["role"] != "user":
+def for_request(
+    prompt: str, turns: Turns, now: str, past: Iterable[dict[str, str]] = ()
+) -> Messages:
+    """Fresh messages: the prompt, those that were formatted in the `past`, and the rest."""
+    messages: Messages = []
+    _add(messages, "system", prompt)
+    first = len(messages)
+    messages += map(dict.copy, past)
+    _add_turns(messages, turns)
+    _add(messages, "user", now)
+    # Some providers want a user message first, and take a last bot message as one to continue.
+    if len(messages) == first or messages[first]["role"] != "user":
         messages.insert(first, {"role": "user", "content": NO_INPUT})
+    if messages[-1]["role"] != "user":
+        messages.append({"role": "user", "content": NO_INPUT})
+    return messages
+
+
+def whole_history(log: Log, scopes: tuple[int, ...], instruction: str, prompt: str) -> Messages:
+    """A request with all the entries of `scopes`. Only the last few turns are formatted anew.
+
+    The others are still copied. Were they shared, a model that keeps or changes its messages could
+    alter another request, even a fork's.
+    """
+    formatted = log.formatted
+    _, done, past = formatted if formatted and formatted[0] == scopes else (scopes, 0, ())
+    turns, now = split_turns(log.visible_since(scopes, done), instruction)
+    if len(turns) >= _BATCH:
+        past = list(past)  # Other copies of the log hold the old list.
+        _add_turns(past, turns)
+        log.formatted, turns = (scopes, turns[-1][1].index + 1, past), []
+    return for_request(prompt, turns, now, past)
 
 
 def transcript(log: Log) -> list[dict[str, str]]:

@@ -41,16 +41,25 @@ class Entry:
 
 
 class Log:
-    __slots__ = ("_end", "_message_ids", "ends", "formatted", "last_user", "newest", "scopes")
+    __slots__ = (
+        "_end_of_zero",
+        "_message_ids",
+        "ends",
+        "formatted",
+        "last_user",
+        "newest",
+        "scopes",
+    )
 
     def __init__(self) -> None:
         self.newest: Entry | None = None
         self.last_user: Entry | None = None
         self.scopes = 0  # The highest number given out.
-        self.formatted: Any = None  # What `past` has already made of the older entries.
-        self._end: Entry | None = None  # The newest entry of scope 0, which most are in.
+        self.formatted: Any = None  # What `history` has already made of the older entries.
+        self._end_of_zero: Entry | None = None  # The newest entry of scope 0, which most are in.
         self.ends: dict[int, Entry] = {}  # That of each other scope.
-        self._message_ids: dict[str, None] = {}  # Shared by all copies, so a hit is only a hint.
+        # Shared by all copies, so a hit is only a hint. An empty set would be three times the size.
+        self._message_ids: dict[str, None] = {}
 
     def __len__(self) -> int:
         return self.newest.index + 1 if self.newest else 0
@@ -60,7 +69,7 @@ class Log:
         new, ends = Log.__new__(Log), self.ends
         with lock:
             new.newest, new.last_user, new.scopes = self.newest, self.last_user, self.scopes
-            new._end = self._end
+            new._end_of_zero = self._end_of_zero
             new.ends = {s: ends[s] for s in scopes if s in ends} if scopes else ends.copy()
             new._message_ids, new.formatted = self._message_ids, self.formatted
         return new
@@ -69,7 +78,7 @@ class Log:
         """Take on what was added to a copy."""
         self.newest, self.last_user, self.formatted = copy.newest, copy.last_user, copy.formatted
         self.scopes = max(self.scopes, copy.scopes)
-        self._end = copy._end
+        self._end_of_zero = copy._end_of_zero
         self.ends.update(copy.ends)
 
     def new_scope(self) -> int:
@@ -91,7 +100,7 @@ class Log:
             if scope:
                 entry.before_in_scope, self.ends[scope] = self.ends.get(scope), entry
             else:
-                entry.before_in_scope, self._end = self._end, entry
+                entry.before_in_scope, self._end_of_zero = self._end_of_zero, entry
             self.newest = entry
             if kind == USER:
                 self.last_user = entry
@@ -118,22 +127,22 @@ class Log:
         texts.reverse()
         return "\n\n".join(texts)
 
-    def _newest_in(self, scope: int) -> Entry | None:
-        return self.ends.get(scope) if scope else self._end
+    def _end_of(self, scope: int) -> Entry | None:
+        return self.ends.get(scope) if scope else self._end_of_zero
 
     def visible(self, scopes: tuple[int, ...]) -> Iterator[Entry]:
         """The entries of `scopes`, newest first."""
         if len(scopes) == 1:
-            return _chain(self._newest_in(scopes[0]))
+            return _chain(self._end_of(scopes[0]))
         with lock:
-            chains = [_chain(self._newest_in(scope)) for scope in scopes]
+            chains = [_chain(self._end_of(scope)) for scope in scopes]
         return iter(heapq.merge(*chains, key=lambda entry: -entry.index))
 
     def visible_since(self, scopes: tuple[int, ...], index: int) -> list[Entry]:
         """The entries of `scopes` from `index` on, oldest first."""
         if len(scopes) > 1:
             return [*takewhile(lambda entry: entry.index >= index, self.visible(scopes))][::-1]
-        entries, entry = [], self._newest_in(scopes[0])
+        entries, entry = [], self._end_of(scopes[0])
         while entry and entry.index >= index:
             entries.append(entry)
             entry = entry.before_in_scope

@@ -8,7 +8,7 @@ MAX_ID_CHARS = 256
 
 
 class Version(NamedTuple):
-    """`epoch` changes when a conversation is begun again or replaced; `turns` counts commits."""
+    """`epoch` changes when a conversation is begun again or replaced; `turns` counts records."""
 
     epoch: str
     turns: int

@@ -4,15 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, Literal
 
 from .._base.errors import ModelError
-from .history import (
-    NO_INPUT,
-    Messages,
-    add_message,
-    add_turns,
-    last_turns,
-    since_question,
-    split_turns,
-)
+from .history import NO_INPUT, for_request, last_turns, since_question, split_turns
 from .log import BOT, THOUGHT, USER, Entry, Log
 
 MaxTurns = int | Literal["question"] | None
@@ -100,12 +92,7 @@ class Window:
         return len(self._entries) < before
 
     def messages(self) -> list[Any]:
-        messages: Messages = []
-        turns, now = split_turns(reversed(self._entries), self._instruction)
-        add_message(messages, "system", self._prompt)
-        add_turns(messages, turns)
-        add_message(messages, "user", now)
-        return messages
+        return for_request(self._prompt, *split_turns(reversed(self._entries), self._instruction))
 
 
 def too_long(detail: str) -> ModelError:

@@ -8,9 +8,8 @@ from .._base.errors import ModelError
 from .._context.frames import current_frame, model_filter
 from .._core.answers import Shape
 from .._core.conversation import NO_USAGE
-from .._core.history import between_user_messages, check_max_turns
+from .._core.history import check_max_turns, whole_history
 from .._core.model import Model, ModelRequest, ModelResponse, check_model
-from .._core.past import whole_history
 from .._core.thinking import Spoken, without_leading_thinking, without_thinking
 from .._core.window import MaxTurns, Window, too_long
 
@@ -64,10 +63,8 @@ class Question:
     ) -> ModelResponse:
         """Ask again with less history while that is too long, unless some text was `heard`."""
         while True:
-            request = self._request()
-            messages = request.messages  # noqa: F841  (they stay this request's while it is held)
             try:
-                response = await self._model.generate(request, on_text)
+                response = await self._model.generate(self._request(), on_text)
                 break
             except ModelError as error:
                 if error.kind != "context_length" or heard:
@@ -129,7 +126,6 @@ class Question:
         else:
             log, prompt = frame.session.conversation.log, frame.system_prompt
             messages = whole_history(log, frame.visible, self._demand(), prompt)
-        between_user_messages(messages)
         for role, text in self._correction:
             messages.append({"role": role, "content": text})
         return ModelRequest(
@@ -162,7 +158,7 @@ def text_of(response: ModelResponse) -> str:
 
 def _not_empty(text: str, response: ModelResponse) -> str:
     if text and not text.isspace():
-        return text
+        return str.__str__(text)  # A subclass of str could not be stored.
     if response.cut_off:
         raise _cut_off(response)
     raise ModelError("The model's answer was empty.", "empty", response.text)

@@ -69,13 +69,12 @@ def _is(kind: Callable[[Any], bool], function: Any) -> bool:
 
 
 def _frame_for(function: Resumable, conv_scope: str) -> Frame:
-    caller = frame_var.get() or current_frame()  # Which raises. The usual way saves the call.
+    caller = frame_var.get()
+    if caller is None or caller.session.turn:  # Otherwise there is nothing to check.
+        caller = current_frame()
+        if (turn := caller.session.turn) and caller.depth >= turn.limits.depth:
+            raise exceeded(turn.limits, "depth", "Decorated functions are nested too deeply")
     session, prompt, visible, depth = caller.session, caller.prompt, caller.visible, caller.depth
-    if session.turn is not None:
-        current_frame()  # The turn may be over.
-        if depth >= session.turn.limits.depth:
-            what = "Decorated functions are nested too deeply"
-            raise exceeded(session.turn.limits, "depth", what)
     if prompt is None:
         prompt = session.conversation.prompt
     if conv_scope != "global":
@@ -113,7 +112,7 @@ def _wrap_coroutine(resumable: Resumable, conv_scope: str) -> Any:
 
 
 async def reenter(call: tuple[Frame, Reentry]) -> Any:
-    """What the wrapper does, for a call that is resumed in its stored frame."""
+    """Resume an inner call in its stored frame, and put its caller's back afterwards."""
     frame, entry = call
     token = frame_var.set(frame)
     try:

@@ -16,7 +16,7 @@ from .values.names import Names
 # To write the JSON only to measure it is slow, so that is not done for what is far too small.
 _MOST_BYTES_PER_COUNTED = 16
 _MOST_BYTES_OF_ROWS = 4_000_000
-_NONE: dict[str, Any] = {}
+_NO_LOCALS: tuple[dict[str, Any], Sequence[str]] = {}, ()
 
 
 def save(
@@ -32,20 +32,20 @@ def save(
     With `last_use` the stack will not run on, so its iterators may be used up to inspect them.
     """
     names.forget(shared)
-    rows: list[Row] = []
+    functions = []
     for call in stack:
         try:
-            rows.append((names.add_paused(call.function.wrapper), call.stop.position, _NONE, ()))
+            functions.append(names.add_paused(call.function.wrapper))
         except Unfit as error:
             raise call.refuse(f"the paused function is {error}", error.remedy) from None
-    encoder = Encoder(names, room, last_use)
     # Only now, as a local may hold what any function on the stack names.
     for call in stack:
         if call.values:
             _name_receivers(call, stack, names)
+    encoder, rows = Encoder(names, room, last_use), []
     for depth, call in enumerate(stack):
-        if call.stop.locals:
-            rows[depth] = *rows[depth][:2], *_locals(call, encoder)
+        parts, unset = _locals(call, encoder) if call.stop.locals else _NO_LOCALS
+        rows.append((functions[depth], call.stop.position, parts, unset))
     try:
         return _finish(encoder, names.home, tuple(rows), shared, name)
     except UnstorableError as error:

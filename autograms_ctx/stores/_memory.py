@@ -55,6 +55,44 @@ class _Row:
         return self.conversation
 
 
+class Shelf:
+    """The rows, and the shorter way to them. A conversation here is copied, and never changed."""
+
+    def __init__(self) -> None:
+        self.rows: dict[str, _Row] = {}
+        self.lock = threading.Lock()
+
+    def lend(self, id: str, holder: object) -> tuple[str, Conversation] | None:
+        """Like `acquire`, with a lease that needs no renewal. Gives the epoch too."""
+        with self.lock:
+            row = self.rows.get(id)
+            if row is None:
+                row = self.rows[id] = _Row(os.urandom(12).hex())
+            elif row.holder and row.expires > time.monotonic():
+                return None
+            row.holder, row.expires = holder, math.inf
+            return row.epoch, row.conversation or row.decoded(id)
+
+    def keep(self, id: str, holder: object, conversation: Conversation, release: bool) -> None:
+        with self.lock:
+            row = self.rows.get(id)
+            if row is None or row.holder is not holder:
+                raise conflict(id)
+            row.state, row.conversation, row.touched = "", conversation, time.monotonic()
+            if release:
+                row.holder, row.expires = None, -math.inf
+
+    def release(self, id: str, holder: object) -> None:
+        with self.lock:
+            if (row := self.rows.get(id)) and row.holder == holder:
+                row.holder, row.expires = None, -math.inf
+
+    def peek(self, id: str) -> Conversation | None:
+        with self.lock:
+            row = self.rows.get(id)
+            return (row.conversation or row.decoded(id)) if row and row.exists() else None
+
+
 class InMemoryStore(BaseStore):
     """Keeps conversations until the process ends.
 
@@ -64,8 +102,8 @@ class InMemoryStore(BaseStore):
 
     def __init__(self, *, lease_seconds: float = math.inf) -> None:
         super().__init__(lease_seconds)
-        self._rows: dict[str, _Row] = {}
-        self._lock = threading.Lock()
+        self._shelf = Shelf()
+        self._rows, self._lock = self._shelf.rows, self._shelf.lock
 
     async def acquire(self, id: str, holder: str, known: Version | None) -> Record | None:
         with self._lock:
@@ -83,7 +121,7 @@ class InMemoryStore(BaseStore):
                 row.expires = time.monotonic() + self.lease_seconds
 
     async def release(self, id: str, holder: str) -> None:
-        self._release(id, holder)
+        self._shelf.release(id, holder)
 
     async def commit(
         self,
@@ -129,34 +167,7 @@ class InMemoryStore(BaseStore):
             ]
             return sum(self._rows.pop(id).exists() for id in idle)
 
-    # The shorter way. What is passed or returned here is only ever copied, never changed.
 
-    def _lend(self, id: str, holder: object) -> tuple[str, Conversation] | None:
-        """Like `acquire`, with a lease that needs no renewal. Gives the epoch too."""
-        with self._lock:
-            row = self._rows.get(id)
-            if row is None:
-                row = self._rows[id] = _Row(os.urandom(12).hex())
-            elif row.holder and row.expires > time.monotonic():
-                return None
-            row.holder, row.expires = holder, math.inf
-            return row.epoch, row.conversation or row.decoded(id)
-
-    def _keep(self, id: str, holder: object, conversation: Conversation, release: bool) -> None:
-        with self._lock:
-            row = self._rows.get(id)
-            if row is None or row.holder is not holder:
-                raise conflict(id)
-            row.state, row.conversation, row.touched = "", conversation, time.monotonic()
-            if release:
-                row.holder, row.expires = None, -math.inf
-
-    def _release(self, id: str, holder: object) -> None:
-        with self._lock:
-            if (row := self._rows.get(id)) and row.holder == holder:
-                row.holder, row.expires = None, -math.inf
-
-    def _peek(self, id: str) -> Conversation | None:
-        with self._lock:
-            row = self._rows.get(id)
-            return row.conversation or row.decoded(id) if row and row.exists() else None
+def shelf_of(store: object) -> Shelf | None:
+    """The shorter way into `store`. A subclass has none: it may have its own `commit`."""
+    return store._shelf if type(store) is InMemoryStore else None

@@ -107,6 +107,8 @@ async def test_nothing_that_is_handed_out_reaches_what_is_stored():
     _, returned = await bot.reply("x", conversation_id="a", deps=leak)
     _, replayed = await bot.reply(conversation_id="a")
     leaked.pop().append("stray")
+    leaked[0].add_user_reply("stray")
+    assert (contents(returned), returned.user_globals) == (["go", "x", "x"], {"heard": ["x"]})
     for memory in (returned, replayed, await bot.load("a"), *leaked):
         memory.add_user_reply("stray")
         memory.user_globals["heard"].append("stray")
