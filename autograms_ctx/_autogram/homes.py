@@ -1,7 +1,7 @@
 """Where a conversation lives between turns: in a `MemoryObject`, this process or a store.
 
-Each home gives a working copy and takes commits of it. However the turn ends, it is then left if
-`must_leave` says so. `memory` is the one to give back to the caller, if that is not a copy.
+Each home gives a working copy, takes commits of it, and is left once, however the turn ends. Its
+`memory` is what the caller gets back, or None if that is to be a copy.
 """
 
 import functools
@@ -30,7 +30,7 @@ _RELEASE_SECONDS = 5  # If the store takes longer, the lease is left to expire.
 
 
 class MemoryHome:
-    id, must_leave = None, False
+    id = None
 
     def __init__(self, memory: MemoryObject) -> None:
         self.memory, self.conversation = memory, unwrap(memory, "memory_object")
@@ -58,12 +58,12 @@ class MemoryHome:
 class ProcessHome:
     """An `InMemoryStore`, which can keep the conversation itself and needs no text of it."""
 
-    __slots__ = ("_limits", "_shelf", "id", "identity", "key", "must_leave")
+    __slots__ = ("_limits", "_shelf", "id", "identity", "key", "_may_hold")
     memory = None
 
     def __init__(self, store: Store, shelf: Shelf, conversation_id: str, limits: Limits) -> None:
         self.id, self.key = conversation_id, (id(store), conversation_id)
-        self._shelf, self._limits, self.must_leave = shelf, limits, True
+        self._shelf, self._limits, self._may_hold = shelf, limits, True
 
     async def begin(self) -> Conversation:
         lent = self._shelf.lend(self.id, self) or await _retry(self._borrow, self._limits)
@@ -75,14 +75,15 @@ class ProcessHome:
 
     async def commit(self, conversation: Conversation, *, last: bool) -> None:
         self._shelf.keep(self.id, self, conversation, last)
-        self.must_leave = not last
+        self._may_hold = not last
 
     async def leave(self) -> None:
-        self._shelf.release(self.id, self)
+        if self._may_hold:
+            self._shelf.release(self.id, self)
 
 
 class StoreHome:
-    memory, must_leave = None, True
+    memory = None
 
     def __init__(self, store: Store, cache: Cache, conversation_id: str, limits: Limits) -> None:
         self.id, self.key = conversation_id, (id(store), conversation_id)

@@ -138,8 +138,7 @@ class Transaction:
             try:
                 if turn:
                     turn.dispose()
-                if self.home.must_leave:
-                    await self.home.leave()
+                await self.home.leave()
             finally:
                 ticket.end()
 

@@ -42,13 +42,8 @@ class Entry:
 
 class Log:
     __slots__ = (
-        "_end_of_zero",
-        "_message_ids",
-        "ends",
-        "formatted",
-        "last_user",
-        "newest",
-        "scopes",
+        *("newest", "last_user", "scopes", "formatted"),
+        *("_end_of_zero", "ends", "_message_ids"),
     )
 
     def __init__(self) -> None:
@@ -92,7 +87,7 @@ class Log:
     def add(self, kind: str, scope: int, text: str, note: Any = "") -> Entry:
         entry = Entry()
         entry.kind, entry.scope, entry.text, entry.note = kind, scope, text, note
-        may_pose = kind == USER and ":" in text and ("n:" in text or "N:" in text)
+        may_pose = kind == USER and ":" in text and ("n:" in text or "N:" in text)  # A quick test.
         entry.shown = _POSING.sub("> ", text) if may_pose else text
         with lock:
             before = entry.before = self.newest

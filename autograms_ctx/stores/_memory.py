@@ -60,7 +60,7 @@ class Shelf:
 
     def __init__(self) -> None:
         self.rows: dict[str, _Row] = {}
-        self.lock = threading.Lock()
+        self.lock = threading.RLock()  # A turn that the collector ends may release at any time.
 
     def lend(self, id: str, holder: object) -> tuple[str, Conversation] | None:
         """Like `acquire`, with a lease that needs no renewal. Gives the epoch too."""

@@ -160,6 +160,15 @@ async def paused():
         }
 
 
+async def idle():
+    """KiB that a conversation of 100 turns keeps in memory, its 40,000 characters included."""
+    async with contender("autograms_ctx", "memory") as (turn, _, _):
+        before = resident_kib()
+        for number in range(50_000):
+            await turn(str(number // 100), message(number))
+        return {"kib_each": (resident_kib() - before) / 500}
+
+
 async def cold():
     """CPU milliseconds for a new worker to load a conversation from SQLite, the least of five."""
     from autograms_ctx.stores import SQLiteStore

@@ -165,6 +165,7 @@ def main(folder, plot_path=None):
         "ns for a call: bare ContextVar wrapper / global scope / local scope": ["scope"],
         "ms to import `asyncio, anyio` / `autograms_ctx`": ["imports"],
         "100,000 paused conversations: KiB each / tasks kept": ["paused"],
+        "KiB for a conversation of 100 turns in memory": ["idle"],
         "ms for a cold load from SQLite, 1,000 / 10,000 turns": ["cold"],
     }
     found = {title: result(start(*arguments)) for title, arguments in own.items()}
