@@ -58,7 +58,7 @@ class MemoryHome:
 class ProcessHome:
     """An `InMemoryStore`, which can keep the conversation itself and needs no text of it."""
 
-    __slots__ = ("_limits", "_shelf", "id", "identity", "key", "_may_hold")
+    __slots__ = ("_limits", "_may_hold", "_shelf", "id", "identity", "key")
     memory = None
 
     def __init__(self, store: Store, shelf: Shelf, conversation_id: str, limits: Limits) -> None:

@@ -70,17 +70,27 @@ def _is(kind: Callable[[Any], bool], function: Any) -> bool:
 
 def _frame_for(function: Resumable, conv_scope: str) -> Frame:
     caller = frame_var.get()
-    if caller is None or caller.session.turn:  # Otherwise there is nothing to check.
-        caller = current_frame()
-        if (turn := caller.session.turn) and caller.depth >= turn.limits.depth:
-            raise exceeded(turn.limits, "depth", "Decorated functions are nested too deeply")
-    session, prompt, visible, depth = caller.session, caller.prompt, caller.visible, caller.depth
+    if caller is None or (session := caller.session).turn is not None:
+        caller = _may_call()
+        session = caller.session
+    prompt = caller.prompt
     if prompt is None:
         prompt = session.conversation.prompt
-    if conv_scope != "global":
-        scope = session.conversation.log.new_scope()
-        visible = (*visible, scope) if conv_scope == "normal" else (scope,)
-    return new_frame((session, prompt, visible, depth + 1, caller, function, conv_scope))
+    if conv_scope == "local":
+        visible: tuple[int, ...] = (session.conversation.log.new_scope(),)
+    elif conv_scope == "normal":
+        visible = caller.visible + (session.conversation.log.new_scope(),)  # noqa: RUF005  (faster)
+    else:
+        visible = caller.visible
+    return new_frame((session, prompt, visible, caller.depth + 1, caller, function, conv_scope))
+
+
+def _may_call() -> Frame:
+    """The current frame, if there is one and its turn allows another call."""
+    caller = current_frame()
+    if (turn := caller.session.turn) and caller.depth >= turn.limits.depth:
+        raise exceeded(turn.limits, "depth", "Decorated functions are nested too deeply")
+    return caller
 
 
 class Escape(Unwind):
@@ -106,7 +116,10 @@ def _wrap_coroutine(resumable: Resumable, conv_scope: str) -> Any:
                 raise escape.error from None
             raise
         finally:
-            restore(token, frame)
+            try:  # What `restore` tries first. The call would show in a scope's cost.
+                frame_var.reset(token)
+            except ValueError:
+                restore(token, frame)
 
     return scope
 

@@ -127,15 +127,17 @@ async def scope():
         finally:
             variable.reset(token)
 
-    wrappers = {"bare": bare} | {s: autograms_function(s)(empty) for s in ("global", "local")}
-    best = dict.fromkeys(wrappers, float("inf"))
+    wrappers = {"bare": bare} | {
+        s: autograms_function(s)(empty) for s in ("global", "normal", "local")
+    }
+    costs = {name: [] for name in wrappers}
     with use_memory():
-        for name, function in [*wrappers.items()] * 15:
+        for name, function in [*wrappers.items()] * 300:  # Briefly and in turn, for equal noise.
             start = time.process_time()
-            for _ in range(20_000):
+            for _ in range(1000):
                 await function()
-            best[name] = min(best[name], (time.process_time() - start) / 20_000 * 1e9)
-    return best
+            costs[name].append((time.process_time() - start) / 1000 * 1e9)
+    return {name: statistics.median(found) for name, found in costs.items()}
 
 
 async def imports():
