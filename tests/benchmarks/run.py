@@ -26,6 +26,7 @@ PEERS = {
     "openai_agents": ["openai-agents==0.28.*"],
     "pydantic_ai": ["pydantic-ai-slim==2.82.*"],
 }
+PLACES = {"memory": "memory", "sqlite": "SQLite"}
 ROUNDS, CLOSE = 9, ("floor", "autograms_ctx", "burr", "langgraph")
 QUIET = {  # No telemetry, and nowhere to send anything.
     "BURR_TELEMETRY_ENABLED": "false",
@@ -66,7 +67,7 @@ def table(header, rows):
 
 
 def slashed(values, keys, digits=0):
-    return " / ".join(f"{values[k]:,.{digits}f}" if k in values else "not reached" for k in keys)
+    return " / ".join(f"{values[k]:,.{digits}f}" if k in values else "stopped" for k in keys)
 
 
 def medians(jobs):
@@ -91,7 +92,7 @@ def against_the_best(figures, place, key, more_is_better=False):
     ours = figures["autograms_ctx", place][key]
     peers = {name: figures[name, place][key] for name in PEERS if key in figures[name, place]}
     best = (max if more_is_better else min)(peers, key=peers.get)
-    return f"{ours / peers[best] if more_is_better else peers[best] / ours:.2f}x ({best})"
+    return f"{ours / peers[best] if more_is_better else peers[best] / ours:.2f}× ({best})"  # noqa: RUF001
 
 
 def plot(costs, path):
@@ -125,14 +126,14 @@ def throughput(kind):
 def main(folder, plot_path=None):
     pythons = dict.fromkeys(("floor", "autograms_ctx"), sys.executable)
     pythons |= {name: install(Path(folder).resolve(), name) for name in PEERS}
-    places, marks = ("memory", "sqlite"), ("10", "100", "1000")
-    costs = medians({(name, p): ("length", pythons[name]) for p in places for name in pythons})
+    marks = "10", "100", "1000"
+    costs = medians({(name, p): ("length", pythons[name]) for p in PLACES for name in pythons})
     table(
         ["", "memory, turn 10 / 100 / 1,000", "SQLite, turn 10 / 100 / 1,000", "bytes at turn 100"],
         (
             [
                 name,
-                *(slashed(costs[name, p], marks) for p in places),
+                *(slashed(costs[name, p], marks) for p in PLACES),
                 slashed(costs[name, "sqlite"], ["bytes"]),
             ]
             for name in pythons
@@ -153,7 +154,11 @@ def main(folder, plot_path=None):
     table(
         ["measure", "against the best peer"],
         [
-            *([f"{p}, turn {m}", against_the_best(costs, p, m)] for p in places for m in marks),
+            *(
+                [f"{PLACES[p]}, turn {int(m):,}", against_the_best(costs, p, m)]
+                for p in PLACES
+                for m in marks
+            ),
             ["at once, turns", against_the_best(crowds, "memory", "turns_per_second", True)],
             ["at once, memory", against_the_best(crowds, "memory", "kib_each")],
         ],
