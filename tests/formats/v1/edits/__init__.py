@@ -1,0 +1,1 @@
+"""Samples that were stored under `before.py` and go on under `after.py`. Neither may change."""
