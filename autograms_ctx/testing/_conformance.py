@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from typing import Any
+from unittest import SkipTest
 
 import anyio
 
@@ -12,19 +13,35 @@ from .._program.pausing import reply
 from .._program.scopes import autograms_function
 
 _SHORT = 0.3
+_RENEWED = 2
+_HANG = 120  # No attempt at a test may take longer.
+_LONG = 2 * _HANG  # So this lease cannot expire within one.
+_PATIENCE = 4  # A release that takes longer may be given up, and the lease left to expire.
+_ATTEMPTS = 10
 _AWKWARD = [
     *("a", "A", "a ", "a\0", "a\0b", "\ud83d\ude00", "\U0001f600", "\udc00", "é", "e\u0301", "%"),
     *("1", "01", "'; DROP TABLE turns; --", '"', "\\", "a:b", "{a}", "*", "\U0001f600" * 256),
 ]
 
+_Body = Callable[[Any, Store], Awaitable[None]]
 
-def _test(lease_seconds: float = 30) -> Callable[[Callable[[Any, Store], Awaitable[None]]], Any]:
-    def decorate(body: Callable[[Any, Store], Awaitable[None]]) -> Any:
+
+class _Stalled(Exception):
+    """The machine stood still for long enough to explain a failure, which so proves nothing."""
+
+
+def _test(lease_seconds: float = _LONG) -> Callable[[_Body], Any]:
+    def decorate(body: _Body) -> Any:
         async def run(self: "StoreConformance") -> None:
             store = self.make_store(lease_seconds)
             try:
-                with anyio.fail_after(120):
-                    await body(self, store)
+                for _ in range(_ATTEMPTS):
+                    with anyio.fail_after(_HANG):
+                        try:
+                            return await body(self, store)
+                        except _Stalled:
+                            await store.delete("a")
+                raise SkipTest(f"the machine or the store stalled in all {_ATTEMPTS} attempts")
             finally:
                 await store.aclose()
 
@@ -36,12 +53,18 @@ def _test(lease_seconds: float = 30) -> Callable[[Callable[[Any, Store], Awaitab
     return decorate
 
 
-async def _take(store: Store, id: str, holder: str, known: Version | None = None) -> Record:
+async def _take_timed(store: Store, id: str, holder: str) -> tuple[Record, float]:
+    """Also gives the earliest time at which the lease can have begun."""
     for _ in range(2000):
-        if record := await store.acquire(id, holder, known):
-            return record
+        asked = anyio.current_time()
+        if record := await store.acquire(id, holder, None):
+            return record, asked
         await anyio.sleep(0.01)
     raise AssertionError(f"the lease on {id!r} never came free")
+
+
+async def _take(store: Store, id: str, holder: str) -> Record:
+    return (await _take_timed(store, id, holder))[0]
 
 
 async def _append(store: Store, id: str, holder: str, turn: str, replace: bool = False) -> None:
@@ -73,6 +96,8 @@ class StoreConformance:
         def make_store(self, lease_seconds):
             return MyStore(empty_database(), lease_seconds=lease_seconds)
     ```
+
+    A test that a stall of the machine leaves undecided is tried again, and in the end skipped.
     """
 
     backend = "asyncio"
@@ -124,19 +149,32 @@ class StoreConformance:
     @_test(_SHORT)
     async def test_a_lease_expires_and_its_holder_is_then_refused(self, store: Store) -> None:
         read = (await _take(store, "a", "stalled")).version
-        await _take(store, "a", "next")
+        _, taken = await _take_timed(store, "a", "next")
         await store.renew("a", "stalled")
         await store.release("a", "stalled")
         assert await _is_refused(store, "stalled", read)
-        await store.commit("a", "next", read, "state", "turn", replace=False, release=True)
+        try:
+            await store.commit("a", "next", read, "state", "turn", replace=False, release=True)
+        except ConflictError:  # A store may refuse an expired lease that no one else has taken.
+            if anyio.current_time() - taken >= _SHORT:
+                raise _Stalled from None
+            raise
 
-    @_test(2)
+    @_test(_RENEWED)
     async def test_a_renewed_lease_lasts(self, store: Store) -> None:
+        extended = anyio.current_time()
         await _take(store, "a", "h1")
         for _ in range(25):
-            await anyio.sleep(0.1)
+            await anyio.sleep(_RENEWED / 20)
+            renewing = anyio.current_time()
             await store.renew("a", "h1")
-            assert await store.acquire("a", "h2", None) is None
+            taken = await store.acquire("a", "h2", None)
+            # From the renewal before this one: a store need not revive a lease that has expired.
+            # And half of the lease is enough, since a store's clock may count whole seconds.
+            if taken is not None and anyio.current_time() - extended >= _RENEWED / 2:
+                raise _Stalled
+            assert taken is None, "a lease was taken over although it had just been renewed"
+            extended = renewing
 
     @_test()
     async def test_replacing_or_deleting_changes_the_epoch(self, store: Store) -> None:
@@ -184,10 +222,18 @@ class StoreConformance:
 
     @_test()
     async def test_a_cancelled_turn_leaves_the_conversation_free(self, store: Store) -> None:
-        bot = Autogram(_parrot, store=store)
+        bot, slowest = Autogram(_parrot, store=store), 0.0
         for step in range(30):
+            began = anyio.current_time()
             with anyio.move_on_after(step / 10_000):
                 await bot.reply("maybe", conversation_id="a")
-        with anyio.fail_after(15):
-            _, memory = await bot.reply("surely", conversation_id="a")
+            slowest = max(slowest, anyio.current_time() - began)
+        try:
+            await _take(store, "a", "next")
+        except AssertionError:
+            if slowest >= _PATIENCE:
+                raise _Stalled from None
+            raise
+        await store.release("a", "next")
+        _, memory = await bot.reply("surely", conversation_id="a")
         assert len(memory.to_messages()) == 2 * memory.turn

@@ -113,7 +113,8 @@ async def test_a_server_that_breaks_the_protocol(model, server, step, streamed, 
 async def test_a_slow_or_dead_server(adapter, server, kind, anyio_backend):
     server.script.append({"hang": True})
     url = server.url if kind == "timeout" else f"http://user:{KEY}@127.0.0.1:{free_port()}"
-    async with adapter("name", base_url=url, timeout=0.2) as model:
+    seconds = 0.2 if kind == "timeout" else 60  # A refusal must not lose a race with the clock.
+    async with adapter("name", base_url=url, timeout=seconds) as model:
         with use_memory(model=model), pytest.raises(ModelError, match=r"127\.0\.0\.1") as caught:
             await say_instruction("")
     assert (caught.value.kind, KEY in str(caught.value)) == (kind, False)

@@ -1,5 +1,9 @@
+import math
+
+import anyio
 import pytest
 
+from autograms_ctx import ConflictError
 from autograms_ctx.stores import InMemoryStore
 from autograms_ctx.testing import StoreConformance
 from tests.support.services import open_store
@@ -24,12 +28,97 @@ class TestSQLiteOnTrio(TestDurable):
     backend = "trio"
 
 
+class Forgetful(InMemoryStore):
+    """Loses a lease when it expires, as a key with a time to live does. That is allowed."""
+
+    def __init__(self, lease_seconds):
+        super().__init__(lease_seconds=lease_seconds)
+        self.ends = {}
+
+    def lasts(self, id, holder):
+        return anyio.current_time() < self.ends.get((id, holder), -math.inf)
+
+    async def acquire(self, id, holder, known):
+        if record := await super().acquire(id, holder, known):
+            self.ends[id, holder] = anyio.current_time() + self.lease_seconds
+        return record
+
+    async def renew(self, id, holder):
+        if self.lasts(id, holder):
+            await super().renew(id, holder)
+            self.ends[id, holder] = anyio.current_time() + self.lease_seconds
+
+    async def commit(self, id, holder, *args, **options):
+        if not self.lasts(id, holder):
+            raise ConflictError("The lease has expired.")
+        await super().commit(id, holder, *args, **options)
+
+
+def suite_for(cls):
+    suite = StoreConformance()
+    suite.make_store = lambda seconds: cls(lease_seconds=seconds)
+    return suite
+
+
+@pytest.mark.parametrize(
+    "test",
+    ["test_a_renewed_lease_lasts", "test_a_lease_expires_and_its_holder_is_then_refused"],
+)
+def test_the_suite_passes_a_sound_store_through_a_stall(test):
+    class Stalling(Forgetful):
+        stalled = False
+
+        async def renew(self, id, holder):
+            if not self.stalled:
+                self.stalled = True
+                await anyio.sleep(self.lease_seconds * 1.1)
+            await super().renew(id, holder)
+
+    getattr(suite_for(Stalling), test)()
+
+
+def test_the_suite_fails_a_store_that_does_not_renew():
+    class Idle(InMemoryStore):
+        async def renew(self, id, holder):
+            pass
+
+    with pytest.raises(AssertionError, match="just been renewed"):
+        suite_for(Idle).test_a_renewed_lease_lasts()
+
+
+@pytest.fixture
+def hurried(monkeypatch):
+    """The suite waits 20 seconds for a lease to come free. This makes it 2."""
+    sleep = anyio.sleep
+    monkeypatch.setattr(anyio, "sleep", lambda seconds: sleep(seconds / 10))
+
+
+def test_the_suite_fails_a_store_whose_leases_never_expire(hurried):
+    def endless(lease_seconds):
+        return InMemoryStore(lease_seconds=math.inf)
+
+    suite_for(InMemoryStore).test_a_lease_expires_and_its_holder_is_then_refused()
+    with pytest.raises(AssertionError, match="never came free"):
+        suite_for(endless).test_a_lease_expires_and_its_holder_is_then_refused()
+
+
+def test_the_suite_fails_a_store_that_leaves_a_cancelled_turn_its_lease(hurried):
+    class Clinging(InMemoryStore):
+        async def commit(self, *args, replace, release):
+            await anyio.lowlevel.checkpoint()
+            await super().commit(*args, replace=replace, release=False)
+
+        async def release(self, id, holder):
+            pass
+
+    with pytest.raises(AssertionError, match="never came free"):
+        suite_for(Clinging).test_a_cancelled_turn_leaves_the_conversation_free()
+
+
 def test_the_suite_fails_a_store_that_ignores_leases():
     class Careless(InMemoryStore):
         async def release(self, id, holder):
             await self.delete(id)
 
-    suite = StoreConformance()
-    suite.make_store = lambda seconds: Careless(lease_seconds=seconds)
     with pytest.raises(AssertionError):
-        suite.test_an_id_is_absent_until_its_first_commit()
+        suite_for(Careless).test_an_id_is_absent_until_its_first_commit()

@@ -1,4 +1,4 @@
-"""An Autogram leaves conversations in an InMemoryStore unencoded. It is still the same store."""
+"""The default store keeps the same promises to an Autogram as a durable one."""
 
 import anyio
 import pytest
@@ -40,7 +40,7 @@ class Proxy:
 
 
 @pytest.mark.parametrize("order", ["001101", "110010", "010101"])
-async def test_direct_turns_and_turns_by_the_protocol_take_over_from_each_other(order):
+async def test_two_bots_on_one_store_take_over_from_each_other(order):
     store, keys = InMemoryStore(), []
 
     async def note_key():

@@ -2,6 +2,7 @@
 
 import asyncio
 import multiprocessing
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -47,22 +48,68 @@ async def test_a_worker_that_stalls_past_its_lease_is_refused(location):
     assert contents(memory) == ["second", "re second", "first", "re first"]
 
 
+class Watched:
+    """Notes how one holder keeps up its lease, by the clock and in the ticks of a task.
+
+    A stall adds seconds and no ticks, so the ticks tell it from a holder that fails to renew.
+    """
+
+    def __init__(self, store):
+        self.store, self.extended, self.busy = store, time.monotonic(), False
+        self.idle_ticks = self.longest_gap = 0
+
+    def __getattr__(self, name):
+        return getattr(self.store, name)
+
+    def note_gap(self):
+        self.longest_gap = max(self.longest_gap, time.monotonic() - self.extended)
+
+    async def renew(self, id, holder):
+        began, self.busy = time.monotonic(), True
+        try:
+            await self.store.renew(id, holder)
+        finally:
+            self.note_gap()
+            self.extended, self.busy, self.idle_ticks = began, False, 0
+
+    async def tick(self, seconds):
+        await asyncio.sleep(seconds)
+        self.idle_ticks += not self.busy
+        assert self.idle_ticks * seconds < self.lease_seconds, "the lease is not being renewed"
+
+
 @pytest.mark.asyncio
 async def test_a_slow_turn_keeps_its_lease_and_leaves_no_task(location):
-    started = asyncio.Event()
+    async def contend(id, first, second):
+        """The history, or None if a stall outlasted the lease."""
+        started = asyncio.Event()
 
-    async def slow():
-        started.set()
-        await asyncio.sleep(2)
+        async def slow():
+            started.set()
+            for _ in range(40):
+                await first.tick(0.05)
 
-    async with open_store(location, lease_seconds=1.5) as first, open_store(location) as second:
         turn = asyncio.create_task(
-            Autogram(echo, store=first).reply("1", conversation_id="a", deps=slow)
+            Autogram(echo, store=first).reply("1", conversation_id=id, deps=slow)
         )
         await started.wait()
-        _, memory = await Autogram(echo, store=second).reply("2", conversation_id="a")
-        await turn
-    assert contents(memory) == ["1", "re 1", "2", "re 2"]
+        _, memory = await Autogram(echo, store=second).reply("2", conversation_id=id)
+        first.note_gap()
+        try:
+            await turn
+        except ConflictError:
+            if first.longest_gap < first.lease_seconds:
+                raise
+            return None
+        return contents(memory)
+
+    async with open_store(location, lease_seconds=1.5) as first, open_store(location) as second:
+        for id in "abcdefghij":
+            if (history := await contend(id, Watched(first), second)) is not None:
+                break
+        else:
+            pytest.skip("the machine stalled for longer than the lease in every attempt")
+    assert history == ["1", "re 1", "2", "re 2"]
     assert asyncio.all_tasks() == {asyncio.current_task()}
 
 

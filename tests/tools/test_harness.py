@@ -101,7 +101,7 @@ async def planted():
 
 async def test_simulate_finds_a_bug_three_decisions_deep():
     bot = Autogram(planted)
-    simulation = await simulate(bot, conversations=40, seed=7)
+    simulation = await simulate(bot, conversations=40, seed=7, turn_seconds=60)
     (finding,) = simulation.findings
     assert (finding.kind, type(finding.error), finding.count > 1) == ("crash", KeyError, True)
     assert finding.where.endswith("in planted")
@@ -109,7 +109,7 @@ async def test_simulate_finds_a_bug_three_decisions_deep():
     (unreached,) = simulation.unreached
     assert unreached.endswith("reply('Never asked.')")
     assert f"seed {finding.seed}" in str(simulation)
-    (again,) = (await simulate(bot, conversations=1, seed=finding.seed)).findings
+    (again,) = (await simulate(bot, conversations=1, seed=finding.seed, turn_seconds=60)).findings
     assert (again.where, again.transcript) == (finding.where, finding.transcript)
 
 
@@ -124,7 +124,12 @@ async def test_simulate_finds_other_kinds_of_fault(how):
                 await thought("Again.")
         return lock
 
-    (finding,) = (await simulate(Autogram(root), conversations=2, turn_seconds=0.2)).findings
+    # A stall can end a sound turn at a short limit. Then its conversation has no second turn.
+    for seconds in [60] if how == "unstorable" else [0.2, 1, 5, 30]:
+        simulation = await simulate(Autogram(root), conversations=2, turn_seconds=seconds)
+        if simulation.turns == 4:
+            break
+    (finding,) = simulation.findings
     assert (finding.kind, finding.count) == ("crash" if how == "unstorable" else "never ends", 2)
 
 
@@ -153,13 +158,13 @@ async def test_the_stand_in_gives_valid_objects():
     async def root():
         made.append(await generate_object("?", Everything))
 
-    assert (await simulate(Autogram(root), conversations=5)).findings == []
+    assert (await simulate(Autogram(root), conversations=5, turn_seconds=60)).findings == []
     assert len({item.model_dump_json() for item in made}) == 100
 
 
 @pytest.mark.parametrize("example", [booking, tutor])
 async def test_the_examples_survive_simulation(example):
-    simulation = await simulate(Autogram(example.chatbot), conversations=15)
+    simulation = await simulate(Autogram(example.chatbot), conversations=15, turn_seconds=60)
     assert (simulation.findings, simulation.unreached) == ([], [])
 
 
@@ -190,5 +195,6 @@ async def test_simulate_says_where_it_could_not_go_on():
     class Address(pydantic.BaseModel):
         code: str = pydantic.Field(pattern=r"^\d{5}$")
 
-    simulation = await simulate(Autogram(lambda: generate_object("?", Address)), conversations=2)
+    bot = Autogram(lambda: generate_object("?", Address))
+    simulation = await simulate(bot, conversations=2, turn_seconds=60)
     assert [finding.kind for finding in simulation.findings] == ["stuck"]

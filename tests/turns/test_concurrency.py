@@ -112,7 +112,7 @@ class Waits:
 
 
 def waiting_store(wait):
-    inner = InMemoryStore(lease_seconds=30)
+    inner = InMemoryStore(lease_seconds=3600)
 
     def method(name):
         async def call(*args, **kwargs):
@@ -125,7 +125,7 @@ def waiting_store(wait):
         return call
 
     names = ("acquire", "renew", "release", "commit", "read")
-    return types.SimpleNamespace(lease_seconds=30, **{name: method(name) for name in names})
+    return types.SimpleNamespace(lease_seconds=3600, **{name: method(name) for name in names})
 
 
 @autograms_function()
@@ -175,7 +175,7 @@ async def test_a_turn_that_goes_wrong_at_each_of_its_awaits(how, anyio_backend):
         except OSError:
             assert how == "fail"
         reached, wait.left = wait.left <= 0, -1
-        with anyio.fail_after(10):
+        with anyio.fail_after(60):
             _, memory = await bot.reply("last", conversation_id=id)
         users = contents(memory)[::3]
         assert users in (["first", "last"], ["first", "hit", "last"])

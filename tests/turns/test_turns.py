@@ -387,7 +387,7 @@ async def test_two_turns_that_wait_for_each_other():
             outcomes.append("refused")
 
     bot = Autogram(root)
-    with anyio.fail_after(10):
+    with anyio.fail_after(60):
         async with anyio.create_task_group() as tasks:
             for id, other in ("ab", "ba"):
                 tasks.start_soon(functools.partial(bot.reply, conversation_id=id, deps=other))
