@@ -3,7 +3,9 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from ._base.errors import (
+from ._context import MemoryObject, Pending, Scope, Turn, get_memory, use_memory, user_globals
+from ._conversation import Usage
+from ._errors import (
     AutogramsError,
     ConflictError,
     FormatError,
@@ -18,15 +20,10 @@ from ._base.errors import (
     TurnError,
     UnstorableError,
 )
-from ._context.memory import MemoryObject, Pending, Scope, get_memory, use_memory, user_globals
-from ._context.turn import Turn
-from ._core.conversation import Usage
-from ._core.history import TurnHistory
-from ._core.limits import Limits
-from ._program.scopes import autograms_function
-from ._resume.values.instances import storable
-from .functional import (
+from ._limits import Limits
+from ._program import (
     append_system_prompt,
+    autograms_function,
     checkpoint,
     extract_full_conv_history,
     extract_last_user_reply,
@@ -48,18 +45,19 @@ from .functional import (
     thought,
     yes_or_no,
 )
+from ._prompting import TurnHistory
+from ._public import keep_old_pickles_loading, publish
+from ._resume import storable
 
 # Those who use only the prompt and history functions do not pay for importing these.
 if TYPE_CHECKING:
-    from ._autogram.bot import Autogram
-    from ._autogram.stream import Stream
-    from ._autogram.transaction import AutogramResult
+    from ._runner import Autogram, AutogramResult, Stream
 else:
 
     def __getattr__(name):
         if name not in ("Autogram", "AutogramResult", "Stream"):
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(importlib.import_module("._autogram.bot", __name__), name)
+        return getattr(importlib.import_module("._runner", __name__), name)
 
     def __dir__():
         return sorted({*globals(), *__all__})
@@ -116,3 +114,5 @@ __all__ = [
     "user_globals",
     "yes_or_no",
 ]
+publish(__name__, map(globals().get, __all__))
+keep_old_pickles_loading()

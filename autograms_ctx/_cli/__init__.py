@@ -1,1 +1,5 @@
-"""Floor 5: the `autograms-ctx` command."""
+"""The `autograms-ctx` command."""
+
+from .commands import main
+
+__all__ = ["main"]

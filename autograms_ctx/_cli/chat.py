@@ -2,17 +2,16 @@
 
 import argparse
 import asyncio
-import dataclasses
 import importlib
 import io
 import os
 import sys
 from contextlib import suppress
 
-from .._autogram.bot import Autogram, setup_of, variant
-from .._base.errors import ModelError
-from .._context.memory import MemoryObject
-from .._core.store import check_id
+from .._arguments import check_id
+from .._context import MemoryObject
+from .._errors import ModelError
+from .._runner import Autogram
 from .loading import arguments_checked, load_bot, load_model, load_store
 from .terminal import Problem, complain, print_history, print_stack, safe
 
@@ -25,14 +24,11 @@ def chat(arguments: argparse.Namespace) -> int:
     with arguments_checked():
         id = check_id(arguments.id, "--id")
     bot = load_bot(arguments.target)
-    setup = setup_of(bot)
-    model = load_model(arguments.model, arguments.base_url) or setup.model
+    model = load_model(arguments.model, arguments.base_url) or bot.model
     store = bot.store if arguments.store is None else load_store(arguments.store)
     with asyncio.Runner() as runner:
         try:
-            return _Chat(
-                variant(bot, dataclasses.replace(setup, model=model), store), id, runner
-            ).run()
+            return _Chat(bot.replace(model=model, store=store), id, runner).run()
         finally:
             for part in (store, model):
                 if close := getattr(part, "aclose", None):
@@ -51,6 +47,8 @@ def _write(text: str) -> None:
 
 
 class _Chat:
+    """One conversation at the terminal, with the earlier states that /undo can go back to."""
+
     def __init__(self, bot: Autogram, id: str, runner: asyncio.Runner) -> None:
         self._bot, self._id, self._run = bot, id, runner.run
         self._earlier: list[MemoryObject] = []

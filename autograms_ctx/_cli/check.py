@@ -4,9 +4,8 @@ import argparse
 import asyncio
 import sys
 
-from .._autogram.bot import setup_of
+from .._analysis import Outline
 from ..testing import simulate
-from ..testing._outline import Outline
 from .loading import load_bot
 from .terminal import Problem, safe
 
@@ -16,7 +15,7 @@ def check(arguments: argparse.Namespace) -> int:
     if total is not None and total < 1:
         raise Problem("--simulate takes a number of conversations, 1 or more.")
     bot = load_bot(arguments.target)
-    outline = Outline(setup_of(bot).root)
+    outline = Outline(bot.root_function)
     refusals = outline.refusals()
     for place, (cause, remedy) in refusals:
         print(f"{place}: cannot pause: {cause}. {remedy}")

@@ -11,11 +11,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
 
-from .._autogram.bot import Autogram
-from .._core.model import Model
-from .._core.store import Store
+from .._prompting import Model
+from .._runner import Autogram
 from ..models import AnthropicModel, LocalModel, OpenAIModel
-from ..stores import PostgresStore, RedisStore, SQLiteStore
+from ..stores import PostgresStore, RedisStore, SQLiteStore, Store
 from .terminal import Problem, explain
 
 

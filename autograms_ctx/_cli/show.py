@@ -5,9 +5,9 @@ import asyncio
 import json
 from contextlib import aclosing
 
-from .._autogram.bot import Autogram
-from .._context.memory import MemoryObject, unwrap
-from .._core.store import check_id
+from .._arguments import check_id
+from .._context import MemoryObject, conversation_of
+from .._runner import Autogram
 from .loading import arguments_checked, load_store
 from .terminal import Problem, one_line, print_history, print_labelled, print_stack
 
@@ -40,13 +40,15 @@ async def _show(location: str, id: str | None, as_json: bool) -> None:
 
 
 def _summary(id: str, memory: MemoryObject) -> dict[str, object]:
-    pause = unwrap(memory, "memory").pause  # Not `pending`, whose data may need the code.
+    wait = conversation_of(
+        memory, "memory"
+    ).reply_wait  # Not `pending`, whose data may need the code.
     return {
         "id": id,
         "turn": memory.turn,
         "system_prompt": memory.system_prompt,
         "messages": memory.to_messages(),
-        "pending": pause.question if pause else None,
+        "pending": wait.question if wait else None,
         "stack": [scope._asdict() for scope in memory.stack],
         "usage": memory.usage._asdict(),
     }

@@ -3,9 +3,9 @@
 import re
 import sys
 
-from .._base.errors import AutogramsError
-from .._base.whose import own_line
-from .._context.memory import MemoryObject
+from .._context import MemoryObject
+from .._errors import AutogramsError
+from .._user_code import own_line
 
 _CONTROL = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 

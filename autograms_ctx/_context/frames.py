@@ -1,45 +1,47 @@
 """The ContextVar, and the frozen frames that it holds.
 
-Nothing here changes a frame. Entering a scope or setting a prompt puts a new one in the variable,
-so a task that has copied the old one is not affected.
+Nothing changes a frame. Entering a scope or setting a prompt puts a new one in the variable, so a
+task that has copied the old one is not affected.
 """
 
-from collections.abc import Callable
 from contextvars import ContextVar, Token
-from types import MethodType
-from typing import TYPE_CHECKING, NamedTuple
+from dataclasses import dataclass
+from typing import NamedTuple
 
-from .._base.errors import NoMemoryError
-from .._core.conversation import Conversation
-from .._core.model import Model
+from .._conversation import Conversation
+from .._errors import NoMemoryError
+from .._prompting import Model
+from .._resume import Resumable
+from .output import Output
+from .turn import ActiveTurn
 
-if TYPE_CHECKING:
-    from .._resume.function import Resumable
-    from .turn import ActiveTurn
 
-
+@dataclass(slots=True, kw_only=True, eq=False, repr=False)
 class Session:
     """What all frames of one `use_memory` block, or of one turn, have in common."""
 
-    __slots__ = ("conversation", "memory", "model", "turn")
+    memory: object  # The `MemoryObject` that holds `conversation`.
+    conversation: Conversation
+    model: Model | None
+    turn: ActiveTurn | None
 
-    def __init__(
-        self,
-        memory: object,
-        conversation: Conversation,
-        model: Model | None,
-        turn: "ActiveTurn | None",
-    ) -> None:
-        self.memory, self.conversation, self.model, self.turn = memory, conversation, model, turn
+    @property
+    def output(self) -> Output:
+        """Where a bot message goes."""
+        if self.turn:
+            return self.turn.output
+        return Output(self.conversation.log, aside=self.conversation.pause is not None)
 
 
 class Frame(NamedTuple):
+    """A scope as of one moment; or, with no `function`, the place outside all scopes."""
+
     session: Session
-    prompt: str | None  # None outside any decorated function, where the memory's own applies.
-    visible: tuple[int, ...]  # The scopes whose turns it sees. The last is the one it writes to.
+    prompt: str | None  # None where the memory's own prompt applies.
+    tracks: tuple[int, ...]  # Those that it sees. It writes on the last.
     depth: int = 0
     caller: "Frame | None" = None
-    function: "Resumable | None" = None
+    function: Resumable | None = None
     conv_scope: str = "global"
 
     @property
@@ -47,13 +49,7 @@ class Frame(NamedTuple):
         return self.session.conversation.prompt if self.prompt is None else self.prompt
 
 
-# A frame of all its fields, in half the time that `Frame(...)` takes.
-new_frame: Callable[[tuple[object, ...]], Frame] = MethodType(tuple.__new__, Frame)
-
 frame_var: ContextVar[Frame | None] = ContextVar("autograms_ctx.frame", default=None)
-# How a test harness comes between a program and each model that it asks, even one that it names.
-model_filter: ContextVar[Callable[[Model | None], Model | None] | None]
-model_filter = ContextVar("autograms_ctx.model_filter", default=None)
 
 
 def current_frame() -> Frame:
@@ -65,7 +61,7 @@ def current_frame() -> Frame:
             "use asyncio.to_thread(fn), or submit contextvars.copy_context().run with fn."
         )
     turn = frame.session.turn
-    if turn is not None and turn.over:
+    if turn is not None and turn.status.is_over:
         raise NoMemoryError(
             "The turn that started this task is over. Await the task within the turn, or act on "
             "the conversation later with `await bot.apply(conversation_id=..., func=...)`."
@@ -73,14 +69,34 @@ def current_frame() -> Frame:
     return frame
 
 
-def restore(token: Token[Frame | None], entered: Frame) -> None:
-    """Leave the scope that began with `entered`, even in another task than the one it began in."""
-    try:
-        frame_var.reset(token)
-    except ValueError:
-        frame = frame_var.get()
-        while frame is not None and frame.depth > entered.depth:
-            frame = frame.caller
-        # Only a context that was copied from inside the scope has anything to undo.
-        if frame and frame.session is entered.session and frame.caller is entered.caller:
-            frame_var.set(None if token.old_value is Token.MISSING else token.old_value)
+class InFrame:
+    """`with` this, `frame` is current, and afterwards the frame that was current before.
+
+    It can be entered again, by any task, and then goes on with the prompt that it was left with.
+    That is how a generator keeps its scope from one step to the next.
+    """
+
+    __slots__ = ("_token", "frame")
+
+    def __init__(self, frame: Frame) -> None:
+        self.frame = frame
+
+    def __enter__(self) -> None:
+        self._token = frame_var.set(self.frame)
+
+    def __exit__(self, *exception: object) -> None:
+        entered, self.frame = self.frame, frame_var.get() or self.frame
+        try:
+            frame_var.reset(self._token)
+        except ValueError:  # The block ends in another task than the one that it began in.
+            if _is_inside(entered):
+                old = self._token.old_value
+                frame_var.set(None if old is Token.MISSING else old)
+
+
+def _is_inside(entered: Frame) -> bool:
+    """Whether this context was copied from within the scope that began with `entered`."""
+    frame = frame_var.get()
+    while frame is not None and frame.depth > entered.depth:
+        frame = frame.caller
+    return frame is not None and frame.session is entered.session and frame.caller is entered.caller

@@ -12,18 +12,20 @@ from collections.abc import (
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from .._base import jsontext
-from .._base.arguments import check_text, describe
-from .._core import formats
-from .._core.conversation import Conversation, Usage, copy_globals
-from .._core.history import transcript
-from .._core.log import USER
-from .._core.messages import read_messages
-from .._core.model import Model, check_model
-from .._resume.reading import read_alone
-from .._resume.saved import Saved
-from .._resume.values.names import Names
-from .frames import Frame, Session, current_frame, frame_var, restore
+from .._arguments import check_text, describe
+from .._conversation import (
+    Conversation,
+    Usage,
+    UserMessage,
+    copy_globals,
+    read_json,
+    read_messages,
+    write_json,
+    write_messages,
+)
+from .._prompting import Model, check_model
+from .._resume import Names, Saved, read_alone
+from .frames import Frame, InFrame, Session, current_frame, frame_var
 
 
 class Pending(NamedTuple):
@@ -57,7 +59,9 @@ class MemoryObject:
         if user_globals is not None and not isinstance(user_globals, Mapping):
             raise TypeError(f"user_globals must be a dict, not {describe(user_globals)}.")
         values = copy_globals(dict(user_globals)) if user_globals else None
-        self._conversation = Conversation(prompt, values)
+        self._conversation = Conversation(
+            prompt=prompt, start_prompt=prompt, decoded_globals=values
+        )
 
     @property
     def system_prompt(self) -> str:
@@ -81,22 +85,20 @@ class MemoryObject:
     @property
     def turn(self) -> int:
         """How many times the program has moved: to a pause, a checkpoint, its end or a restart."""
-        return self._conversation.turn
+        return self._conversation.moves
 
     @property
     def pending(self) -> Pending | None:
         """The question that the program is paused at, if it is."""
-        pause = self._conversation.pause
-        if pause is None or pause.question is None:
-            return None
-        return Pending(pause.question, read_data(pause.data))
+        wait = self._conversation.reply_wait
+        return Pending(wait.question, read_data(wait.data)) if wait else None
 
     @property
     def stack(self) -> tuple[Scope, ...]:
         """The paused functions, the root first. Empty if the program is not paused."""
         pause = self._conversation.pause
-        frames = pause.frames if pause else ()
-        return tuple(Scope(at.function, at.conv_scope, at.prompt, at.line) for at in frames)
+        scopes = pause.scopes if pause else ()
+        return tuple(Scope(at.function, at.conv_scope, at.prompt, at.line) for at in scopes)
 
     def add_user_reply(self, text: str | None) -> None:
         """Record a user message. `None` and "" record nothing."""
@@ -104,27 +106,26 @@ class MemoryObject:
             return
         conversation, frame = self._conversation, frame_var.get()
         inside = frame is not None and frame.session.conversation is conversation
-        if frame and inside and (frame.depth or not conversation.pause):
-            conversation.log.add(USER, frame.visible[-1], text)
-        else:
-            conversation.log.add(USER, conversation.visible[-1], text)
+        in_scope = frame and inside and (frame.depth or not conversation.pause)
+        tracks = frame.tracks if frame and in_scope else conversation.tracks
+        conversation.log.add(UserMessage(track=tracks[-1], text=text))
 
     def fork(self) -> "MemoryObject":
         """An independent conversation from here on. The history so far is shared, not copied."""
-        return wrap(self._conversation.fork())
+        return as_memory(self._conversation.fork())
 
     def to_json(self) -> str:
         """All of the memory, for `from_json`. It is private: do not send it to a client."""
-        return formats.to_json(self._conversation)
+        return write_json(self._conversation)
 
     @classmethod
     def from_json(cls, text: str | bytes) -> "MemoryObject":
         """Read what `to_json` wrote. Damaged JSON, or a newer release's, is a `FormatError`."""
-        return wrap(formats.from_json(text))
+        return as_memory(read_json(text))
 
     def to_messages(self) -> list[dict[str, str]]:
         """Fresh role/content dicts of the whole conversation: every scope, no thoughts."""
-        return transcript(self._conversation.log)
+        return write_messages(self._conversation.log)
 
     @classmethod
     def from_messages(cls, role_content_dicts: Iterable[Mapping[str, Any]]) -> "MemoryObject":
@@ -132,7 +133,7 @@ class MemoryObject:
 
         Images, tool calls and whatever else is not text are a `ValueError` that says where.
         """
-        return wrap(read_messages(role_content_dicts))
+        return as_memory(read_messages(role_content_dicts))
 
     def __copy__(self) -> "MemoryObject":
         return self.fork()
@@ -148,21 +149,21 @@ class MemoryObject:
         return f"<MemoryObject: {len(self._conversation.log)} entries, turn {self.turn}{paused}>"
 
 
-def wrap(conversation: Conversation) -> MemoryObject:
+def as_memory(conversation: Conversation) -> MemoryObject:
     memory = MemoryObject.__new__(MemoryObject)
     memory._conversation = conversation
     return memory
 
 
-def unwrap(memory: object, what: str) -> Conversation:
+def conversation_of(memory: object, what: str) -> Conversation:
     if not isinstance(memory, MemoryObject):
         raise TypeError(f"{what} must be a MemoryObject, not {describe(memory)}.")
     return memory._conversation
 
 
-def read_data(text: str) -> Any:
+def read_data(data: Saved | None) -> Any:
     """A fresh copy of a question's `data`."""
-    return read_alone(Saved.of(jsontext.loads(text)), Names()) if text else None
+    return read_alone(data, Names()) if data else None
 
 
 @contextmanager
@@ -176,15 +177,12 @@ def use_memory(
     """
     check_model(model)
     memory = MemoryObject() if memory_object is None else memory_object
-    conversation, outer = unwrap(memory, "The argument of use_memory()"), frame_var.get()
+    conversation, outer = conversation_of(memory, "The argument of use_memory()"), frame_var.get()
     # What is said in the running turn's own memory still belongs to that turn.
     turn = outer.session.turn if outer and outer.session.conversation is conversation else None
-    frame = Frame(Session(memory, conversation, model, turn), None, (0,))
-    token = frame_var.set(frame)
-    try:
+    session = Session(memory=memory, conversation=conversation, model=model, turn=turn)
+    with InFrame(Frame(session, prompt=None, tracks=(0,))):
         yield memory
-    finally:
-        restore(token, frame)
 
 
 def get_memory() -> MemoryObject:

@@ -1,18 +1,15 @@
-"""A running turn, as the program's own calls see it: what it has said, and whether it may go on."""
+"""A running turn, as the program's own calls see it."""
 
 import time
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, field
+from typing import Any
 
-from .._base import jsontext
-from .._core.conversation import Conversation, Pause
-from .._core.limits import Limits, exceeded
-from .._core.log import ASIDE, BOT, Entry, lock
-from .._resume.running import Run, Suspension, Unwind
-from .._resume.values.names import Names
-
-if TYPE_CHECKING:
-    from .._resume.function import Resumable
+from .._conversation import Conversation, Pause, ReplyWait
+from .._jsontext import utf8_size
+from .._limits import Limits, exceeded
+from .._resume import Names, Resumable, Run, Unwind
+from .output import Output
+from .turn_state import TurnStatus
 
 
 class Turn:
@@ -36,64 +33,31 @@ class Turn:
     @property
     def key(self) -> str:
         """An idempotency key: the same until the program next moves, and never used again."""
-        return f"{self._active.identity}-{self._active.conversation.turn}"
+        return f"{self._active.identity}-{self._active.conversation.moves}"
 
 
-class PauseRequest(Suspension):
-    """Asks the Autogram to store the stack: at a question, or with None at a checkpoint."""
-
-    __slots__ = ("data", "question")
-
-    def __init__(self, question: str | None, data: str = "") -> None:
-        self.question, self.data = question, data
-
-
-class Utterance:
-    """One bot message while it is being written."""
-
-    __slots__ = ("entry", "length", "pieces", "scope", "sent")
-
-    def __init__(self, scope: int, entry: Entry | None = None) -> None:
-        self.scope, self.entry = scope, entry
-        self.pieces = [entry.text] if entry else []
-        self.length = self.sent = 0
-
-
+@dataclass(slots=True, kw_only=True, eq=False, repr=False)
 class ActiveTurn:
-    """Messages may be written by several tasks at once. They are streamed one after another, in
-    the order that they began, so that the chunks always add up to the turn's text."""
+    """What the calls of a program share during one turn. The runner makes it, and ends it."""
 
-    __slots__ = (
-        *("conversation", "conversation_id", "identity", "deps", "limits", "root", "on_chunk"),
-        *("run", "names", "deadline", "failure", "over", "root_prompt", "public"),
-        *("_said", "_streamed"),
-    )
+    conversation: Conversation  # The working copy.
+    conversation_id: str | None
+    identity: str  # The random part of the conversation's idempotency keys.
+    deps: object
+    limits: Limits
+    status: TurnStatus
+    output: Output
     run: Run
-    names: Names
-
-    def __init__(
-        self,
-        conversation: Conversation,
-        conversation_id: str | None,
-        identity: str,
-        deps: object,
-        limits: Limits,
-        on_chunk: Callable[[str], None] | None,
-    ) -> None:
-        self.conversation, self.conversation_id = conversation, conversation_id
-        self.identity, self.deps, self.limits, self.on_chunk = identity, deps, limits, on_chunk
-        self.root: Resumable | bool | None = None  # False beside the program, under `apply(func=)`.
-        self.root_prompt: str | None = None  # Set when a decorated root returns.
-        self.deadline = time.monotonic() + limits.turn_seconds
-        self.failure: Exception | None = None
-        self.over = False
-        self.public = Turn(self)
-        self._said: list[Utterance] = []
-        self._streamed = 0
+    is_side_turn: bool  # It runs a function beside the program, and so cannot pause.
+    root: Resumable | None  # The root function, if that is decorated.
+    root_prompt: str | None = None  # The prompt that it had when it returned.
+    started: float = field(default_factory=time.monotonic)
+    public: Turn = field(init=False)
+    names: Names = field(init=False)
 
     def fail(self, error: Exception) -> Unwind:
         """Doom the turn, whatever the program catches. Raise the result."""
-        self.failure = self.failure or error
+        self.status.doom(error)
         return Unwind(str(error))
 
     def too_slow(self) -> Exception:
@@ -101,77 +65,17 @@ class ActiveTurn:
 
     def check(self) -> None:
         """End a doomed turn here. A loop that never really waits cannot be cancelled otherwise."""
-        if self.failure or time.monotonic() > self.deadline:
+        if self.status.failure or time.monotonic() - self.started > self.limits.turn_seconds:
             raise self.fail(self.too_slow())
 
     def room(self, pause: Pause | None) -> int:
         """The bytes that `state_bytes` leaves for locals and `user_globals`."""
-        rest = pause.frames[-1].prompt + pause.data if pause else self.conversation.prompt
-        return self.limits.state_bytes - jsontext.size(rest)
+        used = utf8_size(pause.scopes[-1].prompt if pause else self.conversation.prompt)
+        if pause and isinstance(pause.wait, ReplyWait) and pause.wait.data:
+            used += pause.wait.data.size()
+        return self.limits.state_bytes - used
 
-    def say(self, scope: int, text: str) -> None:
-        """A message that is already whole."""
-        if len(text) > self.limits.message_chars:
-            raise self._too_long()
-        with lock:
-            if not self.over:
-                entry = self.conversation.log.add(ASIDE if self.root is False else BOT, scope, text)
-                if text:
-                    self.count_as_said(entry)
-
-    def count_as_said(self, entry: Entry) -> None:
-        self._said.append(Utterance(entry.scope, entry))
-        if self.on_chunk:
-            self._stream()
-
-    def write(self, utterance: Utterance, piece: str) -> None:
-        if utterance.length + len(piece) > self.limits.message_chars:
-            raise self._too_long()
-        with lock:
-            if piece and utterance.entry is None and not self.over:
-                if not utterance.pieces:
-                    self._said.append(utterance)
-                utterance.pieces.append(piece)
-                utterance.length += len(piece)
-                self._stream()
-
-    def end(self, utterance: Utterance) -> Entry | None:
-        with lock:
-            if utterance.entry is None and not self.over:
-                kind = ASIDE if self.root is False else BOT
-                text = "".join(utterance.pieces)
-                utterance.entry = self.conversation.log.add(kind, utterance.scope, text)
-                self._stream()
-        return utterance.entry
-
-    def said(self) -> list[Entry]:
-        """The turn's finished messages."""
-        return [utterance.entry for utterance in self._said if utterance.entry]
-
-    def close(self) -> list[str]:
-        """End the turn and give its messages. One that a task is still writing ends as it is."""
-        messages = []
-        with lock:
-            for utterance in self._said:
-                if entry := utterance.entry or self.end(utterance):
-                    messages.append(entry.text)
-            self.over = True
-        return messages
-
-    def dispose(self) -> None:
-        """Break the cycles that lead back here, so that a turn leaves nothing to the collector."""
-        self.over = True
-        self.run = self.names = self.public = None  # type: ignore[assignment]
-
-    def _too_long(self) -> Exception:
-        return exceeded(self.limits, "message_chars", "A bot message is too long")
-
-    def _stream(self) -> None:
-        while self.on_chunk and self._streamed < len(self._said):
-            utterance = self._said[self._streamed]
-            for piece in utterance.pieces[utterance.sent :]:
-                self.on_chunk("\n\n" + piece if self._streamed and not utterance.sent else piece)
-                utterance.sent += 1
-            if utterance.entry is None:
-                return
-            self._streamed += 1
+    def end(self) -> None:
+        """Break the cycles that lead back here, so that `deps` does not wait for the collector."""
+        self.output.close()
+        del self.run, self.public, self.names

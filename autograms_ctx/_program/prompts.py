@@ -1,9 +1,9 @@
 """The six prompt and history functions, and the two that record turns."""
 
-from .._base.arguments import check_text
-from .._context.frames import Frame, current_frame, frame_var
-from .._core.history import TurnHistory, check_max_turns, format_history, last_turns, transcript
-from .._core.log import ASIDE, BOT, THOUGHT, lock
+from .._arguments import check_text
+from .._context import Frame, current_frame, frame_var
+from .._conversation import Thought, log_lock, write_messages
+from .._prompting import TurnHistory, Window, check_max_turns
 
 
 def set_system_prompt(text: str) -> None:
@@ -14,7 +14,7 @@ def set_system_prompt(text: str) -> None:
 def append_system_prompt(text: str) -> None:
     """Add `text` to the current scope's prompt, on a new line."""
     frame, text = current_frame(), check_text(text, "A system prompt")
-    with lock:
+    with log_lock:
         prompt = frame.system_prompt
         _set_prompt(frame, f"{prompt}\n{text}" if prompt else text)
 
@@ -23,7 +23,7 @@ def _set_prompt(frame: Frame, prompt: str) -> None:
     if frame.prompt is None:
         frame.session.conversation.set_prompt(prompt)
     else:
-        frame_var.set(Frame(frame.session, prompt, *frame[2:]))
+        frame_var.set(frame._replace(prompt=prompt))
 
 
 def get_system_prompt() -> str:
@@ -43,39 +43,35 @@ def get_turn_history(
     frame, instruction = current_frame(), check_text(instruction, "instruction")
     if not isinstance(conv_only, bool):
         raise TypeError(f"conv_only must be True or False, not {conv_only!r}.")
-    visible = frame.session.conversation.log.visible(frame.visible)
-    entries = list(last_turns(visible, check_max_turns(max_turns)))
-    if conv_only:
-        entries = [entry for entry in entries if entry.kind != THOUGHT]
-    return format_history(reversed(entries), instruction, frame.system_prompt)
+    window = Window(
+        log=frame.session.conversation.log,
+        tracks=frame.tracks,
+        max_turns=check_max_turns(max_turns),
+        prompt=frame.system_prompt,
+        instruction=instruction,
+    )
+    return window.turn_history(thoughts=not conv_only)
 
 
 def extract_full_conv_history() -> list[dict[str, str]]:
     """Fresh role/content dicts of the whole conversation: every scope, no thoughts, as given."""
-    return transcript(current_frame().session.conversation.log)
+    return write_messages(current_frame().session.conversation.log)
 
 
 def extract_last_user_reply() -> str | None:
     """The last user message in any scope, answered or not. None before the first."""
-    entry = current_frame().session.conversation.log.last_user
-    return entry.text if entry else None
+    return current_frame().session.conversation.log.last_user_text()
 
 
 def log_chat_turn(reply: str) -> None:
     """Record a bot message that you got from a model yourself."""
-    record_said(current_frame(), check_text(reply, "A bot message"))
+    frame = current_frame()
+    frame.session.output.say(frame.tracks[-1], check_text(reply, "A bot message"))
 
 
 def log_thought_turn(reply: str, instruction: str) -> None:
     """Record a thought, and the instruction that it answers. Only the model ever sees it."""
     frame = current_frame()
     reply, instruction = check_text(reply, "A thought"), check_text(instruction, "instruction")
-    frame.session.conversation.log.add(THOUGHT, frame.visible[-1], reply, instruction)
-
-
-def record_said(frame: Frame, text: str) -> None:
-    turn, conversation = frame.session.turn, frame.session.conversation
-    if turn is None:
-        conversation.log.add(ASIDE if conversation.pause else BOT, frame.visible[-1], text)
-    else:
-        turn.say(frame.visible[-1], text)
+    thought = Thought(track=frame.tracks[-1], text=reply, instruction=instruction)
+    frame.session.conversation.log.add(thought)

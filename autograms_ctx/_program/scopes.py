@@ -1,4 +1,8 @@
-"""`@autograms_function`: a new frame for each call, and the caller's back afterwards."""
+"""`@autograms_function`: a new frame for each call, and the caller's back afterwards.
+
+There is one way into a decorated coroutine, `_coroutine`. A call from the top and a call that is
+resumed differ only in where their frame and their body come from.
+"""
 
 import functools
 import inspect
@@ -7,20 +11,16 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
 from types import CodeType, FrameType
 from typing import Any, Literal, TypeVar, get_args, overload
 
-from .._base.arguments import describe
-from .._context.frames import Frame, current_frame, frame_var, new_frame, restore
-from .._core.limits import exceeded
-from .._resume.function import Reentry, Resumable
-from .._resume.running import Unwind
+from .._arguments import describe
+from .._context import Frame, InFrame, current_frame
+from .._conversation import PausedScope
+from .._limits import exceeded
+from .._resume import Reentry, Resumable, Unwind
 
 F = TypeVar("F", bound=Callable[..., Any])
 ConvScope = Literal["global", "normal", "local"]
-
-# Rewording what these are given does not lose a paused conversation's place.
-SPEAKERS = frozenset(
-    {"reply", "reply_instruction", "say", "say_instruction", "log_chat_turn"}
-    | {"set_system_prompt", "append_system_prompt"}
-)
+# Given a call's arguments, it makes that call's scope, and what is to run in it.
+_Begin = Callable[..., tuple[InFrame, Callable[[], Any]]]
 
 
 @overload
@@ -55,11 +55,15 @@ def _decorate(function: Any, conv_scope: str) -> Any:
         raise TypeError(
             f"@autograms_function goes directly on a function or method, not {describe(function)}."
         )
-    resumable = Resumable(function, SPEAKERS)
-    wrap = _wrap_coroutine if _is(inspect.iscoroutinefunction, function) else _wrap_plain
-    if _is(inspect.isasyncgenfunction, function) or _is(inspect.isgeneratorfunction, function):
-        wrap = _wrap_generator
-    wrapper = functools.wraps(function)(wrap(resumable, conv_scope))
+    resumable = Resumable(function)
+
+    def begin(*args: Any, **kwargs: Any) -> tuple[InFrame, Callable[[], Any]]:
+        frame = _new_frame(resumable, conv_scope)
+        body = resumable.start if frame.session.turn else function  # Only a turn can be paused.
+        return InFrame(frame), lambda: body(*args, **kwargs)
+
+    wrap = next((wrap for is_kind, wrap in _WRAPPERS if _is(is_kind, function)), _plain)
+    wrapper = functools.wraps(function)(wrap(begin))
     resumable.attach(wrapper)
     return wrapper
 
@@ -68,29 +72,37 @@ def _is(kind: Callable[[Any], bool], function: Any) -> bool:
     return kind(function) or kind(type(function).__call__)
 
 
-def _frame_for(function: Resumable, conv_scope: str) -> Frame:
-    caller = frame_var.get()
-    if caller is None or (session := caller.session).turn is not None:
-        caller = _may_call()
-        session = caller.session
-    prompt = caller.prompt
-    if prompt is None:
-        prompt = session.conversation.prompt
-    if conv_scope == "local":
-        visible: tuple[int, ...] = (session.conversation.log.new_scope(),)
-    elif conv_scope == "normal":
-        visible = caller.visible + (session.conversation.log.new_scope(),)  # noqa: RUF005  (faster)
-    else:
-        visible = caller.visible
-    return new_frame((session, prompt, visible, caller.depth + 1, caller, function, conv_scope))
-
-
-def _may_call() -> Frame:
-    """The current frame, if there is one and its turn allows another call."""
+def _new_frame(function: Resumable, conv_scope: str) -> Frame:
     caller = current_frame()
-    if (turn := caller.session.turn) and caller.depth >= turn.limits.depth:
-        raise exceeded(turn.limits, "depth", "Decorated functions are nested too deeply")
-    return caller
+    session, tracks = caller.session, caller.tracks
+    if session.turn and caller.depth >= session.turn.limits.depth:
+        raise exceeded(session.turn.limits, "depth", "Decorated functions are nested too deeply")
+    if conv_scope != "global":
+        own = session.conversation.log.new_track()
+        tracks = (*tracks, own) if conv_scope == "normal" else (own,)
+    return Frame(
+        session,
+        prompt=caller.system_prompt,
+        tracks=tracks,
+        depth=caller.depth + 1,
+        caller=caller,
+        function=function,
+        conv_scope=conv_scope,
+    )
+
+
+def _begin_again(entry: Reentry, stored: PausedScope) -> tuple[InFrame, Callable[[], Any]]:
+    caller = current_frame()
+    frame = Frame(
+        caller.session,
+        prompt=stored.prompt,
+        tracks=stored.tracks,
+        depth=caller.depth + 1,
+        caller=caller,
+        function=entry.function,
+        conv_scope=stored.conv_scope,
+    )
+    return InFrame(frame), entry.resume
 
 
 class Escape(Unwind):
@@ -100,95 +112,59 @@ class Escape(Unwind):
         self.error, self.frame = error, frame
 
 
-def _wrap_coroutine(resumable: Resumable, conv_scope: str) -> Any:
-    function = resumable.function
-
-    async def scope(*args: Any, **kwargs: Any) -> Any:
-        frame = _frame_for(resumable, conv_scope)
-        token = frame_var.set(frame)
+def _coroutine(begin: _Begin) -> Any:
+    async def scoped(*args: Any, **kwargs: Any) -> Any:
+        scope, body = begin(*args, **kwargs)
+        turn, function = scope.frame.session.turn, scope.frame.function
+        if turn and function and not turn.status.is_over:
+            turn.names.note(function.function)
         try:
-            if frame.session.turn is None:
-                return await function(*args, **kwargs)
-            frame.session.turn.names.note(function)
-            return _returning(frame, await resumable.start(*args, **kwargs))
+            with scope:
+                result = await body()
         except Escape as escape:
             if escape.frame is sys._getframe():
                 raise escape.error from None
             raise
-        finally:
-            try:  # What `restore` tries first. The call would show in a scope's cost.
-                frame_var.reset(token)
-            except ValueError:
-                restore(token, frame)
+        return _returned(scope.frame, result)
 
-    return scope
+    return scoped
 
 
-async def reenter(call: tuple[Frame, Reentry]) -> Any:
-    """Resume an inner call in its stored frame, and put its caller's back afterwards."""
-    frame, entry = call
-    token = frame_var.set(frame)
-    try:
-        return await entry.resume()
-    finally:
-        restore(token, frame)
+# `await resume_call(entry, stored)` goes on with a paused call, in the scope that it had.
+resume_call: Callable[[Reentry, PausedScope], Any] = _coroutine(_begin_again)
+WRAPPER_CODE: CodeType = resume_call.__code__
 
 
-def _returning(frame: Frame, result: object) -> object:
+def _returned(frame: Frame, result: object) -> object:
+    """Note the root function's last prompt, which the memory keeps."""
     turn = frame.session.turn
-    if frame.depth == 1 and turn is not None and turn.root is frame.function:
-        turn.root_prompt = current_frame().prompt
+    if turn and frame.depth == 1 and frame.function is turn.root:
+        turn.root_prompt = frame.prompt
     return result
 
 
-def _wrap_plain(resumable: Resumable, conv_scope: str) -> Any:
-    def scope(*args: Any, **kwargs: Any) -> Any:
-        with _Steps(_frame_for(resumable, conv_scope)) as steps:
-            result = _returning(steps.frame, resumable.function(*args, **kwargs))
+def _plain(begin: _Begin) -> Any:
+    def scoped(*args: Any, **kwargs: Any) -> Any:
+        scope, body = begin(*args, **kwargs)
+        with scope:
+            result = body()
         # Behind another decorator's plain wrapper, the function's body has not even started yet.
-        if inspect.iscoroutine(result):
-            return steps.finish(result)
-        if inspect.isasyncgen(result):
-            return _async_generator(lambda: (steps, result))()
-        return _generator(lambda: (steps, result))() if inspect.isgenerator(result) else result
+        for is_kind, wrap in _WRAPPERS_OF_RESULTS:
+            if is_kind(result):
+                return wrap(lambda: (scope, lambda: result))()
+        return _returned(scope.frame, result)
 
-    return scope
-
-
-def _wrap_generator(resumable: Resumable, conv_scope: str) -> Any:
-    def start(*args: Any, **kwargs: Any) -> tuple[_Steps, Any]:
-        return _Steps(_frame_for(resumable, conv_scope)), resumable.function(*args, **kwargs)
-
-    is_async = _is(inspect.isasyncgenfunction, resumable.function)
-    return _async_generator(start) if is_async else _generator(start)
+    return scoped
 
 
-class _Steps:
-    """A scope that is entered again for each step, by whichever task takes that step."""
-
-    def __init__(self, frame: Frame) -> None:
-        self.frame = frame
-
-    def __enter__(self) -> "_Steps":
-        self._token = frame_var.set(self.frame)
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        entered, self.frame = self.frame, frame_var.get() or self.frame
-        restore(self._token, entered)
-
-    async def finish(self, awaitable: Awaitable[Any]) -> Any:
-        with self:
-            return _returning(self.frame, await awaitable)
-
-
-def _generator(start: Callable[..., tuple[_Steps, Any]]) -> Any:
-    def scope(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
-        steps, inner = start(*args, **kwargs)
+def _generator(begin: _Begin) -> Any:
+    def scoped(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
+        scope, body = begin(*args, **kwargs)
+        inner = body()
         step, argument = inner.send, None
         while True:
             try:
-                with steps:
+                with scope:
                     item = step(argument)
             except StopIteration as end:
                 return end.value
@@ -197,23 +173,24 @@ def _generator(start: Callable[..., tuple[_Steps, Any]]) -> Any:
             except BaseException as error:  # GeneratorExit too, so that cleanup runs in the scope.
                 step, argument = inner.throw, error
 
-    return scope
+    return scoped
 
 
-def _async_generator(start: Callable[..., tuple[_Steps, Any]]) -> Any:
-    async def scope(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
-        steps, inner = start(*args, **kwargs)
+def _async_generator(begin: _Begin) -> Any:
+    async def scoped(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
+        scope, body = begin(*args, **kwargs)
+        inner = body()
         # The event loop closes generators that were dropped. It must know only of this wrapper, or
         # it could close the inner one first, outside its scope. The first step is when it learns.
         hooks = sys.get_asyncgen_hooks()
         sys.set_asyncgen_hooks(None, lambda _: None)
         try:
-            step = inner.asend(None)
+            step: Awaitable[Any] = inner.asend(None)
         finally:
             sys.set_asyncgen_hooks(*hooks)
         while True:
             try:
-                with steps:
+                with scope:
                     item = await step
             except StopAsyncIteration:
                 return
@@ -222,7 +199,17 @@ def _async_generator(start: Callable[..., tuple[_Steps, Any]]) -> Any:
             except BaseException as error:
                 step = inner.athrow(error)
 
-    return scope
+    return scoped
 
 
-WRAPPER_CODE: CodeType = _wrap_coroutine(Resumable(None, SPEAKERS), "global").__code__
+_Wrappers = tuple[tuple[Callable[[Any], bool], Callable[[_Begin], Any]], ...]
+_WRAPPERS: _Wrappers = (
+    (inspect.isasyncgenfunction, _async_generator),
+    (inspect.isgeneratorfunction, _generator),
+    (inspect.iscoroutinefunction, _coroutine),
+)
+_WRAPPERS_OF_RESULTS: _Wrappers = (
+    (inspect.isasyncgen, _async_generator),
+    (inspect.isgenerator, _generator),
+    (inspect.iscoroutine, _coroutine),
+)

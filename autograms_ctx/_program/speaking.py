@@ -1,16 +1,14 @@
 """Saying something to the user, and going on."""
 
+import functools
 from collections.abc import AsyncIterable, Callable, Iterator
 from contextlib import contextmanager
 
-from .._base.arguments import check_text
-from .._base.errors import TurnError
-from .._context.frames import Frame, current_frame
-from .._context.turn import Turn, Utterance
-from .._core.model import Model
-from .._core.window import MaxTurns
-from .asking import Question, text_of
-from .prompts import record_said
+from .._arguments import check_text
+from .._context import Draft, Frame, Turn, current_frame
+from .._errors import TurnError
+from .._prompting import MaxTurns, Model
+from .model_call import ModelCall
 
 
 def get_turn() -> Turn:
@@ -30,8 +28,9 @@ async def say(text: str | AsyncIterable[str]) -> str:
     if frame.session.turn:
         frame.session.turn.check()
     if isinstance(text, str) or not isinstance(text, AsyncIterable):
-        if whole := check_text(text, "What is said, unless it is an async iterable,"):
-            record_said(frame, whole)
+        whole = check_text(text, "What is said, unless it is an async iterable,")
+        with _message(frame) as write:
+            write(whole)
         return whole
     pieces = []
     try:
@@ -54,27 +53,33 @@ async def say_instruction(
     max_tokens: int | None = None,
 ) -> str:
     """Have the model write a message by `instruction`, say it, and return it."""
-    return await speak(Question(instruction, max_turns, model, temperature, max_tokens))
+    return await speak(
+        ModelCall(
+            instruction,
+            max_turns=max_turns,
+            model=model,
+            temperature=temperature,
+            max_tokens=max_tokens,
+        )
+    )
 
 
-async def speak(question: Question) -> str:
-    turn = question.frame.session.turn
-    if turn and turn.on_chunk:
-        with _message(question.frame) as write:
-            return await question.streamed(write)
-    record_said(question.frame, text := text_of(await question.ask()))
-    return text
+async def speak(call: ModelCall) -> str:
+    """Say the model's answer: piece by piece, if someone is reading the turn as a stream."""
+    with _message(call.frame) as write:
+        if call.frame.session.output.is_streamed:
+            return await call.streamed_text(write)
+        write(text := await call.text())
+        return text
 
 
 @contextmanager
 def _message(frame: Frame) -> Iterator[Callable[[str], None]]:
     """A message in pieces. However the block ends, what was written is recorded."""
-    turn, utterance = frame.session.turn, Utterance(frame.visible[-1])
+    output, draft = frame.session.output, Draft(track=frame.tracks[-1])
     try:
-        yield (lambda piece: turn.write(utterance, piece)) if turn else utterance.pieces.append
+        yield functools.partial(output.write, draft)
     finally:
-        if turn and utterance.pieces:
-            turn.end(utterance)
-        elif text := "".join(utterance.pieces):
-            record_said(frame, text)
+        if draft.pieces:
+            output.finish(draft)
     current_frame()  # The turn may have ended meanwhile.

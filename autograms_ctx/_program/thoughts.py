@@ -7,10 +7,8 @@ conversation's for this call, and `temperature` and `max_tokens` replace the mod
 from collections.abc import Iterable
 from typing import TypeVar
 
-from .._core import answers
-from .._core.model import Model
-from .._core.window import MaxTurns
-from .asking import Question, text_of
+from .._prompting import MaxTurns, Model, dict_of_text, instance_of, list_of_text, one_of
+from .model_call import ModelCall
 from .prompts import log_thought_turn
 
 T = TypeVar("T")
@@ -25,7 +23,14 @@ async def thought(
     max_tokens: int | None = None,
 ) -> str:
     """Have the model follow `instruction`, and record the answer for its later calls to see."""
-    text = text_of(await Question(instruction, max_turns, model, temperature, max_tokens).ask())
+    call = ModelCall(
+        instruction,
+        max_turns=max_turns,
+        model=model,
+        temperature=temperature,
+        max_tokens=max_tokens,
+    )
+    text = await call.text()
     log_thought_turn(text, instruction)
     return text
 
@@ -39,7 +44,14 @@ async def silent_thought(
     max_tokens: int | None = None,
 ) -> str:
     """Have the model follow `instruction`, and record nothing."""
-    return text_of(await Question(instruction, max_turns, model, temperature, max_tokens).ask())
+    call = ModelCall(
+        instruction,
+        max_turns=max_turns,
+        model=model,
+        temperature=temperature,
+        max_tokens=max_tokens,
+    )
+    return await call.text()
 
 
 async def yes_or_no(
@@ -51,8 +63,10 @@ async def yes_or_no(
     max_tokens: int | None = None,
 ) -> bool:
     """Have the model decide. By default it sees the history from the bot's last question on."""
-    asked = Question(question, max_turns, model, temperature, max_tokens)
-    return await asked.shaped(answers.one_of(["yes", "no"])) == 0
+    call = ModelCall(
+        question, max_turns=max_turns, model=model, temperature=temperature, max_tokens=max_tokens
+    )
+    return await call.shaped(one_of(["yes", "no"])) == 0
 
 
 async def multiple_choice(
@@ -65,8 +79,10 @@ async def multiple_choice(
     max_tokens: int | None = None,
 ) -> int:
     """The index of the model's choice. By default it sees from the bot's last question on."""
-    asked = Question(question, max_turns, model, temperature, max_tokens)
-    return await asked.shaped(answers.one_of(choices))
+    call = ModelCall(
+        question, max_turns=max_turns, model=model, temperature=temperature, max_tokens=max_tokens
+    )
+    return await call.shaped(one_of(choices))
 
 
 async def generate_object(
@@ -79,8 +95,14 @@ async def generate_object(
     max_tokens: int | None = None,
 ) -> T:
     """Have the model fill in a dataclass or a pydantic model, which is then validated."""
-    asked = Question(instruction, max_turns, model, temperature, max_tokens)
-    return await asked.shaped(answers.instance_of(obj_structure))
+    call = ModelCall(
+        instruction,
+        max_turns=max_turns,
+        model=model,
+        temperature=temperature,
+        max_tokens=max_tokens,
+    )
+    return await call.shaped(instance_of(obj_structure))
 
 
 async def generate_list(
@@ -92,8 +114,14 @@ async def generate_list(
     max_tokens: int | None = None,
 ) -> list[str]:
     """Have the model write a list of strings."""
-    asked = Question(instruction, max_turns, model, temperature, max_tokens)
-    return await asked.shaped(answers.list_of_text())
+    call = ModelCall(
+        instruction,
+        max_turns=max_turns,
+        model=model,
+        temperature=temperature,
+        max_tokens=max_tokens,
+    )
+    return await call.shaped(list_of_text())
 
 
 async def generate_fixed_dict(
@@ -106,5 +134,11 @@ async def generate_fixed_dict(
     max_tokens: int | None = None,
 ) -> dict[str, str]:
     """Have the model write a string for each of `keys`."""
-    asked = Question(instruction, max_turns, model, temperature, max_tokens)
-    return await asked.shaped(answers.dict_of_text(keys))
+    call = ModelCall(
+        instruction,
+        max_turns=max_turns,
+        model=model,
+        temperature=temperature,
+        max_tokens=max_tokens,
+    )
+    return await call.shaped(dict_of_text(keys))

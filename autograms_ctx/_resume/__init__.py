@@ -1,6 +1,7 @@
 """Stopping a stack of coroutines, storing it as JSON, and going on from it in another process.
 
-This package knows nothing of chat, and does no I/O but to read source code.
+This package does no I/O but to read source code. It knows nothing of chat, except that `positions`
+lists the functions whose wording may be edited.
 
 Invariants
 
@@ -20,7 +21,7 @@ The rewrite
                                           if not .to:
                                               .2 = total
                                               .3 = price
-                                          .at = .saved.then(...) if .to else ask()
+                                          .at = .saved.then() if .to else ask()
                                           .to = 0
                                           .4 = await .at
                                           .2 += .3(.4)
@@ -32,19 +33,92 @@ called with them restored and `.to = 1`, and each test steers towards that await
 
 The files, in the order of the work
 
-    source       finds a function's text and proves that it is the code that was imported
-    sites        says at which awaits a stop is possible, and why not at the others
-    expressions  turns each such await into a statement, keeping earlier values in hidden locals
-    statements   reduces the statements around them to if, while, try and match
-    variables    says which names a piece of syntax reads and binds
-    liveness     says which locals are needed after each await
-    steering     adds the tests that lead to one await
-    positions    describes an await so that it can be found after an edit
-    rewrite      runs the steps above, once for each function
-    function     the two ways into a function: from the top, or at an await
-    running      steps a coroutine until it stops
-    stack        reads the stopped coroutines
-    saved        the stack and the shared values, in the form that is stored
-    saving       makes that form, by way of `values`
-    reading      makes live objects of it again
+    compiler/
+      source       finds a function's text and proves that it is the code that was imported
+      sites        says at which awaits a stop is possible, and why not at the others
+      expressions  turns each such await into a statement, keeping earlier values in hidden locals
+      statements   reduces the statements around them to if, while, try and match
+      variables    says which names a piece of syntax reads and binds
+      liveness     says which locals are needed after each await
+      steering     adds the tests that lead to one await
+      rewriting    runs the steps above, once for each function
+    positions/     describes an await so that it can be found after an edit
+    runtime/
+      function     a function that can start from the top, or at an await
+      running      steps a coroutine until it stops
+      stack        reads the stopped coroutines
+      saved        the stack and the shared values, in the form that is stored
+      saving       makes that form, by way of `values`
+      reading      makes live objects of it again
+    values/        stores a graph of objects as a table of JSON
 """
+
+from .compiler import (
+    GENERATOR,
+    OTHER_TASK,
+    UNDECORATED,
+    Refusal,
+    Refused,
+    Source,
+    locals_of,
+    own_nodes,
+    read_lines,
+)
+from .errors import TooBig
+from .runtime import (
+    NOTHING,
+    Activation,
+    Reentry,
+    Resumable,
+    Run,
+    Saved,
+    Suspension,
+    Unwind,
+    capture,
+    decoder_for,
+    read_alone,
+    read_shared,
+    read_stack,
+    refuse,
+    release,
+    save,
+    save_again,
+)
+from .values import Decoder, Names, children, module_of, resumable_of, storable, unwrapped
+
+__all__ = [
+    "GENERATOR",
+    "NOTHING",
+    "OTHER_TASK",
+    "UNDECORATED",
+    "Activation",
+    "Decoder",
+    "Names",
+    "Reentry",
+    "Refusal",
+    "Refused",
+    "Resumable",
+    "Run",
+    "Saved",
+    "Source",
+    "Suspension",
+    "TooBig",
+    "Unwind",
+    "capture",
+    "children",
+    "decoder_for",
+    "locals_of",
+    "module_of",
+    "own_nodes",
+    "read_alone",
+    "read_lines",
+    "read_shared",
+    "read_stack",
+    "refuse",
+    "release",
+    "resumable_of",
+    "save",
+    "save_again",
+    "storable",
+    "unwrapped",
+]

@@ -1,7 +1,8 @@
 """Language models. Each adapter imports its makers' SDK only when one is made."""
 
-from .._core.conversation import Usage
-from .._core.model import Model, ModelRequest, ModelResponse
+from .._conversation import Usage
+from .._prompting import Model, ModelRequest, ModelResponse
+from .._public import publish
 from ._anthropic import AnthropicModel
 from ._local import LocalModel
 from ._openai import OpenAIModel
@@ -15,3 +16,4 @@ __all__ = [
     "OpenAIModel",
     "Usage",
 ]
+publish(__name__, map(globals().get, __all__))

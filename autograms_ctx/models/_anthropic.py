@@ -2,9 +2,9 @@ import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from .._base.arguments import extra
-from .._core.conversation import Usage
-from .._core.model import ModelRequest, ModelResponse, sendable
+from .._arguments import extra
+from .._conversation import Usage
+from .._prompting import ModelRequest, ModelResponse, sendable
 from ._hosted import BROKE_OFF, NO_KEY_NEEDED, HostedModel, can_be_enforced, check_key
 
 _INPUT = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")

@@ -4,10 +4,10 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from .._base.errors import ModelError, ModelErrorKind
-from .._core.model import ModelRequest, ModelResponse
-from .._io.loop import PerLoop
-from ._base import BaseModel
+from .._concurrency import PerLoop
+from .._errors import ModelError, ModelErrorKind
+from .._prompting import ModelRequest, ModelResponse
+from ._settings import BaseModel
 
 NO_KEY_NEEDED = "unused"  # The SDKs want a key even for a server that does not.
 _TOO_LONG = re.compile(

@@ -7,12 +7,12 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from .._base.arguments import extra
-from .._base.errors import ModelError
-from .._core.conversation import Usage
-from .._core.model import ModelRequest, ModelResponse, sendable
-from .._io.threads import Channel
-from ._base import BaseModel
+from .._arguments import extra
+from .._concurrency import Channel
+from .._conversation import Usage
+from .._errors import ModelError
+from .._prompting import ModelRequest, ModelResponse, sendable
+from ._settings import BaseModel
 
 
 class LocalModel(BaseModel):

@@ -1,8 +1,9 @@
 """Places that keep conversations between turns. Each opens on first use."""
 
-from .._core.store import Record, Store, Version
+from .._public import publish
 from ._memory import InMemoryStore
 from ._postgres import PostgresStore
+from ._protocol import Record, Store, Version
 from ._redis import RedisStore
 from ._sqlite import SQLiteStore
 
@@ -15,3 +16,4 @@ __all__ = [
     "Store",
     "Version",
 ]
+publish(__name__, map(globals().get, __all__))

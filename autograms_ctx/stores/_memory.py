@@ -1,115 +1,53 @@
-"""The default store.
-
-To encode a turn costs more than the rest of it, so an `Autogram` leaves the conversation itself
-here. It is written as records only when someone asks for those, by a method of `Store`.
-"""
+"""The default store."""
 
 import math
-import os
 import threading
 import time
+from dataclasses import dataclass, field
 
-from .._core.conversation import Conversation
-from .._core.formats import from_records, to_records
-from .._core.log import Log
-from .._core.store import Record, Version, turns_known
-from ._base import BaseStore, check_idle, conflict
+from ._protocol import Record, Version, turns_known
+from ._shared import BaseStore, check_idle, conflict
 
 
+@dataclass(slots=True, kw_only=True)
 class _Row:
-    """A conversation as records, as an object, or both. With no `state`, the object is newer."""
+    """One conversation's records and lease. Times are those of `time.monotonic`."""
 
-    __slots__ = (
-        *("epoch", "touched", "holder", "expires"),
-        *("state", "turns", "conversation", "_entries", "_chain"),
-    )
+    epoch: str
+    touched: float
+    holder: str = ""
+    expires: float = -math.inf
+    state: str = ""
+    turns: list[str] = field(default_factory=list)
 
-    def __init__(self, epoch: str) -> None:
-        self.epoch, self.touched = epoch, time.monotonic()
-        self.holder: object = None
-        self.expires = -math.inf
-        self.state = ""
-        self.turns: list[str] = []
-        self.conversation: Conversation | None = None
-        self._entries = self._chain = 0  # How much of the object's log `turns` hold, and its sum.
-
-    def exists(self) -> bool:
-        return bool(self.turns or self.conversation)
+    @property
+    def version(self) -> Version:
+        return Version(self.epoch, len(self.turns))
 
     def record(self, known: Version | None) -> Record:
-        if self.conversation and not self.state:
-            self.state, turn, self._chain = to_records(
-                self.conversation, self._entries, self._chain
-            )
-            self._entries = len(self.conversation.log)
-            self.turns.append(turn)
-        version = Version(self.epoch, len(self.turns))
+        version = self.version
         return Record(version, self.state, self.turns[turns_known(version, known) :])
 
-    def decoded(self, id: str) -> Conversation:
-        if not self.turns:
-            return Conversation()
-        what = f"Conversation {id!r}"
-        conversation, self._chain = from_records(self.state, self.turns, Log(), 0, what)
-        self.conversation, self._entries = conversation.copy(), len(conversation.log)
-        return self.conversation
-
-
-class Shelf:
-    """The rows, and the shorter way to them. A conversation here is copied, and never changed."""
-
-    def __init__(self) -> None:
-        self.rows: dict[str, _Row] = {}
-        self.lock = threading.RLock()  # A turn that the collector ends may release at any time.
-
-    def lend(self, id: str, holder: object) -> tuple[str, Conversation] | None:
-        """Like `acquire`, with a lease that needs no renewal. Gives the epoch too."""
-        with self.lock:
-            row = self.rows.get(id)
-            if row is None:
-                row = self.rows[id] = _Row(os.urandom(12).hex())
-            elif row.holder and row.expires > time.monotonic():
-                return None
-            row.holder, row.expires = holder, math.inf
-            return row.epoch, row.conversation or row.decoded(id)
-
-    def keep(self, id: str, holder: object, conversation: Conversation, release: bool) -> None:
-        with self.lock:
-            row = self.rows.get(id)
-            if row is None or row.holder is not holder:
-                raise conflict(id)
-            row.state, row.conversation, row.touched = "", conversation, time.monotonic()
-            if release:
-                row.holder, row.expires = None, -math.inf
-
-    def release(self, id: str, holder: object) -> None:
-        with self.lock:
-            if (row := self.rows.get(id)) and row.holder == holder:
-                row.holder, row.expires = None, -math.inf
-
-    def peek(self, id: str) -> Conversation | None:
-        with self.lock:
-            row = self.rows.get(id)
-            return (row.conversation or row.decoded(id)) if row and row.exists() else None
+    def release(self) -> None:
+        self.holder, self.expires = "", -math.inf
 
 
 class InMemoryStore(BaseStore):
     """Keeps conversations until the process ends.
 
-    A holder cannot die without the store, so by default a lease never expires. An `Autogram` takes
-    a shorter way than `acquire` and `commit`. To watch or break those in a test, use a subclass.
+    A holder cannot die without the store, so by default a lease never expires.
     """
 
     def __init__(self, *, lease_seconds: float = math.inf) -> None:
         super().__init__(lease_seconds)
-        self._shelf = Shelf()
-        self._rows, self._lock = self._shelf.rows, self._shelf.lock
+        self._rows: dict[str, _Row] = {}
+        self._lock = threading.RLock()  # A turn that the collector ends may release at any time.
 
     async def acquire(self, id: str, holder: str, known: Version | None) -> Record | None:
         with self._lock:
             row, now = self._rows.get(id), time.monotonic()
             if row is None:
-                row = self._rows[id] = _Row(holder)
+                row = self._rows[id] = _Row(epoch=holder, touched=now)
             elif row.expires > now and row.holder != holder:
                 return None
             row.holder, row.expires = holder, now + self.lease_seconds
@@ -121,7 +59,9 @@ class InMemoryStore(BaseStore):
                 row.expires = time.monotonic() + self.lease_seconds
 
     async def release(self, id: str, holder: str) -> None:
-        self._shelf.release(id, holder)
+        with self._lock:
+            if (row := self._rows.get(id)) and row.holder == holder:
+                row.release()
 
     async def commit(
         self,
@@ -136,19 +76,19 @@ class InMemoryStore(BaseStore):
     ) -> None:
         with self._lock:
             row = self._rows.get(id)
-            if row is None or row.holder != holder or (row.epoch, len(row.turns)) != read:
+            if row is None or row.holder != holder or row.version != read:
                 raise conflict(id)
             if replace:
                 row.epoch, row.turns = holder, []
-            row.state, row.conversation, row.touched = state, None, time.monotonic()
+            row.state, row.touched = state, time.monotonic()
             row.turns.append(turn)
             if release:
-                row.holder, row.expires = None, -math.inf
+                row.release()
 
     async def read(self, id: str, known: Version | None) -> Record | None:
         with self._lock:
             row = self._rows.get(id)
-            return row.record(known) if row and row.exists() else None
+            return row.record(known) if row and row.turns else None
 
     async def delete(self, id: str) -> None:
         with self._lock:
@@ -156,7 +96,7 @@ class InMemoryStore(BaseStore):
 
     async def conversations(self) -> list[str]:
         with self._lock:
-            return sorted(id for id, row in self._rows.items() if row.exists())
+            return sorted(id for id, row in self._rows.items() if row.turns)
 
     async def prune(self, idle_seconds: float) -> int:
         with self._lock:
@@ -165,9 +105,4 @@ class InMemoryStore(BaseStore):
             idle = [
                 i for i, row in self._rows.items() if row.touched <= before and row.expires <= now
             ]
-            return sum(self._rows.pop(id).exists() for id in idle)
-
-
-def shelf_of(store: object) -> Shelf | None:
-    """The shorter way into `store`. A subclass has none: it may have its own `commit`."""
-    return store._shelf if type(store) is InMemoryStore else None
+            return sum(bool(self._rows.pop(id).turns) for id in idle)

@@ -1,12 +1,12 @@
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
-from .._base.arguments import check_whole, extra
-from .._base.errors import ConflictError, StoreError
-from .._core.store import Record, Version
-from .._io.loop import PerLoop
-from ._base import SCHEMA, check_idle, check_schema, conflict, id_bytes, id_text
+from .._arguments import check_whole, extra
+from .._concurrency import PerLoop
+from .._errors import ConflictError, StoreError
+from ._protocol import Record, Version
 from ._server import LEASE_WAIT_SECONDS, WAIT_SECONDS, ServerStore
+from ._shared import SCHEMA, check_idle, check_schema, conflict, id_bytes, id_text
 
 T = TypeVar("T")
 

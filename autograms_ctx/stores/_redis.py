@@ -1,10 +1,10 @@
 from typing import Any
 
-from .._base.arguments import check_text, check_whole, extra
-from .._core.store import Record, Version
-from .._io.loop import PerLoop
-from ._base import SCHEMA, check_idle, check_schema, conflict, id_bytes, id_text
+from .._arguments import check_text, check_whole, extra
+from .._concurrency import PerLoop
+from ._protocol import Record, Version
 from ._server import LEASE_WAIT_SECONDS, WAIT_SECONDS, ServerStore
+from ._shared import SCHEMA, check_idle, check_schema, conflict, id_bytes, id_text
 
 # Each operation is one run of this script, and so atomic. A conversation is a hash and a list of
 # turns. Two sorted sets have every id by its last commit, and the ids that have had one.

@@ -8,9 +8,9 @@ from urllib.parse import unquote
 
 import anyio
 
-from .._base.errors import StoreError
-from .._io.loop import current_loop, is_asyncio
-from ._base import BaseStore
+from .._concurrency import current_loop, is_asyncio
+from .._errors import StoreError
+from ._shared import BaseStore
 
 T = TypeVar("T")
 

@@ -6,10 +6,10 @@ import weakref
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
-from .._base.errors import StoreError
-from .._core.store import Record, Version, turns_known
-from .._io.threads import Worker
-from ._base import SCHEMA, BaseStore, check_idle, check_schema, conflict, id_bytes, id_text
+from .._concurrency import Worker
+from .._errors import StoreError
+from ._protocol import Record, Version, turns_known
+from ._shared import SCHEMA, BaseStore, check_idle, check_schema, conflict, id_bytes, id_text
 
 T = TypeVar("T")
 

@@ -1,5 +1,7 @@
 """For testing programs, and stores of your own."""
 
+from .._program import intercept_models
+from .._public import publish
 from ._conformance import StoreConformance
 from ._models import FunctionModel, ScriptedModel
 from ._play import Transcript, play
@@ -12,6 +14,8 @@ __all__ = [
     "Simulation",
     "StoreConformance",
     "Transcript",
+    "intercept_models",
     "play",
     "simulate",
 ]
+publish(__name__, map(globals().get, __all__))

@@ -6,11 +6,10 @@ from unittest import SkipTest
 
 import anyio
 
-from .._autogram.bot import Autogram
-from .._base.errors import ConflictError
-from .._core.store import Record, Store, Version
-from .._program.pausing import reply
-from .._program.scopes import autograms_function
+from .._errors import ConflictError
+from .._program import autograms_function, reply
+from .._runner import Autogram
+from ..stores import Record, Store, Version
 
 _SHORT = 0.3
 _RENEWED = 2

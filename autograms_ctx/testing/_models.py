@@ -4,9 +4,9 @@ import inspect
 from collections.abc import AsyncIterable, Callable, Iterable
 from typing import Any
 
-from .._base.arguments import check_text, describe
-from .._base.errors import ModelError
-from .._core.model import ModelRequest, ModelResponse
+from .._arguments import check_text, describe
+from .._errors import ModelError
+from .._prompting import ModelRequest, ModelResponse
 
 
 class FunctionModel:
@@ -34,10 +34,8 @@ class FunctionModel:
         """Answer `request`, as the `Model` protocol says."""
         self.requests.append(request)
         answer = self._fn(request)
-        if type(answer) is not str and inspect.isawaitable(answer):
+        if inspect.isawaitable(answer):
             answer = await answer
-        if type(answer) is str:
-            return ModelResponse(answer)
         if isinstance(answer, ModelResponse):
             return answer
         if not isinstance(answer, AsyncIterable):

@@ -6,11 +6,11 @@ from typing import Any
 
 import anyio
 
-from .._autogram.bot import Autogram, setup_of, variant
-from .._base.arguments import check_text
-from .._context.frames import model_filter
-from .._context.memory import MemoryObject
-from .._core.model import Model, ModelRequest, ModelResponse
+from .._arguments import check_text
+from .._context import MemoryObject
+from .._program import intercept_models
+from .._prompting import Model, ModelRequest, ModelResponse
+from .._runner import Autogram, check_bot
 from ..stores import InMemoryStore
 
 
@@ -30,6 +30,8 @@ class Transcript:
 
 
 class _Recording:
+    """`model`, with each request to it noted in `requests`."""
+
     def __init__(self, model: Model, requests: list[ModelRequest]) -> None:
         self._model, self._requests = model, requests
 
@@ -51,22 +53,26 @@ async def play(
     A script that starts with "" lets the bot speak first. The ids are "0", "1" and so on, in a
     store of their own: the bot's is not touched. The first error is raised, with a note of where.
     """
-    bot = variant(bot, setup_of(bot), InMemoryStore())
+    check_bot(bot)
+    bot = bot.replace(store=InMemoryStore())
     lines = [_script(script) for script in scripts]
     transcripts = [Transcript(str(number)) for number in range(len(lines))]
     errors: list[Exception] = []
 
     async def converse(transcript: Transcript, script: list[str]) -> None:
-        model_filter.set(lambda model: model and _Recording(model, transcript.requests))
         id = transcript.conversation_id
         for place, message in enumerate(script):
             try:
-                text, transcript.memory = await bot.reply(message, conversation_id=id, deps=deps)
+                with intercept_models(
+                    lambda model: model and _Recording(model, transcript.requests)
+                ):
+                    text, memory = await bot.reply(message, conversation_id=id, deps=deps)
             except Exception as error:
                 error.add_note(f"In script {id}, after the messages {script[: place + 1]!r}")
                 errors.append(error)
                 return tasks.cancel_scope.cancel()
             transcript.replies.append(text)
+            transcript.memory = memory
 
     async with anyio.create_task_group() as tasks:
         for transcript, script in zip(transcripts, lines, strict=True):

@@ -8,8 +8,7 @@ from typing import Any
 
 import pytest
 
-from .._context.frames import frame_var
-from .._context.memory import MemoryObject, use_memory
+from .._context import MemoryObject, frame_var, use_memory
 
 
 @pytest.fixture

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from random import Random
 from typing import Any
 
-from .._context.memory import Pending
-from .._core.model import ModelRequest
+from .._context import Pending
+from .._prompting import ModelRequest
 
 _MESSAGES = (
     *("yes", "no", "ok", "hello", "cancel", "help", "I don't know"),

@@ -13,16 +13,16 @@ from typing import Literal
 
 import anyio.lowlevel
 
-from .._autogram.bot import Autogram, setup_of, variant
-from .._base.arguments import check_whole
-from .._base.errors import LimitError, ModelError
-from .._base.whose import is_library, own_line
-from .._context.frames import current_frame, frame_var, model_filter
-from .._context.memory import MemoryObject
-from .._core.model import ModelRequest
+from .._analysis import Outline
+from .._arguments import check_whole
+from .._context import MemoryObject, current_frame, frame_var
+from .._errors import LimitError, ModelError
+from .._program import intercept_models
+from .._prompting import ModelRequest
+from .._runner import Autogram, check_bot
+from .._user_code import is_library, own_line
 from ..stores import InMemoryStore
 from ._models import FunctionModel
-from ._outline import Outline
 from ._random import model_answer, user_message
 
 _MOST_MODEL_CALLS = 300  # In one turn. Past that, the turn counts as one that never ends.
@@ -92,11 +92,11 @@ async def simulate(
     outside effects do happen. Conversation n has the seed `seed + n`. A turn that outlasts
     `turn_seconds` counts as never ending. `on_progress` gets the number of conversations done.
     """
-    setup = setup_of(bot)
+    check_bot(bot)
     check_whole(conversations, "conversations", 1)
     check_whole(turns, "turns", 1)
-    limits = dataclasses.replace(setup.limits, turn_seconds=turn_seconds)
-    bot = variant(bot, dataclasses.replace(setup, limits=limits), InMemoryStore())
+    limits = dataclasses.replace(bot.limits, turn_seconds=turn_seconds)
+    bot = bot.replace(store=InMemoryStore(), limits=limits)
     result, findings = Simulation(conversations), dict[tuple[object, ...], Finding]()
     reached: set[tuple[str, int]] = set()
     with _interrupting_busy_loops():
@@ -112,7 +112,7 @@ async def simulate(
                 on_progress(number + 1)
             await anyio.lowlevel.checkpoint()
     result.findings = list(findings.values())
-    questions = sorted(Outline(setup.root).questions().items())
+    questions = sorted(Outline(bot.root_function).questions().items())
     result.unreached = [
         f"{at}: {text}" for at, text in questions if (at.function, at.line) not in reached
     ]
@@ -120,6 +120,8 @@ async def simulate(
 
 
 class _Conversation:
+    """One random conversation. It adds each function and line that it pauses at to `reached`."""
+
     def __init__(self, bot: Autogram, seed: int, reached: set[tuple[str, int]]) -> None:
         self._bot, self._seed, self._reached, self._rng = bot, seed, reached, Random(seed)
         self._transcript: list[tuple[str, str]] = []
@@ -136,7 +138,7 @@ class _Conversation:
 
     async def hold(self, turns: int, deps: object) -> Finding | None:
         model, id, memory = FunctionModel(self._answer), str(self._seed), MemoryObject()
-        token, state = model_filter.set(lambda _: model), random.getstate()
+        state = random.getstate()
         random.seed(self._seed)  # For a program that uses it.
         try:
             for self.turns in range(1, turns + 1):
@@ -144,7 +146,8 @@ class _Conversation:
                 if self.turns == 1 and self._rng.random() < 0.5:
                     message = ""  # The bot speaks first.
                 self._transcript.append(("user", message))
-                text, memory = await self._bot.reply(message, conversation_id=id, deps=deps)
+                with intercept_models(lambda _: model):
+                    text, memory = await self._bot.reply(message, conversation_id=id, deps=deps)
                 self._transcript.append(("bot", text))
                 self._reached.update((scope.function, scope.line) for scope in memory.stack)
                 await self._bot.save(id, MemoryObject.from_json(memory.to_json()))
@@ -152,7 +155,6 @@ class _Conversation:
             return self._finding(error, memory)
         finally:
             random.setstate(state)
-            model_filter.reset(token)
             await self._bot.delete(id)
         return None
 

@@ -1,6 +1,6 @@
 import pytest
 
-from autograms_ctx._resume import expressions, liveness, rewrite, steering
+from autograms_ctx._resume.compiler import expressions, liveness, rewrite, steering
 from tests.pausing import differential
 
 
@@ -31,4 +31,4 @@ def test_the_comparison_catches_a_broken_rewrite(tmp_path, monkeypatch, owner, n
     try:
         assert any(differential.compare([seed], tmp_path)[0] for seed in range(30))
     finally:
-        rewrite.rewrite.cache_clear()
+        rewrite.cache_clear()

@@ -17,7 +17,7 @@ from autograms_ctx import (
     say_instruction,
     set_system_prompt,
 )
-from autograms_ctx._autogram import cache
+from autograms_ctx._runner import cache
 from autograms_ctx.stores import InMemoryStore, PostgresStore
 from autograms_ctx.testing import FunctionModel
 from tests.support.services import open_store

@@ -7,3 +7,26 @@ no special case, a user's data cannot be mistaken for a tag, and nothing here re
 `kinds`, `standard`, `instances` and `iterators` say how each type is taken apart and put together.
 `names` and `paths` cover what is stored by name. `encoding` and `decoding` walk the graph.
 """
+
+from .decoding import Decoder, check_part, check_table
+from .encoding import Encoder, is_constant, references
+from .instances import storable
+from .names import Names, module_of
+from .paths import MARK, Path, children, resumable_of, unwrapped
+
+__all__ = [
+    "MARK",
+    "Decoder",
+    "Encoder",
+    "Names",
+    "Path",
+    "check_part",
+    "check_table",
+    "children",
+    "is_constant",
+    "module_of",
+    "references",
+    "resumable_of",
+    "storable",
+    "unwrapped",
+]

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from ..._documents import NotKnown
 from . import iterators  # noqa: F401  (defines its kinds)
 from .encoding import references
 from .instances import INSTANCE
@@ -18,7 +19,7 @@ def check_part(part: object, nodes: list[Any]) -> None:
 
 
 def check_table(nodes: Any) -> None:
-    """Raise `ValueError` unless `nodes` is well formed. Nothing that it names is looked up."""
+    """Raise unless `nodes` is well formed. Nothing that it names is looked up."""
     if type(nodes) is not list:
         raise ValueError("the values are not a list")
     for node in nodes:
@@ -28,15 +29,16 @@ def check_table(nodes: Any) -> None:
             if len(node) < 2 or not all(type(step) is str for step in node):
                 raise ValueError("a name is not text")
         elif kind_named(node[0]) is None:
-            raise ValueError(f"a value has the unknown type {node[0]!r:.40}")
+            raise NotKnown(f"a value of the type {node[0]!r:.40}")
         for part in node:
             check_part(part, nodes)
 
 
 class Decoder:
-    """`nodes` were made by an `Encoder` in this process, or have passed `check_table`."""
+    """Makes each object of one table at most once, and keeps it in `objects` by its number.
 
-    __slots__ = ("_nodes", "names", "objects")
+    `nodes` were made by an `Encoder` in this process, or have passed `check_table`.
+    """
 
     def __init__(self, nodes: list[list[Any]], names: Names) -> None:
         self.objects: dict[int, Any] = {}

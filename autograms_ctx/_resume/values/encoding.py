@@ -5,20 +5,17 @@ import types
 from collections.abc import Iterator
 from typing import Any
 
+from ..errors import CannotEncode, TooBig
 from .instances import CUSTOM, INSTANCE, is_frozen_instance, kind_of_instance
 from .iterators import DEQUE_CURSOR, mark_if_mutated
-from .kinds import BUILTIN_METHOD, BY_TYPE, Kind, Unfit, define_standard_kinds
-from .names import Elsewhere, Names, label_of
+from .kinds import BUILTIN_METHOD, BY_TYPE, Kind, define_standard_kinds
+from .names import Names, UnresolvedReference
 from .paths import Path
 
 MAX_DEPTH = 5_000  # Python itself cannot compare, hash or print data that is much deeper.
 _SAFE_INT = 2**53
 _CODE = (type, types.FunctionType, types.ModuleType, types.MethodDescriptorType)
 _KEYED = ("dict", "counter", "ordereddict", "defaultdict")
-
-
-class TooBig(Exception):
-    """The data will not fit in the room that it was given."""
 
 
 def references(node: list[Any]) -> Iterator[int]:
@@ -57,11 +54,6 @@ def is_constant(value: Any, depth: int = 20) -> bool:
 class Encoder:
     """Adds objects to one table, and gives up early once its JSON is sure to pass `room` bytes."""
 
-    __slots__ = (
-        *("nodes", "room", "size"),
-        *("_names", "_last_use", "_lasting", "_index", "_alive", "_todo"),
-    )
-
     def __init__(self, names: Names, room: float, last_use: bool = False) -> None:
         self.nodes: list[list[Any]] = []
         self.room = room
@@ -91,13 +83,13 @@ class Encoder:
         return id(value) in self._index
 
     def add(self, value: object) -> Any:
-        """Return the part that stands for `value`. On `Unfit`, the table is as it was."""
+        """Return the part that stands for `value`. On `CannotEncode`, the table is as it was."""
         size = len(self.nodes)
         part = self._part(value, None, 0)
         if self._todo:
             try:
                 self._drain()
-            except Unfit:
+            except CannotEncode:
                 del self.nodes[size:], self._todo[:]
                 self._index = {i: n for i, n in self._index.items() if n < size}
                 raise
@@ -127,15 +119,17 @@ class Encoder:
             try:
                 if depth > MAX_DEPTH:
                     trail = None
-                    raise Unfit(f"data nested more than {MAX_DEPTH:,} deep", "Flatten it.")
+                    raise CannotEncode(f"data nested more than {MAX_DEPTH:,} deep", "Flatten it.")
                 if self._write(value, number, trail, depth) is CUSTOM:
                     custom.append((value, number, trail))
-            except Unfit as error:
+            except CannotEncode as error:
                 error.path = _spell(trail)
                 raise
         for value, number, trail in custom:
             if self._reaches_itself(number):
-                failure = Unfit(f"a {type(value).__qualname__} whose dump leads back to itself")
+                failure = CannotEncode(
+                    f"a {type(value).__qualname__} whose dump leads back to itself"
+                )
                 failure.path = _spell(trail)
                 raise failure
 
@@ -162,10 +156,10 @@ class Encoder:
 
     def _name(self, value: Any, kind: Kind | None) -> Path | None:
         """The label and the path of what is stored by name."""
-        if type(value) is Elsewhere:
+        if type(value) is UnresolvedReference:
             return value.label, *value.path
         if kind is None and _is_code(value):
-            return label_of(value), *self._names.path_of_code(value)
+            return self._names.name_of_code(value)
         path = self._names.shared(value) if kind else self._names.path_of_other(value)
         if path and path[0] == "@deps":
             if self._lasting:
@@ -188,14 +182,14 @@ def _least_size(node: list[Any]) -> int:
     return sum(len(part) + 2 if type(part) is str else 2 for part in node)
 
 
-def _unknown(value: object) -> Unfit:
+def _unknown(value: object) -> CannotEncode:
     cls = type(value)
     name = f"{cls.__module__}.{cls.__qualname__}".removeprefix("builtins.")
     if hasattr(cls, "__await__"):
-        return Unfit(f"a {name}", "Await it before the pause, or start it after.")
+        return CannotEncode(f"a {name}", "Await it before the pause, or start it after.")
     if hasattr(cls, "__next__"):
-        return Unfit(f"a {name}", "Take its items into a list first.")
-    return Unfit(f"a {name}", "Keep only data, or register its class with storable().")
+        return CannotEncode(f"a {name}", "Take its items into a list first.")
+    return CannotEncode(f"a {name}", "Keep only data, or register its class with storable().")
 
 
 def _spell(trail: Any) -> str:

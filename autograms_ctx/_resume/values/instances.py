@@ -12,8 +12,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, TypeVar, overload
 
-from ..._base.arguments import describe
-from .kinds import PYDANTIC_CORE, Gone, Kind, Unfit, define, pairs, unpair
+from ..._arguments import describe
+from ..errors import CannotEncode, CannotResolve
+from .kinds import PYDANTIC_CORE, Kind, define, pairs, unpair
 
 T = TypeVar("T")
 
@@ -149,7 +150,9 @@ def _split_instance(value: object) -> list[Any]:
 def _blank(cls: Any) -> Any:
     new = _allocator(cls) if isinstance(cls, type) and _is_data_class(cls) else None
     if new is None:
-        raise Gone(f"{cls!r} is not a class whose instances are stored by their attributes")
+        raise CannotResolve(
+            f"{cls!r} is not a class whose instances are stored by their attributes"
+        )
     return new(cls)
 
 
@@ -164,7 +167,7 @@ def _fill_instance(value: Any, parts: list[Any]) -> None:
         elif type(value).__dictoffset__:
             object.__getattribute__(value, "__dict__")[name] = item
         else:
-            raise Gone(f"{type(value).__qualname__} no longer has the field {name!r}")
+            raise CannotResolve(f"{type(value).__qualname__} no longer has the field {name!r}")
 
 
 def _added_fields(cls: Any, state: dict[str, Any]) -> dict[str, Any]:
@@ -179,12 +182,12 @@ def _added_fields(cls: Any, state: dict[str, Any]) -> dict[str, Any]:
             elif field.default is not dataclasses.MISSING:
                 added[field.name] = field.default
             elif field.init:
-                raise Gone(f"{cls!r} has a new field {field.name!r}: give it a default")
+                raise CannotResolve(f"{cls!r} has a new field {field.name!r}: give it a default")
     elif "__pydantic_fields_set__" in state:
         for name, info in cls.model_fields.items():
             if name not in state:
                 if info.is_required():
-                    raise Gone(f"{cls!r} has a new field {name!r}: give it a default")
+                    raise CannotResolve(f"{cls!r} has a new field {name!r}: give it a default")
                 added[name] = info.get_default(call_default_factory=True, validated_data=state)
         if cls.__private_attributes__:
             private = added["__pydantic_private__"] = state.get("__pydantic_private__") or {}
@@ -201,7 +204,7 @@ def _split_member(member: Any) -> list[Any]:
         return [cls, member._name_]
     if isinstance(member, enum.Flag):
         return [cls, member._value_]
-    raise Unfit(f"a {cls.__qualname__} that is not one of its members")
+    raise CannotEncode(f"a {cls.__qualname__} that is not one of its members")
 
 
 def _member(cls: Any, key: str | int) -> Any:
@@ -210,7 +213,7 @@ def _member(cls: Any, key: str | int) -> Any:
             return cls(key)
         if isinstance(key, str) and key in cls.__members__:
             return cls.__members__[key]
-    raise Gone(f"{cls!r} has no member {key!r}")
+    raise CannotResolve(f"{cls!r} has no member {key!r}")
 
 
 def _split_named_tuple(value: Any) -> list[Any]:
@@ -219,10 +222,10 @@ def _split_named_tuple(value: Any) -> list[Any]:
 
 def _named_tuple(cls: Any, *parts: Any) -> Any:
     if not _is_named_tuple(cls):
-        raise Gone(f"{cls!r} is not a named tuple")
+        raise CannotResolve(f"{cls!r} is not a named tuple")
     state = cls._field_defaults | unpair(parts)
     if state.keys() != set(cls._fields):
-        raise Gone(f"the fields of {cls!r} have changed from {', '.join(parts[::2])}")
+        raise CannotResolve(f"the fields of {cls!r} have changed from {', '.join(parts[::2])}")
     return tuple.__new__(cls, [state[name] for name in cls._fields])
 
 
@@ -232,17 +235,17 @@ def _dump(value: object) -> list[Any]:
     try:
         return [type(value), functions[0](value)]
     except Exception as error:
-        raise Unfit(f"a {type(value).__qualname__} whose dump raised {error!r}") from error
+        raise CannotEncode(f"a {type(value).__qualname__} whose dump raised {error!r}") from error
 
 
 def _load(cls: Any, data: object) -> Any:
     functions = _registered.get(cls)
     if functions is None:
-        raise Gone(f"{cls!r} is not registered with storable(dump=..., load=...)")
+        raise CannotResolve(f"{cls!r} is not registered with storable(dump=..., load=...)")
     try:
         return functions[1](data)
     except Exception as error:
-        raise Gone(f"the load function of {cls.__qualname__} raised {error!r}") from error
+        raise CannotResolve(f"the load function of {cls.__qualname__} raised {error!r}") from error
 
 
 INSTANCE = define(Kind("instance", _split_instance, _blank, _fill_instance, head=1))

@@ -11,7 +11,8 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from .kinds import Gone, Kind, Unfit, define
+from ..errors import CannotEncode, CannotResolve
+from .kinds import Kind, define
 
 _SEQUENCES = (list, tuple, str, bytes, bytearray, range)
 _REMEDY = "Loop over a list of its items."
@@ -41,7 +42,7 @@ def _skip(iterator: Iterator[Any], count: int) -> Iterator[Any]:
 def _split_sequence(iterator: Any) -> list[Any]:
     maker, (sequence,), *state = iterator.__reduce__()
     if not isinstance(sequence, _SEQUENCES):
-        raise Unfit(f"an iterator over a {type(sequence).__qualname__}", _REMEDY)
+        raise CannotEncode(f"an iterator over a {type(sequence).__qualname__}", _REMEDY)
     index = state[0] if state else None
     if isinstance(sequence, range):
         return [sequence[index or 0 :], False, 0]
@@ -150,7 +151,7 @@ def _lazy(cls: Any, first: int) -> Callable[..., Any]:
     def make(strict: bool, *arguments: Any) -> Any:
         sources = arguments[:1] if cls is enumerate else arguments[first:]
         if not all(hasattr(type(source), "__next__") for source in sources):
-            raise Gone(f"what a {cls.__name__}() reads from is no longer an iterator")
+            raise CannotResolve(f"what a {cls.__name__}() reads from is no longer an iterator")
         return cls(*arguments, strict=True) if strict else cls(*arguments)
 
     return make
@@ -159,7 +160,7 @@ def _lazy(cls: Any, first: int) -> Callable[..., Any]:
 def _split_count(counter: object) -> list[int]:
     match = re.fullmatch(r"count\((-?\d+)(?:, (-?\d+))?\)", repr(counter))
     if match is None:
-        raise Unfit("an itertools.count() of other numbers than ints", "Use a while loop.")
+        raise CannotEncode("an itertools.count() of other numbers than ints", "Use a while loop.")
     return [int(match[1]), int(match[2] or 1)]
 
 

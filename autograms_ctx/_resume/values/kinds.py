@@ -10,18 +10,7 @@ from collections.abc import Callable, Sequence
 from itertools import chain
 from typing import Any, NamedTuple
 
-
-class Unfit(Exception):
-    """A value cannot be stored. The message says what it is, and `remedy` what to do."""
-
-    def __init__(self, what: str, remedy: str = "") -> None:
-        super().__init__(what)
-        self.remedy = remedy
-        self.path = ""  # From the value that was given to the part at fault, such as "[0].lock".
-
-
-class Gone(Exception):
-    """Something that the stored data names is not in this process, or is no longer the same."""
+from ..errors import CannotEncode, CannotResolve
 
 
 class Kind(NamedTuple):
@@ -78,6 +67,10 @@ def _fill_dict(mapping: Any, parts: list[Any]) -> None:
         mapping[key] = value
 
 
+def _split_defaultdict(mapping: defaultdict[Any, Any]) -> list[Any]:
+    return [mapping.default_factory, *pairs(mapping)]
+
+
 def fields(*names: str) -> Callable[[Any], list[Any]]:
     return lambda value: [getattr(value, name) for name in names]
 
@@ -100,20 +93,20 @@ def _bind_builtin(receiver: object, name: str) -> Any:
         found = vars(base).get(name)
         if isinstance(found, types.MethodDescriptorType | types.WrapperDescriptorType):
             return found.__get__(receiver, type(receiver))
-    raise Gone(f"{type(receiver).__name__} has no built-in method {name!r}")
+    raise CannotResolve(f"{type(receiver).__name__} has no built-in method {name!r}")
 
 
 def _split_builtin(method: Any) -> list[Any]:
     try:
         _bind_builtin(method.__self__, method.__name__)
-    except Gone:
-        raise Unfit(f"the built-in {method.__qualname__}") from None
+    except CannotResolve:
+        raise CannotEncode(f"the built-in {method.__qualname__}") from None
     return [method.__self__, method.__name__]
 
 
 def _pydantic_core(name: str) -> Any:
     if "pydantic_core" not in sys.modules:
-        raise Gone("the data holds pydantic values, and pydantic is not imported")
+        raise CannotResolve("the data holds pydantic values, and pydantic is not imported")
     return getattr(sys.modules["pydantic_core"], name)
 
 
@@ -125,10 +118,12 @@ define(Kind("frozenset", list, lambda *items: frozenset(items), late=True), froz
 define(Kind("counter", pairs, Counter, _fill_dict, late=True), Counter)
 define(Kind("ordereddict", pairs, OrderedDict, _fill_dict, late=True), OrderedDict)
 define(
-    Kind("defaultdict", lambda d: [d.default_factory, *pairs(d)], defaultdict, _fill_dict, 1, True),
+    Kind("defaultdict", _split_defaultdict, defaultdict, _fill_dict, head=1, late=True),
     defaultdict,
 )
-define(Kind("deque", lambda d: [d.maxlen, *d], lambda n: deque(maxlen=n), deque.extend, 1), deque)
+define(
+    Kind("deque", lambda d: [d.maxlen, *d], lambda n: deque(maxlen=n), deque.extend, head=1), deque
+)
 
 # Only the numbers that JSON readers would round or reject get a node.
 define(Kind("int", lambda n: [hex(n)], lambda text: int(text, 16)), int)

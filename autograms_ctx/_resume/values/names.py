@@ -7,9 +7,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from ..._public import PUBLIC_MODULES, find_public, is_ours, public_path
+from ..errors import CannotEncode, CannotResolve
 from .instances import is_registered
-from .kinds import Gone, Unfit
-from .paths import Path, body, children, follow, search
+from .paths import Path, children, follow, search, unwrapped
 
 _ROOT = ("", "@root")  # The root needs no label, so it can be renamed.
 _OWNERS = ("@self", "@deps", "@arguments")  # Anchors whose attributes and items have names too.
@@ -19,7 +20,7 @@ _OWNERS = ("@self", "@deps", "@arguments")  # Anchors whose attributes and items
 _local_classes: weakref.WeakValueDictionary[str, type] = weakref.WeakValueDictionary()
 
 
-class Elsewhere(NamedTuple):
+class UnresolvedReference(NamedTuple):
     """Stands, outside a turn, for an object that can only be found from the running program."""
 
     label: str
@@ -37,24 +38,23 @@ def label_of(value: Any) -> str:
 RootModule = tuple[str, Mapping[str, dict[str, Any]]]
 
 
-def root_module(root: object) -> RootModule:
-    scope = getattr(body(root), "__globals__", None)
-    return (name := scope.get("__name__", ""), {name: scope}) if scope else ("", {})
+def module_of(root: object) -> RootModule:
+    namespace = getattr(unwrapped(root), "__globals__", None)
+    return (name := namespace.get("__name__", ""), {name: namespace}) if namespace else ("", {})
 
 
 class Names:
-    """Finds the path to an object, and the object at a path."""
+    """Finds the path to an object, and the object at a path, during one turn or outside any.
 
-    __slots__ = (
-        *("anchors", "home"),
-        *("_modules", "_resolved", "_paused", "_held", "_before", "_never"),
-    )
+    `anchors` are the objects that a path may start from besides modules, such as "@root". It also
+    remembers the functions that are paused, and what it has resolved, so as to name those again.
+    """
 
     def __init__(
-        self, anchors: Mapping[str, object] | None = None, home: RootModule = ("", {})
+        self, anchors: Mapping[str, object] | None = None, root_module: RootModule = ("", {})
     ) -> None:
         self.anchors = anchors = anchors or {}
-        self.home, self._modules = home
+        self.root_module, self._modules = root_module
         self._resolved: dict[int, tuple[object, Path]] = {}
         self._paused: tuple[tuple[Any, Path], ...] = ()
         self._held: dict[int, Path] | None = None
@@ -62,11 +62,11 @@ class Names:
         self._never: object = None
         for anchor in _OWNERS:
             if anchor in anchors:
-                self.note(body(anchors[anchor]))
+                self.note(unwrapped(anchors[anchor]))
 
     def alias(self, module: str, function: Any) -> None:
         """From now on, take `module` to mean the one that `function` was defined in."""
-        if hasattr(function := body(function), "__globals__"):
+        if hasattr(function := unwrapped(function), "__globals__"):
             self._modules = {**self._modules, module: function.__globals__}
 
     def note(self, holder: object) -> None:
@@ -77,17 +77,14 @@ class Names:
         if type(holder) is not types.FunctionType:
             before[id(holder)] = [holder, *(value for _, value in children(holder))]
             return
-        if id(scope := holder.__globals__) not in before:
-            before[id(scope)] = tuple(scope.values())
+        if id(namespace := holder.__globals__) not in before:
+            before[id(namespace)] = tuple(namespace.values())
         held: list[object] = [holder]
         before[id(holder)] = held
-        if holder.__defaults__ or holder.__kwdefaults__:
-            held += (*(holder.__defaults__ or ()), *(holder.__kwdefaults__ or {}).values())
+        held += (*(holder.__defaults__ or ()), *(holder.__kwdefaults__ or {}).values())
         for cell in holder.__closure__ or ():
-            try:
+            with suppress(ValueError):  # An empty cell.
                 held.append(cell.cell_contents)
-            except ValueError:  # An empty cell.
-                continue
 
     def forget(self, never: object) -> None:
         """Drop what was learnt of shared objects, since the program may have rebound them.
@@ -95,16 +92,12 @@ class Names:
         `never` is the conversation's own, and gets no name even if a global holds it.
         """
         self._never = never
-        if self._resolved:
-            self._resolved = {i: r for i, r in self._resolved.items() if isinstance(r[0], type)}
+        self._resolved = {i: r for i, r in self._resolved.items() if isinstance(r[0], type)}
         self._paused, self._held = (), None
 
     def add_paused(self, function: Any) -> Path:
         """Give a paused function's label and path. What it holds is now stored by name too."""
-        if function is self.anchors.get("@root"):
-            name: Path = _ROOT
-        else:
-            name = label_of(function), *self.path_of_code(function)
+        name = _ROOT if function is self.anchors.get("@root") else self.name_of_code(function)
         self._paused, self._held = (*self._paused, (function, name[1:])), None
         return name
 
@@ -152,9 +145,9 @@ class Names:
     def _holdings(self) -> Iterator[tuple[Any, Path]]:
         """The surest names come last."""
         for function, path in reversed(self._paused):
-            scope = body(function).__globals__
-            module = scope.get("__name__", "")
-            by_module = self._namespace(module) is scope
+            namespace = unwrapped(function).__globals__
+            module = namespace.get("__name__", "")
+            by_module = self._namespace(module) is namespace
             for step, value in children(function):
                 is_global = by_module and step[0] == "$"
                 yield value, (module, "." + step[1:]) if is_global else (*path, step)
@@ -173,10 +166,21 @@ class Names:
         for module in modules:
             for name, item in list((self._namespace(module) or {}).items()):
                 if item is value and module != "builtins":
-                    return module, "." + name
+                    return public_path(value) if is_ours(module) else (module, "." + name)
         return None
 
-    def path_of_code(self, value: Any) -> Path:
+    def name_of_code(self, value: Any) -> Path:
+        """The label and the path of a module, function or class."""
+        if not is_ours(label_of(value).partition(":")[0]):
+            return label_of(value), *self._path_of_code(value)
+        if path := public_path(value):
+            return "", *path
+        if isinstance(value, type) and issubclass(value, BaseException):
+            # A private error is met only as the `__context__` of a public one.
+            return self.name_of_code(value.__base__)
+        raise CannotEncode(f"the library's private {value.__qualname__}")
+
+    def _path_of_code(self, value: Any) -> Path:
         """The path to a module, function or class. Outside a turn, a class need not have one."""
         if isinstance(value, types.ModuleType):
             if sys.modules.get(value.__name__) is value:
@@ -185,7 +189,7 @@ class Names:
         name = value.__qualname__
         owner = getattr(value, "__objclass__", value)
         path: Path = (owner.__module__ or "", *("." + step for step in name.split(".")))
-        with suppress(Gone):
+        with suppress(CannotResolve):
             if self._follow(path) is value:
                 return path
         if any(name.startswith(f"{f.__qualname__}.<locals>.") for f, _ in self._paused):
@@ -202,7 +206,9 @@ class Names:
 
     @staticmethod
     def _refuse(what: str) -> Path:
-        raise Unfit(what, "Give it a name at the top of a module, or make it only after the pause.")
+        raise CannotEncode(
+            what, "Give it a name at the top of a module, or make it only after the pause."
+        )
 
     def resolve(self, label: str, path: Path) -> Any:
         module, _, name = label.partition(":")
@@ -211,13 +217,13 @@ class Names:
             # Its own name may be an alias by now. Any other may have come to mean something else.
             renamed = label and label_of(value).partition(":")[2] != name
             if renamed and "".join(path[1:]) != "." + name:
-                raise Gone(f"{''.join(path)} is no longer {name}")
-        except Gone:
+                raise CannotResolve(f"{''.join(path)} is no longer {name}")
+        except CannotResolve:
             value = self._moved(module, name) if label else None
             if value is None:
                 if self.anchors or not path or path[0][0] != "@":
                     raise
-                return Elsewhere(label, path)
+                return UnresolvedReference(label, path)
         self._resolved[id(value)] = value, path
         return value
 
@@ -238,21 +244,29 @@ class Names:
 
     def _follow(self, path: Path) -> Any:
         if not path:
-            raise Gone("a class that was defined inside a function is not defined in this process")
+            raise CannotResolve(
+                "a class that was defined inside a function is not defined in this process"
+            )
         start, *steps = path
         value: Any
         if start in self.anchors:
             value = self.anchors[start]
         elif start in sys.modules and not steps:
             value = sys.modules[start]
-        elif steps and (scope := self._namespace(start)) is not None:
-            if (name := steps.pop(0)[1:]) not in scope:
-                raise Gone(f"the module {start} no longer has {name!r}")
-            value = scope[name]
+        elif start in PUBLIC_MODULES and steps:
+            if (value := find_public(*path)) is None:
+                raise CannotResolve(f"this release of autograms-ctx has no {''.join(path)}")
+            return value
+        elif steps and (namespace := self._namespace(start)) is not None:
+            if (name := steps.pop(0)[1:]) not in namespace:
+                raise CannotResolve(f"the module {start} no longer has {name!r}")
+            value = namespace[name]
         elif start.startswith("@"):
-            raise Gone(f"this turn has no {start[1:]}")
+            raise CannotResolve(f"this turn has no {start[1:]}")
         else:
-            raise Gone(f"the module {start} is not imported: import it when the program starts")
+            raise CannotResolve(
+                f"the module {start} is not imported: import it when the program starts"
+            )
         for step in steps:
             value = follow(value, step, path)
         return value
@@ -264,5 +278,5 @@ class Names:
             near[id(value)] = value
             yield value, path
         scopes = list(self._modules.items())
-        starts = [(v, (m, "." + k)) for m, scope in scopes for k, v in scope.copy().items()]
+        starts = [(v, (m, "." + k)) for m, namespace in scopes for k, v in namespace.copy().items()]
         yield from (found for found in search(starts, code=True) if id(found[0]) not in near)

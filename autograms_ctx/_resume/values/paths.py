@@ -17,8 +17,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
+from ..errors import CannotResolve
 from .instances import attributes
-from .kinds import Gone
 
 Path = tuple[str, ...]
 
@@ -27,15 +27,15 @@ _SEARCH_LIMIT = 20_000
 _PLAIN = (str, int, float, bytes, types.NoneType)
 
 
-def behind(function: Any) -> Any:
+def resumable_of(function: Any) -> Any:
     """The `Resumable`, if `function` is our own decorator's wrapper and not another's around it."""
     resumable = function.__dict__.get(MARK) if type(function) is types.FunctionType else None
     return resumable if resumable and resumable.wrapper is function else None
 
 
-def body(function: Any) -> Any:
+def unwrapped(function: Any) -> Any:
     """The function that our own decorator wraps, so that no path leads through the wrapper."""
-    resumable = behind(function)
+    resumable = resumable_of(function)
     return resumable.function if resumable else function
 
 
@@ -63,20 +63,20 @@ def follow(value: Any, step: str, path: Path) -> Any:
     """Take one step of `path`."""
     with suppress(KeyError):
         if step[0] == "$" and type(value) is types.FunctionType:
-            return body(value).__globals__[step[1:]]
+            return unwrapped(value).__globals__[step[1:]]
         if step[0] == "." and isinstance(value, type):
             return _unwrap(vars(value)[step[1:]])
     for name, child in children(value):
         if name == step:
             return child
-    raise Gone(f"{''.join(path)} is gone")
+    raise CannotResolve(f"{''.join(path)} is gone")
 
 
 def children(value: Any) -> Iterator[tuple[str, Any]]:
     """Each step that leads on from `value`, with where it leads."""
     cls = type(value)
     if cls is types.FunctionType:
-        yield from _function_children(body(value))
+        yield from _function_children(unwrapped(value))
     elif issubclass(cls, type):
         members = {k: v for base in value.__mro__[-2::-1] for k, v in vars(base).copy().items()}
         yield from (("." + str(k), _unwrap(v)) for k, v in members.items())
@@ -96,10 +96,10 @@ def children(value: Any) -> Iterator[tuple[str, Any]]:
 def _function_children(function: Any) -> Iterator[tuple[str, Any]]:
     if type(function) is not types.FunctionType:
         return
-    code, scope = function.__code__, function.__globals__
+    code, namespace = function.__code__, function.__globals__
     for name in _names_in(code):
-        if name in scope:
-            yield "$" + name, scope[name]
+        if name in namespace:
+            yield "$" + name, namespace[name]
     if function.__defaults__ or function.__kwdefaults__:
         positional = reversed(code.co_varnames[: code.co_argcount])
         defaults = dict(zip(positional, reversed(function.__defaults__ or ()), strict=False))

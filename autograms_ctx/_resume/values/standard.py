@@ -8,7 +8,8 @@ import zoneinfo
 from collections.abc import Callable
 from typing import Any
 
-from .kinds import Kind, Unfit, define, fields
+from ..errors import CannotEncode
+from .kinds import Kind, define, fields
 
 
 def _with_fold(cls: Callable[..., Any]) -> Callable[..., Any]:
@@ -17,7 +18,7 @@ def _with_fold(cls: Callable[..., Any]) -> Callable[..., Any]:
 
 def _zone_key(zone: zoneinfo.ZoneInfo) -> list[str]:
     if zone.key is None:
-        raise Unfit("a ZoneInfo that was read from a file", "Make it from its key.")
+        raise CannotEncode("a ZoneInfo that was read from a file", "Make it from its key.")
     return [zone.key]
 
 

@@ -1,0 +1,62 @@
+"""Checks of the arguments that users pass, so that all of them fail in the same words."""
+
+import inspect
+import reprlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from ._errors import MissingExtraError
+
+MAX_ID_CHARS = 256
+
+
+def describe(value: object) -> str:
+    """Say what arrived, for an error message."""
+    if value is None:
+        return "None"
+    if inspect.iscoroutine(value):
+        return "a coroutine (is an `await` missing?)"
+    return f"{type(value).__name__} {reprlib.repr(value)}"
+
+
+def check_text(value: object, what: str) -> str:
+    """Return `value` as a plain `str`: a subclass would not come back from a store as it went."""
+    if isinstance(value, str):
+        return str.__str__(value)
+    raise TypeError(f"{what} must be a str, not {describe(value)}.")
+
+
+def check_id(value: object, what: str = "conversation_id") -> str:
+    text = check_text(value, what)
+    if not 0 < len(text) <= MAX_ID_CHARS:
+        raise ValueError(f"{what} must have 1 to {MAX_ID_CHARS} characters, not {len(text):,}.")
+    return text
+
+
+def check_whole(value: object, what: str, least: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, int):
+        raise TypeError(f"{what} must be an int, not {describe(value)}.")
+    if value < least:
+        raise ValueError(f"{what} must be {least} or more, not {value}.")
+    return value
+
+
+def check_number(value: object, what: str, *, zero: bool = False) -> float:
+    """Check that `value` is above zero, or with `zero` that it is not below."""
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        raise TypeError(f"{what} must be a number, not {describe(value)}.")
+    if not (value >= 0 if zero else value > 0):
+        raise ValueError(f"{what} must be {'0 or more' if zero else 'above 0'}, not {value}.")
+    return value
+
+
+@contextmanager
+def extra(name: str, user: str) -> Iterator[None]:
+    """Wrap the imports of the optional dependency group `name`, which `user` needs."""
+    try:
+        yield
+    except ImportError as error:
+        raise MissingExtraError(
+            f"{user} needs the '{name}' extra ({error}). "
+            f"Install it with: pip install 'autograms-ctx[{name}]'"
+        ) from error

@@ -1,1 +1,0 @@
-"""Floor 1, the part that every other may use, and that uses none."""

@@ -1,0 +1,64 @@
+"""Reads the command line, and turns every expected failure into one line."""
+
+import argparse
+import io
+import os
+import sys
+
+from .._errors import AutogramsError
+from .chat import chat
+from .check import check
+from .show import show
+from .terminal import Problem, complain
+
+_TARGET = "FILE.py[:NAME] or module:NAME, a function or an Autogram; NAME defaults to chatbot"
+_STORE = "a SQLite file, or a postgresql:// or redis:// URL"
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        "autograms-ctx", description="Try, check and inspect chatbots."
+    )
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    command = commands.add_parser("chat", help="talk to a bot")
+    command.set_defaults(run=chat)
+    command.add_argument("target", metavar="TARGET", help=_TARGET)
+    command.add_argument("--model", help="openai:NAME, anthropic:NAME or local:NAME")
+    command.add_argument("--base-url", metavar="URL", help="the server, for openai: or anthropic:")
+    command.add_argument("--store", metavar="PATH|URL", help=_STORE)
+    command.add_argument("--id", default="terminal", help="the conversation (default: terminal)")
+
+    command = commands.add_parser("check", help="find pauses that would be refused")
+    command.set_defaults(run=check)
+    command.add_argument("target", metavar="TARGET", help=_TARGET)
+    command.add_argument(
+        "--simulate", type=int, metavar="N", help="also hold N random conversations"
+    )
+    command.add_argument("--seed", type=int, default=0, help="the first one's seed (default: 0)")
+
+    command = commands.add_parser("show", help="list stored conversations, or print one")
+    command.set_defaults(run=show)
+    command.add_argument("--store", required=True, metavar="PATH|URL", help=_STORE)
+    command.add_argument("--id", help="the conversation to print")
+    command.add_argument("--json", action="store_true", help="print JSON")
+    return parser
+
+
+def main() -> int:
+    arguments = _parser().parse_args()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        status: int = arguments.run(arguments)
+        sys.stdout.flush()
+    except (Problem, AutogramsError) as error:
+        complain(error)
+        return 2
+    except KeyboardInterrupt:
+        print(file=sys.stderr)
+        return 130
+    except BrokenPipeError:  # The reader, such as `head`, has seen enough.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    return status

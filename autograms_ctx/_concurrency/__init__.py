@@ -1,0 +1,7 @@
+"""The few ways of waiting, across tasks, threads and event loops, that anyio has no form of."""
+
+from .background import Background
+from .loop import PerLoop, current_loop, is_asyncio
+from .threads import Channel, Signal, Worker
+
+__all__ = ["Background", "Channel", "PerLoop", "Signal", "Worker", "current_loop", "is_asyncio"]

@@ -1,0 +1,45 @@
+"""What is remembered about a conversation, and the forms in which it is stored.
+
+entries   the kinds of thing that history is made of
+log       the entries in order, each on a track that says who can see it
+waits     what a paused program can be waiting for
+state     the whole: the log, prompts, values and the pause
+messages  to and from the role/content dicts of other libraries
+formats/  to and from JSON and a store's records
+"""
+
+from .entries import BotMessage, Entry, Receipt, Thought, UserMessage
+from .formats import read_json, read_records, state_checksum, write_json, write_records
+from .log import Log, log_lock
+from .messages import read_messages, write_messages
+from .state import GLOBALS, Conversation, copy_globals
+from .usage import NO_USAGE, Usage
+from .waits import CheckpointWait, Pause, PausedScope, ReplyWait, UndeliveredOutput, Wait
+
+__all__ = [
+    "GLOBALS",
+    "NO_USAGE",
+    "BotMessage",
+    "CheckpointWait",
+    "Conversation",
+    "Entry",
+    "Log",
+    "Pause",
+    "PausedScope",
+    "Receipt",
+    "ReplyWait",
+    "Thought",
+    "UndeliveredOutput",
+    "Usage",
+    "UserMessage",
+    "Wait",
+    "copy_globals",
+    "log_lock",
+    "read_json",
+    "read_messages",
+    "read_records",
+    "state_checksum",
+    "write_json",
+    "write_messages",
+    "write_records",
+]

@@ -1,0 +1,150 @@
+"""`to_json()`, and the two kinds of record in a store.
+
+All are made of the same pieces: a *state*, its *values*, and a list of *entries*. Each record has
+its own version, so a conversation can have old turn records with new ones after them.
+"""
+
+import json
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from ..._arguments import describe
+from ..._documents import NotKnown, keyed, typed
+from ..._errors import FormatError
+from ..._jsontext import dump_json, load_json
+from ..log import Log
+from ..state import Conversation
+from .v1 import upgrade_entries, upgrade_state, upgrade_values
+from .v2 import read_entries, read_state, write_entries, write_state, write_values
+
+VERSION = 2
+_NAME = "autograms_ctx"
+_BODY = ("id", "state", "values", "entries")
+
+
+def write_json(conversation: Conversation) -> str:
+    values = conversation.current_saved()
+    entries = conversation.log.since(0)
+    body = {
+        "id": conversation.identity(),
+        "state": write_state(conversation, len(entries)),
+        "values": write_values(values),
+        "entries": write_entries(entries),
+    }
+    return dump_json({"format": _NAME, "version": VERSION, "check": _checksum(body), **body})
+
+
+def read_json(text: object) -> Conversation:
+    if not isinstance(text, str | bytes | bytearray):
+        raise TypeError(f"from_json() takes the text that to_json() gave, not {describe(text)}.")
+    with _reading("This JSON"):
+        if not isinstance(text, str):
+            text = text.decode(json.detect_encoding(text))
+        document = load_json(text.removeprefix("\ufeff"))
+        if not isinstance(document, dict) or document.get("format") != _NAME:
+            raise FormatError(
+                "This JSON was not written by MemoryObject.to_json(). "
+                "For a list of role/content dicts, use MemoryObject.from_messages()."
+            )
+        version = _version(document["version"], "This JSON")
+        if version > 1:
+            keyed(document, "format", "version", "check", *_BODY)
+        body = {key: document[key] for key in _BODY}
+        if document["check"] != _checksum(body):
+            raise ValueError("it was altered, as its checksum shows")
+        uid, state, values, entries = body.values()
+        if version == 1:
+            state, values = upgrade_state(state), upgrade_values(values)
+            entries = upgrade_entries(entries)
+        read_entries(entries, log := Log())
+        conversation = read_state(state, values, log)
+        conversation.uid = typed(uid, str)
+        return conversation
+
+
+def write_records(
+    conversation: Conversation, since: int = 0, history_checksum: int = 0
+) -> tuple[str, str, int]:
+    """The state record, a turn record of the entries from index `since` on, and the new checksum.
+
+    `history_checksum` covers all turn records so far. It ties the state to exactly that history.
+    """
+    turn = _wrap(write_entries(conversation.log.since(since)))
+    history_checksum = zlib.crc32(turn.encode(), history_checksum)
+    state = {
+        "state": write_state(conversation, len(conversation.log)),
+        "values": write_values(conversation.saved),
+        "history": history_checksum,
+    }
+    return _wrap(state), turn, history_checksum
+
+
+def read_records(
+    state_record: str, turn_records: Iterable[str], *, log: Log, history_checksum: int, what: str
+) -> tuple[Conversation, int]:
+    """Add the turn records to `log` and its checksum, and make the conversation of it all."""
+    with _reading(what):
+        version, body = _unwrap(state_record, what)
+        if version == 1:
+            state, values, expected = body
+            state, values = upgrade_state(state), upgrade_values(values)
+        else:
+            state, values, expected = keyed(body, "state", "values", "history")
+        for record in turn_records:
+            version, entries = _unwrap(record, what)
+            read_entries(upgrade_entries(entries) if version == 1 else entries, log)
+            history_checksum = zlib.crc32(record.encode(), history_checksum)
+        conversation = read_state(state, values, log)
+        if history_checksum != expected:
+            raise ValueError("its turns are not those that led to its state")
+        return conversation, history_checksum
+
+
+def state_checksum(state_record: str) -> str:
+    """The start of a record, which tells it from others without decoding it."""
+    return state_record[:16]
+
+
+def _checksum(body: object) -> int:
+    """The same however another tool has indented, escaped or sorted the JSON."""
+    return zlib.crc32(json.dumps(body, sort_keys=True, separators=(",", ":")).encode())
+
+
+def _wrap(body: object) -> str:
+    text = dump_json(body)
+    return f"[{VERSION},{zlib.crc32(text.encode())},{text}]"
+
+
+def _unwrap(record: str, what: str) -> tuple[int, Any]:
+    number, check, text = record[1:-1].split(",", 2)
+    version = _version(int(number), what)
+    if int(check) != zlib.crc32(text.encode()):
+        raise ValueError("a record was altered, as its checksum shows")
+    return version, load_json(text)
+
+
+def _version(found: object, what: str) -> int:
+    if (version := typed(found, int)) > VERSION:
+        raise FormatError(
+            f"{what} has format version {version}, and this release reads up to {VERSION}. "
+            "Upgrade autograms-ctx."
+        )
+    if version < 1:
+        raise ValueError(f"there is no format version {version}")
+    return version
+
+
+@contextmanager
+def _reading(what: str) -> Iterator[None]:
+    try:
+        yield
+    except FormatError:
+        raise
+    except NotKnown as error:
+        message = f"{what} has {error}, which this release does not know. Upgrade autograms-ctx."
+        raise FormatError(message) from None
+    except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
+        cause = f"{error} is missing" if isinstance(error, KeyError) else error
+        raise FormatError(f"{what} is damaged: {cause}. Restore it from a backup.") from error

@@ -1,0 +1,96 @@
+"""Format version 1, which is only read: its plain data becomes that of version 2.
+
+A position cannot be converted without the program's code. It is kept as it is, marked with the
+rules that it was made by, until the program next moves.
+"""
+
+from typing import Any
+
+from ..._documents import each, keyed, typed
+from ..._jsontext import load_json
+from ..._public import OLD_MODULES, is_ours
+
+_POSITION = ("source", "number", "outline", "text", "label", "tests")
+_SCOPE = ("function", "conv_scope", "prompt", "line", "tracks")
+# Private classes whose methods could be stored, each with a public thing that has those methods.
+_OWNERS = {
+    "._UserGlobals": ".user_globals",
+    ".BaseStore": ".InMemoryStore",
+    ".BaseModel": ".OpenAIModel",
+    ".HostedModel": ".OpenAIModel",
+}
+_PRIVATE_ERRORS = (".Unfit", ".Gone", ".TooBig")  # Stored as the `__context__` of public ones.
+
+
+def upgrade_entries(rows: Any) -> list[list[Any]]:
+    upgraded = []
+    for kind, track, text, *note in each(rows, list):
+        if kind == "thought":
+            note = [{"instruction": note[0] if note else ""}]
+        elif kind == "receipt":
+            ((said, data, finished),) = note
+            note = [{"said": said, "data": _upgrade_data(data), "finished": finished}]
+        upgraded.append([kind, track, text, *note])
+    return upgraded
+
+
+def upgrade_state(state: Any) -> dict[str, Any]:
+    entries, tracks, turn, usage, start, prompt, owed, pause = keyed(
+        state, "entries", "scopes", "turn", "usage", "start", "prompt", "owed", "pause"
+    )
+    return {
+        "entries": entries,
+        "tracks": tracks,
+        "turn": turn,
+        "usage": dict(zip(("input", "output"), usage, strict=True)),
+        "start": start,
+        "prompt": prompt,
+        "undelivered": dict(zip(("message_ids", "said"), owed, strict=True)),
+        "pause": None if pause is None else _upgrade_pause(*pause),
+    }
+
+
+def _upgrade_pause(scopes: Any, question: Any, data: Any, since: Any) -> dict[str, Any]:
+    reply = {"kind": "reply", "question": question, "data": _upgrade_data(data), "since": since}
+    return {
+        "scopes": [dict(zip(_SCOPE, scope, strict=True)) for scope in scopes],
+        "wait": {"kind": "checkpoint"} if question is None else reply,
+    }
+
+
+def _upgrade_data(text: Any) -> dict[str, Any] | None:
+    return upgrade_values(load_json(text)) if typed(text, str) else None
+
+
+def upgrade_values(values: Any) -> dict[str, Any] | None:
+    if values is None:
+        return None
+    module, stack, kept, shared, nodes = keyed(values, "home", "stack", "kept", "shared", "nodes")
+    return {
+        "root_module": module,
+        "stack": [_upgrade_call(*call) for call in stack],
+        "kept": kept,
+        "shared": shared,
+        "nodes": list(map(_upgrade_node, nodes)),
+    }
+
+
+def _upgrade_call(function: Any, position: Any, parts: Any, unset: Any) -> dict[str, Any]:
+    position = {"rules": 1, **dict(zip(_POSITION, position, strict=True))}
+    return {
+        "kind": "call",
+        "function": function,
+        "position": position,
+        "locals": parts,
+        "unset": unset,
+    }
+
+
+def _upgrade_node(node: Any) -> Any:
+    """Give the library's own things their public names."""
+    match node:
+        case ["name", _, str(module), name] if is_ours(module) and name in _PRIVATE_ERRORS:
+            return ["name", "builtins:Exception", "builtins", ".Exception"]
+        case ["name", _, str(module), name, *members] if module in OLD_MODULES:
+            return ["name", "", OLD_MODULES[module], _OWNERS.get(name, name), *members]
+    return node

@@ -1,0 +1,188 @@
+"""Everything that is remembered about one conversation.
+
+Invariants
+
+1. Every field is immutable, or cheap to copy, except `user_globals`. So a copy costs the same
+   however long the conversation is.
+2. `user_globals` is kept encoded in `saved`, together with the paused program's locals, and is
+   decoded only when someone asks for it. From then on the decoded dict is the newer of the two.
+3. Between turns, `pause` has one scope for each function on the stack in `saved`.
+"""
+
+import copy
+import math
+import os
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from .._errors import ResumeError
+from .._resume import (
+    NOTHING,
+    Decoder,
+    Names,
+    Reentry,
+    Saved,
+    decoder_for,
+    read_shared,
+    read_stack,
+    save,
+    save_again,
+)
+from .log import Log, log_lock
+from .usage import NO_USAGE, Usage
+from .waits import Pause, ReplyWait, UndeliveredOutput
+
+GLOBALS = "user_globals"
+NOTHING_UNDELIVERED = UndeliveredOutput()
+
+
+@dataclass(slots=True, kw_only=True, eq=False, repr=False)
+class Conversation:
+    """What a `MemoryObject` holds, a store keeps, and a turn works on a copy of."""
+
+    log: Log = field(default_factory=Log)
+    prompt: str = ""  # The prompt outside any scope. After a turn it is the root function's.
+    start_prompt: str = ""  # What a fresh run of the root starts from.
+    moves: int = 0  # Pauses, checkpoints, returns and restarts so far. Users know it as `turn`.
+    usage: Usage = NO_USAGE
+    pause: Pause | None = None
+    undelivered: UndeliveredOutput = NOTHING_UNDELIVERED
+    saved: Saved = NOTHING
+    uid: str = ""  # Made on first use, by `identity`.
+    decoded_globals: dict[str, Any] | None = None
+    _decoder: Decoder | None = None  # What made `decoded_globals`, and knows what locals share.
+
+    def set_prompt(self, prompt: str) -> None:
+        self.prompt = self.start_prompt = prompt
+
+    def add_usage(self, usage: Usage) -> None:
+        read, written = (int(count or 0) for count in usage)
+        with log_lock:
+            self.usage = Usage(self.usage.input_tokens + read, self.usage.output_tokens + written)
+
+    def identity(self) -> str:
+        self.uid = self.uid or os.urandom(12).hex()
+        return self.uid
+
+    @property
+    def tracks(self) -> tuple[int, ...]:
+        """The tracks that the program sees where it stands."""
+        return self.pause.scopes[-1].tracks if self.pause else (0,)
+
+    @property
+    def reply_wait(self) -> ReplyWait | None:
+        """The question that the program is paused at, if it is."""
+        return self.pause.wait if self.pause and isinstance(self.pause.wait, ReplyWait) else None
+
+    @property
+    def user_globals(self) -> dict[str, Any]:
+        with log_lock:
+            if self.decoded_globals is None:
+                return self.decode_globals(Names())
+            return self.decoded_globals
+
+    def decode_globals(self, names: Names, into: dict[str, Any] | None = None) -> dict[str, Any]:
+        """Decode `user_globals`, and leave the paused program as it is."""
+        decoder = decoder_for(self.saved, names)
+        values: dict[str, Any] = read_shared(self.saved, decoder, into)
+        self._decoder, self.decoded_globals = decoder, values
+        return values
+
+    def take_stack(self, names: Names) -> list[Reentry]:
+        """Decode everything, for a program that is about to move. On an error nothing changes."""
+        decoder = decoder_for(self.saved, names)
+        stack = read_stack(self.saved, decoder)
+        self.decoded_globals = read_shared(self.saved, decoder)
+        self.saved, self.pause, self._decoder = NOTHING, None, None
+        return stack
+
+    def current_saved(self, room: float = math.inf) -> Saved:
+        """`saved`, with any changes to `user_globals`."""
+        if self.decoded_globals is None:
+            return self.saved
+        if self._decoder is None:
+            return save(self.decoded_globals, GLOBALS, Names(), room=room)
+        return save_again(self.saved, self._decoder, self.decoded_globals, GLOBALS, room)
+
+    def set_saved(self, saved: Saved) -> None:
+        """Let go of the decoded `user_globals`, which `saved` now holds."""
+        self.saved, self.decoded_globals, self._decoder = saved, None, None
+
+    def advance(self, saved: Saved, pause: Pause | None) -> None:
+        """The program has come to `pause`, or with None to its end."""
+        self.set_saved(saved)
+        self.moves, self.pause, self.undelivered = self.moves + 1, pause, NOTHING_UNDELIVERED
+        if pause:
+            self.prompt = pause.scopes[0].prompt
+
+    def at_checkpoint(
+        self, saved: Saved, pause: Pause, undelivered: UndeliveredOutput
+    ) -> "Conversation":
+        """A copy that is paused there, while the program goes on in this one."""
+        self.moves, self.prompt = self.moves + 1, pause.scopes[0].prompt
+        new = self.copy(saved, pause)
+        new.undelivered = undelivered
+        return new
+
+    def drop_pause(self) -> None:
+        """Forget the paused program, but not `user_globals`."""
+        if self.pause:
+            self.set_saved(self.current_saved().without_stack())
+            self.pause, self.undelivered = None, NOTHING_UNDELIVERED
+
+    def copy(self, saved: Saved | None = None, pause: Pause | None = None) -> "Conversation":
+        """With no `saved`, changes to `user_globals` are left behind."""
+        pause = pause or self.pause
+        still_open = [track for scope in pause.scopes for track in scope.tracks] if pause else []
+        return Conversation(
+            log=self.log.copy([0, *still_open]),
+            prompt=self.prompt,
+            start_prompt=self.start_prompt,
+            moves=self.moves,
+            usage=self.usage,
+            pause=pause,
+            undelivered=self.undelivered if pause else NOTHING_UNDELIVERED,
+            saved=saved or self.saved,
+        )
+
+    def fork(self) -> "Conversation":
+        if self.decoded_globals is None or self.saved is not NOTHING:
+            return self.copy(self.current_saved())
+        new = self.copy()  # Never stored so far, so it may hold anything that can be copied.
+        new.decoded_globals = copy_globals(self.decoded_globals)
+        return new
+
+    def snapshot(self) -> tuple[Saved, object]:
+        """What `differs` compares with. The first item is `current_saved()`."""
+        return self.current_saved(), (len(self.log), self.prompt, self.start_prompt, self.usage)
+
+    def differs(self, snapshot: tuple[Saved, object]) -> bool:
+        (saved, rest), (saved_now, rest_now) = snapshot, self.snapshot()
+        if saved is saved_now or saved.text() == saved_now.text():
+            return rest != rest_now
+        reread = self.copy(saved)
+        reread.decode_globals(Names())  # Merely reading the values can change the order of a set.
+        return (reread.current_saved().text(), rest) != (saved_now.text(), rest_now)
+
+    def update_from(self, later: "Conversation") -> None:
+        """Take on a committed copy. Those who hold our `user_globals` see it change."""
+        self.log.catch_up(later.log)
+        self.prompt, self.start_prompt, self.moves = later.prompt, later.start_prompt, later.moves
+        self.usage, self.pause, self.undelivered = later.usage, later.pause, later.undelivered
+        self.saved = later.saved
+        if (held := self.decoded_globals) is not None:
+            held.clear()
+            self.decoded_globals = None
+            with suppress(ResumeError):  # The commit stands. Whoever reads them next is told.
+                self.decode_globals(Names(), into=held)
+
+
+def copy_globals(values: dict[str, Any]) -> dict[str, Any]:
+    try:
+        return copy.deepcopy(values)
+    except (TypeError, RecursionError, copy.Error) as error:
+        raise TypeError(
+            f"user_globals is copied for each conversation, and this cannot be ({error}). "
+            "Keep clients and locks in a module global, or pass them as deps."
+        ) from error

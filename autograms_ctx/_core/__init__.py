@@ -1,1 +1,0 @@
-"""Floor 1: a conversation's values and rules, and the `Model` and `Store` protocols. No I/O."""

@@ -1,0 +1,146 @@
+"""Runs the steps of the rewrite on one function's code."""
+
+import ast
+import functools
+import threading
+import warnings
+from dataclasses import dataclass
+from types import CodeType
+
+from ..errors import CannotResolve
+from ..positions import Position, Rules, Speller, find_position, positions_in
+from .liveness import MAYBE, Liveness
+from .sites import Refusal, Refused, Sites
+from .source import Source
+from .statements import Statements
+from .steering import steer
+from .variables import FIRST_ARGUMENT, locals_of, mangle, parameters
+
+_one_at_a_time = threading.RLock()  # The warnings filter belongs to the whole process.
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Local:
+    """A local that is needed after an await, under each of its three names."""
+
+    name: str  # In the source; a hidden local's starts with ".".
+    variable: str  # In the frame.
+    key: str  # In stored data.
+    required: bool  # If not, it is kept if it can be: only an unlikely path would notice its loss.
+    receives: bool  # It is a method's `self`, or what a `+=` will set an item or attribute of.
+    callee: str  # For a hidden local that only holds a global function, that function's name.
+
+    @property
+    def is_variable(self) -> bool:
+        return not (self.receives or self.name.startswith("."))
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Stop:
+    """An await at which the function can stop."""
+
+    number: int  # What the rewritten function is steered by. Only `position` is stored.
+    position: Position
+    line: int
+    locals: tuple[Local, ...]
+    rebound: frozenset[str]  # Variables that closures share, and that may yet be set.
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Rewritten:
+    """One function's new code, and its awaits as one version's rules describe them."""
+
+    sites: Sites | Refusal
+    code: CodeType | None = None  # None if it cannot stop anywhere, and so runs as it was written.
+    positions: tuple[Position, ...] = ()
+    stops: tuple[Stop, ...] = ()
+
+    def stop_at(self, old: Position) -> Stop:
+        """The await that a stored position means now."""
+        if isinstance(self.sites, Refusal):
+            raise CannotResolve(self.sites.cause)
+        position = find_position(old, self.positions)
+        for stop in self.stops:
+            if stop.position is position:
+                return stop
+        raise CannotResolve("the await that it stands at is now in a place that cannot pause")
+
+    def refusal_at(self, line: int) -> Refusal:
+        return self.sites if isinstance(self.sites, Refusal) else self.sites.refusal_at(line)
+
+
+@functools.lru_cache(maxsize=1024)
+def rewrite(code: CodeType, place: tuple[str, str], text: str, rules: Rules) -> Rewritten:
+    """`rules` decide only what is stored: the positions, and the keys of hidden locals.
+
+    `place` is part of the cache's key only: equal code may stand in two files or classes.
+    """
+    try:
+        with _one_at_a_time, warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # The import has already shown the compiler's.
+            return _rewrite(code, Source(code, text), rules)
+    except Refused as error:
+        return Rewritten(sites=error.refusal)
+    except Exception as error:  # Too deeply nested to compile, or syntax newer than this library.
+        cause = f"the function could not be prepared for pausing ({error!r})"
+        return Rewritten(sites=Refusal(cause, "Split it into smaller functions."))
+
+
+def _rewrite(code: CodeType, source: Source, rules: Rules) -> Rewritten:
+    node = source.node
+    sites = Sites(node)
+    if not (sites.allowed or any(isinstance(part, ast.TryStar) for part in ast.walk(node))):
+        return Rewritten(sites=sites)
+    statements = Statements(sites, Speller(rules.speakers))
+    body = statements.body(node.body)
+    liveness = Liveness(body)
+
+    own, arguments = locals_of(node), parameters(node.args)
+    variables = {name: mangle(name, source.class_name) for name in (*own, *statements.keys)}
+    shared = {name for name in own if variables[name] in code.co_cellvars}
+    nonlocals = {name for n in ast.walk(node) if isinstance(n, ast.Nonlocal) for name in n.names}
+    positions = positions_in(node, rules)
+    receiver = arguments[:1] if source.is_method else []
+
+    def describe(name: str, required: bool) -> Local:
+        key, callee = statements.keys.get(name, name), statements.callees.get(name, "")
+        receives = name in receiver or key.startswith(".owner")
+        is_global = callee not in own and callee not in code.co_freevars
+        return Local(
+            name=name,
+            variable=variables[name],
+            key=key,
+            required=required,
+            receives=receives,
+            callee=callee if is_global else "",
+        )
+
+    stops = []
+    for wait in statements.waits:
+        if wait.origin not in positions:  # Older rules do not count it, so nothing is stored there.
+            continue
+        needed = set(liveness.needed[wait.number])
+        if FIRST_ARGUMENT in needed:
+            needed.update(arguments[:1])
+        wanted = {name.removeprefix(MAYBE) for name in needed} | set(liveness.held[wait.number])
+        kept_locals = [describe(name, name in needed) for name in sorted(wanted & variables.keys())]
+        rebound = {variables[n] for n in shared if f"={n}" in needed or n in nonlocals}
+        stops.append(
+            Stop(
+                number=wait.number,
+                position=positions[wait.origin],
+                line=wait.origin.lineno,
+                locals=tuple(kept_locals),
+                rebound=frozenset(rebound),
+            )
+        )
+
+    restored = sorted({local.name for stop in stops for local in stop.locals})
+    cells = sorted({name for stop in stops for name in stop.rebound})
+    steered = steer(node, body, restored, arguments, cells, sorted(own))
+    return Rewritten(
+        sites=sites,
+        code=source.compile(steered),
+        positions=tuple(positions.values()),
+        stops=tuple(stops),
+    )

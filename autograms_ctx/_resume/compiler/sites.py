@@ -1,0 +1,174 @@
+"""At which awaits a function can stop, and why it cannot at the others."""
+
+import ast
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from .variables import COMPREHENSIONS, own_nodes
+
+
+class Refusal(NamedTuple):
+    """Why a stop is not possible, and what the program's author can do about it."""
+
+    cause: str
+    remedy: str
+
+
+class Refused(Exception):
+    """A whole function cannot stop anywhere."""
+
+    def __init__(self, refusal: Refusal) -> None:
+        self.refusal = refusal
+
+
+_WITH = Refusal(
+    "it is inside a `with` or `async with`, and what that holds cannot be stored",
+    "End the block before the pause, and open another after it.",
+)
+_ASYNC_FOR = Refusal(
+    "it is inside an `async for`, whose place cannot be stored",
+    "Collect the items in a list, and loop over that.",
+)
+_FINALLY = Refusal(
+    "it is in a `try` that has `finally`, which would never run if no answer came",
+    "Clean up before the pause, or use `except` and `else`.",
+)
+_STAR = Refusal("it is in a `try` that has `except*`", "Move the pause out of that statement.")
+_COMPREHENSION = Refusal("it is inside a comprehension", "Write a `for` loop.")
+_HANDLERS = Refusal("it is inside too many `except` clauses", "Move some into a function.")
+UNKNOWN = Refusal(
+    "it is in a form of expression or statement that cannot be resumed",
+    "Await it in a statement of its own, and use the result here.",
+)
+UNDECORATED = Refusal(
+    "this coroutine is not decorated, or is another decorator's wrapper",
+    "Put @autograms_function, alone, on every `async def` on the way to the pause.",
+)
+GENERATOR = Refusal(
+    "the pause is reached through a generator or an object with `__await__`",
+    "Pause in a decorated `async def`, and await that.",
+)
+OTHER_TASK = Refusal(
+    "it is in another task than the turn's own",
+    "Await it directly, not through gather(), wait_for() or a task group.",
+)
+_DYNAMIC = Refusal(
+    "the function uses locals(), vars(), dir(), eval() or exec(), so any local may be needed",
+    "Name the variables that you use, or move that code into a function of its own.",
+)
+
+MAX_HANDLERS = 4  # Steering writes the body of an `except` clause twice.
+_DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Lambda)
+_KNOWN = (
+    *(ast.Expr, ast.Return, ast.Assign, ast.AugAssign, ast.Delete, ast.Raise, ast.Await),
+    *(ast.NamedExpr, ast.BinOp, ast.UnaryOp, ast.Dict, ast.Set, ast.List, ast.Tuple, ast.Call),
+    *(ast.keyword, ast.Starred, ast.Attribute, ast.Subscript, ast.Slice),
+    *(ast.JoinedStr, ast.FormattedValue, ast.If, ast.IfExp, ast.BoolOp, ast.Compare, ast.Assert),
+    *(ast.While, ast.Try, ast.Match, ast.match_case),
+)
+
+
+class Sites:
+    """`allowed` has the awaits that can stop, and `refused` every other place that waits."""
+
+    def __init__(self, function: ast.AsyncFunctionDef) -> None:
+        self.allowed: set[ast.Await] = set()
+        self.refused: dict[ast.stmt | ast.expr, Refusal] = {}
+        self._holders: set[ast.AST] = set()
+        dynamic = any(_sees_locals(node) for node in own_nodes(function.body))
+        self._visit_all(function.body, 0, _DYNAMIC if dynamic else None)
+
+    def within(self, node: ast.AST | None) -> bool:
+        """Whether `node` is, or holds, an await that can stop."""
+        return node in self._holders
+
+    def part_of(self, node: ast.BoolOp, values: list[ast.expr]) -> ast.BoolOp:
+        """`node` with only those operands, which must include all that hold an await."""
+        part = ast.copy_location(ast.BoolOp(node.op, values), node)
+        self._holders.add(part)
+        return part
+
+    def refusal_at(self, line: int) -> Refusal:
+        spans = [(n.lineno, n.end_lineno or 0, why) for n, why in self.refused.items()]
+        around = [(last - first, why) for first, last, why in spans if first <= line <= last]
+        return min(around, default=(0, UNKNOWN))[1]
+
+    def _visit_all(
+        self, nodes: Iterable[ast.AST | None], handlers: int, why: Refusal | None
+    ) -> None:
+        """`handlers` counts the `except` clauses around `nodes`, and `why` refuses all of them."""
+        for node in filter(None, nodes):
+            self._visit(node, handlers, why)
+
+    def _visit(self, node: ast.AST, handlers: int, why: Refusal | None) -> None:
+        found = len(self.allowed)
+        if isinstance(node, ast.Await) and why is None:
+            self.allowed.add(node)
+        elif isinstance(node, (ast.Await, ast.AsyncWith, ast.AsyncFor, *COMPREHENSIONS)):
+            self.refused[node] = why or _barrier(node) or _COMPREHENSION
+        if isinstance(node, _DEFINITIONS):
+            body = node.body if isinstance(node.body, list) else [node.body]
+            header = [child for child in ast.iter_child_nodes(node) if child not in body]
+            self._visit_all(header, handlers, why or UNKNOWN)
+        elif why := why or _barrier(node):
+            self._visit_all(ast.iter_child_nodes(node), handlers, why)
+        else:
+            self._visit_parts(node, handlers)
+        if len(self.allowed) > found:
+            self._holders.add(node)
+
+    def _visit_parts(self, node: ast.AST, handlers: int) -> None:
+        def visit(nodes: Iterable[ast.AST | None]) -> None:
+            self._visit_all(nodes, handlers, None)
+
+        def refuse(nodes: Iterable[ast.AST | None], why: Refusal = UNKNOWN) -> None:
+            self._visit_all(nodes, handlers, why)
+
+        match node:
+            case ast.For(target, iterable, body, orelse):
+                refuse([target])
+                visit([iterable, *body, *orelse])
+            case ast.ExceptHandler(caught, _, body):
+                refuse([caught])
+                self._visit_all(body, handlers + 1, _HANDLERS if handlers >= MAX_HANDLERS else None)
+            case ast.AnnAssign(target, annotation, value):
+                refuse([annotation] if value else [annotation, target])
+                visit([value, target] if value else [])
+            case _ if isinstance(node, COMPREHENSIONS):
+                first, *others = node.generators  # The first iterable is evaluated outside.
+                visit([first.iter])
+                results = [n for n in ast.iter_child_nodes(node) if isinstance(n, ast.expr)]
+                refuse([first.target, *first.ifs, *others, *results], _COMPREHENSION)
+            case _ if isinstance(node, _KNOWN):
+                visit(ast.iter_child_nodes(node))
+            case _:
+                refuse(ast.iter_child_nodes(node))
+
+
+def _barrier(node: ast.AST) -> Refusal | None:
+    """Why nothing inside `node` can stop, if that is so."""
+    match node:
+        case ast.With() | ast.AsyncWith():
+            return _WITH
+        case ast.AsyncFor():
+            return _ASYNC_FOR
+        case ast.TryStar():
+            return _STAR
+        case ast.Try(finalbody=[_, *_]):
+            return _FINALLY
+        case ast.Tuple(ctx=ast.Store() | ast.Del()) | ast.List(ctx=ast.Store() | ast.Del()):
+            return UNKNOWN
+        case ast.FormattedValue(conversion=conversion, format_spec=ast.expr() as spec):
+            # Versions of Python differ on whether `!r` is applied before the spec is evaluated.
+            if conversion != -1 and any(isinstance(n, ast.Await) for n in ast.walk(spec)):
+                return UNKNOWN
+    return None
+
+
+def _sees_locals(node: ast.AST) -> bool:
+    match node:
+        case ast.Call(ast.Name("locals" | "vars" | "dir"), []):
+            return True
+        case ast.Call(ast.Name("eval" | "exec"), [_] | [_, ast.Constant(None), *_]):
+            return True
+    return False

@@ -1,0 +1,118 @@
+"""A coroutine function that can start from the top, or at one of its awaits."""
+
+import functools
+import inspect
+import sys
+from collections.abc import Awaitable, Callable, Coroutine
+from types import CodeType, FunctionType, MethodType
+from typing import Any
+
+from ..compiler import RUNTIME, SAVED, Refusal, Rewritten, Stop, read_lines, rewrite
+from ..errors import CannotResolve
+from ..positions import CURRENT_RULES, RULES_BY_VERSION, Position, Rules
+from ..values import MARK
+from .running import Unwind, unwinding
+
+_NOT_A_COROUTINE = Refusal(
+    "the decorated function is not a plain `async def`",
+    "Put @autograms_function directly on an `async def`, and pause there.",
+)
+_lines: dict[tuple[CodeType, str], list[str]] = {}  # So that a factory's file is read only once.
+
+
+class _Runtime:
+    """What rewritten code calls. It cannot use the built-in names, which a local may hide."""
+
+    iter, next, exception, unwinding = iter, next, sys.exception, unwinding.get
+    BaseException, Unwind, END = BaseException, Unwind, object()
+
+
+class Reentry:
+    """The way back into a function: to `stop`, with `values`, to await `then()` there.
+
+    What `then()` returns or raises is the outcome of the await that the function had stopped at.
+    The rewritten function is given this object, and uses its members as `steering` says.
+    """
+
+    then: Callable[[], Awaitable[Any]]
+
+    def __init__(self, function: "Resumable", stop: Stop) -> None:
+        self.function, self.stop, self.number = function, stop, stop.number
+        self.values: dict[str, Any] = {}
+
+    def resume(self) -> Coroutine[Any, Any, Any]:
+        return self.function.without_arguments(**{SAVED: self})
+
+    def to_raise(self, error: BaseException) -> BaseException:
+        self._raised = error, error.__context__
+        return error
+
+    def caught(self) -> None:
+        """Undo the chaining that raising the exception a second time has done."""
+        error, context = self._raised
+        error.__context__ = context
+
+
+class Resumable:
+    """A decorated function. Its source is read at once, and rewritten when it is first needed."""
+
+    def __init__(self, function: Any) -> None:
+        self.function = function
+        self.wrapper: Any = None
+        self._lines: list[str] | None = None
+        if type(function) is FunctionType and function.__code__.co_flags & inspect.CO_COROUTINE:
+            key = function.__code__, function.__code__.co_filename
+            self._lines = _lines.get(key) or _lines.setdefault(key, read_lines(function))
+
+    def attach(self, wrapper: Any) -> None:
+        self.wrapper = wrapper
+        setattr(wrapper, MARK, self)
+
+    @staticmethod
+    def inside(function: object) -> "Resumable | None":
+        """The decorated function inside a wrapper, bound method or partial."""
+        while isinstance(function, MethodType | functools.partial):
+            function = function.__func__ if isinstance(function, MethodType) else function.func
+        return getattr(function, "__dict__", {}).get(MARK)
+
+    @functools.cached_property
+    def rewritten(self) -> Rewritten:
+        return self._rewritten_by(CURRENT_RULES)
+
+    def _rewritten_by(self, rules: Rules) -> Rewritten:
+        if self._lines is None:
+            return Rewritten(sites=_NOT_A_COROUTINE)
+        code = self.function.__code__
+        return rewrite(code, (code.co_filename, code.co_qualname), "".join(self._lines), rules)
+
+    @functools.cached_property
+    def start(self) -> Callable[..., Coroutine[Any, Any, Any]]:
+        """The function, in the form that can stop."""
+        if self.rewritten.code is None:
+            return self.function  # type: ignore[no-any-return]
+        return self._bind(self.function.__defaults__, self.function.__kwdefaults__ or {})
+
+    def stop_at(self, old: Position) -> Stop:
+        """The await that a stored position means now. Raises `CannotResolve` rather than guess."""
+        rules = RULES_BY_VERSION[old.rules]
+        rewritten = self.rewritten if rules is CURRENT_RULES else self._rewritten_by(rules)
+        try:
+            return rewritten.stop_at(old)
+        except CannotResolve as error:
+            raise CannotResolve(f"in {self.wrapper.__qualname__}, {error}") from None
+
+    @functools.cached_property
+    def without_arguments(self) -> Callable[..., Coroutine[Any, Any, Any]]:
+        code = self.function.__code__
+        keywords = code.co_varnames[code.co_argcount :][: code.co_kwonlyargcount]
+        return self._bind((None,) * code.co_argcount, dict.fromkeys(keywords))
+
+    def _bind(self, defaults: Any, keyword_defaults: dict[str, Any]) -> FunctionType:
+        old, code = self.function, self.rewritten.code
+        assert code is not None
+        cells = dict(zip(old.__code__.co_freevars, old.__closure__ or (), strict=True))
+        closure = tuple(cells[name] for name in code.co_freevars)
+        new = FunctionType(code, old.__globals__, old.__name__, defaults, closure)
+        new.__kwdefaults__ = {**keyword_defaults, RUNTIME: _Runtime, SAVED: None}
+        new.__qualname__ = old.__qualname__
+        return new

@@ -1,0 +1,135 @@
+"""A stopped stack and a dict of shared values, as plain data that JSON holds exactly.
+
+The stack reaches only the first `kept` nodes. So the shared values can be read and replaced
+without the program's code, and what they have in common with its locals stays common.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ..._documents import NotKnown, each, keyed, typed
+from ..._jsontext import dump_json, utf8_size
+from ..positions import RULES_BY_VERSION, Position
+from ..values import Path, check_part, check_table, references
+
+_POSITION: dict[str, type[Any]] = {
+    "rules": int,
+    "source": str,
+    "number": int,
+    "outline": str,
+    "text": str,
+    "label": str,
+    "tests": str,
+}
+_HIDDEN = {
+    ".for": "the loop's iterable",
+    ".except": "the exception being handled",
+    ".subject": "the subject of the match",
+}
+EARLIER = "a value computed earlier in the statement"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class SavedCall:
+    """One of the user's functions on a stopped stack.
+
+    Its stored form has a `kind`, so that a stack can also hold frames of the library's own. Those
+    are to be plain data under a kind of their own, and never a position in the library's source.
+    """
+
+    function: Path  # Its label, and then its path.
+    position: Position
+    locals: dict[str, Any]  # A part for each key.
+    unset: tuple[str, ...]  # The keys of the locals that had no value.
+
+    def document(self) -> dict[str, Any]:
+        return {
+            "kind": "call",
+            "function": self.function,
+            "position": {key: getattr(self.position, key) for key in _POSITION},
+            "locals": self.locals,
+            "unset": self.unset,
+        }
+
+    @staticmethod
+    def read(document: Any, nodes: list[Any]) -> "SavedCall":
+        if (kind := typed(document["kind"], str)) != "call":
+            raise NotKnown(f"a paused frame of the kind {kind!r:.40}")
+        _, name, at, parts, unset = keyed(
+            document, "kind", "function", "position", "locals", "unset"
+        )
+        keyed(at, *_POSITION)
+        position = Position(**{key: typed(at[key], cls) for key, cls in _POSITION.items()})
+        if position.rules not in RULES_BY_VERSION:
+            raise NotKnown(f"a position of version {position.rules}")
+        if len(function := each(name, str)) < 2:
+            raise ValueError("a paused function has no name")
+        for part in parts.values():
+            check_part(part, nodes)
+        return SavedCall(function=function, position=position, locals=parts, unset=each(unset, str))
+
+
+@dataclass(frozen=True, slots=True, kw_only=True, eq=False)
+class Saved:
+    """Copies of a conversation share one, so nothing in it is ever changed."""
+
+    root_module: str  # What the root's module was called, in case it has another name by now.
+    stack: Sequence[SavedCall] = ()
+    kept: int = 0
+    shared: Any = None  # A part, or None for an empty dict.
+    nodes: list[list[Any]]
+
+    def document(self) -> dict[str, Any]:
+        return {
+            "root_module": self.root_module,
+            "stack": [call.document() for call in self.stack],
+            "kept": self.kept,
+            "shared": self.shared,
+            "nodes": self.nodes,
+        }
+
+    def text(self) -> str:
+        return dump_json(self.document())
+
+    def size(self) -> int:
+        """The bytes that it takes in a store."""
+        return 0 if self is NOTHING else utf8_size(self.text())
+
+    @staticmethod
+    def read(document: Any) -> "Saved":
+        """Raise unless `document` is well formed. Nothing that it names is looked up."""
+        module, stack, kept, shared, nodes = keyed(
+            document, "root_module", "stack", "kept", "shared", "nodes"
+        )
+        check_table(nodes)
+        check_part(shared, nodes)
+        if not 0 <= typed(kept, int) <= len(nodes):
+            raise ValueError("the stored values are malformed")
+        return Saved(
+            root_module=typed(module, str),
+            stack=[SavedCall.read(call, nodes) for call in typed(stack, list)],
+            kept=kept,
+            shared=shared,
+            nodes=nodes,
+        )
+
+    def without_stack(self) -> "Saved":
+        """The shared values alone. Nothing is decoded, so the code may be gone."""
+        if self.shared is None:
+            return NOTHING
+        order, numbers, old = [self.shared[0]], {self.shared[0]: 0}, self.nodes
+        for number in order:
+            for child in references(old[number]):
+                if numbers.setdefault(child, len(order)) == len(order):
+                    order.append(child)
+        nodes = [[[numbers[p[0]]] if type(p) is list else p for p in old[n]] for n in order]
+        return Saved(root_module=self.root_module, shared=[0], nodes=nodes)
+
+
+NOTHING = Saved(root_module="", nodes=[])
+
+
+def spoken(key: str) -> str:
+    """What an error calls the local that is stored under `key`."""
+    return _HIDDEN.get(key.partition(":")[0], EARLIER) if key.startswith(".") else key

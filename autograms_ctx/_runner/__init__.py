@@ -1,0 +1,23 @@
+"""`Autogram`, and one turn as a transaction. docs/architecture.md follows a turn through it.
+
+bot           `Autogram`: checks a call's arguments, and makes a transaction for it
+transaction   the steps that every turn takes, from the queue to the commit
+message_turn  a turn that moves the program
+side_turn     a turn that runs a function beside the program
+driver        steps the program until it stops or returns
+queue         one turn at a time for each conversation, in this process
+backends      where the working copy comes from and is committed to
+lease         one turn at a time for each conversation, among workers
+cache         the conversations that this worker has decoded lately
+stream        a turn in a task of its own, whose text is read as it comes
+"""
+
+from .._public import PACKAGE, publish
+from .bot import Autogram, check_bot
+from .result import AutogramResult
+from .root import Root
+from .stream import Stream
+
+__all__ = ["Autogram", "AutogramResult", "Root", "Stream", "check_bot"]
+
+publish(PACKAGE, [Autogram, AutogramResult, Stream])

@@ -1,0 +1,121 @@
+"""Where a conversation lives between turns: in the caller's `MemoryObject`, or in a store."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Hashable
+
+from typing_extensions import override
+
+from .._context import MemoryObject, as_memory, conversation_of
+from .._conversation import Conversation, write_records
+from .._errors import ConflictError
+from .._limits import Limits
+from ..stores import Record, Version
+from .cache import Cache, CacheEntry
+from .lease import Lease
+
+
+class Backend(ABC):
+    """One turn's access to one conversation. Use it inside `async with`, and `begin` first."""
+
+    key: Hashable  # The same for all who would work on this conversation in this process.
+    conversation_id: str | None = None
+    identity: str  # The random part of its idempotency keys, once `begin` has read it.
+
+    @abstractmethod
+    async def begin(self) -> Conversation:
+        """A working copy of the conversation."""
+
+    @abstractmethod
+    async def commit(self, conversation: Conversation, *, last: bool) -> None:
+        """Keep `conversation`, which nobody changes afterwards. A checkpoint is not the `last`."""
+
+    @abstractmethod
+    def memory_for_caller(self, conversation: Conversation) -> MemoryObject:
+        """What the caller of a turn that ends as `conversation` gets back."""
+
+    async def __aenter__(self) -> None:  # noqa: B027
+        pass
+
+    async def __aexit__(self, *exception: object) -> None:  # noqa: B027
+        pass
+
+
+class ObjectBackend(Backend):
+    """A `MemoryObject`, which a commit changes in place, unless someone else has done so."""
+
+    def __init__(self, memory: MemoryObject) -> None:
+        self._memory, self.conversation = memory, conversation_of(memory, "memory_object")
+        self.key = id(self.conversation)
+
+    @override
+    async def begin(self) -> Conversation:
+        self.identity = self.conversation.identity()
+        self._read = self.conversation.snapshot()
+        return self.conversation.copy(self._read[0])
+
+    @override
+    async def commit(self, conversation: Conversation, *, last: bool) -> None:
+        if self.conversation.differs(self._read):
+            raise ConflictError(
+                "The memory was changed from outside while a turn ran on it, so the turn was not "
+                "kept. Inside a program use get_memory(); outside, use bot.reply() or bot.apply()."
+            )
+        self.conversation.update_from(conversation)
+        if not last:
+            self._read = self.conversation.snapshot()
+
+    @override
+    def memory_for_caller(self, conversation: Conversation) -> MemoryObject:
+        return self._memory
+
+
+class StoreBackend(Backend):
+    """A conversation in a store, held under its lease and read by way of the worker's cache."""
+
+    conversation_id: str
+
+    def __init__(self, cache: Cache, conversation_id: str, limits: Limits) -> None:
+        self.conversation_id, self.key = conversation_id, (id(cache.store), conversation_id)
+        self._cache, self._lease = cache, Lease(cache.store, conversation_id, limits)
+
+    async def _acquire(self) -> tuple[CacheEntry | None, Record]:
+        cached = self._cache.get(self.conversation_id)
+        return cached, await self._lease.acquire(cached.version if cached else None)
+
+    @override
+    async def begin(self) -> Conversation:
+        cached, record = await self._acquire()
+        self.identity = record.version.epoch
+        self._read = await self._cache.update(self.conversation_id, cached, record)
+        return self._read.conversation.copy()
+
+    @override
+    async def commit(self, conversation: Conversation, *, last: bool) -> None:
+        read = self._read
+        state, turn, checksum = write_records(
+            conversation, len(read.conversation.log), read.history_checksum
+        )
+        await self._lease.commit(read.version, state, turn, release=last)
+        record = Record(Version(read.version.epoch, read.version.turns + 1), state, [turn])
+        self._read = read.followed_by(record, conversation, checksum)
+        self._cache.put(self.conversation_id, self._read)
+
+    @override
+    def memory_for_caller(self, conversation: Conversation) -> MemoryObject:
+        return as_memory(conversation.copy())
+
+    async def overwrite(self, conversation: Conversation) -> None:
+        """What was there is not decoded, so that a damaged conversation can be mended."""
+        state, turn, _ = write_records(conversation)
+        _, record = await self._acquire()
+        await self._lease.commit(record.version, state, turn, replace=True)
+        self._cache.put(self.conversation_id, None)
+
+    async def delete(self) -> None:
+        await self._acquire()
+        await self._lease.delete_conversation()
+        self._cache.put(self.conversation_id, None)
+
+    @override
+    async def __aexit__(self, *exception: object) -> None:
+        await self._lease.release()

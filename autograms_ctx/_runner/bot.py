@@ -1,0 +1,242 @@
+"""`Autogram`, which answers messages by running a program."""
+
+import copy
+import dataclasses
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager
+from types import EllipsisType
+from typing import Any, Literal, Self
+
+from .._arguments import check_id, describe
+from .._context import MemoryObject, as_memory, conversation_of, frame_var
+from .._limits import Limits
+from .._prompting import Model, check_model
+from ..stores import InMemoryStore, Store
+from .backends import Backend, ObjectBackend, StoreBackend
+from .cache import Cache
+from .message_turn import MessageTurn
+from .queue import Ticket, waits_for_itself
+from .result import AutogramResult
+from .root import Root
+from .settings import Settings, TurnRequest
+from .side_turn import SideTurn
+from .stream import Stream
+
+
+class Autogram:
+    """Runs `root_function`, which takes no arguments, once for each message or on from its pause.
+
+    Each turn is a transaction, and turns of one conversation run one at a time. `system_prompt`
+    and `user_globals` are what a new conversation starts with. If a paused conversation no longer
+    fits the code, `on_code_change` says whether to raise `ResumeError` or to restart the program.
+    """
+
+    def __init__(
+        self,
+        root_function: Callable[[], Any],
+        *,
+        model: Model | None = None,
+        store: Store | None = None,
+        system_prompt: str = "",
+        user_globals: Mapping[str, Any] | None = None,
+        on_code_change: Literal["raise", "restart"] = "raise",
+        limits: Limits = Limits(),  # noqa: B008  (it is frozen)
+    ) -> None:
+        check_model(model)
+        if on_code_change not in ("raise", "restart"):
+            raise ValueError(
+                f'on_code_change must be "raise" or "restart", not {on_code_change!r}.'
+            )
+        start = conversation_of(MemoryObject(system_prompt, user_globals=user_globals), "")
+        self._settings = Settings(
+            root=Root(root_function),
+            model=model,
+            limits=_checked_limits(limits),
+            restart_on_code_change=on_code_change == "restart",
+            system_prompt=start.prompt,
+            user_globals=start.current_saved(),
+        )
+        self._store = _checked_store(store)
+        self._cache = Cache(self._store)
+
+    @property
+    def root_function(self) -> Callable[[], Any]:
+        """The function that it runs."""
+        return self._settings.root.function
+
+    @property
+    def model(self) -> Model | None:
+        """The model that answers the calls which name none."""
+        return self._settings.model
+
+    @property
+    def store(self) -> Store:
+        """Where conversations that have an id are kept."""
+        return self._store
+
+    @property
+    def limits(self) -> Limits:
+        """The bounds on each of its turns."""
+        return self._settings.limits
+
+    def replace(
+        self,
+        *,
+        model: Model | EllipsisType | None = ...,
+        store: Store | EllipsisType | None = ...,
+        limits: Limits | EllipsisType = ...,
+    ) -> Self:
+        """A bot that is like this one, but for what is given. This one stays as it is.
+
+        None means what it does to the constructor: no model, or a new `InMemoryStore`.
+        """
+        new = copy.copy(self)
+        if model is not ...:
+            check_model(model)
+            new._settings = dataclasses.replace(new._settings, model=model)
+        if limits is not ...:
+            new._settings = dataclasses.replace(new._settings, limits=_checked_limits(limits))
+        if store is not ...:
+            new._store = _checked_store(store)
+            new._cache = Cache(new._store)
+        return new
+
+    async def reply(
+        self,
+        user_reply: str | None = "",
+        memory_object: MemoryObject | None = None,
+        *,
+        conversation_id: str | None = None,
+        deps: object = None,
+        message_id: str | None = None,
+        expect_turn: int | None = None,
+    ) -> tuple[str, MemoryObject]:
+        """Run one turn, and return what the program said and the conversation's memory.
+
+        The turn commits to `memory_object`, or to the store under `conversation_id`; with neither
+        it starts an unstored conversation. `deps` is this turn's, for `get_turn().deps`. A
+        `message_id` that was answered before gets that answer again. An `expect_turn` other than
+        `memory.turn` is a `StaleTurnError`.
+        """
+        backend = self._backend(memory_object, conversation_id)
+        request = TurnRequest(
+            user_reply, self.limits, deps=deps, message_id=message_id, expect_turn=expect_turn
+        )
+        result = await MessageTurn(self._settings, backend, request).run()
+        return result.reply, result.memory
+
+    async def apply(
+        self,
+        user_reply: str | None = "",
+        memory_object: MemoryObject | None = None,
+        *,
+        conversation_id: str | None = None,
+        deps: object = None,
+        message_id: str | None = None,
+        expect_turn: int | None = None,
+        func: Callable[[], Any] | None = None,
+    ) -> AutogramResult:
+        """Like `reply`, with the full result.
+
+        With `func`, run `func()` beside the program instead. It sees the paused prompt and history,
+        may say things and change `user_globals`, cannot pause, and does not move the program.
+        """
+        backend = self._backend(memory_object, conversation_id)
+        request = TurnRequest(
+            user_reply, self.limits, deps=deps, message_id=message_id, expect_turn=expect_turn
+        )
+        if func is None:
+            return await MessageTurn(self._settings, backend, request).run()
+        return await SideTurn(self._settings, backend, request, func).run()
+
+    def stream(
+        self,
+        user_reply: str | None = "",
+        memory_object: MemoryObject | None = None,
+        *,
+        conversation_id: str | None = None,
+        deps: object = None,
+        message_id: str | None = None,
+        expect_turn: int | None = None,
+    ) -> Stream:
+        """Like `reply`, in chunks: `async with bot.stream(...) as chunks`, then `async for`."""
+        backend = self._backend(memory_object, conversation_id)
+        request = TurnRequest(
+            user_reply, self.limits, deps=deps, message_id=message_id, expect_turn=expect_turn
+        )
+        return Stream(MessageTurn(self._settings, backend, request))
+
+    async def load(self, conversation_id: str) -> MemoryObject | None:
+        """A copy of the conversation as last committed, or None. It waits for no turn."""
+        conversation = await self._cache.load(check_id(conversation_id))
+        return as_memory(conversation.copy()) if conversation else None
+
+    async def save(self, conversation_id: str, memory: MemoryObject) -> None:
+        """Make the stored conversation a copy of `memory`, replacing whatever is there.
+
+        To change a conversation that is in use, prefer `apply(func=...)`, which loses no turn.
+        """
+        conversation = conversation_of(memory, "memory")
+        conversation = conversation.copy(conversation.current_saved())
+        async with self._holding(conversation_id) as backend:
+            await backend.overwrite(conversation)
+
+    async def restart(self, conversation_id: str) -> None:
+        """Drop the paused program, if there is one. History and `user_globals` are kept."""
+        async with self._holding(conversation_id) as backend:
+            conversation = await backend.begin()
+            if conversation.pause:
+                conversation.drop_pause()
+                conversation.prompt = conversation.start_prompt
+                conversation.moves += 1
+                await backend.commit(conversation, last=True)
+
+    async def delete(self, conversation_id: str) -> None:
+        """Remove the conversation, once its running and waiting turns are done."""
+        async with self._holding(conversation_id) as backend:
+            await backend.delete()
+
+    @asynccontextmanager
+    async def _holding(self, conversation_id: str) -> AsyncIterator[StoreBackend]:
+        backend = StoreBackend(self._cache, check_id(conversation_id), self.limits)
+        async with Ticket(backend.key, self.limits), backend:
+            yield backend
+
+    def _backend(self, memory: MemoryObject | None, conversation_id: str | None) -> Backend:
+        if conversation_id is not None:
+            if memory is not None:
+                raise TypeError(
+                    "Give memory_object or conversation_id, not both. "
+                    "To store a memory, use `await bot.save(id, memory)`."
+                )
+            return StoreBackend(self._cache, check_id(conversation_id), self.limits)
+        if isinstance(memory, str):
+            raise TypeError(f"To name a stored conversation, write conversation_id={memory!r}.")
+        backend, frame = (
+            ObjectBackend(MemoryObject() if memory is None else memory),
+            frame_var.get(),
+        )
+        turn = frame.session.turn if frame else None
+        if turn and not turn.status.is_over and turn.conversation is backend.conversation:
+            raise waits_for_itself()
+        return backend
+
+
+def _checked_store(store: Store | None) -> Store:
+    if store is not None and (isinstance(store, type) or not hasattr(store, "acquire")):
+        raise TypeError(
+            "store must be a Store, such as SQLiteStore('chats.db') from autograms_ctx.stores, "
+            f"not {describe(store)}."
+        )
+    return InMemoryStore() if store is None else store
+
+
+def _checked_limits(limits: Limits) -> Limits:
+    if not isinstance(limits, Limits):
+        raise TypeError(f"limits must be a Limits, not {describe(limits)}.")
+    return limits
+
+
+def check_bot(bot: object) -> None:
+    if not isinstance(bot, Autogram):
+        raise TypeError(f"This takes an Autogram, not {describe(bot)}. Wrap it: Autogram(root).")

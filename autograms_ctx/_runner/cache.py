@@ -1,0 +1,94 @@
+"""The conversations that a worker has seen lately, so that it reads only the turns it lacks."""
+
+import threading
+from contextlib import suppress
+from dataclasses import dataclass
+
+from .._conversation import Conversation, read_records, state_checksum
+from .._errors import FormatError
+from ..stores import Record, Store, Version
+
+MAX_CONVERSATIONS = 2_000
+MAX_CHARS = 64_000_000
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class CacheEntry:
+    """A conversation as of one version. It is only ever copied, never changed."""
+
+    version: Version
+    conversation: Conversation
+    state_checksum: str = ""
+    history_checksum: int = 0
+    history_chars: int = 0
+    chars: int = 0  # With the state.
+
+    def followed_by(
+        self, record: Record, conversation: Conversation, history_checksum: int
+    ) -> "CacheEntry":
+        """The entry for `conversation`, which is this one with the turns of `record` added."""
+        history_chars = self.history_chars + sum(map(len, record.turns))
+        return CacheEntry(
+            version=record.version,
+            conversation=conversation,
+            state_checksum=state_checksum(record.state),
+            history_checksum=history_checksum,
+            history_chars=history_chars,
+            chars=history_chars + len(record.state),
+        )
+
+
+class Cache:
+    """The decoded conversations of one store. The one that was least recently put goes first.
+
+    The store checks the version at every use, so no entry is ever served stale.
+    """
+
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        self._lock = threading.Lock()
+        self._entries: dict[str, CacheEntry] = {}
+        self._chars = 0
+
+    def get(self, id: str) -> CacheEntry | None:
+        return self._entries.get(id)
+
+    def put(self, id: str, entry: CacheEntry | None) -> None:
+        with self._lock:
+            if old := self._entries.pop(id, None):
+                self._chars -= old.chars
+            if entry:
+                self._entries[id] = entry
+                self._chars += entry.chars
+            while len(self._entries) > (1 if self._chars > MAX_CHARS else MAX_CONVERSATIONS):
+                self._chars -= self._entries.pop(next(iter(self._entries))).chars
+
+    async def load(self, id: str) -> Conversation | None:
+        cached = self.get(id)
+        record = await self.store.read(id, cached.version if cached else None)
+        return (await self.update(id, cached, record)).conversation if record else None
+
+    async def update(self, id: str, cached: CacheEntry | None, record: Record) -> CacheEntry:
+        """Bring `cached` up to `record`, which the store gave in answer to its version."""
+        current = record.version, state_checksum(record.state)
+        if cached and (cached.version, cached.state_checksum) == current:
+            return cached
+        if cached and len(record.turns) < record.version.turns:
+            with suppress(FormatError):
+                return self._add(id, cached, record)
+            # The store has gone back to a backup or a replica, and on from there by another way.
+            record = await self.store.read(id, None) or record
+        empty = CacheEntry(version=record.version, conversation=Conversation())
+        return self._add(id, empty, record) if record.version.turns else empty
+
+    def _add(self, id: str, before: CacheEntry, record: Record) -> CacheEntry:
+        conversation, checksum = read_records(
+            record.state,
+            record.turns,
+            log=before.conversation.log.copy(),
+            history_checksum=before.history_checksum,
+            what=f"Conversation {id!r}",
+        )
+        entry = before.followed_by(record, conversation.copy(), checksum)
+        self.put(id, entry)
+        return entry

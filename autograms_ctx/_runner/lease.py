@@ -1,0 +1,66 @@
+"""A store's lease on one conversation, which keeps other workers' turns out."""
+
+import math
+import os
+import time
+from contextlib import suppress
+
+import anyio
+
+from .._concurrency import Background
+from .._errors import StoreError
+from .._limits import Limits, exceeded
+from ..stores import Record, Store, Version
+
+_RELEASE_SECONDS = 5  # If the store takes longer, the lease is left to expire.
+
+
+class Lease:
+    """Taken by `acquire`, renewed in the background, and ended by a last commit or by `release`."""
+
+    def __init__(self, store: Store, conversation_id: str, limits: Limits) -> None:
+        self._store, self._id, self._limits = store, conversation_id, limits
+        self._holder = os.urandom(12).hex()
+        self._may_be_held = False  # An attempt that was cancelled or failed may still have worked.
+        self._renewal: Background | None = None
+
+    async def acquire(self, known: Version | None) -> Record:
+        """Wait for any other worker's lease to end, and read what is newer than `known`."""
+        self._may_be_held = True
+        deadline, delay = time.monotonic() + self._limits.turn_seconds, 0.005
+        while (record := await self._store.acquire(self._id, self._holder, known)) is None:
+            if time.monotonic() > deadline:
+                raise exceeded(self._limits, "turn_seconds", "Another worker kept the conversation")
+            await anyio.sleep(delay * (0.5 + os.urandom(1)[0] / 256))  # Out of step with others.
+            delay = min(delay * 1.5, 0.2)
+        if self._store.lease_seconds < math.inf:
+            self._renewal = Background(self._renew, self._store.lease_seconds / 3)
+        return record
+
+    async def _renew(self) -> None:
+        while True:
+            with suppress(Exception):  # If the lease is lost by that, the commit will say so.
+                await self._store.renew(self._id, self._holder)
+            await anyio.sleep(self._store.lease_seconds / 3)
+
+    async def commit(
+        self, read: Version, state: str, turn: str, *, replace: bool = False, release: bool = True
+    ) -> None:
+        await self._store.commit(
+            self._id, self._holder, read, state, turn, replace=replace, release=release
+        )
+        self._may_be_held = not release
+
+    async def delete_conversation(self) -> None:
+        await self._store.delete(self._id)
+        self._may_be_held = False
+
+    async def release(self) -> None:
+        renewal, self._renewal = self._renewal, None
+        if renewal:
+            renewal.cancel()
+        if self._may_be_held:
+            with anyio.move_on_after(_RELEASE_SECONDS, shield=True), suppress(StoreError):
+                await self._store.release(self._id, self._holder)
+        if renewal:
+            await renewal.wait()

@@ -1,0 +1,93 @@
+"""A turn whose text is read while it is written."""
+
+from types import TracebackType
+from typing import Self
+
+import anyio
+
+from .._concurrency import Background, Channel
+from .._errors import TurnError
+from .result import AutogramResult
+from .transaction import Transaction, logger
+
+
+class Stream:
+    """What `Autogram.stream` returns: enter it with `async with`, then read it with `async for`.
+
+    The turn runs in a task of its own, so it does not depend on the reader. However the block is
+    left, even by an exception or a cancellation, the turn finishes and commits first.
+    """
+
+    def __init__(self, transaction: Transaction) -> None:
+        self._transaction = transaction
+        self._chunks: Channel[str | None] = Channel()
+        self._task: Background | None = None
+        self._result: AutogramResult | None = None
+        self._error: BaseException | None = None
+        self._cancelled = self._ended = False
+
+    async def __aenter__(self) -> Self:
+        if self._task:
+            raise TurnError("A stream is one turn. Call bot.stream() again for another.")
+        # Now and not in the task, so that turns keep their order.
+        self._ticket = self._transaction.take_ticket()
+        self._task = Background(self._run)
+        return self
+
+    async def _run(self) -> None:
+        try:
+            self._result = await self._transaction.run(self._ticket, self._chunks.put)
+        except BaseException as error:
+            self._error = error
+            if isinstance(error, anyio.get_cancelled_exc_class()):
+                self._error = TurnError("The turn was cancelled.")
+                raise
+        finally:
+            self._chunks.put(None)
+
+    async def __aexit__(
+        self, cls: type | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        assert self._task is not None
+        if isinstance(error, KeyboardInterrupt | SystemExit):
+            self.cancel()
+        await self._task.wait()  # If asyncio cancels this wait, the turn goes on by itself.
+        if error is None:
+            self._raise_error()
+        elif self._error and not self._cancelled:
+            logger.error("A turn failed after its reader had left.", exc_info=self._error)
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> str:
+        if self._task is None:
+            raise TurnError("Enter the stream first: `async with bot.stream(...) as chunks:`.")
+        if not (self._ended or self._cancelled):
+            if (chunk := await self._chunks.get()) is not None:
+                return chunk
+            self._ended = True
+            self._raise_error()
+        raise StopAsyncIteration
+
+    def _raise_error(self) -> None:
+        error, self._error = self._error, None
+        if error and not self._cancelled:
+            raise error
+
+    def cancel(self) -> bool:
+        """Stop the turn and roll it back. Returns False if it has already begun to commit."""
+        doom = self._transaction.status.doom
+        if self._task and self._result is None and doom(TurnError("The turn was cancelled.")):
+            self._cancelled = True
+            self._task.cancel()
+        return self._cancelled
+
+    @property
+    def result(self) -> AutogramResult:
+        """The turn's result, once the last chunk is read or the block is left."""
+        if self._result is None:
+            raise TurnError(
+                "There is no result: the turn is still running, failed or was cancelled."
+            )
+        return self._result
