@@ -1,3 +1,5 @@
+"""`python -m autograms_ctx`"""
+
 import sys
 
 from ._cli import main

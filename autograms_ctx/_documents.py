@@ -25,10 +25,17 @@ def each(values: object, cls: type[T]) -> tuple[T, ...]:
     return tuple(typed(value, cls) for value in typed(values, list))
 
 
-def keyed(document: object, *keys: str) -> list[Any]:
-    """The values of an object that has exactly those keys."""
+def keyed(document: object, *required: str, **optional: object) -> list[Any]:
+    """The values of an object that has no other keys. An optional one comes with its default."""
     found = typed(document, dict)
     for key in found:
-        if key not in keys:
+        if key not in required and key not in optional:
             raise NotKnown(f"the key {key!r:.40}")
-    return [found[key] for key in keys]
+    return [found[key] for key in required] + [found.get(*item) for item in optional.items()]
+
+
+def listed(row: object, *classes: type) -> list[Any]:
+    """The items of a list that has exactly one of each class."""
+    if len(items := typed(row, list)) > len(classes):
+        raise NotKnown(f"the extra field {items[len(classes)]!r:.40}")
+    return [typed(item, cls) for item, cls in zip(items, classes, strict=True)]

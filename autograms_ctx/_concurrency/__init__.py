@@ -3,5 +3,16 @@
 from .background import Background
 from .loop import PerLoop, current_loop, is_asyncio
 from .threads import Channel, Signal, Worker
+from .time_limit import TimeIsUp, within
 
-__all__ = ["Background", "Channel", "PerLoop", "Signal", "Worker", "current_loop", "is_asyncio"]
+__all__ = [
+    "Background",
+    "Channel",
+    "PerLoop",
+    "Signal",
+    "TimeIsUp",
+    "Worker",
+    "current_loop",
+    "is_asyncio",
+    "within",
+]

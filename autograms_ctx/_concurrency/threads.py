@@ -17,8 +17,6 @@ T = TypeVar("T")
 class Signal:
     """An event that one task awaits in the loop that made it, and that any thread may set."""
 
-    __slots__ = ("_event", "_is_asyncio", "_loop", "_thread")
-
     def __init__(self) -> None:
         self._loop, self._thread = current_loop(), threading.get_ident()
         self._is_asyncio = is_asyncio(self._loop)
@@ -69,7 +67,7 @@ class Channel(Generic[T]):
 class Worker:
     """A thread that makes calls in the order they were given, even if a caller stops waiting.
 
-    An executor would do, but costs twice as much a call, and stops when the main thread ends.
+    An executor would not do: it stops taking work when the main thread ends.
     """
 
     def __init__(self, name: str) -> None:

@@ -58,10 +58,10 @@ class MemoryObject:
         prompt = check_text(system_prompt, "system_prompt")
         if user_globals is not None and not isinstance(user_globals, Mapping):
             raise TypeError(f"user_globals must be a dict, not {describe(user_globals)}.")
-        values = copy_globals(dict(user_globals)) if user_globals else None
-        self._conversation = Conversation(
-            prompt=prompt, start_prompt=prompt, decoded_globals=values
-        )
+        self._conversation = Conversation()
+        self._conversation.set_prompt(prompt)
+        if user_globals:
+            self._conversation.decoded_globals = copy_globals(dict(user_globals))
 
     @property
     def system_prompt(self) -> str:

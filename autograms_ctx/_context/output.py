@@ -11,7 +11,7 @@ from .._conversation import BotMessage, Log, log_lock
 from .._limits import Limits, exceeded
 
 
-@dataclass(slots=True, kw_only=True)
+@dataclass(slots=True)
 class Draft:
     """One bot message while it is being written."""
 
@@ -44,10 +44,8 @@ class Output:
 
     def say(self, track: int, text: str) -> None:
         """A message that is already whole."""
-        draft = Draft(track=track)
-        with log_lock:
-            self.write(draft, text)
-            self.finish(draft)
+        self.write(draft := Draft(track), text)
+        self.finish(draft)
 
     def write(self, draft: Draft, piece: str) -> None:
         if self._limits and draft.length + len(piece) > self._limits.message_chars:
@@ -64,7 +62,7 @@ class Output:
         with log_lock:
             if draft.index is None and not self._closed:
                 text = "".join(draft.pieces)
-                message = BotMessage(track=draft.track, text=text, aside=self._aside)
+                message = BotMessage(draft.track, text, self._aside)
                 draft.index = self._log.add(message)
                 self._stream()
 
@@ -78,12 +76,16 @@ class Output:
         """The indexes in the log of the finished messages."""
         return tuple(draft.index for draft in self._drafts if draft.index is not None)
 
+    def texts(self) -> list[str]:
+        """The finished messages."""
+        return ["".join(draft.pieces) for draft in self._drafts if draft.index is not None]
+
     def finish_all(self) -> None:
         """End as they are the messages that tasks are still writing, and take no more."""
         with log_lock:
             for draft in self._drafts:
                 self.finish(draft)
-            self.close()
+            self._closed = True
 
     def close(self) -> None:
         self._closed = True

@@ -5,48 +5,24 @@ whole. Until it begins to commit it can be *doomed*: by a refused pause, a limit
 stream. The program cannot undo that by catching an exception, since a doomed turn has no way to
 COMMITTING.
 
-                 start     doom     commit       end
-    QUEUED       RUNNING   DOOMED   .            DROPPED
-    RUNNING      .         DOOMED   COMMITTING   DROPPED
-    DOOMED       .         .        .            DROPPED
-    COMMITTING   .         .        .            ENDED
+`_NEXT` is the table of states: for each, the events that can happen, and where they lead.
 
 DROPPED is also the end of a turn whose program raised, and of one that only repeated an earlier
 answer. ENDED does not say that the store took the commit: the caller's result or error does.
 A checkpoint commits while the turn stays RUNNING.
 """
 
-import enum
 from typing import Literal
 
-
-class TurnState(enum.Enum):
-    """See the table above."""
-
-    QUEUED = enum.auto()
-    RUNNING = enum.auto()
-    DOOMED = enum.auto()
-    COMMITTING = enum.auto()
-    DROPPED = enum.auto()
-    ENDED = enum.auto()
-
-
+_State = Literal["QUEUED", "RUNNING", "DOOMED", "COMMITTING", "DROPPED", "ENDED"]
 _Event = Literal["start", "doom", "commit", "end"]
-_NEXT: dict[TurnState, dict[_Event, TurnState]] = {
-    TurnState.QUEUED: {
-        "start": TurnState.RUNNING,
-        "doom": TurnState.DOOMED,
-        "end": TurnState.DROPPED,
-    },
-    TurnState.RUNNING: {
-        "doom": TurnState.DOOMED,
-        "commit": TurnState.COMMITTING,
-        "end": TurnState.DROPPED,
-    },
-    TurnState.DOOMED: {"end": TurnState.DROPPED},
-    TurnState.COMMITTING: {"end": TurnState.ENDED},
-    TurnState.DROPPED: {},
-    TurnState.ENDED: {},
+_NEXT: dict[_State, dict[_Event, _State]] = {
+    "QUEUED": {"start": "RUNNING", "doom": "DOOMED", "end": "DROPPED"},
+    "RUNNING": {"doom": "DOOMED", "commit": "COMMITTING", "end": "DROPPED"},
+    "DOOMED": {"end": "DROPPED"},
+    "COMMITTING": {"end": "ENDED"},
+    "DROPPED": {},
+    "ENDED": {},
 }
 
 
@@ -54,22 +30,19 @@ class TurnStatus:
     """One turn's `state`, and the `failure` that doomed it, if one did."""
 
     def __init__(self) -> None:
-        self.state = TurnState.QUEUED
+        self.state: _State = "QUEUED"
         self.failure: Exception | None = None
+        self.is_over = False  # The program's part is done, so tasks that it left may not act.
 
     def go(self, event: _Event) -> None:
         """Take one step in the table. A doomed turn that tries to go on raises its failure."""
         if self.failure and event not in _NEXT[self.state]:
             raise self.failure
         self.state = _NEXT[self.state][event]
+        self.is_over = event in ("commit", "end")
 
     def doom(self, failure: Exception) -> bool:
         """Make sure that the turn commits nothing more. False if it is too late for that."""
         if "doom" in _NEXT[self.state]:
-            self.state, self.failure = TurnState.DOOMED, failure
-        return self.state in (TurnState.DOOMED, TurnState.DROPPED)
-
-    @property
-    def is_over(self) -> bool:
-        """Whether the program's part is done, so that the tasks it left may no longer act."""
-        return self.state not in (TurnState.RUNNING, TurnState.DOOMED)
+            self.state, self.failure = "DOOMED", failure
+        return self.state in ("DOOMED", "DROPPED")

@@ -12,12 +12,13 @@ from .entries import BotMessage, Entry, Receipt, Thought, UserMessage
 from .formats import read_json, read_records, state_checksum, write_json, write_records
 from .log import Log, log_lock
 from .messages import read_messages, write_messages
-from .state import GLOBALS, Conversation, copy_globals
+from .state import GLOBALS, NOTHING_UNDELIVERED, Conversation, copy_globals
 from .usage import NO_USAGE, Usage
 from .waits import CheckpointWait, Pause, PausedScope, ReplyWait, UndeliveredOutput, Wait
 
 __all__ = [
     "GLOBALS",
+    "NOTHING_UNDELIVERED",
     "NO_USAGE",
     "BotMessage",
     "CheckpointWait",

@@ -1,4 +1,6 @@
-"""The kinds of entry in a conversation's log. An entry never changes.
+"""The kinds of entry in a conversation's log.
+
+Copies of a log share its entries, so none is ever changed.
 
 A new kind needs a stored form in `formats`, and a way to be shown in `_prompting.units`.
 """
@@ -9,7 +11,7 @@ from typing import ClassVar
 from .._resume import Saved
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(slots=True)
 class UserMessage:
     """What the user sent, exactly as it came."""
 
@@ -17,7 +19,7 @@ class UserMessage:
     text: str
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(slots=True)
 class BotMessage:
     """What the bot said. An `aside`, such as a reminder, came from outside the paused program."""
 
@@ -26,7 +28,7 @@ class BotMessage:
     aside: bool = False
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(slots=True)
 class Thought:
     """A model's answer to `instruction`, which only later calls of a model see."""
 
@@ -35,7 +37,7 @@ class Thought:
     instruction: str
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(slots=True, kw_only=True)
 class Receipt:
     """How a message with an id was answered, so that the answer can be given again."""
 

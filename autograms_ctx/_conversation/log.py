@@ -12,21 +12,20 @@ hidden ones.
 import heapq
 import threading
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
 
 from .entries import BotMessage, Entry, Receipt, UserMessage
 
 log_lock = threading.RLock()  # Threads may log to one conversation at once.
 
 
-@dataclass(slots=True, kw_only=True, eq=False, repr=False)
 class _Link:
     """An entry in its place. Copies of a log share links, so none is ever changed."""
 
-    entry: Entry
-    index: int
-    before: "_Link | None"
-    before_on_track: "_Link | None"
+    __slots__ = ("before", "before_on_track", "entry", "index")
+
+    def __init__(self, entry: Entry, before: "_Link | None", on_track: "_Link | None") -> None:
+        self.entry, self.before, self.before_on_track = entry, before, on_track
+        self.index: int = before.index + 1 if before else 0
 
 
 class Log:
@@ -40,26 +39,31 @@ class Log:
         self._newest: _Link | None = None
         self._last_user: _Link | None = None
         self._ends: dict[int, _Link] = {}
-        self._message_ids: set[str] = set()  # Shared by all copies, so a hit is only a hint.
+        self._message_ids: dict[str, None] = {}  # All copies share it, so a hit is only a hint.
 
     def __len__(self) -> int:
         return self._newest.index + 1 if self._newest else 0
 
-    def copy(self, tracks: Collection[int] | None = None) -> "Log":
-        """A log that goes its own way from here. With `tracks`, only those can still be seen."""
-        new, ends = Log(), self._ends
+    def copy(self) -> "Log":
+        """A log that goes its own way from here."""
+        new = Log()
         with log_lock:
-            new._newest, new._last_user = self._newest, self._last_user
-            new._ends = {track: ends[track] for track in tracks or ends if track in ends}
-            new._message_ids = self._message_ids
+            new._newest, new._last_user, new._ends = self._newest, self._last_user, {**self._ends}
             new.last_track, new.rendered = self.last_track, self.rendered
+        new._message_ids = self._message_ids
         return new
 
     def catch_up(self, copy: "Log") -> None:
         """Take on what was added to a copy."""
-        self._newest, self._last_user, self.rendered = copy._newest, copy._last_user, copy.rendered
-        self.last_track = max(self.last_track, copy.last_track)
-        self._ends.update(copy._ends)
+        with log_lock:
+            self._newest, self._last_user = copy._newest, copy._last_user
+            self.last_track, self.rendered = max(self.last_track, copy.last_track), copy.rendered
+            self._ends.update(copy._ends)
+
+    def keep_tracks(self, tracks: Collection[int]) -> None:
+        """Forget where all other tracks end, so that copies do not grow with the scopes gone by."""
+        with log_lock:
+            self._ends = {track: end for track, end in self._ends.items() if track in tracks}
 
     def new_track(self) -> int:
         with log_lock:
@@ -69,58 +73,56 @@ class Log:
     def add(self, entry: Entry) -> int:
         """Append `entry`, and return its index."""
         with log_lock:
-            link = self._newest = self._ends[entry.track] = _Link(
-                entry=entry,
-                index=len(self),
-                before=self._newest,
-                before_on_track=self._ends.get(entry.track),
-            )
+            link = _Link(entry, self._newest, self._ends.get(entry.track))
+            self._newest = self._ends[entry.track] = link
             if isinstance(entry, UserMessage):
                 self._last_user = link
             elif isinstance(entry, Receipt):
-                self._message_ids.add(entry.message_id)
+                self._message_ids[entry.message_id] = None
         return link.index
 
     def since(self, index: int) -> list[Entry]:
         """The entries from `index` on, on every track, oldest first."""
-        return [link.entry for link in _back_from(self._newest, index)][::-1]
+        return _entries(self._newest, index)
 
     def visible(self, tracks: Collection[int], since: int = 0) -> Iterator[Entry]:
         """The entries on `tracks` from the index `since` on, newest first."""
         with log_lock:
-            chains = [_back_on_track(self._ends.get(track), since) for track in tracks]
-        return (link.entry for link in heapq.merge(*chains, key=lambda link: -link.index))
+            heap = sorted([(-end.index, end) for end in map(self._ends.get, tracks) if end])
+        while heap and (link := heapq.heappop(heap)[1]).index >= since:
+            yield link.entry
+            if before := link.before_on_track:
+                heapq.heappush(heap, (-before.index, before))
 
     def last_user_text(self) -> str | None:
-        return next(self._user_texts(0), None)
+        link = self._last_user
+        return link.entry.text if link and isinstance(link.entry, UserMessage) else None
 
     def user_text_since(self, index: int) -> str:
         """The user messages from `index` on, on every track, joined by blank lines."""
-        return "\n\n".join([*self._user_texts(index)][::-1])
-
-    def _user_texts(self, since: int) -> Iterator[str]:
-        entries = (link.entry for link in _back_from(self._last_user, since))
-        return (entry.text for entry in entries if isinstance(entry, UserMessage))
+        entries = _entries(self._last_user, index)
+        return "\n\n".join([entry.text for entry in entries if isinstance(entry, UserMessage)])
 
     def bot_texts_at(self, indexes: Sequence[int]) -> list[str]:
-        links = _back_from(self._newest, min(indexes, default=len(self)))
-        texts = {link.index: link.entry.text for link in links if type(link.entry) is BotMessage}
+        """Raises `KeyError` for an index that is not a bot message's."""
+        first = max(min(indexes, default=len(self)), 0)
+        entries = enumerate(self.since(first), first)
+        texts = {index: entry.text for index, entry in entries if isinstance(entry, BotMessage)}
         return [texts[index] for index in indexes]
 
     def receipt(self, message_id: str) -> Receipt | None:
-        for link in _back_from(self._newest if message_id in self._message_ids else None, 0):
+        link = self._newest if message_id in self._message_ids else None
+        while link:
             if isinstance(link.entry, Receipt) and link.entry.message_id == message_id:
                 return link.entry
+            link = link.before
         return None
 
 
-def _back_from(link: _Link | None, oldest: int) -> Iterator[_Link]:
-    while link and link.index >= oldest:
-        yield link
-        link = link.before
-
-
-def _back_on_track(link: _Link | None, oldest: int) -> Iterator[_Link]:
-    while link and link.index >= oldest:
-        yield link
-        link = link.before_on_track
+def _entries(newest: _Link | None, first: int) -> list[Entry]:
+    """The entries from the index `first` up to `newest`, oldest first."""
+    entries = []
+    while newest and newest.index >= first:
+        entries.append(newest.entry)
+        newest = newest.before
+    return entries[::-1]

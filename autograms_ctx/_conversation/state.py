@@ -13,7 +13,6 @@ import copy
 import math
 import os
 from contextlib import suppress
-from dataclasses import dataclass, field
 from typing import Any
 
 from .._errors import ResumeError
@@ -37,21 +36,21 @@ GLOBALS = "user_globals"
 NOTHING_UNDELIVERED = UndeliveredOutput()
 
 
-@dataclass(slots=True, kw_only=True, eq=False, repr=False)
 class Conversation:
     """What a `MemoryObject` holds, a store keeps, and a turn works on a copy of."""
 
-    log: Log = field(default_factory=Log)
-    prompt: str = ""  # The prompt outside any scope. After a turn it is the root function's.
-    start_prompt: str = ""  # What a fresh run of the root starts from.
-    moves: int = 0  # Pauses, checkpoints, returns and restarts so far. Users know it as `turn`.
-    usage: Usage = NO_USAGE
-    pause: Pause | None = None
-    undelivered: UndeliveredOutput = NOTHING_UNDELIVERED
-    saved: Saved = NOTHING
-    uid: str = ""  # Made on first use, by `identity`.
-    decoded_globals: dict[str, Any] | None = None
-    _decoder: Decoder | None = None  # What made `decoded_globals`, and knows what locals share.
+    def __init__(self, log: Log | None = None) -> None:
+        self.log = Log() if log is None else log
+        self.prompt = ""  # The prompt outside any scope. After a turn it is the root function's.
+        self.start_prompt = ""  # What a fresh run of the root starts from.
+        self.moves = 0  # Pauses, checkpoints, returns and restarts so far. Users know it as `turn`.
+        self.usage = NO_USAGE
+        self.pause: Pause | None = None
+        self.undelivered = NOTHING_UNDELIVERED
+        self.saved = NOTHING
+        self.uid = ""  # Made on first use, by `identity`.
+        self.decoded_globals: dict[str, Any] | None = None
+        self._decoder: Decoder | None = None  # What made those, and knows what locals share.
 
     def set_prompt(self, prompt: str) -> None:
         self.prompt = self.start_prompt = prompt
@@ -115,6 +114,14 @@ class Conversation:
         self.moves, self.pause, self.undelivered = self.moves + 1, pause, NOTHING_UNDELIVERED
         if pause:
             self.prompt = pause.scopes[0].prompt
+        self.forget_ended_scopes()
+
+    def forget_ended_scopes(self) -> None:
+        """Only for a conversation in which nothing is running: the paused scopes alone live on."""
+        tracks = {0}
+        for scope in self.pause.scopes if self.pause else ():
+            tracks.update(scope.tracks)
+        self.log.keep_tracks(tracks)
 
     def at_checkpoint(
         self, saved: Saved, pause: Pause, undelivered: UndeliveredOutput
@@ -133,24 +140,20 @@ class Conversation:
 
     def copy(self, saved: Saved | None = None, pause: Pause | None = None) -> "Conversation":
         """With no `saved`, changes to `user_globals` are left behind."""
-        pause = pause or self.pause
-        still_open = [track for scope in pause.scopes for track in scope.tracks] if pause else []
-        return Conversation(
-            log=self.log.copy([0, *still_open]),
-            prompt=self.prompt,
-            start_prompt=self.start_prompt,
-            moves=self.moves,
-            usage=self.usage,
-            pause=pause,
-            undelivered=self.undelivered if pause else NOTHING_UNDELIVERED,
-            saved=saved or self.saved,
-        )
+        new = Conversation(self.log.copy())
+        new.prompt, new.start_prompt = self.prompt, self.start_prompt
+        new.moves, new.usage = self.moves, self.usage
+        new.saved, new.pause = saved or self.saved, pause or self.pause
+        new.undelivered = self.undelivered if new.pause else NOTHING_UNDELIVERED
+        return new
 
     def fork(self) -> "Conversation":
         if self.decoded_globals is None or self.saved is not NOTHING:
-            return self.copy(self.current_saved())
-        new = self.copy()  # Never stored so far, so it may hold anything that can be copied.
-        new.decoded_globals = copy_globals(self.decoded_globals)
+            new = self.copy(self.current_saved())
+        else:  # Never stored so far, so it may hold anything that can be copied.
+            new = self.copy()
+            new.decoded_globals = copy_globals(self.decoded_globals)
+        new.forget_ended_scopes()
         return new
 
     def snapshot(self) -> tuple[Saved, object]:

@@ -1,14 +1,17 @@
-"""Where a program is paused, and what it waits for. Copies of a conversation share these.
+"""Where a program is paused, and what it waits for.
+
+Copies of a conversation share these, so none is ever changed.
 
 A new kind of wait needs a stored form in `formats`, and an outcome in `_runner.message_turn`.
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from .._resume import Saved
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(slots=True)
 class ReplyWait:
     """For the user's answer to `question`: their messages from the log index `since` on."""
 
@@ -17,7 +20,7 @@ class ReplyWait:
     since: int
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class CheckpointWait:
     """For nothing. The turn committed here and then failed, and the next turn simply goes on."""
 
@@ -25,7 +28,7 @@ class CheckpointWait:
 Wait = ReplyWait | CheckpointWait
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(slots=True, kw_only=True)
 class PausedScope:
     """The scope of one paused function. Its position and locals are in the saved stack."""
 
@@ -36,7 +39,7 @@ class PausedScope:
     tracks: tuple[int, ...]  # Those that it sees. It writes on the last.
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Pause:
     """A stopped program: its scopes, the root's first, and what the innermost waits for."""
 
@@ -44,8 +47,7 @@ class Pause:
     wait: Wait
 
 
-@dataclass(frozen=True, slots=True)
-class UndeliveredOutput:
+class UndeliveredOutput(NamedTuple):
     """What a turn had received and said by its checkpoint. The next to finish answers for it."""
 
     message_ids: tuple[str, ...] = ()

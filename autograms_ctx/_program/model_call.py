@@ -3,10 +3,11 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from .._arguments import check_number, check_text, check_whole, describe
 from .._context import current_frame
+from .._conversation import NO_USAGE
 from .._errors import ModelError
 from .._prompting import (
     Budget,
@@ -140,7 +141,7 @@ class ModelCall:
         self,
         window: Window,
         *,
-        shape: Shape[Any] | None = None,
+        shape: Shape | None = None,
         correction: Sequence[tuple[str, str]] = (),
         on_text: Callable[[str], None] | None = None,
         heard: Sequence[str] = (),
@@ -160,11 +161,11 @@ class ModelCall:
         current_frame()  # The turn may have ended meanwhile.
         if not isinstance(response, ModelResponse) or not isinstance(response.text, str):
             raise TypeError(f"{self._model!r}.generate() must return a ModelResponse with a str.")
-        if response.usage:
+        if response.usage and response.usage != NO_USAGE:
             self.frame.session.conversation.add_usage(response.usage)
         return response
 
-    def _request(self, window: Window, shape: Shape[Any] | None) -> ModelRequest:
+    def _request(self, window: Window, shape: Shape | None) -> ModelRequest:
         if turn := self.frame.session.turn:
             turn.check()
         return ModelRequest(

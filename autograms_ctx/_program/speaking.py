@@ -28,9 +28,8 @@ async def say(text: str | AsyncIterable[str]) -> str:
     if frame.session.turn:
         frame.session.turn.check()
     if isinstance(text, str) or not isinstance(text, AsyncIterable):
-        whole = check_text(text, "What is said, unless it is an async iterable,")
-        with _message(frame) as write:
-            write(whole)
+        if whole := check_text(text, "What is said, unless it is an async iterable,"):
+            frame.session.output.say(frame.tracks[-1], whole)
         return whole
     pieces = []
     try:
@@ -66,17 +65,18 @@ async def say_instruction(
 
 async def speak(call: ModelCall) -> str:
     """Say the model's answer: piece by piece, if someone is reading the turn as a stream."""
-    with _message(call.frame) as write:
-        if call.frame.session.output.is_streamed:
+    output = call.frame.session.output
+    if output.is_streamed:
+        with _message(call.frame) as write:
             return await call.streamed_text(write)
-        write(text := await call.text())
-        return text
+    output.say(call.frame.tracks[-1], text := await call.text())
+    return text
 
 
 @contextmanager
 def _message(frame: Frame) -> Iterator[Callable[[str], None]]:
     """A message in pieces. However the block ends, what was written is recorded."""
-    output, draft = frame.session.output, Draft(track=frame.tracks[-1])
+    output, draft = frame.session.output, Draft(frame.tracks[-1])
     try:
         yield functools.partial(output.write, draft)
     finally:

@@ -24,7 +24,7 @@ _SIDE_TURN = Refusal(
 )
 
 
-@dataclass(frozen=True)
+@dataclass
 class PauseRequest(Suspension):
     """Asks the runner to store the stack, as paused for `wait`."""
 
@@ -78,7 +78,7 @@ async def checkpoint(*, label: str | None = None) -> None:
 
 def _for_answer(question: str, data: Saved | None) -> PauseRequest:
     since = len(current_frame().session.conversation.log)
-    return PauseRequest(ReplyWait(question=question, data=data, since=since))
+    return PauseRequest(ReplyWait(question, data, since))
 
 
 def _prepare(data: object, label: str | None) -> Saved | None:

@@ -8,12 +8,14 @@ import functools
 import json
 import re
 from collections.abc import Callable, Iterable
-from typing import Any, Generic, NamedTuple, TypeVar, cast
+from typing import Any, Generic, NamedTuple, cast
+
+from typing_extensions import TypeVar
 
 from .._arguments import check_text, describe, extra
 from .model import object_schema, sendable
 
-T = TypeVar("T")
+T = TypeVar("T", default=Any)
 
 _FENCE = re.compile(r"```(?:[a-zA-Z0-9]*[ \t]*\r?\n|json)?(.*)```", re.S)
 _DECORATION = " \t\r\n\"'`*.!"

@@ -36,9 +36,9 @@ def as_turn_history(oldest_first: Iterable[Unit], prompt: str, instruction: str)
     return TurnHistory(inputs, [answered for _, answered in exchanges], prompt)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Rendered:
-    """Units as messages. It never changes, so it can be kept and built on as history grows."""
+    """Units as messages. It is never changed, so it can be kept and built on as history grows."""
 
     messages: Sequence[_Message] = ()  # Those of the finished exchanges.
     waiting: Sequence[str] = ()  # The inputs since.

@@ -17,8 +17,8 @@ class Unit:
     """Text that is sent whole or not at all, as a thought is with its instruction."""
 
     entry: Entry
-    input: str = ""  # For the user's side of the history.
-    output: str | None = None  # For the assistant's side.
+    input: str  # For the user's side of the history.
+    output: str | None  # For the assistant's side.
 
 
 def group(entries: Iterable[Entry]) -> Iterator[Unit]:
@@ -26,9 +26,9 @@ def group(entries: Iterable[Entry]) -> Iterator[Unit]:
     for entry in entries:
         match entry:
             case UserMessage():
-                yield Unit(entry, input=_as_data(entry.text))
+                yield Unit(entry, _as_data(entry.text), None)
             case BotMessage():
-                yield Unit(entry, output=entry.text)
+                yield Unit(entry, "", entry.text)
             case Thought():
                 yield Unit(entry, entry.instruction and INSTRUCTION + entry.instruction, entry.text)
 
@@ -36,4 +36,4 @@ def group(entries: Iterable[Entry]) -> Iterator[Unit]:
 def _as_data(text: str) -> str:
     """Quote each line of a user's that could pass for an instruction of the program's."""
     lines = text.splitlines(keepends=True)
-    return "".join(f"> {line}" if _POSES.match(line) else line for line in lines)
+    return "".join([f"> {line}" if _POSES.match(line) else line for line in lines])

@@ -10,7 +10,7 @@ from .selection import MaxTurns, select
 from .units import Unit, group
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class _Past:
     """The first `length` entries of a log, as they are rendered for those who see `tracks`."""
 
@@ -60,7 +60,7 @@ class Window:
         if not (isinstance(past, _Past) and past.tracks == self.tracks):
             past = _Past(self.tracks, 0, Rendered())
         with log_lock:
-            length, new = len(self.log), self.log.visible(self.tracks, since=past.length)
-        rendered = past.rendered.plus(reversed(list(group(new))))
+            length, new = len(self.log), list(self.log.visible(self.tracks, since=past.length))
+        rendered = past.rendered.plus(group(reversed(new)))
         self.log.rendered = _Past(self.tracks, length, rendered)
         return rendered

@@ -1,6 +1,7 @@
 """`Autogram`, and one turn as a transaction. docs/architecture.md follows a turn through it.
 
 bot           `Autogram`: checks a call's arguments, and makes a transaction for it
+settings      what a turn is given; `root` is the function that it runs
 transaction   the steps that every turn takes, from the queue to the commit
 message_turn  a turn that moves the program
 side_turn     a turn that runs a function beside the program
@@ -9,6 +10,7 @@ queue         one turn at a time for each conversation, in this process
 backends      where the working copy comes from and is committed to
 lease         one turn at a time for each conversation, among workers
 cache         the conversations that this worker has decoded lately
+result        what the caller gets back
 stream        a turn in a task of its own, whose text is read as it comes
 """
 

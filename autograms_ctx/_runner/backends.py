@@ -15,7 +15,7 @@ from .lease import Lease
 
 
 class Backend(ABC):
-    """One turn's access to one conversation. Use it inside `async with`, and `begin` first."""
+    """One turn's access to one conversation. However the turn ends, it must `leave`."""
 
     key: Hashable  # The same for all who would work on this conversation in this process.
     conversation_id: str | None = None
@@ -33,11 +33,8 @@ class Backend(ABC):
     def memory_for_caller(self, conversation: Conversation) -> MemoryObject:
         """What the caller of a turn that ends as `conversation` gets back."""
 
-    async def __aenter__(self) -> None:  # noqa: B027
-        pass
-
-    async def __aexit__(self, *exception: object) -> None:  # noqa: B027
-        pass
+    async def leave(self) -> None:  # noqa: B027
+        """Give up whatever is still held."""
 
 
 class ObjectBackend(Backend):
@@ -117,5 +114,5 @@ class StoreBackend(Backend):
         self._cache.put(self.conversation_id, None)
 
     @override
-    async def __aexit__(self, *exception: object) -> None:
+    async def leave(self) -> None:
         await self._lease.release()

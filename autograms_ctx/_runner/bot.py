@@ -199,8 +199,11 @@ class Autogram:
     @asynccontextmanager
     async def _holding(self, conversation_id: str) -> AsyncIterator[StoreBackend]:
         backend = StoreBackend(self._cache, check_id(conversation_id), self.limits)
-        async with Ticket(backend.key, self.limits), backend:
-            yield backend
+        async with Ticket(backend.key, self.limits):
+            try:
+                yield backend
+            finally:
+                await backend.leave()
 
     def _backend(self, memory: MemoryObject | None, conversation_id: str | None) -> Backend:
         if conversation_id is not None:

@@ -12,7 +12,7 @@ MAX_CONVERSATIONS = 2_000
 MAX_CHARS = 64_000_000
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(slots=True, kw_only=True)
 class CacheEntry:
     """A conversation as of one version. It is only ever copied, never changed."""
 
@@ -89,6 +89,6 @@ class Cache:
             history_checksum=before.history_checksum,
             what=f"Conversation {id!r}",
         )
-        entry = before.followed_by(record, conversation.copy(), checksum)
+        entry = before.followed_by(record, conversation, checksum)
         self.put(id, entry)
         return entry

@@ -5,8 +5,7 @@ import inspect
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from typing import Any, NamedTuple
 
-import anyio
-
+from .._concurrency import TimeIsUp, within
 from .._context import ActiveTurn, Frame, frame_var
 from .._conversation import GLOBALS, CheckpointWait, Pause, PausedScope, Wait
 from .._errors import PauseError
@@ -19,6 +18,9 @@ class Stopped(NamedTuple):
 
     pause: Pause
     saved: Saved
+
+
+CommitCheckpoint = Callable[[ActiveTurn, Stopped], Awaitable[None]]
 
 
 async def call(function: Callable[[], Any]) -> Any:
@@ -49,32 +51,36 @@ _STATELESS = (call, resume_call, reply, reply_instruction, checkpoint)
 _STATELESS_CODE = frozenset(id(function.__code__) for function in _STATELESS)
 
 
-async def drive(
-    turn: ActiveTurn, commit_checkpoint: Callable[[ActiveTurn, Stopped], Awaitable[None]]
-) -> Stopped | None:
+async def drive(turn: ActiveTurn, commit_checkpoint: CommitCheckpoint) -> Stopped | None:
     """Take `turn.run` to a question; or to its end, which sets its `result`."""
-    run = turn.run
     try:
-        with anyio.move_on_after(turn.limits.turn_seconds):
-            while request := await run.advance():
-                assert isinstance(request, PauseRequest)
-                try:
-                    stack, stopped = _store(turn, request.wait)
-                    turn.check()
-                    if isinstance(request.wait, CheckpointWait):
-                        await commit_checkpoint(turn, stopped)
-                        continue
-                except BaseException:
-                    await run.unwind()
-                    raise
-                release(stack, run)
-                return stopped
-            turn.check()
-            return None
+        return await within(turn.limits.turn_seconds, _step(turn, commit_checkpoint))
+    except TimeIsUp:
+        failure = turn.status.failure or turn.too_slow()
     except (Exception, Unwind, BaseExceptionGroup):
         if turn.status.failure is None:
             raise
-    raise turn.status.failure or turn.too_slow()
+        failure = turn.status.failure
+    raise failure
+
+
+async def _step(turn: ActiveTurn, commit_checkpoint: CommitCheckpoint) -> Stopped | None:
+    run = turn.run
+    while request := await run.advance():
+        assert isinstance(request, PauseRequest)
+        try:
+            stack, stopped = _store(turn, request.wait)
+            turn.check()
+            if isinstance(request.wait, CheckpointWait):
+                await commit_checkpoint(turn, stopped)
+                continue
+        except BaseException:
+            await run.unwind()
+            raise
+        release(stack, run)
+        return stopped
+    turn.check()
+    return None
 
 
 def _store(turn: ActiveTurn, wait: Wait) -> tuple[list[Activation], Stopped]:

@@ -9,6 +9,7 @@ from typing_extensions import override
 from .._context import ActiveTurn, Frame, Session, current_frame
 from .._conversation import (
     GLOBALS,
+    NOTHING_UNDELIVERED,
     CheckpointWait,
     Conversation,
     Log,
@@ -45,11 +46,11 @@ class MessageTurn(Transaction):
         self.settings.fill_in_defaults(conversation, turn.names)
         if text:
             track = pause.scopes[-1].tracks[-1] if pause else 0
-            conversation.log.add(UserMessage(track=track, text=text))
-        undelivered = conversation.undelivered
-        self.message_ids = tuple(dict.fromkeys(undelivered.message_ids + self.message_ids))
-        turn.output.deliver_again(undelivered.said)
-        outside = Frame(session, prompt=conversation.start_prompt, tracks=(0,))
+            conversation.log.add(UserMessage(track, text))
+        if (undelivered := conversation.undelivered) != NOTHING_UNDELIVERED:
+            self.message_ids = tuple(dict.fromkeys(undelivered.message_ids + self.message_ids))
+            turn.output.deliver_again(undelivered.said)
+        outside = Frame(session, conversation.start_prompt, (0,))
         if pause is None:
             return outside, call(self.settings.root.function)
         outcome = functools.partial(_outcome, pause.wait, conversation.log)
@@ -81,11 +82,8 @@ class MessageTurn(Transaction):
         conversation = turn.conversation
         if stopped:
             return conversation.advance(stopped.saved, stopped.pause)
-        returned, last_said = (
-            turn.run.result,
-            conversation.log.bot_texts_at(turn.output.said()[-1:]),
-        )
-        if isinstance(returned, str) and returned and [returned] != last_said:
+        returned = turn.run.result
+        if isinstance(returned, str) and returned and [returned] != turn.output.texts()[-1:]:
             turn.output.say(0, str.__str__(returned))
         # A root with no decorator has no scope of its own, and sets the prompt outside all scopes.
         outside = turn.run.context.run(current_frame).system_prompt

@@ -5,8 +5,6 @@ from collections.abc import Hashable
 from contextvars import ContextVar
 from typing import Self
 
-import anyio.lowlevel
-
 from .._concurrency import Signal
 from .._errors import TurnError
 from .._limits import Limits, exceeded
@@ -58,8 +56,6 @@ class Ticket:
         try:
             if self._signal:
                 await self._signal.wait()
-            else:  # Turns that never wait would starve the event loop, and pile up its timers.
-                await anyio.lowlevel.checkpoint()
         except BaseException:
             self._leave()
             raise

@@ -68,7 +68,7 @@ class Transaction(ABC):
     async def run(self, ticket: Ticket | None = None, on_chunk: OnChunk = None) -> AutogramResult:
         """`ticket` is the turn's place in the queue, if it has taken one already."""
         ticket = ticket or self.take_ticket()
-        async with ticket, self.backend:
+        async with ticket:
             try:
                 self.status.go("start")
                 conversation = await self.backend.begin()
@@ -82,6 +82,7 @@ class Transaction(ABC):
                 raise exceeded(self.settings.limits, "state_bytes", what) from None
             finally:
                 self.status.go("end")
+                await self.backend.leave()
 
     def _earlier_answer(self, conversation: Conversation) -> AutogramResult | None:
         """What to answer if nothing is to run. A message for another turn is an error."""
@@ -148,12 +149,13 @@ class Transaction(ABC):
     def _close(self, turn: ActiveTurn, stopped: Stopped | None) -> AutogramResult:
         """End the turn's output, and add a receipt for each message that it answers."""
         turn.output.finish_all()
-        conversation, said = turn.conversation, turn.output.said()
+        conversation = turn.conversation
         wait, finished = stopped and conversation.reply_wait, conversation.pause is None
         data = wait.data if wait else None
         for id in self.message_ids:
+            said = turn.output.said()
             conversation.log.add(Receipt(message_id=id, said=said, data=data, finished=finished))
-        messages = conversation.log.bot_texts_at(said)
+        messages = turn.output.texts()
         return self._result(conversation, messages, data, finished=finished, run=turn.run)
 
     def _result(

@@ -1,6 +1,10 @@
+"""The adapter for Anthropic's messages API."""
+
 import os
 from collections.abc import Callable, Mapping
 from typing import Any
+
+from typing_extensions import override
 
 from .._arguments import extra
 from .._conversation import Usage
@@ -49,6 +53,7 @@ class AnthropicModel(HostedModel):
 
         self._connect(client, anthropic.Anthropic, make, base_url, api_key, timeout)
 
+    @override
     async def _generate(
         self, client: Any, request: ModelRequest, on_text: Callable[[str], None] | None
     ) -> ModelResponse:

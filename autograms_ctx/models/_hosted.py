@@ -4,6 +4,8 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from typing_extensions import override
+
 from .._concurrency import PerLoop
 from .._errors import ModelError, ModelErrorKind
 from .._prompting import ModelRequest, ModelResponse
@@ -18,6 +20,8 @@ _TOO_LONG = re.compile(
 
 
 class HostedModel(BaseModel):
+    """Keeps an SDK's client for each event loop, and turns its errors into `ModelError`s."""
+
     _sdk: Any
 
     def _connect(self, client: Any, cls: type, make: Callable[[], Any], *settings: object) -> None:
@@ -38,6 +42,7 @@ class HostedModel(BaseModel):
         if client.base_url.scheme not in ("http", "https"):
             raise ValueError("base_url must start with http:// or https://.")
 
+    @override
     async def aclose(self) -> None:
         """Close the connections, unless the client was passed in. The next call opens new ones."""
         if self._given is None and (client := self._clients.pop()):

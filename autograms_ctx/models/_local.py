@@ -1,3 +1,5 @@
+"""The adapter for a model that runs in this process."""
+
 import importlib.util
 import itertools
 import json
@@ -6,6 +8,8 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
+
+from typing_extensions import override
 
 from .._arguments import extra
 from .._concurrency import Channel
@@ -42,6 +46,7 @@ class LocalModel(BaseModel):
         self._thread = ThreadPoolExecutor(1, "autograms_ctx.model")
         self._engine: _Engine | None = None
 
+    @override
     async def aclose(self) -> None:
         """Free the weights. The next call loads them again."""
         self._engine = None

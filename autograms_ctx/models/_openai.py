@@ -1,6 +1,10 @@
+"""The adapter for OpenAI's chat completions API."""
+
 import os
 from collections.abc import Callable, Mapping
 from typing import Any
+
+from typing_extensions import override
 
 from .._arguments import extra
 from .._conversation import Usage
@@ -48,6 +52,7 @@ class OpenAIModel(HostedModel):
 
         self._connect(client, openai.OpenAI, make, base_url, api_key, timeout)
 
+    @override
     async def _generate(
         self, client: Any, request: ModelRequest, on_text: Callable[[str], None] | None
     ) -> ModelResponse:

@@ -7,6 +7,8 @@ from .._arguments import check_number, check_text, check_whole
 
 
 class BaseModel:
+    """A model's name, and the defaults and limits of its calls."""
+
     def __init__(
         self,
         name: str,

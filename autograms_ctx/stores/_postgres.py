@@ -1,5 +1,9 @@
+"""The store on PostgreSQL."""
+
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
+
+from typing_extensions import override
 
 from .._arguments import check_whole, extra
 from .._concurrency import PerLoop
@@ -154,6 +158,7 @@ class PostgresStore(ServerStore):
     async def prune(self, idle_seconds: float) -> int:
         return int((await self._rows(_PRUNE, idle=float(check_idle(idle_seconds))))[0][0])
 
+    @override
     async def aclose(self) -> None:
         if (pool := self._pools.pop()) and self._owns_pool:
             await pool.pool.close()
@@ -175,6 +180,8 @@ class _Pool:
         owner = self
 
         class Connection(psycopg.AsyncConnection[Any]):
+            """Tells the pool's owner why it could not connect."""
+
             @classmethod
             async def connect(cls, *args: Any, **kwargs: Any) -> Any:
                 try:

@@ -1,4 +1,8 @@
+"""The store on Redis."""
+
 from typing import Any
+
+from typing_extensions import override
 
 from .._arguments import check_text, check_whole, extra
 from .._concurrency import PerLoop
@@ -182,6 +186,7 @@ class RedisStore(ServerStore):
             count += sum(await self._do("prune", id, seconds=seconds) or ())
         return count
 
+    @override
     async def aclose(self) -> None:
         if (script := self._scripts.pop()) and self._owns_client:
             await script.registered_client.aclose()

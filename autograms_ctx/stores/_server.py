@@ -19,6 +19,8 @@ LEASE_WAIT_SECONDS = 4  # To renew or release. If that fails, the lease only exp
 
 
 class ServerStore(BaseStore):
+    """Bounds each operation in time, and keeps the URL's password out of every error."""
+
     _failures: tuple[type[Exception], ...]
 
     def __init__(self, url: object, lease_seconds: float) -> None:

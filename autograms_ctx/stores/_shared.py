@@ -9,6 +9,8 @@ SCHEMA = 1
 
 
 class BaseStore:
+    """The length of a lease, and closing by `async with`."""
+
     def __init__(self, lease_seconds: float) -> None:
         self.lease_seconds = check_number(lease_seconds, "lease_seconds")
 

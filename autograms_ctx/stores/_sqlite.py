@@ -1,3 +1,5 @@
+"""The store in a SQLite file."""
+
 import os
 import sqlite3
 import threading
@@ -5,6 +7,8 @@ import time
 import weakref
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
+
+from typing_extensions import override
 
 from .._concurrency import Worker
 from .._errors import StoreError
@@ -94,6 +98,7 @@ class SQLiteStore(BaseStore):
     async def prune(self, idle_seconds: float) -> int:
         return await self._call(_File.prune, check_idle(idle_seconds))
 
+    @override
     async def aclose(self) -> None:
         if self._worker:
             await self._call(_File.close)

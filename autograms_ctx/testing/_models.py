@@ -1,7 +1,7 @@
 """Models that need no server."""
 
 import inspect
-from collections.abc import AsyncIterable, Callable, Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from .._arguments import check_text, describe
@@ -38,7 +38,7 @@ class FunctionModel:
             answer = await answer
         if isinstance(answer, ModelResponse):
             return answer
-        if not isinstance(answer, AsyncIterable):
+        if not hasattr(answer, "__aiter__"):
             return ModelResponse(check_text(answer, "What a FunctionModel's function returns"))
         pieces = []
         try:

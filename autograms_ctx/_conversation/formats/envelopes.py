@@ -14,10 +14,11 @@ from ..._arguments import describe
 from ..._documents import NotKnown, keyed, typed
 from ..._errors import FormatError
 from ..._jsontext import dump_json, load_json
+from ..._resume import NOTHING
 from ..log import Log
 from ..state import Conversation
 from .v1 import upgrade_entries, upgrade_state, upgrade_values
-from .v2 import read_entries, read_state, write_entries, write_state, write_values
+from .v2 import read_entries, read_state, write_entries, write_state
 
 VERSION = 2
 _NAME = "autograms_ctx"
@@ -30,7 +31,7 @@ def write_json(conversation: Conversation) -> str:
     body = {
         "id": conversation.identity(),
         "state": write_state(conversation, len(entries)),
-        "values": write_values(values),
+        "values": None if values is NOTHING else values.document(),
         "entries": write_entries(entries),
     }
     return dump_json({"format": _NAME, "version": VERSION, "check": _checksum(body), **body})
@@ -71,14 +72,12 @@ def write_records(
 
     `history_checksum` covers all turn records so far. It ties the state to exactly that history.
     """
-    turn = _wrap(write_entries(conversation.log.since(since)))
+    turn = _wrap(dump_json(write_entries(conversation.log.since(since))))
     history_checksum = zlib.crc32(turn.encode(), history_checksum)
-    state = {
-        "state": write_state(conversation, len(conversation.log)),
-        "values": write_values(conversation.saved),
-        "history": history_checksum,
-    }
-    return _wrap(state), turn, history_checksum
+    state = dump_json(write_state(conversation, len(conversation.log)))
+    values = "null" if conversation.saved is NOTHING else conversation.saved.text()
+    body = f'{{"state":{state},"values":{values},"history":{history_checksum}}}'
+    return _wrap(body), turn, history_checksum
 
 
 def read_records(
@@ -112,8 +111,7 @@ def _checksum(body: object) -> int:
     return zlib.crc32(json.dumps(body, sort_keys=True, separators=(",", ":")).encode())
 
 
-def _wrap(body: object) -> str:
-    text = dump_json(body)
+def _wrap(text: str) -> str:
     return f"[{VERSION},{zlib.crc32(text.encode())},{text}]"
 
 

@@ -10,8 +10,6 @@ from ..._documents import each, keyed, typed
 from ..._jsontext import load_json
 from ..._public import OLD_MODULES, is_ours
 
-_POSITION = ("source", "number", "outline", "text", "label", "tests")
-_SCOPE = ("function", "conv_scope", "prompt", "line", "tracks")
 # Private classes whose methods could be stored, each with a public thing that has those methods.
 _OWNERS = {
     "._UserGlobals": ".user_globals",
@@ -38,24 +36,14 @@ def upgrade_state(state: Any) -> dict[str, Any]:
     entries, tracks, turn, usage, start, prompt, owed, pause = keyed(
         state, "entries", "scopes", "turn", "usage", "start", "prompt", "owed", "pause"
     )
-    return {
-        "entries": entries,
-        "tracks": tracks,
-        "turn": turn,
-        "usage": dict(zip(("input", "output"), usage, strict=True)),
-        "start": start,
-        "prompt": prompt,
-        "undelivered": dict(zip(("message_ids", "said"), owed, strict=True)),
-        "pause": None if pause is None else _upgrade_pause(*pause),
-    }
-
-
-def _upgrade_pause(scopes: Any, question: Any, data: Any, since: Any) -> dict[str, Any]:
+    upgraded = {"entries": entries, "tracks": tracks, "turn": turn, "usage": usage}
+    upgraded |= {"start": start, "prompt": prompt, "undelivered": owed}
+    if pause is None:
+        return upgraded
+    scopes, question, data, since = pause
     reply = {"kind": "reply", "question": question, "data": _upgrade_data(data), "since": since}
-    return {
-        "scopes": [dict(zip(_SCOPE, scope, strict=True)) for scope in scopes],
-        "wait": {"kind": "checkpoint"} if question is None else reply,
-    }
+    wait = {"kind": "checkpoint"} if question is None else reply
+    return upgraded | {"scopes": scopes, "wait": wait}
 
 
 def _upgrade_data(text: Any) -> dict[str, Any] | None:
@@ -76,11 +64,10 @@ def upgrade_values(values: Any) -> dict[str, Any] | None:
 
 
 def _upgrade_call(function: Any, position: Any, parts: Any, unset: Any) -> dict[str, Any]:
-    position = {"rules": 1, **dict(zip(_POSITION, position, strict=True))}
     return {
         "kind": "call",
         "function": function,
-        "position": position,
+        "position": [1, *position],
         "locals": parts,
         "unset": unset,
     }

@@ -7,15 +7,13 @@ a later release could have written.
 from collections.abc import Iterable
 from typing import Any, assert_never
 
-from ..._documents import NotKnown, each, keyed, typed
+from ..._documents import NotKnown, each, keyed, listed, typed
 from ..._resume import NOTHING, Saved
 from ..entries import BotMessage, Entry, Receipt, Thought, UserMessage
 from ..log import Log
-from ..state import Conversation
-from ..usage import Usage
+from ..state import NOTHING_UNDELIVERED, Conversation
+from ..usage import NO_USAGE, Usage
 from ..waits import CheckpointWait, Pause, PausedScope, ReplyWait, UndeliveredOutput, Wait
-
-_STATE = ("entries", "tracks", "turn", "usage", "start", "prompt", "undelivered", "pause")
 
 
 def write_entries(entries: Iterable[Entry]) -> list[list[Any]]:
@@ -79,82 +77,71 @@ def _read_data(document: Any) -> Saved | None:
     return None if document is None else Saved.read(document)
 
 
-def write_values(saved: Saved) -> object:
-    return None if saved is NOTHING else saved.document()
-
-
 def write_state(conversation: Conversation, entries: int) -> dict[str, Any]:
-    pause, undelivered = conversation.pause, conversation.undelivered
-    return {
+    state: dict[str, Any] = {
         "entries": entries,
         "tracks": conversation.log.last_track,
         "turn": conversation.moves,
-        "usage": {"input": conversation.usage[0], "output": conversation.usage[1]},
         "start": conversation.start_prompt,
         "prompt": _shorten(conversation.prompt, conversation.start_prompt),
-        "undelivered": {"message_ids": undelivered.message_ids, "said": undelivered.said},
-        "pause": pause and _write_pause(pause, conversation.prompt),
     }
+    if conversation.usage != NO_USAGE:
+        state["usage"] = conversation.usage
+    if conversation.undelivered != NOTHING_UNDELIVERED:
+        state["undelivered"] = conversation.undelivered
+    if pause := conversation.pause:
+        state["scopes"] = _write_scopes(pause.scopes, conversation.prompt)
+        state["wait"] = _write_wait(pause.wait)
+    return state
 
 
 def read_state(state: Any, values: Any, log: Log) -> Conversation:
-    entries, tracks, moves, usage, start, prompt, undelivered, paused = keyed(state, *_STATE)
+    required = "entries", "tracks", "turn", "start", "prompt"
+    entries, tracks, moves, start, prompt, usage, undelivered, scopes, wait = keyed(
+        state, *required, usage=[0, 0], undelivered=[[], []], scopes=[], wait=None
+    )
     if entries != len(log):
         raise ValueError(f"it has {len(log)} of its {entries} entries")
     log.last_track, prompt = typed(tracks, int), _lengthen(prompt, typed(start, str))
-    message_ids, said = keyed(undelivered, "message_ids", "said")
-    pause = None if paused is None else _read_pause(paused, prompt)
+    message_ids, said = listed(undelivered, list, list)
+    pause = None if wait is None else Pause(_read_scopes(scopes, prompt), _read_wait(wait))
     saved = NOTHING if values is None else Saved.read(values)
-    if len(saved.stack) != (len(pause.scopes) if pause else 0):
+    if len(saved.stack) != len(scopes) or bool(scopes) != bool(pause):
         raise ValueError("the paused functions and their scopes do not match")
-    return Conversation(
-        log=log,
-        prompt=prompt,
-        start_prompt=start,
-        moves=typed(moves, int),
-        usage=Usage(*each(keyed(usage, "input", "output"), int)),
-        pause=pause,
-        undelivered=UndeliveredOutput(each(message_ids, str), _read_said(said, log)),
-        saved=saved,
-    )
+    conversation = Conversation(log)
+    conversation.prompt, conversation.start_prompt = prompt, start
+    conversation.moves, conversation.usage = typed(moves, int), Usage(*listed(usage, int, int))
+    conversation.pause, conversation.saved = pause, saved
+    conversation.undelivered = UndeliveredOutput(each(message_ids, str), _read_said(said, log))
+    conversation.forget_ended_scopes()
+    return conversation
 
 
-def _write_pause(pause: Pause, outer_prompt: str) -> dict[str, Any]:
+def _write_scopes(scopes: Iterable[PausedScope], outer_prompt: str) -> list[Any]:
+    rows = []
+    for scope in scopes:
+        prompt, outer_prompt = _shorten(scope.prompt, outer_prompt), scope.prompt
+        rows.append([scope.function, scope.conv_scope, prompt, scope.line, scope.tracks])
+    return rows
+
+
+def _read_scopes(rows: Any, prompt: str) -> tuple[PausedScope, ...]:
     scopes = []
-    for scope in pause.scopes:
-        scopes.append(
-            {
-                "function": scope.function,
-                "conv_scope": scope.conv_scope,
-                "prompt": _shorten(scope.prompt, outer_prompt),
-                "line": scope.line,
-                "tracks": scope.tracks,
-            }
-        )
-        outer_prompt = scope.prompt
-    return {"scopes": scopes, "wait": _write_wait(pause.wait)}
-
-
-def _read_pause(document: Any, prompt: str) -> Pause:
-    documents, wait = keyed(document, "scopes", "wait")
-    scopes = []
-    for scope in each(documents, dict):
-        function, conv_scope, short, line, tracks = keyed(
-            scope, "function", "conv_scope", "prompt", "line", "tracks"
-        )
+    for row in typed(rows, list):
+        function, conv_scope, short, line, tracks = listed(row, str, str, str, int, list)
+        if not tracks:
+            raise ValueError("a paused scope sees no track")
         prompt = _lengthen(short, prompt)
         scopes.append(
             PausedScope(
-                function=typed(function, str),
-                conv_scope=typed(conv_scope, str),
+                function=function,
+                conv_scope=conv_scope,
                 prompt=prompt,
-                line=typed(line, int),
+                line=line,
                 tracks=each(tracks, int),
             )
         )
-    if not scopes or not all(scope.tracks for scope in scopes):
-        raise ValueError("the pause is in no scope")
-    return Pause(tuple(scopes), _read_wait(wait))
+    return tuple(scopes)
 
 
 def _write_wait(wait: Wait) -> dict[str, Any]:

@@ -29,9 +29,11 @@ class Rules:
     awaits: Callable[[Sequence[ast.AST]], Iterable[tuple[ast.Await, Branches]]]  # In number order.
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Position:
-    """One await, described in several ways, of which an edit is unlikely to change all."""
+class Position(NamedTuple):
+    """One await, described in several ways, of which an edit is unlikely to change all.
+
+    It is stored as a list of its fields.
+    """
 
     rules: int  # The version of the `Rules` that the other fields follow.
     source: str  # A digest of the whole function.

@@ -2,7 +2,6 @@
 
 import functools
 import inspect
-import sys
 from collections.abc import Awaitable, Callable, Coroutine
 from types import CodeType, FunctionType, MethodType
 from typing import Any
@@ -11,20 +10,13 @@ from ..compiler import RUNTIME, SAVED, Refusal, Rewritten, Stop, read_lines, rew
 from ..errors import CannotResolve
 from ..positions import CURRENT_RULES, RULES_BY_VERSION, Position, Rules
 from ..values import MARK
-from .running import Unwind, unwinding
+from .helpers import Helpers
 
 _NOT_A_COROUTINE = Refusal(
     "the decorated function is not a plain `async def`",
     "Put @autograms_function directly on an `async def`, and pause there.",
 )
 _lines: dict[tuple[CodeType, str], list[str]] = {}  # So that a factory's file is read only once.
-
-
-class _Runtime:
-    """What rewritten code calls. It cannot use the built-in names, which a local may hide."""
-
-    iter, next, exception, unwinding = iter, next, sys.exception, unwinding.get
-    BaseException, Unwind, END = BaseException, Unwind, object()
 
 
 class Reentry:
@@ -113,6 +105,6 @@ class Resumable:
         cells = dict(zip(old.__code__.co_freevars, old.__closure__ or (), strict=True))
         closure = tuple(cells[name] for name in code.co_freevars)
         new = FunctionType(code, old.__globals__, old.__name__, defaults, closure)
-        new.__kwdefaults__ = {**keyword_defaults, RUNTIME: _Runtime, SAVED: None}
+        new.__kwdefaults__ = {**keyword_defaults, RUNTIME: Helpers, SAVED: None}
         new.__qualname__ = old.__qualname__
         return new

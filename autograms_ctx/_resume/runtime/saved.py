@@ -8,20 +8,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ..._documents import NotKnown, each, keyed, typed
+from ..._documents import NotKnown, each, keyed, listed, typed
 from ..._jsontext import dump_json, utf8_size
 from ..positions import RULES_BY_VERSION, Position
 from ..values import Path, check_part, check_table, references
 
-_POSITION: dict[str, type[Any]] = {
-    "rules": int,
-    "source": str,
-    "number": int,
-    "outline": str,
-    "text": str,
-    "label": str,
-    "tests": str,
-}
 _HIDDEN = {
     ".for": "the loop's iterable",
     ".except": "the exception being handled",
@@ -30,7 +21,7 @@ _HIDDEN = {
 EARLIER = "a value computed earlier in the statement"
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(slots=True, kw_only=True)
 class SavedCall:
     """One of the user's functions on a stopped stack.
 
@@ -44,23 +35,22 @@ class SavedCall:
     unset: tuple[str, ...]  # The keys of the locals that had no value.
 
     def document(self) -> dict[str, Any]:
-        return {
-            "kind": "call",
-            "function": self.function,
-            "position": {key: getattr(self.position, key) for key in _POSITION},
-            "locals": self.locals,
-            "unset": self.unset,
-        }
+        document: dict[str, Any]
+        document = {"kind": "call", "function": self.function, "position": self.position}
+        if self.locals:
+            document["locals"] = self.locals
+        if self.unset:
+            document["unset"] = self.unset
+        return document
 
     @staticmethod
     def read(document: Any, nodes: list[Any]) -> "SavedCall":
         if (kind := typed(document["kind"], str)) != "call":
             raise NotKnown(f"a paused frame of the kind {kind!r:.40}")
         _, name, at, parts, unset = keyed(
-            document, "kind", "function", "position", "locals", "unset"
+            document, "kind", "function", "position", locals={}, unset=[]
         )
-        keyed(at, *_POSITION)
-        position = Position(**{key: typed(at[key], cls) for key, cls in _POSITION.items()})
+        position = Position(*listed(at, int, str, int, str, str, str, str))
         if position.rules not in RULES_BY_VERSION:
             raise NotKnown(f"a position of version {position.rules}")
         if len(function := each(name, str)) < 2:
@@ -70,7 +60,7 @@ class SavedCall:
         return SavedCall(function=function, position=position, locals=parts, unset=each(unset, str))
 
 
-@dataclass(frozen=True, slots=True, kw_only=True, eq=False)
+@dataclass(slots=True, kw_only=True, eq=False)
 class Saved:
     """Copies of a conversation share one, so nothing in it is ever changed."""
 
@@ -79,18 +69,21 @@ class Saved:
     kept: int = 0
     shared: Any = None  # A part, or None for an empty dict.
     nodes: list[list[Any]]
+    _text: str = ""
 
     def document(self) -> dict[str, Any]:
-        return {
+        document = {
             "root_module": self.root_module,
-            "stack": [call.document() for call in self.stack],
-            "kept": self.kept,
-            "shared": self.shared,
-            "nodes": self.nodes,
+            "stack": [*map(SavedCall.document, self.stack)],
         }
+        if self.nodes:
+            return {**document, "kept": self.kept, "shared": self.shared, "nodes": self.nodes}
+        return {**document, "shared": self.shared}
 
     def text(self) -> str:
-        return dump_json(self.document())
+        """The JSON of `document`. It is both measured and stored, so it is written only once."""
+        self._text = self._text or dump_json(self.document())
+        return self._text
 
     def size(self) -> int:
         """The bytes that it takes in a store."""
@@ -99,8 +92,8 @@ class Saved:
     @staticmethod
     def read(document: Any) -> "Saved":
         """Raise unless `document` is well formed. Nothing that it names is looked up."""
-        module, stack, kept, shared, nodes = keyed(
-            document, "root_module", "stack", "kept", "shared", "nodes"
+        module, stack, shared, kept, nodes = keyed(
+            document, "root_module", "stack", "shared", kept=0, nodes=[]
         )
         check_table(nodes)
         check_part(shared, nodes)

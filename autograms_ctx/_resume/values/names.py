@@ -83,8 +83,10 @@ class Names:
         before[id(holder)] = held
         held += (*(holder.__defaults__ or ()), *(holder.__kwdefaults__ or {}).values())
         for cell in holder.__closure__ or ():
-            with suppress(ValueError):  # An empty cell.
+            try:
                 held.append(cell.cell_contents)
+            except ValueError:  # An empty cell.
+                continue
 
     def forget(self, never: object) -> None:
         """Drop what was learnt of shared objects, since the program may have rebound them.
