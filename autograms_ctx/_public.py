@@ -30,7 +30,14 @@ _DEFINED_IN = {
 OLD_MODULES = {
     f"{PACKAGE}.{old}": PACKAGE + new for new, olds in _DEFINED_IN.items() for old in olds.split()
 }
-_REMOVED_FOLDERS = ("_autogram", "_base", "_core")
+# Private classes whose methods could be stored, each with a public thing that has those methods.
+OLD_OWNERS = {
+    "_UserGlobals": "user_globals",
+    "BaseStore": "InMemoryStore",
+    "BaseModel": "OpenAIModel",
+    "HostedModel": "OpenAIModel",
+}
+_REMOVED = ("_autogram", "_base", "_core", "_program.pausing", "models._base", "stores._base")
 
 
 def publish(module: str, values: Iterable[object]) -> None:
@@ -74,15 +81,14 @@ def find_public(module: str, name: str, *members: str) -> Any:
 
 def keep_old_pickles_loading() -> None:
     """Stand in for the modules that old pickles name, and that are no longer there."""
-    for folder in _REMOVED_FOLDERS:
-        sys.modules[f"{PACKAGE}.{folder}"] = ModuleType(f"{PACKAGE}.{folder}")
-    for old, new in OLD_MODULES.items():
-        if old.split(".")[1] in _REMOVED_FOLDERS:
-            sys.modules[old] = ModuleType(old)
-            vars(sys.modules[old])["__getattr__"] = functools.partial(_old_attribute, new)
+    removed = tuple(f"{PACKAGE}.{name}" for name in _REMOVED)
+    for old in {*removed, *(old for old in OLD_MODULES if old.startswith(removed))}:
+        sys.modules[old] = ModuleType(old)
+        find = functools.partial(_old_attribute, OLD_MODULES.get(old, PACKAGE))
+        vars(sys.modules[old])["__getattr__"] = find
 
 
 def _old_attribute(module: str, name: str) -> Any:
     if name.startswith("_"):  # Tools that look over all modules must not cause imports.
         raise AttributeError(name)
-    return getattr(importlib.import_module(module), name)
+    return getattr(importlib.import_module(module), OLD_OWNERS.get(name, name))

@@ -4,7 +4,7 @@ import argparse
 import asyncio
 import sys
 
-from .._analysis import Outline
+from .._analysis import Outline, notes_on
 from ..testing import simulate
 from .loading import load_bot
 from .terminal import Problem, safe
@@ -19,6 +19,8 @@ def check(arguments: argparse.Namespace) -> int:
     refusals = outline.refusals()
     for place, (cause, remedy) in refusals:
         print(f"{place}: cannot pause: {cause}. {remedy}")
+    for place, note in notes_on(outline):
+        print(f"{place}: note: {note}")
     print(f"{len(outline.questions())} awaits lead to a question, {len(refusals)} findings")
     if total is None:
         return int(bool(refusals))

@@ -60,7 +60,7 @@ def _decorate(function: Any, conv_scope: str) -> Any:
     def begin(*args: Any, **kwargs: Any) -> tuple[InFrame, Callable[[], Any]]:
         frame = _new_frame(resumable, conv_scope)
         body = resumable.start if frame.session.turn else function  # Only a turn can be paused.
-        return InFrame(frame), lambda: body(*args, **kwargs)
+        return InFrame(frame), functools.partial(body, *args, **kwargs)
 
     wrap = next((wrap for is_kind, wrap in _WRAPPERS if _is(is_kind, function)), _plain)
     wrapper = functools.wraps(function)(wrap(begin))
@@ -117,7 +117,7 @@ def _coroutine(begin: _Begin) -> Any:
         scope, body = begin(*args, **kwargs)
         turn, function = scope.frame.session.turn, scope.frame.function
         if turn and function and not turn.status.is_over:
-            turn.names.note(function.function)
+            turn.names.baseline.note(function.function)
         try:
             with scope:
                 result = await body()

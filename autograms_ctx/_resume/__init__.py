@@ -42,6 +42,8 @@ The files, in the order of the work
       liveness     says which locals are needed after each await
       steering     adds the tests that lead to one await
       rewriting    runs the steps above, once for each function
+      chains       says where the objects in an expression such as `USERS[id].notes` come from
+    sharing/       finds the path that the program wrote to a shared object that it has in hand
     positions/     describes an await so that it can be found after an edit
     runtime/
       function     a function that can start from the top, or at an await
@@ -50,24 +52,33 @@ The files, in the order of the work
       saved        the stack and the shared values, in the form that is stored
       saving       makes that form, by way of `values`
       reading      makes live objects of it again
+      helpers      what rewritten code calls
     values/        stores a graph of objects as a table of JSON
 """
 
 from .compiler import (
     GENERATOR,
+    MUTATORS,
     OTHER_TASK,
     UNDECORATED,
+    FunctionSyntax,
     Refusal,
     Refused,
     Source,
+    Stop,
+    alternatives,
+    links,
     locals_of,
     own_nodes,
+    parameters,
     read_lines,
+    root_name,
+    syntax_of,
 )
 from .errors import TooBig
+from .positions import callee_of
 from .runtime import (
     NOTHING,
-    Activation,
     Reentry,
     Resumable,
     Run,
@@ -80,19 +91,22 @@ from .runtime import (
     read_shared,
     read_stack,
     refuse,
-    release,
     save,
     save_again,
 )
+from .sharing import PICKERS, VIEWS, argument_chains, carries, changes_to, closures_of, plain_reader
 from .values import Decoder, Names, children, module_of, resumable_of, storable, unwrapped
 
 __all__ = [
     "GENERATOR",
+    "MUTATORS",
     "NOTHING",
     "OTHER_TASK",
+    "PICKERS",
     "UNDECORATED",
-    "Activation",
+    "VIEWS",
     "Decoder",
+    "FunctionSyntax",
     "Names",
     "Reentry",
     "Refusal",
@@ -101,24 +115,35 @@ __all__ = [
     "Run",
     "Saved",
     "Source",
+    "Stop",
     "Suspension",
     "TooBig",
     "Unwind",
+    "alternatives",
+    "argument_chains",
+    "callee_of",
     "capture",
+    "carries",
+    "changes_to",
     "children",
+    "closures_of",
     "decoder_for",
+    "links",
     "locals_of",
     "module_of",
     "own_nodes",
+    "parameters",
+    "plain_reader",
     "read_alone",
     "read_lines",
     "read_shared",
     "read_stack",
     "refuse",
-    "release",
     "resumable_of",
+    "root_name",
     "save",
     "save_again",
     "storable",
+    "syntax_of",
     "unwrapped",
 ]

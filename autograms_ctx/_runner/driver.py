@@ -10,7 +10,7 @@ from .._context import ActiveTurn, Frame, frame_var
 from .._conversation import GLOBALS, CheckpointWait, Pause, PausedScope, Wait
 from .._errors import PauseError
 from .._program import PauseRequest, checkpoint, reply, reply_instruction, resume_call
-from .._resume import Activation, Reentry, Resumable, Saved, Unwind, capture, release, save
+from .._resume import Reentry, Resumable, Saved, Unwind, capture, save
 
 
 class Stopped(NamedTuple):
@@ -69,7 +69,7 @@ async def _step(turn: ActiveTurn, commit_checkpoint: CommitCheckpoint) -> Stoppe
     while request := await run.advance():
         assert isinstance(request, PauseRequest)
         try:
-            stack, stopped = _store(turn, request.wait)
+            stopped = _store(turn, request.wait)
             turn.check()
             if isinstance(request.wait, CheckpointWait):
                 await commit_checkpoint(turn, stopped)
@@ -77,13 +77,13 @@ async def _step(turn: ActiveTurn, commit_checkpoint: CommitCheckpoint) -> Stoppe
         except BaseException:
             await run.unwind()
             raise
-        release(stack, run)
+        run.drop()
         return stopped
     turn.check()
     return None
 
 
-def _store(turn: ActiveTurn, wait: Wait) -> tuple[list[Activation], Stopped]:
+def _store(turn: ActiveTurn, wait: Wait) -> Stopped:
     """Read the stopped coroutines, and pair each with the frame of its scope."""
     frames: list[Frame] = []  # The innermost first.
     functions: list[Resumable] = []
@@ -117,4 +117,4 @@ def _store(turn: ActiveTurn, wait: Wait) -> tuple[list[Activation], Stopped]:
         stack=stack,
         last_use=not isinstance(wait, CheckpointWait),
     )
-    return stack, Stopped(pause, saved)
+    return Stopped(pause, saved)

@@ -157,9 +157,9 @@ async def chatbot():
     await asyncio.gather(fine())  # FOUND
     async def nested():
         await reply("?")  # FOUND
-    late = lambda: 1
+    late = (x for x in 'ab')
     await checkpoint()  # FOUND
-    return late()
+    return list(late)
 """
 
 

@@ -8,15 +8,8 @@ from typing import Any
 
 from ..._documents import each, keyed, typed
 from ..._jsontext import load_json
-from ..._public import OLD_MODULES, is_ours
+from ..._public import OLD_MODULES, OLD_OWNERS, is_ours
 
-# Private classes whose methods could be stored, each with a public thing that has those methods.
-_OWNERS = {
-    "._UserGlobals": ".user_globals",
-    ".BaseStore": ".InMemoryStore",
-    ".BaseModel": ".OpenAIModel",
-    ".HostedModel": ".OpenAIModel",
-}
 _PRIVATE_ERRORS = (".Unfit", ".Gone", ".TooBig")  # Stored as the `__context__` of public ones.
 
 
@@ -79,5 +72,6 @@ def _upgrade_node(node: Any) -> Any:
         case ["name", _, str(module), name] if is_ours(module) and name in _PRIVATE_ERRORS:
             return ["name", "builtins:Exception", "builtins", ".Exception"]
         case ["name", _, str(module), name, *members] if module in OLD_MODULES:
-            return ["name", "", OLD_MODULES[module], _OWNERS.get(name, name), *members]
+            name = "." + OLD_OWNERS.get(name[1:], name[1:])
+            return ["name", "", OLD_MODULES[module], name, *members]
     return node

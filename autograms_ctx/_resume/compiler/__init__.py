@@ -1,27 +1,49 @@
 """Rewrites a coroutine function into one that can also be entered at any of its awaits."""
 
+from .chains import (
+    CHANGERS,
+    MUTATORS,
+    Definition,
+    FunctionSyntax,
+    alternatives,
+    links,
+    root_name,
+    syntax_of,
+)
 from .rewriting import Rewritten, Stop, rewrite
 from .sites import GENERATOR, OTHER_TASK, UNDECORATED, Refusal, Refused
 from .source import Source, read_lines
-from .syntax import AT, CELLS, RUNTIME, SAVED, SITE
-from .variables import locals_of, own_nodes
+from .syntax import AT, CELLS, KEYS, RUNTIME, SAVED, SITE
+from .variables import locals_of, mangle, own_nodes, parameters, reads
 
 __all__ = [
     "AT",
     "CELLS",
+    "CHANGERS",
     "GENERATOR",
+    "KEYS",
+    "MUTATORS",
     "OTHER_TASK",
     "RUNTIME",
     "SAVED",
     "SITE",
     "UNDECORATED",
+    "Definition",
+    "FunctionSyntax",
     "Refusal",
     "Refused",
     "Rewritten",
     "Source",
     "Stop",
+    "alternatives",
+    "links",
     "locals_of",
+    "mangle",
     "own_nodes",
+    "parameters",
     "read_lines",
+    "reads",
     "rewrite",
+    "root_name",
+    "syntax_of",
 ]

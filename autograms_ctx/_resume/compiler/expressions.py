@@ -43,6 +43,7 @@ class Expressions:
         self.waits: list[Wait] = []
         self.keys: dict[str, str] = {}  # Each hidden local, and what it is stored as.
         self.callees: dict[str, str] = {}  # Those that hold what a bare name was to call.
+        self.origins: dict[str, ast.AST] = {}  # Those that hold the value of an expression.
         self._speller = speller
         self._taken: set[str] = set()
 
@@ -73,6 +74,7 @@ class Expressions:
         if isinstance(value, ast.Constant):
             return value
         name = self.hidden(role, origin)
+        self.origins[name] = origin.value if isinstance(origin, ast.keyword) else origin
         self.emit(assign(name, value), origin)
         return locate(load(name), origin)
 
@@ -86,6 +88,7 @@ class Expressions:
             return node
         if isinstance(node, ast.Await):
             self.wait(node, name := self.hidden(role, node))
+            self.origins[name] = node
             return locate(load(name), node)
         if _short_circuits(node):
             self._logic(node, name := self.hidden(role, node), None)

@@ -9,11 +9,13 @@ from types import CodeType
 
 from ..errors import CannotResolve
 from ..positions import Position, Rules, Speller, find_position, positions_in
+from .chains import FunctionSyntax
 from .liveness import MAYBE, Liveness
 from .sites import Refusal, Refused, Sites
 from .source import Source
 from .statements import Statements
 from .steering import steer
+from .syntax import load, noting
 from .variables import FIRST_ARGUMENT, locals_of, mangle, parameters
 
 _one_at_a_time = threading.RLock()  # The warnings filter belongs to the whole process.
@@ -27,12 +29,9 @@ class Local:
     variable: str  # In the frame.
     key: str  # In stored data.
     required: bool  # If not, it is kept if it can be: only an unlikely path would notice its loss.
-    receives: bool  # It is a method's `self`, or what a `+=` will set an item or attribute of.
+    receives: bool  # It is a method's `self` or `cls`.
+    origin: ast.AST | None  # The expression that has its value, if there is one.
     callee: str  # For a hidden local that only holds a global function, that function's name.
-
-    @property
-    def is_variable(self) -> bool:
-        return not (self.receives or self.name.startswith("."))
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -41,9 +40,11 @@ class Stop:
 
     number: int  # What the rewritten function is steered by. Only `position` is stored.
     position: Position
+    node: ast.Await
     line: int
     locals: tuple[Local, ...]
     rebound: frozenset[str]  # Variables that closures share, and that may yet be set.
+    nonlocals: frozenset[str]  # Those of them that a closure itself sets.
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -54,6 +55,8 @@ class Rewritten:
     code: CodeType | None = None  # None if it cannot stop anywhere, and so runs as it was written.
     positions: tuple[Position, ...] = ()
     stops: tuple[Stop, ...] = ()
+    syntax: FunctionSyntax | None = None
+    keys: tuple[ast.expr, ...] = ()  # The expressions whose values the code notes, by number.
 
     def stop_at(self, old: Position) -> Stop:
         """The await that a stored position means now."""
@@ -104,14 +107,15 @@ def _rewrite(code: CodeType, source: Source, rules: Rules) -> Rewritten:
 
     def describe(name: str, required: bool) -> Local:
         key, callee = statements.keys.get(name, name), statements.callees.get(name, "")
-        receives = name in receiver or key.startswith(".owner")
+        origin = statements.origins.get(name) if name.startswith(".") else load(name)
         is_global = callee not in own and callee not in code.co_freevars
         return Local(
             name=name,
             variable=variables[name],
             key=key,
             required=required,
-            receives=receives,
+            receives=name in receiver,
+            origin=origin,
             callee=callee if is_global else "",
         )
 
@@ -129,18 +133,25 @@ def _rewrite(code: CodeType, source: Source, rules: Rules) -> Rewritten:
             Stop(
                 number=wait.number,
                 position=positions[wait.origin],
+                node=wait.origin,
                 line=wait.origin.lineno,
                 locals=tuple(kept_locals),
                 rebound=frozenset(rebound),
+                nonlocals=frozenset(variables[n] for n in shared & nonlocals),
             )
         )
 
     restored = sorted({local.name for stop in stops for local in stop.locals})
     cells = sorted({name for stop in stops for name in stop.rebound})
-    steered = steer(node, body, restored, arguments, cells, sorted(own))
+    syntax = FunctionSyntax(node)
+    chains = [*statements.origins.values(), *(wait.origin for wait in statements.waits)]
+    keys = syntax.keys_on_the_way_to(chains)
+    steered = steer(node, noting(body, keys), restored, arguments, cells, sorted(own))
     return Rewritten(
         sites=sites,
         code=source.compile(steered),
         positions=tuple(positions.values()),
         stops=tuple(stops),
+        syntax=syntax,
+        keys=tuple(keys),
     )

@@ -90,6 +90,7 @@ class Statements(Expressions):
         if isinstance(target, ast.Subscript):
             target = changed(target, slice=self._early(target.slice, "key"))
         old = self.hidden("old", node.target)
+        self.origins[old] = node.target
         self.emit(assign(old, changed(target, ctx=ast.Load())), node)
         self.emit(ast.AugAssign(store(old), node.op, self.value(node.value)), node)
         self.emit(ast.Assign([target], load(old)), node)

@@ -15,6 +15,7 @@ from typing import Any
 from .syntax import (
     AT,
     CELLS,
+    KEYS,
     RUNTIME,
     SAVED,
     SITE,
@@ -48,6 +49,7 @@ def steer(
     """`function` with `body`, able to start at any await with the locals in `restored` set."""
     own = list(own_nodes(body))
     start: list[ast.stmt] = [n for n in own if isinstance(n, ast.Global | ast.Nonlocal)]
+    start.append(assign(KEYS, ast.Dict([], [])))
     start += [assign(_TO, 0), *(assign(n.name, None) for n in own if isinstance(n, Hold))]
     if shared := [load(name) for name in cells]:
         nothing = ast.arguments([], [], None, [], [], None, [])

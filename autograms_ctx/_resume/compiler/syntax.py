@@ -8,6 +8,7 @@ N = TypeVar("N", bound=ast.AST)
 RUNTIME = ".rt"  # The hidden parameter through which rewritten code reaches its helpers.
 SAVED = ".saved"  # The hidden parameter that says where to resume.
 AT, SITE = ".at", ".site"  # What is being awaited, and the number of that await.
+KEYS = ".keys"  # What the computed keys of some chains came to, by their number.
 CELLS = ".cells"  # A closure over the variables that nested functions share.
 
 
@@ -67,6 +68,18 @@ def changed(node: N, **fields: Any) -> N:
     """A copy of `node` with other children. The parsed tree is shared, and is never changed."""
     new = type(node).__new__(type(node))
     vars(new).update(vars(node), **fields)
+    return new
+
+
+def noting(node: Any, keys: list[ast.expr]) -> Any:
+    """A copy of `node` in which the value of each of `keys` is noted as it is computed."""
+    if isinstance(node, list):
+        return [noting(item, keys) for item in node]
+    if not isinstance(node, ast.AST):
+        return node
+    new = changed(node, **{name: noting(value, keys) for name, value in ast.iter_fields(node)})
+    if isinstance(new, ast.expr) and node in keys:
+        return locate(helper("note", load(KEYS), ast.Constant(keys.index(node)), new), node)
     return new
 
 

@@ -6,7 +6,7 @@ made by. New ones are made by those in `v2`, and those in `v1` are kept to read 
 """
 
 from .position import Position, Rules, find_position, positions_in
-from .spelling import Speller
+from .spelling import Speller, callee_of
 from .versions import CURRENT_RULES, RULES_BY_VERSION
 
 __all__ = [
@@ -15,6 +15,7 @@ __all__ = [
     "Position",
     "Rules",
     "Speller",
+    "callee_of",
     "find_position",
     "positions_in",
 ]

@@ -5,11 +5,10 @@ from .reading import decoder_for, read_alone, read_shared, read_stack
 from .running import Run, Suspension, Unwind
 from .saved import NOTHING, Saved
 from .saving import save, save_again
-from .stack import Activation, capture, refuse, release
+from .stack import capture, refuse
 
 __all__ = [
     "NOTHING",
-    "Activation",
     "Reentry",
     "Resumable",
     "Run",
@@ -22,7 +21,6 @@ __all__ = [
     "read_shared",
     "read_stack",
     "refuse",
-    "release",
     "save",
     "save_again",
 ]

@@ -2,14 +2,17 @@
 
 import math
 from collections.abc import Sequence
-from types import BuiltinMethodType, MethodType
 from typing import Any
 
 from ..._errors import UnstorableError
+from ..compiler import KEYS
 from ..errors import CannotEncode, TooBig
-from ..values import Decoder, Encoder, Names, Path, is_constant
+from ..sharing import Candidates, LostWrite, Reader, escaped_variable, give_paths
+from ..values import NAME_IT, Decoder, Encoder, Names, Path
 from .saved import EARLIER, NOTHING, Saved, SavedCall, spoken
 from .stack import Activation
+
+_MOST_CALLERS = 20  # How far up the stack an argument is followed.
 
 
 def save(
@@ -33,16 +36,20 @@ def save(
         except CannotEncode as error:
             raise call.refuse(f"the paused function is {error}", error.remedy) from None
     # Only now, as a local may hold what any function on the stack names.
-    for call in stack:
-        _name_receivers(call, stack, names)
+    lost_writes = _follow_the_source(stack, functions, names)
     encoder = Encoder(names, room, last_use)
-    calls = [_save_call(call, name, encoder) for call, name in zip(stack, functions, strict=True)]
+    calls = _save_calls(stack, functions, encoder)
     try:
-        return _finish(encoder, names.root_module, calls, shared, name)
+        saved = _finish(encoder, names.root_module, calls, shared, name)
     except UnstorableError as error:
         if stack:
             raise stack[-1].refuse(*str(error).partition(". ")[::2]) from None
         raise
+    for call, (value, refusal) in lost_writes:
+        in_locals = sum(item is value for each in stack for item in each.values.values())
+        if encoder.uses(value) + in_locals < 2:
+            raise call.refuse(*refusal)
+    return saved
 
 
 def save_again(old: Saved, decoder: Decoder, shared: Any, name: str, room: float) -> Saved:
@@ -55,15 +62,63 @@ def save_again(old: Saved, decoder: Decoder, shared: Any, name: str, room: float
     return _finish(encoder, old.root_module, old.stack, shared, name)
 
 
-def _name_receivers(call: Activation, stack: Sequence[Activation], names: Names) -> None:
-    for local in call.stop.locals:
-        value = call.values.get(local.name)
-        is_method = local.key[0] == "." and isinstance(value, MethodType | BuiltinMethodType)
-        if is_method or local.receives:
-            value = value.__self__ if is_method else value  # type: ignore[union-attr]
-            own = (a.values.get(x.name) for a in stack for x in a.stop.locals if x.is_variable)
-            if not (is_constant(value) or any(value is item for item in own)):
-                names.add_receiver(value)
+def _follow_the_source(
+    stack: Sequence[Activation], functions: Sequence[Path], names: Names
+) -> list[tuple[Activation, LostWrite]]:
+    """Give shared objects the paths that the program wrote, and refuse closures that escaped."""
+    lost_writes = []
+    for depth, call in enumerate(stack):
+        if call.values or call.stop.rebound:
+            reader = _reader(stack, functions, depth, names)
+            lost_writes += [(call, lost) for lost in give_paths(reader, call.stop, call.values)]
+            if call.stop.rebound and (name := escaped_variable(reader, call.rebound_cells())):
+                raise call.refuse(
+                    f"a nested function that is kept elsewhere shares the variable {name!r}",
+                    "Pass it the value as an argument, or keep the value in user_globals.",
+                )
+    return lost_writes
+
+
+def _reader(
+    stack: Sequence[Activation], functions: Sequence[Path], depth: int, names: Names
+) -> Reader:
+    call = stack[depth]
+    syntax, keys = call.function.rewritten.syntax, call.function.rewritten.keys
+    assert syntax is not None
+
+    def arguments(name: str) -> Candidates:
+        """What the function above it on the stack passed."""
+        if 0 < depth > len(stack) - _MOST_CALLERS:
+            caller = _reader(stack, functions, depth - 1, names)
+            yield from caller.passed_by(stack[depth - 1].stop.node.value, syntax, name)
+
+    return Reader(
+        function=call.function.function,
+        syntax=syntax,
+        names=names,
+        path=functions[depth][1:],
+        arguments=arguments,
+        variables=call.variables,
+        keys={keys[number]: value for number, value in call.variables[KEYS].items()},
+    )
+
+
+def _save_calls(
+    stack: Sequence[Activation], functions: Sequence[Path], encoder: Encoder
+) -> list[SavedCall]:
+    """A closure is stored with copies of its variables, which must not be set while it is in use.
+
+    A function cannot set its own while it waits for a callee. So it may lend the callee a closure.
+    """
+    for call in stack:
+        encoder.unshareable |= {id(cell): name for name, cell in call.rebound_cells().items()}
+    calls = []
+    for call, function in zip(stack, functions, strict=True):
+        calls.append(_save_call(call, function, encoder))
+        for name, cell in call.rebound_cells().items():
+            if name not in call.stop.nonlocals:
+                del encoder.unshareable[id(cell)]
+    return calls
 
 
 def _save_call(call: Activation, function: Path, encoder: Encoder) -> SavedCall:
@@ -97,6 +152,8 @@ def _finish(
         encoder.outlast_deps()
         try:
             part = encoder.add(shared)
+            if encoder.has_function_under(part):
+                raise CannotEncode("a value with a nested function in it", NAME_IT)
         except CannotEncode as error:
             raise _unstorable(name, error) from None
     if not stack and part is None:

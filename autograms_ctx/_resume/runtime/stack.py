@@ -1,17 +1,14 @@
 """Reads a stack of suspended coroutines, and refuses one that could not be resumed faithfully."""
 
-import gc
 import sys
-import time
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from types import CellType, CodeType, CoroutineType, FrameType
+from types import CellType, CodeType, CoroutineType
 from typing import Any
 
 from ..._errors import PauseError
 from ..compiler import AT, CELLS, GENERATOR, SITE, UNDECORATED, Refusal, Stop
 from .function import Resumable
-from .running import Run
 
 _SPARE_FRAMES = 150  # The next turn may be called from further down than this one was.
 
@@ -23,13 +20,18 @@ class Activation:
     function: Resumable
     stop: Stop
     values: dict[str, Any]
-    frame: FrameType
+    variables: Mapping[str, Any]  # All of its locals, needed or not.
 
     def refuse(self, cause: str, remedy: str) -> PauseError:
         return refuse(self.function.function.__code__, self.stop.line, Refusal(cause, remedy))
 
-
-_SharedCell = tuple[Activation, str, list[CellType]]  # In a list, so that no variable holds it.
+    def rebound_cells(self) -> dict[str, CellType]:
+        """The variables that closures share with it, and that may yet be set."""
+        if not self.stop.rebound:
+            return {}
+        holder = self.variables[CELLS]
+        cells = zip(holder.__code__.co_freevars, holder.__closure__, strict=True)
+        return {name: cell for name, cell in cells if name in self.stop.rebound}
 
 
 def refuse(code: CodeType, line: int | None, refusal: Refusal) -> PauseError:
@@ -66,40 +68,4 @@ def _read(frame: Any, awaited: object, function: Resumable | None) -> Activation
         raise refuse(code, frame.f_lineno, function.rewritten.refusal_at(frame.f_lineno))
     stop = function.rewritten.stops[variables[SITE] - 1]
     values = {x.name: variables[x.variable] for x in stop.locals if x.variable in variables}
-    return Activation(function=function, stop=stop, values=values, frame=frame)
-
-
-def release(stack: Sequence[Activation], run: Run) -> None:
-    """End the coroutines, and refuse a closure that lives on with a variable that may yet be set.
-
-    The resumed function gets a new variable, so the two would silently drift apart.
-    """
-    cells = [cell for call in stack if call.stop.rebound for cell in _shared_cells(call)]
-    run.drop()
-    if cells:
-        _refuse_escaped(stack, cells)
-
-
-def _shared_cells(call: Activation) -> list[_SharedCell]:
-    holder = call.frame.f_locals[CELLS]
-    cells = zip(holder.__code__.co_freevars, holder.__closure__, strict=True)
-    return [(call, name, [cell]) for name, cell in cells if name in call.stop.rebound]
-
-
-def _refuse_escaped(stack: Sequence[Activation], cells: list[_SharedCell]) -> None:
-    for call in stack:
-        call.frame.clear()
-        call.frame.f_locals  # noqa: B018  (before 3.13, this empties a copy of them)
-    control = [CellType()]
-    for call, name, held in cells:
-        # A closure may be garbage in a cycle, or a worker thread may be about to drop it.
-        for patience in (0, 0.005, 0.05):
-            if sys.getrefcount(held[0]) > sys.getrefcount(control[0]):
-                time.sleep(patience)
-            if sys.getrefcount(held[0]) > sys.getrefcount(control[0]):
-                gc.collect()
-        if sys.getrefcount(held[0]) > sys.getrefcount(control[0]):
-            raise call.refuse(
-                f"a nested function that is kept elsewhere shares the variable {name!r}",
-                "Pass it the value as an argument, or keep the value in user_globals.",
-            )
+    return Activation(function=function, stop=stop, values=values, variables=variables)

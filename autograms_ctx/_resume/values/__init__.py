@@ -4,26 +4,34 @@ A *part* is JSON's own null, boolean, number or string, or `[n]` for the object 
 A *node* is `[tag, *parts]`. Because objects refer to each other by number, sharing and cycles need
 no special case, a user's data cannot be mistaken for a tag, and nothing here recurses.
 
-`kinds`, `standard`, `instances` and `iterators` say how each type is taken apart and put together.
-`names` and `paths` cover what is stored by name. `encoding` and `decoding` walk the graph.
+`names`, `paths` and `baseline` cover what is stored by name. `encoding` and `decoding` walk the
+graph. `kinds` and the other files say how each type is taken apart and put together.
 """
 
 from .decoding import Decoder, check_part, check_table
-from .encoding import Encoder, is_constant, references
-from .instances import storable
+from .encoding import Encoder, fits, is_constant, is_key, references
+from .functions import NAME_IT
+from .instances import attributes, storable
 from .names import Names, module_of
-from .paths import MARK, Path, children, resumable_of, unwrapped
+from .paths import MARK, Path, children, follow, item_of, item_step, resumable_of, unwrapped
 
 __all__ = [
     "MARK",
+    "NAME_IT",
     "Decoder",
     "Encoder",
     "Names",
     "Path",
+    "attributes",
     "check_part",
     "check_table",
     "children",
+    "fits",
+    "follow",
     "is_constant",
+    "is_key",
+    "item_of",
+    "item_step",
     "module_of",
     "references",
     "resumable_of",

@@ -2,19 +2,24 @@
 
 import math
 import types
+from collections import deque
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 from ..errors import CannotEncode, TooBig
+from .functions import FUNCTION, function_parts
 from .instances import CUSTOM, INSTANCE, is_frozen_instance, kind_of_instance
 from .iterators import DEQUE_CURSOR, mark_if_mutated
-from .kinds import BUILTIN_METHOD, BY_TYPE, Kind, define_standard_kinds
-from .names import Names, UnresolvedReference
-from .paths import Path
+from .kinds import BUILTIN_METHOD, BY_TYPE, Kind, define, define_standard_kinds
+from .names import MAYBE_THERE, Names, UnresolvedReference
+from .paths import TABLE_SIZE, Path, is_wider, resumable_of
 
 MAX_DEPTH = 5_000  # Python itself cannot compare, hash or print data that is much deeper.
 _SAFE_INT = 2**53
 _CODE = (type, types.FunctionType, types.ModuleType, types.MethodDescriptorType)
+_SAME_IF_EQUAL = ("instance", "namedtuple", "tuple", "frozenset")
+_CONTAINERS = (list, dict, set, deque)
 _KEYED = ("dict", "counter", "ordereddict", "defaultdict")
 
 
@@ -44,11 +49,40 @@ def is_constant(value: Any, depth: int = 20) -> bool:
     if value is None or type(value) in (str, bool, int) or _is_code(value):
         return True
     kind = kind_of(value)
-    if kind is None or not depth or (type(value) is float and math.isnan(value)):
+    if (
+        kind is None
+        or not depth
+        or is_wider(value, TABLE_SIZE)
+        or (type(value) is float and math.isnan(value))
+    ):
         return False
     if not (kind.frozen or (kind is INSTANCE and is_frozen_instance(value))):
         return False
     return type(value) is float or all(is_constant(p, depth - 1) for p in kind.split(value))
+
+
+def is_key(value: object) -> bool:
+    """Whether `value` is fit to be a key in a path."""
+    return isinstance(value, str | int) or (not _is_code(value) and is_constant(value, depth=3))
+
+
+def fits(value: object, names: Names, room: int) -> bool:
+    """Whether `value` can be stored in that many bytes. The cost is bounded by `room`."""
+    try:
+        Encoder(names, room).add(value)
+    except (CannotEncode, TooBig):
+        return False
+    return True
+
+
+def _constant(copy: Any, named: Any) -> Any:
+    """A constant that had a name is that object again, so that `is` holds, unless it differs."""
+    with suppress(Exception):
+        return named if type(named) is type(copy) and named == copy else copy
+    return copy
+
+
+_CONSTANT = define(Kind("constant", lambda _: [], _constant, late=True))
 
 
 class Encoder:
@@ -59,6 +93,8 @@ class Encoder:
         self.room = room
         self.size = 0  # Characters of text, and two for each part: less than the JSON will take.
         self._names, self._last_use, self._lasting = names, last_use, False
+        self.unshareable: dict[int, str] = {}  # By id, cells that no stored function may have.
+        self._may_be_nested = bool(names.anchors)  # Only a running program can restore those.
         self._index: dict[int, int] = {}
         self._alive: list[object] = []  # An id is only unique while its object lives.
         self._todo: list[tuple[Any, int, Any, int]] = []  # Object, node, trail, depth.
@@ -69,18 +105,30 @@ class Encoder:
         mine = {n: value for n, value in objects.items() if n < len(nodes)}
         self.size = sum(_least_size(node) for n, node in enumerate(nodes) if n not in mine)
         self._index = {id(value): n for n, value in mine.items()}
-        self._todo = [(value, n, None, 0) for n, value in mine.items()]
+        fixed = ("name", _CONSTANT.tag)  # What these stand for cannot have changed.
+        self._todo = [(value, n, None, 0) for n, value in mine.items() if nodes[n][0] not in fixed]
         self._drain()
 
     def outlast_deps(self) -> None:
         """What is added from now on must load in a turn with other deps, or none: it is copied."""
-        self._lasting = True
+        self._lasting, self._may_be_nested = True, False
         if "@deps" in self._names.anchors:
             by_deps = {n for n, node in enumerate(self.nodes) if node[:3] == ["name", "", "@deps"]}
             self._index = {i: n for i, n in self._index.items() if n not in by_deps}
 
     def has(self, value: object) -> bool:
         return id(value) in self._index
+
+    def uses(self, value: object) -> int:
+        """How many times the table refers to `value`."""
+        number = self._index.get(id(value))
+        return sum(child == number for node in self.nodes for child in references(node))
+
+    def has_function_under(self, part: Any) -> bool:
+        """Whether a nested function can be reached from `part`."""
+        if type(part) is not list or not any(node[0] == FUNCTION.tag for node in self.nodes):
+            return False
+        return any(self.nodes[number][0] == FUNCTION.tag for number in self._under(part[0]))
 
     def add(self, value: object) -> Any:
         """Return the part that stands for `value`. On `CannotEncode`, the table is as it was."""
@@ -99,6 +147,8 @@ class Encoder:
         cls = type(value)
         if cls is str:
             self.size += len(value)
+            if self.size > self.room:
+                raise TooBig
             return value
         if value is None or cls is bool or (cls is int and -_SAFE_INT < value < _SAFE_INT):
             return value
@@ -126,7 +176,7 @@ class Encoder:
                 error.path = _spell(trail)
                 raise
         for value, number, trail in custom:
-            if self._reaches_itself(number):
+            if number in self._under(number):
                 failure = CannotEncode(
                     f"a {type(value).__qualname__} whose dump leads back to itself"
                 )
@@ -134,16 +184,23 @@ class Encoder:
                 raise failure
 
     def _write(self, value: Any, number: int, trail: Any, depth: int) -> Kind | None:
-        kind = kind_of(value)
-        if (name := self._name(value, kind)) is not None:
-            node = self.nodes[number] = ["name", *name]
-            self.size += _least_size(node)
+        kind, parts = kind_of(value), None
+        if (outer := self._outer_of_nameless(value)) is not None:
+            kind, parts = FUNCTION, self._function_parts(value, outer)
+        elif (name := self._name(value, kind)) is not None:
+            self._write_name(number, name)
             return None
         if kind is None:
             raise _unknown(value)
-        if kind.fill is not None and kind is not INSTANCE and self.size + len(value) > self.room:
+        if kind.tag in _SAME_IF_EQUAL and (path := self._name_of_constant(value, kind)):
+            copy, named = len(self.nodes), len(self.nodes) + 1
+            self.nodes[number], number = [_CONSTANT.tag, [copy], [named]], copy
+            self.nodes += [[], []]
+            self._write_name(named, (MAYBE_THERE, *path))
+        is_container = kind.fill is not None and isinstance(value, _CONTAINERS)
+        if is_container and self.size + len(value) > self.room:
             raise TooBig
-        parts = kind.split(value)
+        parts = parts or list(kind.split(value))
         self.size += 2 * len(parts) + len(kind.tag)
         if self.size > self.room:
             raise TooBig
@@ -153,6 +210,36 @@ class Encoder:
         if kind is DEQUE_CURSOR and self._last_use:
             mark_if_mutated(value, node)
         return kind
+
+    def _write_name(self, number: int, name: Path) -> None:
+        node = self.nodes[number] = ["name", *name]
+        self.size += _least_size(node)
+
+    def _outer_of_nameless(self, value: Any) -> Any:
+        """For a nested function that no name leads to, the function that it is written in."""
+        if type(value) is not types.FunctionType or not self._may_be_nested:
+            return None
+        if resumable_of(value) or (outer := self._names.outer_function(value)) is None:
+            return None
+        try:
+            self._names.name_of_code(value, TABLE_SIZE)
+        except CannotEncode:
+            return outer
+        return None
+
+    def _function_parts(self, function: types.FunctionType, outer: Any) -> list[Any]:
+        for cell in function.__closure__ or ():
+            if name := self.unshareable.get(id(cell)):
+                raise CannotEncode(
+                    f"a nested function that shares the variable {name!r}",
+                    f"That variable is set again. Bind its value now, as in `{name}={name}`.",
+                )
+        return function_parts(function, outer)
+
+    def _name_of_constant(self, value: Any, kind: Kind) -> Path | None:
+        is_plain = kind.tag in ("tuple", "frozenset")
+        path = self._names.held(value) if is_plain else self._names.path_of_constant(value)
+        return path if path and path[0] != "@deps" and is_constant(value) else None
 
     def _name(self, value: Any, kind: Kind | None) -> Path | None:
         """The label and the path of what is stored by name."""
@@ -168,14 +255,15 @@ class Encoder:
                 return "", *path
         return None if path is None or is_constant(value) else ("", *path)
 
-    def _reaches_itself(self, start: int) -> bool:
+    def _under(self, start: int) -> set[int]:
+        """The nodes that node `start` refers to, directly or not."""
         seen: set[int] = set()
         todo = [start]
-        while todo and start not in seen:
+        while todo:
             new = set(references(self.nodes[todo.pop()])) - seen
             seen |= new
             todo += new
-        return start in seen
+        return seen
 
 
 def _least_size(node: list[Any]) -> int:

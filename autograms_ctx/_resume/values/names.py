@@ -1,19 +1,33 @@
 """What is stored by name: code, and the objects that belong to no one conversation."""
 
+import inspect
 import sys
 import types
 import weakref
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
 from ..._public import PUBLIC_MODULES, find_public, is_ours, public_path
 from ..errors import CannotEncode, CannotResolve
+from .baseline import Baseline
+from .functions import NAME_IT
 from .instances import is_registered
-from .paths import Path, children, follow, search, unwrapped
+from .paths import (
+    TABLE_SIZE,
+    Path,
+    children,
+    follow,
+    global_in,
+    is_wider,
+    members,
+    search,
+    unwrapped,
+)
 
 _ROOT = ("", "@root")  # The root needs no label, so it can be renamed.
 _OWNERS = ("@self", "@deps", "@arguments")  # Anchors whose attributes and items have names too.
+MAYBE_THERE = "?"  # The label of a name that need not lead anywhere. It is then None.
 
 # A class that is defined inside a function has no name outside it. So that such a class can be
 # used in `user_globals`, as it often is in tests, the last one stored under each name is noted.
@@ -58,35 +72,18 @@ class Names:
         self._resolved: dict[int, tuple[object, Path]] = {}
         self._paused: tuple[tuple[Any, Path], ...] = ()
         self._held: dict[int, Path] | None = None
-        self._before: dict[int, Sequence[object]] = {}
+        self._earlier: dict[int, tuple[object, Path]] = {}
+        self.baseline = Baseline()
+        self._constants: dict[type, dict[int, Path]] = {}
         self._never: object = None
         for anchor in _OWNERS:
             if anchor in anchors:
-                self.note(unwrapped(anchors[anchor]))
+                self.baseline.note(unwrapped(anchors[anchor]))
 
     def alias(self, module: str, function: Any) -> None:
         """From now on, take `module` to mean the one that `function` was defined in."""
         if hasattr(function := unwrapped(function), "__globals__"):
             self._modules = {**self._modules, module: function.__globals__}
-
-    def note(self, holder: object) -> None:
-        """Remember what a function or an anchor holds before the program has run on it."""
-        before = self._before
-        if id(holder) in before:
-            return
-        if type(holder) is not types.FunctionType:
-            before[id(holder)] = [holder, *(value for _, value in children(holder))]
-            return
-        if id(namespace := holder.__globals__) not in before:
-            before[id(namespace)] = tuple(namespace.values())
-        held: list[object] = [holder]
-        before[id(holder)] = held
-        held += (*(holder.__defaults__ or ()), *(holder.__kwdefaults__ or {}).values())
-        for cell in holder.__closure__ or ():
-            try:
-                held.append(cell.cell_contents)
-            except ValueError:  # An empty cell.
-                continue
 
     def forget(self, never: object) -> None:
         """Drop what was learnt of shared objects, since the program may have rebound them.
@@ -94,6 +91,7 @@ class Names:
         `never` is the conversation's own, and gets no name even if a global holds it.
         """
         self._never = never
+        self._earlier.update(self._resolved)
         self._resolved = {i: r for i, r in self._resolved.items() if isinstance(r[0], type)}
         self._paused, self._held = (), None
 
@@ -111,17 +109,39 @@ class Names:
         self._paused += ((function, name[1:]),)
         return function
 
-    def add_receiver(self, value: object) -> None:
-        """Name an object that a method or `+=` is about to change, if it lies in shared data.
+    def pin(self, value: object, path: Path) -> None:
+        """Store `value` by this path, whatever other names it has."""
+        self._resolved[id(value)] = value, path
 
-        The program has no variable for it, so it could not fetch it again after the pause.
-        """
-        if self.held(value) is None:
-            starts = [(child, path) for child, path in self._holdings() if self._was_there(child)]
-            for item, path in search(starts, code=False):
-                if item is value:
-                    self._resolved[id(value)] = value, path
-                    return
+    def leads_to(self, path: Path, value: object) -> bool:
+        with suppress(CannotResolve):
+            return self._follow(path) is value
+        return False
+
+    def earlier_path(self, value: object) -> Path | None:
+        """The path that `value` was stored by at the last stop, if that still leads to it."""
+        _, path = self._earlier.get(id(value), (None, ()))
+        return path if path and self.leads_to(path, value) else None
+
+    def known_path(self, value: Any) -> Path | None:
+        """The path to `value`, if it has one however the program came by it."""
+        if isinstance(value, type | types.ModuleType):
+            with suppress(CannotEncode):
+                return self.name_of_code(value)[1:] or None
+        return self.shared(value)
+
+    def module_named(self, namespace: dict[str, Any]) -> str | None:
+        """The name by which a path can start in `namespace`."""
+        name = namespace.get("__name__", "")
+        return name if self._namespace(name) is namespace else None
+
+    def is_newly_set(self, path: Path) -> bool:
+        """Whether this turn has set the global, or the anchor's attribute, that `path` goes by."""
+        is_watched = self.baseline.watches(self._namespace(path[0])) or path[0] in self.anchors
+        if not is_watched or len(path) < 2 or path[1] == "!":
+            return False
+        is_table = is_wider(self.anchors.get(path[0]), TABLE_SIZE)
+        return not (is_table or self.baseline.had(self._follow(path[:2])))
 
     def held(self, value: object) -> Path | None:
         """The path to `value`, if an anchor or a paused function holds it directly."""
@@ -133,30 +153,24 @@ class Names:
         return None if value is self._never else self._held.get(id(value))
 
     def shared(self, value: object) -> Path | None:
-        """Like `held`, for data: what the program has only just put there is still its own.
-
-        Otherwise `self.last_order = order` would give it the next user's order after the pause.
-        """
+        """Like `held`, for data: what the program has only just put there is still its own."""
         path = self.held(value)
-        known = path and (id(value) in self._resolved or "!" in path or self._was_there(value))
+        known = path and (id(value) in self._resolved or "!" in path or self.baseline.had(value))
         return path if known else None
-
-    def _was_there(self, value: object) -> bool:
-        return any(item is value for items in self._before.values() for item in items)
 
     def _holdings(self) -> Iterator[tuple[Any, Path]]:
         """The surest names come last."""
         for function, path in reversed(self._paused):
-            namespace = unwrapped(function).__globals__
-            module = namespace.get("__name__", "")
-            by_module = self._namespace(module) is namespace
+            module = self.module_named(unwrapped(function).__globals__)
             for step, value in children(function):
-                is_global = by_module and step[0] == "$"
-                yield value, (module, "." + step[1:]) if is_global else (*path, step)
+                yield (
+                    value,
+                    (module, "." + step[1:]) if module and step[0] == "$" else (*path, step),
+                )
         for anchor in _OWNERS:
             if (owner := self.anchors.get(anchor)) is not None:
                 for holder, start in ((type(owner), (anchor, "!")), (owner, (anchor,))):
-                    yield from ((value, (*start, step)) for step, value in children(holder))
+                    yield from ((value, (*start, step)) for step, value in members(holder))
 
     def path_of_other(self, value: object) -> Path | None:
         """The path to an object that is not data. Any global will do, `os.environ` for one."""
@@ -171,18 +185,34 @@ class Names:
                     return public_path(value) if is_ours(module) else (module, "." + name)
         return None
 
-    def name_of_code(self, value: Any) -> Path:
+    def path_of_constant(self, value: object) -> Path | None:
+        """The path to an instance, if a paused function, its class or its class's module has it."""
+        cls = type(value)
+        if cls not in self._constants:
+            module, steps = cls.__module__, ("." + step for step in cls.__qualname__.split("."))
+            places = [((module,), self._namespace(module) or {}), ((module, *steps), vars(cls))]
+            self._constants[cls] = {
+                id(item): (*start, "." + name)
+                for start, namespace in places
+                for name, item in list(namespace.items())
+                if type(item) is cls and not is_ours(module)
+            }
+        return self.held(value) or self._constants[cls].get(id(value))
+
+    def name_of_code(self, value: Any, widest: int = sys.maxsize) -> Path:
         """The label and the path of a module, function or class."""
-        if not is_ours(label_of(value).partition(":")[0]):
-            return label_of(value), *self._path_of_code(value)
-        if path := public_path(value):
+        is_named_as_ours = is_ours(label_of(value).partition(":")[0])
+        if is_named_as_ours and (path := public_path(value)):
             return "", *path
-        if isinstance(value, type) and issubclass(value, BaseException):
-            # A private error is met only as the `__context__` of a public one.
+        if not is_named_as_ours:
+            return label_of(value), *self._path_of_code(value, widest)
+        if not isinstance(value, type):  # A user's wrapper, which has taken its function's name.
+            return "", *self._path_of_code(value, widest)
+        if issubclass(value, BaseException):  # Met only as the `__context__` of a public error.
             return self.name_of_code(value.__base__)
         raise CannotEncode(f"the library's private {value.__qualname__}")
 
-    def _path_of_code(self, value: Any) -> Path:
+    def _path_of_code(self, value: Any, widest: int) -> Path:
         """The path to a module, function or class. Outside a turn, a class need not have one."""
         if isinstance(value, types.ModuleType):
             if sys.modules.get(value.__name__) is value:
@@ -191,14 +221,15 @@ class Names:
         name = value.__qualname__
         owner = getattr(value, "__objclass__", value)
         path: Path = (owner.__module__ or "", *("." + step for step in name.split(".")))
-        with suppress(CannotResolve):
-            if self._follow(path) is value:
-                return path
+        if self.leads_to(path, value):
+            return path
         if any(name.startswith(f"{f.__qualname__}.<locals>.") for f, _ in self._paused):
             self._refuse(f"{name}, which is defined inside a paused function")
         found = self.held(value)
         if found is None:
-            found = next((path for item, path in self._reachable() if item is value), None)
+            # Code is seldom kept in a table of data, so those are read last.
+            reachable = (x for size in {TABLE_SIZE: 0, widest: 0} for x in self._reachable(size))
+            found = next((path for item, path in reachable if item is value), None)
         if isinstance(value, type) and (
             found is not None or not self.anchors or is_registered(value)
         ):
@@ -206,13 +237,30 @@ class Names:
             return found or ()
         return found or self._refuse(f"{name}, which no name leads to")
 
+    def outer_function(self, function: types.FunctionType) -> Any:
+        """A function that has a name, and that `function` is written inside; or None."""
+        name, namespace = function.__code__.co_qualname, function.__globals__
+        top, is_nested, _ = name.partition(".<locals>.")
+        outers = [outer for outer, _ in self._paused]
+        if is_nested and (module := self.module_named(namespace)):
+            with suppress(CannotResolve):
+                outers.append(self._follow((module, *("." + step for step in top.split(".")))))
+        for outer in outers:
+            inner = inspect.unwrap(outer)
+            is_here = type(inner) is types.FunctionType and inner.__globals__ is namespace
+            if is_here and name.startswith(f"{inner.__code__.co_qualname}.<locals>."):
+                return outer
+        return None
+
     @staticmethod
     def _refuse(what: str) -> Path:
-        raise CannotEncode(
-            what, "Give it a name at the top of a module, or make it only after the pause."
-        )
+        raise CannotEncode(what, NAME_IT)
 
     def resolve(self, label: str, path: Path) -> Any:
+        if label == MAYBE_THERE:
+            with suppress(CannotResolve):
+                return self._follow(path)
+            return None
         module, _, name = label.partition(":")
         try:
             value = self._follow(path)
@@ -262,7 +310,7 @@ class Names:
         elif steps and (namespace := self._namespace(start)) is not None:
             if (name := steps.pop(0)[1:]) not in namespace:
                 raise CannotResolve(f"the module {start} no longer has {name!r}")
-            value = namespace[name]
+            value = global_in(namespace, name)
         elif start.startswith("@"):
             raise CannotResolve(f"this turn has no {start[1:]}")
         else:
@@ -273,12 +321,12 @@ class Names:
             value = follow(value, step, path)
         return value
 
-    def _reachable(self) -> Iterator[tuple[Any, Path]]:
+    def _reachable(self, widest: int = sys.maxsize) -> Iterator[tuple[Any, Path]]:
         anchors = [(self.anchors[a], (a,)) for a in ("@root", *_OWNERS) if a in self.anchors]
         near = dict[int, object]()
-        for value, path in search([*self._paused, *anchors], code=True):
+        for value, path in search([*self._paused, *anchors], widest):
             near[id(value)] = value
             yield value, path
         scopes = list(self._modules.items())
         starts = [(v, (m, "." + k)) for m, namespace in scopes for k, v in namespace.copy().items()]
-        yield from (found for found in search(starts, code=True) if id(found[0]) not in near)
+        yield from (found for found in search(starts, widest) if id(found[0]) not in near)

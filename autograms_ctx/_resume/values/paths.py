@@ -6,11 +6,14 @@ each step is one of:
     .name   an attribute        ^name   a closure variable      $name   a function's global
     [key    an item, by repr    =name   a parameter's default   !       an object's class
 
-A step reads a namespace directly. It imports nothing and runs no descriptor.
+A step reads a namespace directly. It runs no descriptor, and imports only what the program has
+declared as a lazy import.
 """
 
+import ast
 import enum
 import functools
+import sys
 import types
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -23,7 +26,11 @@ from .instances import attributes
 Path = tuple[str, ...]
 
 MARK = "__autograms_resumable__"  # On a decorator's wrapper: the `Resumable` that it stands for.
+TABLE_SIZE = 1_000  # A container with more items is a table of data, and is not read through.
 _SEARCH_LIMIT = 20_000
+LAZY_IMPORT = getattr(types, "LazyImportType", ())  # From Python 3.15.
+# Keys that are made again from their repr, so that their table need not be read through.
+_KEY_CLASSES = {"date": "datetime", "time": "datetime", "UUID": "uuid", "Decimal": "decimal"}
 _PLAIN = (str, int, float, bytes, types.NoneType)
 
 
@@ -39,8 +46,8 @@ def unwrapped(function: Any) -> Any:
     return resumable.function if resumable else function
 
 
-def search(starts: Iterable[tuple[Any, Path]], *, code: bool) -> Iterator[tuple[Any, Path]]:
-    """What can be reached from `starts`, nearest first; through functions and classes if `code`."""
+def search(starts: Iterable[tuple[Any, Path]], widest: int) -> Iterator[tuple[Any, Path]]:
+    """The ways to code from `starts`, nearest first, through containers of up to `widest` items."""
     queue = deque(starts)
     seen: dict[int, object] = {}
     while queue and len(seen) < _SEARCH_LIMIT:
@@ -48,9 +55,56 @@ def search(starts: Iterable[tuple[Any, Path]], *, code: bool) -> Iterator[tuple[
         if id(value) not in seen and type(value) not in _PLAIN:
             seen[id(value)] = value
             yield value, path
-            if len(queue) < _SEARCH_LIMIT and (code or type(value) is not types.FunctionType):
-                steps = children(value) if code or not isinstance(value, type) else ()
-                queue += [(child, (*path, step)) for step, child in steps]
+            if len(queue) < _SEARCH_LIMIT and not is_wider(value, widest):
+                queue += [(child, (*path, step)) for step, child in children(value)]
+
+
+def members(owner: object) -> Iterator[tuple[str, Any]]:
+    """The attributes or items of an anchor that have names of their own."""
+    return iter(()) if is_wider(owner, TABLE_SIZE) else children(owner)
+
+
+def is_wider(value: object, items: int) -> bool:
+    """Whether `value` is a container of more than that many items."""
+    base = next((cls for cls in (dict, list, tuple, frozenset) if isinstance(value, cls)), None)
+    return base is not None and base.__len__(value) > items  # type: ignore[arg-type]
+
+
+def item_of(container: Any, key: Any) -> Any:
+    """`container[key]` for a built-in container. No subclass's code runs, and no item is added."""
+    if isinstance(container, dict):
+        if not dict.__contains__(container, key):
+            raise KeyError(key)
+        return dict.__getitem__(container, key)
+    base: Any = next(cls for cls in (list, tuple, deque) if isinstance(container, cls))
+    return base.__getitem__(container, key)
+
+
+def item_step(container: Any, key: Any) -> str | None:
+    """The step to `container[key]`, unless the key has no repr that is the same in any process."""
+    if not isinstance(container, dict):
+        return f"[{key % len(container)}"  # From the start, since the end moves as it grows.
+    for base in (str, int):  # Such as an enum, which is equal to its value.
+        if isinstance(key, base):
+            return f"[{base.__repr__(key)}"
+    return None if " at 0x" in (text := repr(key)) else f"[{text}"
+
+
+def _key(node: ast.expr) -> Any:
+    """The key whose repr is `node`."""
+    match node:
+        case ast.Tuple(items):
+            return tuple(map(_key, items))
+        case ast.Call(ast.Name(name) | ast.Attribute(attr=name), arguments, []):
+            cls = getattr(sys.modules[_KEY_CLASSES[name]], name)
+            return cls(*map(ast.literal_eval, arguments))
+    return ast.literal_eval(node)
+
+
+def global_in(namespace: dict[str, Any], name: str) -> Any:
+    """`namespace[name]`, as the program's own use of that name would find it."""
+    value: Any = namespace[name]
+    return value.resolve() if isinstance(value, LAZY_IMPORT) else value
 
 
 def _unwrap(attribute: Any) -> Any:
@@ -63,9 +117,21 @@ def follow(value: Any, step: str, path: Path) -> Any:
     """Take one step of `path`."""
     with suppress(KeyError):
         if step[0] == "$" and type(value) is types.FunctionType:
-            return unwrapped(value).__globals__[step[1:]]
+            return global_in(unwrapped(value).__globals__, step[1:])
         if step[0] == "." and isinstance(value, type):
             return _unwrap(vars(value)[step[1:]])
+        if step[0] == "." and isinstance(value, types.ModuleType):
+            return global_in(vars(value), step[1:])
+    if step == "!":
+        return type(value)
+    if step[0] == "[" and isinstance(value, dict | list | tuple | deque):
+        with suppress(LookupError, SyntaxError, TypeError, ValueError, ArithmeticError):
+            return item_of(value, _key(ast.parse(step[1:], mode="eval").body))
+        for key, item in list(dict.items(value)) if isinstance(value, dict) else ():
+            if repr(key) == step[1:]:
+                return item
+    if step[0] == "." and step[1:] in (own := attributes(value)) and not isinstance(value, type):
+        return own[step[1:]]
     for name, child in children(value):
         if name == step:
             return child

@@ -1,0 +1,80 @@
+"""Finds a closure that has been put away with a variable that will be set again.
+
+The resumed function gets a new variable, so the two would silently drift apart. The source says
+where a closure may have been put, and only those places are looked at.
+"""
+
+import ast
+import functools
+from collections.abc import Collection, Iterator
+from types import CellType, FunctionType
+from typing import Any
+
+from ..compiler import CHANGERS, MUTATORS, Definition, FunctionSyntax, reads
+from ..positions import callee_of
+from ..values import attributes, unwrapped
+from .reaching import Reached, Reader, argument_chains
+
+_DEPTH = 3  # How far inside one of those places a closure is looked for.
+
+
+def escaped_variable(reader: Reader, cells: dict[str, CellType]) -> str | None:
+    """The name of one of `cells` that a closure in shared data has too."""
+    for place in _places(reader, closures_of(reader.syntax, cells)):
+        for cell in _cells_in(place.value, _DEPTH) if place.path else ():
+            for name in cells:
+                if cells[name] is cell:
+                    return name
+    return None
+
+
+def closures_of(syntax: FunctionSyntax, variables: Collection[str]) -> set[ast.AST | str]:
+    """The lambdas, and the names of the nested functions, that use any of `variables`."""
+    nested = (node for node in syntax.nodes if isinstance(node, Definition))
+    return {getattr(node, "name", node) for node in nested if not reads(node).isdisjoint(variables)}
+
+
+def carries(node: ast.AST, closures: Collection[ast.AST | str]) -> bool:
+    parts = ast.walk(node)
+    return any(n in closures or (isinstance(n, ast.Name) and n.id in closures) for n in parts)
+
+
+def _places(reader: Reader, closures: set[ast.AST | str]) -> Iterator[Reached]:
+    """Where the function, or one that it calls, puts `closures`: nodes, and variables' names."""
+    syntax = reader.syntax
+
+    def has_one(node: ast.AST) -> bool:
+        return carries(node, closures)
+
+    closures |= {name for name in syntax.locals if any(map(has_one, syntax.sources(name)))}
+    for node in syntax.nodes:
+        match node:
+            case ast.Assign(targets, value) if has_one(value):
+                for target in targets:
+                    yield from reader.reach(target)
+            case ast.AugAssign(target, _, value) | ast.AnnAssign(target, _, ast.expr() as value):
+                yield from reader.reach(target) if has_one(value) else ()
+            case ast.Call(function) if any(map(has_one, (*node.args, *node.keywords))):
+                if callee_of(node) in MUTATORS | CHANGERS:
+                    yield from reader.reach(
+                        node.args[0] if callee_of(node) in CHANGERS else function
+                    )
+                for found, receiver in reader.callees(function):
+                    if callee := reader.enter(found, node, receiver, frozenset()):
+                        given = argument_chains(node, callee.syntax, is_bound=receiver is not None)
+                        yield from _places(callee, {name for name in given if has_one(given[name])})
+
+
+def _cells_in(value: Any, depth: int) -> Iterator[CellType]:
+    if type(value) is FunctionType:
+        value = unwrapped(value)
+        yield from getattr(value, "__closure__", None) or ()
+    elif depth:
+        if isinstance(value, functools.partial):
+            items = [value.func, *value.args]
+        elif isinstance(value, dict):
+            items = list(dict.values(value))
+        else:
+            items = list(value if type(value) in (list, tuple, set) else attributes(value).values())
+        for item in items:
+            yield from _cells_in(item, depth - 1)

@@ -1,0 +1,342 @@
+"""Follows a chain such as `USERS[id].notes` through the live objects, to learn the path it took.
+
+None of the program's code runs. Where the chain goes through a variable, a call or a property, the
+source is followed instead: the assignments, or the callee's `return`s. So the result is a series of
+candidates, and the caller knows the right one by its identity.
+"""
+
+import ast
+import builtins
+import inspect
+import sys
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from types import BuiltinMethodType, FunctionType, MethodType, ModuleType
+from typing import Any, NamedTuple
+
+from ..._public import is_ours
+from ..compiler import FunctionSyntax, alternatives, mangle, parameters, syntax_of
+from ..errors import CannotResolve
+from ..positions import callee_of
+from ..values import Names, Path, attributes, follow, is_constant, item_of, item_step, unwrapped
+
+_MOST_CALLS = 6  # How deep callees are followed.
+PICKERS = {"next", "min", "max", "choice"}  # They return an item of their first argument.
+VIEWS = {"list", "tuple", "sorted", "reversed", "enumerate", "iter", "filter", "zip", "islice"}
+
+
+class Reached(NamedTuple):
+    """An object, and the path to it if it is shared."""
+
+    value: Any
+    path: Path | None
+
+
+Candidates = Iterator[Reached]
+
+
+def subject_of(value: Any) -> Any:
+    """A bound method's object; or anything else itself."""
+    return value.__self__ if isinstance(value, MethodType | BuiltinMethodType) else value
+
+
+@dataclass(kw_only=True)
+class Reader:
+    """Reads the chains of one call of one function: a paused call, or one that has returned."""
+
+    function: FunctionType
+    syntax: FunctionSyntax
+    names: Names
+    path: Path | None  # The function's own.
+    arguments: Callable[[str], Candidates]  # What the caller passed for a parameter.
+    variables: Mapping[str, Any] = field(default_factory=dict)  # Those that are known.
+    keys: Mapping[ast.AST, Any] = field(default_factory=dict)  # What computed keys came to.
+    depth: int = 0
+    # The links that could not be followed. A callee shares its caller's list.
+    lost: list[ast.AST] = field(default_factory=list)
+
+    def reach(self, node: ast.AST, via: frozenset[str] = frozenset()) -> Candidates:
+        """What `node` may have come to; for a method, its object. `via` has the names passed."""
+        match node:
+            case _ if node in self.keys:
+                yield Reached(self.keys[node], None)
+            case ast.Constant(value):
+                yield Reached(value, None)
+            case ast.Name(name):
+                yield from self._variable(name, via)
+            case ast.Await(inner):
+                yield from self.reach(inner, via)
+            case ast.Attribute(inner, name):
+                for owner in self.reach(inner, via):
+                    yield from self._attribute(owner, self._mangled(name), node)
+            case ast.Subscript(_, ast.Slice()):
+                pass
+            case ast.Subscript(inner, key):
+                for owner in self.reach(inner, via):
+                    yield from self._item(owner, key, via)
+                if not isinstance(inner, ast.Name | ast.Attribute) or self._is_local(inner):
+                    yield from self._items_of_copy(inner, via)
+            case ast.Call():
+                yield from self._result(node, via)
+            case _:
+                for part in alternatives(node):
+                    yield from self.reach(part, via)
+
+    def _is_local(self, node: ast.AST) -> bool:
+        return isinstance(node, ast.Name) and node.id in self.syntax.locals
+
+    def _mangled(self, name: str) -> str:
+        *outer, _ = self.function.__code__.co_qualname.split(".")
+        return mangle(name, outer[-1] if outer else "")
+
+    def _found(self, value: Any, owner: Reached | None, *steps: str | None) -> Reached:
+        """`value`, by way of `owner` if that is shared, or else by any name that it has."""
+        if owner and owner.path and None not in steps:
+            return Reached(value, (*owner.path, *filter(None, steps)))
+        return Reached(value, self.names.known_path(value))
+
+    def _variable(self, name: str, via: frozenset[str]) -> Candidates:
+        if name not in self.syntax.locals:
+            yield from self._outer_variable(self._mangled(name))
+        elif self._mangled(name) in self.variables:
+            value, lost = subject_of(self.variables[self._mangled(name)]), len(self.lost)
+            path = self.names.earlier_path(value)
+            if path is None and not is_constant(value):
+                path = next(
+                    (x.path for x in self._set_to(name, via) if x.value is value and x.path), None
+                )
+            del self.lost[lost:]  # A variable from an unknown source is the conversation's own.
+            yield Reached(value, path or self.names.known_path(value))
+        else:
+            yield from self._set_to(name, via)
+
+    def _set_to(self, name: str, via: frozenset[str]) -> Candidates:
+        if name in via:
+            return
+        syntax, via = self.syntax, via | {name}
+        if name in parameters(syntax.node.args):
+            yield from self.arguments(name)
+        if name in syntax.imports and (module := sys.modules.get(syntax.imports[name][0])):
+            yield from self._attribute(
+                self._found(module, None), syntax.imports[name][1], syntax.node
+            )
+        for node in (*syntax.values.get(name, ()), *syntax.filed.get(name, ())):
+            yield from self.reach(node, via)
+        for node in syntax.items.get(name, ()):
+            yield from self._items(node, via)
+
+    def _outer_variable(self, name: str) -> Candidates:
+        namespace, me = self.function.__globals__, Reached(self.function, self.path)
+        step = ("^" if name in self.function.__code__.co_freevars else "$") + name
+        with suppress(CannotResolve):
+            value = follow(self.function, step, ())
+            module = self.names.module_named(namespace) if step[0] == "$" else None
+            yield Reached(value, (module, "." + name)) if module else self._found(value, me, step)
+
+    def _attribute(self, owner: Reached, name: str, node: ast.AST) -> Candidates:
+        value = owner.value
+        member = inspect.getattr_static(value, name, self)
+        if name == "__class__":
+            yield self._found(type(value), owner, "!")
+        elif isinstance(member, property) and is_ours(type(value).__module__):
+            yield self._found(getattr(value, name), None)
+        elif isinstance(member, property):
+            yield from self._returns(Reached(member.fget, None), node, receiver=owner)
+        elif isinstance(value, ModuleType) and member is not self:
+            yield self._found(follow(value, "." + name, ()), self._found(value, None), "." + name)
+        elif not isinstance(value, type) and name in (own := attributes(value)):
+            yield self._found(own[name], owner, "." + name)
+        elif isinstance(value, tuple) and name in getattr(value, "_fields", ()):
+            yield self._found(getattr(value, name), owner, "." + name)
+        elif inspect.isroutine(member) and not hasattr(member, "__set_name__"):
+            yield owner
+        elif member is self or hasattr(type(member), "__get__"):
+            self.lost.append(node)
+        else:
+            cls = owner if isinstance(value, type) else self._found(type(value), owner, "!")
+            yield self._found(member, cls, "." + name)
+
+    def _item(self, owner: Reached, key: ast.expr, via: frozenset[str]) -> Candidates:
+        getter = inspect.getattr_static(type(owner.value), "__getitem__", None)
+        if isinstance(getter, FunctionType):
+            call = ast.Call(key, [key], [])
+            yield from self._returns(Reached(getter, None), call, receiver=owner, via=via)
+        if not isinstance(owner.value, dict | list | tuple | deque):
+            if not isinstance(getter, FunctionType):
+                self.lost.append(key)
+            return
+        # Only a key that was noted, or is written out, is sure to be the one that was used.
+        for used in self.reach(key, via):
+            with suppress(LookupError, TypeError):
+                yield self._entry(owner, used.value, item_of(owner.value, used.value), key)
+                if key in self.keys or isinstance(key, ast.Constant):
+                    return
+        yield from self._entries(owner, key)
+
+    def _entry(self, owner: Reached, key: Any, value: Any, node: ast.AST) -> Reached:
+        if (step := item_step(owner.value, key)) is None and owner.path:
+            self.lost.append(node)
+        return self._found(value, owner, step)
+
+    def _entries(self, owner: Reached, node: ast.AST) -> Candidates:
+        """Every item of the one container that the program has named."""
+        container = owner.value
+        with suppress(RuntimeError):  # Another thread has changed it.
+            if isinstance(container, dict | list | tuple | deque):
+                pairs = (
+                    dict.items(container) if isinstance(container, dict) else enumerate(container)
+                )
+                for key, value in pairs:
+                    yield self._entry(owner, key, value, node)
+
+    def _items(self, node: ast.expr, via: frozenset[str]) -> Candidates:
+        """What a loop over `node` may have come to."""
+        if isinstance(node, ast.List | ast.Tuple):
+            yield from self.reach(node, via)
+        for owner in self.reach(node, via):
+            yield from self._entries(owner, node)
+        yield from self._items_of_copy(node, via)
+
+    def _items_of_copy(self, node: ast.expr, via: frozenset[str]) -> Candidates:
+        """If `node` is a new container, the items of those that it was filled from."""
+        sources: list[ast.expr] = []
+        match node:
+            case ast.Name(name) if name not in via:
+                for value in self.syntax.values.get(name, ()):
+                    yield from self._items_of_copy(value, via | {name})
+            case ast.Call(ast.Attribute(inner, "values" | "items" | "copy")):
+                sources = [inner]
+            case ast.Call(_, arguments) if callee_of(node) in VIEWS:
+                sources = arguments
+            case ast.Subscript(inner, ast.Slice()):
+                sources = [inner]
+            case ast.ListComp(_, [first, *_]) | ast.GeneratorExp(_, [first, *_]):
+                sources = [first.iter]
+        for source in sources:
+            yield from self._items(source, via)
+
+    def _result(self, call: ast.Call, via: frozenset[str]) -> Candidates:
+        match call:
+            case ast.Call(ast.Name("type"), [inner]):
+                yield from self.reach(ast.Attribute(inner, "__class__"), via)
+            case ast.Call(ast.Name("super")):
+                yield from self._variable(parameters(self.syntax.node.args)[0], via)
+            case ast.Call(ast.Name("getattr"), [inner, key, *_]):
+                for owner in self.reach(inner, via):
+                    for name in self.reach(key, via):
+                        yield from self._attribute(owner, str(name.value), call)
+            case ast.Call(_, [first, *_]) if callee_of(call) in PICKERS:
+                yield from self._items(first, via)
+            case ast.Call(ast.Name(name)) if isinstance(vars(builtins).get(name), type):
+                pass
+            case _:
+                callees = list(self.callees(call.func, via))
+                self.lost += [] if callees else [call]
+                for callee, receiver in callees:
+                    is_lookup = callee_of(call) in ("get", "setdefault") and call.args
+                    if receiver and is_lookup and isinstance(receiver.value, dict):
+                        yield from self._item(receiver, call.args[0], via)
+                    else:
+                        yield from self._returns(callee, call, receiver=receiver, via=via)
+
+    def callees(
+        self, node: ast.expr, via: frozenset[str] = frozenset()
+    ) -> Iterator[tuple[Reached, Reached | None]]:
+        """What `node(...)` may have called, each with the object that it was bound to."""
+        if not isinstance(node, ast.Attribute):
+            yield from ((found, None) for found in self.reach(node, via))
+            return
+        for owner in self.reach(node.value, via):
+            member = inspect.getattr_static(owner.value, name := self._mangled(node.attr), None)
+            is_own = isinstance(owner.value, ModuleType) or name in attributes(owner.value)
+            if isinstance(member, classmethod):
+                cls = owner.value if isinstance(owner.value, type) else type(owner.value)
+                yield Reached(member.__func__, None), self._found(cls, None)
+            elif is_own or isinstance(member, staticmethod) or isinstance(owner.value, type):
+                yield self._found(getattr(member, "__func__", member), None), None
+            else:
+                yield Reached(member, None), owner
+
+    def _passed(
+        self, call: ast.AST, callee: FunctionSyntax, receiver: Reached | None, via: frozenset[str]
+    ) -> Callable[[str], Candidates]:
+        """What `call` passes for each parameter of `callee`."""
+        chains = argument_chains(call, callee, is_bound=receiver is not None)
+        first = parameters(callee.node.args)[:1]
+
+        def candidates(name: str) -> Candidates:
+            if receiver and name in first:
+                yield receiver
+            elif name in chains:
+                yield from self.reach(chains[name], via)
+
+        return candidates
+
+    def passed_by(self, node: ast.expr, callee: FunctionSyntax, name: str) -> Candidates:
+        """What the call that is awaited as `node` passed for the parameter `name` of `callee`."""
+        for call in self.syntax.values.get(node.id, ()) if isinstance(node, ast.Name) else [node]:
+            if isinstance(call, ast.Call):
+                # Whether the callee was bound is not known, and a wrong candidate does no harm.
+                for receiver in (*self.reach(call.func), None):
+                    yield from self._passed(call, callee, receiver, frozenset())(name)
+
+    def enter(
+        self, callee: Reached, call: ast.AST, receiver: Reached | None, via: frozenset[str]
+    ) -> "Reader | None":
+        """A reader for that call of `callee`, if it is a function whose source can be read."""
+        function = callee.value
+        if type(function) is FunctionType:
+            function = inspect.unwrap(function)
+        if type(function) is not FunctionType or self.depth >= _MOST_CALLS:
+            return None
+        syntax = syntax_of(function.__code__, function.__code__.co_filename)
+        if syntax is None or is_ours(function.__module__):
+            return None
+        return Reader(
+            function=function,
+            syntax=syntax,
+            names=self.names,
+            path=callee.path if function is unwrapped(callee.value) else None,
+            arguments=self._passed(call, syntax, receiver, via),
+            depth=self.depth + 1,
+            lost=self.lost,
+        )
+
+    def _returns(
+        self,
+        callee: Reached,
+        call: ast.AST,
+        *,
+        receiver: Reached | None,
+        via: frozenset[str] = frozenset(),
+    ) -> Candidates:
+        if reader := self.enter(callee, call, receiver, via):
+            for node in reader.syntax.returns():
+                yield from reader.reach(node)
+        elif type(callee.value) is FunctionType and is_ours(callee.value.__module__):
+            yield from (Reached(value, (name,)) for name, value in self.names.anchors.items())
+        elif not isinstance(callee.value, type):  # What a class makes is new.
+            self.lost.append(call)
+
+
+def plain_reader(function: FunctionType, syntax: FunctionSyntax) -> Reader:
+    """A reader for a function that is not running, and so knows only its globals."""
+    return Reader(
+        function=function, syntax=syntax, names=Names(), path=None, arguments=lambda _: iter(())
+    )
+
+
+def argument_chains(
+    call: ast.AST, callee: FunctionSyntax, *, is_bound: bool
+) -> dict[str, ast.expr]:
+    """The expression that `call` gives for each parameter of `callee`."""
+    if not isinstance(call, ast.Call):
+        return {}
+    declared = callee.node.args
+    positional = [arg.arg for arg in (*declared.posonlyargs, *declared.args)][is_bound:]
+    chains = dict(zip(positional, call.args, strict=False))
+    if declared.vararg:
+        chains[declared.vararg.arg] = ast.Tuple(call.args[len(positional) :])
+    return chains | {keyword.arg: keyword.value for keyword in call.keywords if keyword.arg}

@@ -1,0 +1,156 @@
+"""Which objects on a stopped stack are stored as the path that the program wrote.
+
+Shared data in a variable comes back as a copy, which is a rule that the program can follow: it can
+fetch the data again. A statement that is half done cannot. So these get their paths:
+
+- the object of a method that is yet to be called, and a paused method's `self`;
+- the object that a `+=` is about to change;
+- an argument that its callee changes, or that is too big to copy at every stop.
+"""
+
+import ast
+from collections.abc import Iterable, Iterator
+from types import BuiltinMethodType, MethodType
+from typing import Any, NamedTuple
+
+from ..compiler import (
+    CHANGERS,
+    MUTATORS,
+    FunctionSyntax,
+    Refusal,
+    Stop,
+    alternatives,
+    parameters,
+    root_name,
+)
+from ..positions import callee_of
+from ..values import Path, fits, is_constant
+from .reaching import Reached, Reader, argument_chains, subject_of
+
+_MOST_COPIED_BYTES = 20_000
+_CONTAINERS = ("list", "dict", "set", "deque")
+_UNFOLLOWED = Refusal(
+    "it would change a copy of {}, as it cannot be told where that object is kept",
+    "Await in a statement of its own, and make the change afterwards.",
+)
+_JUST_SET = Refusal(
+    "it would change {}, which this turn has set and another conversation may set again",
+    "Keep a conversation's own data in a local or in user_globals.",
+)
+
+
+class LostWrite(NamedTuple):
+    """A change that would go to a copy, unless the conversation's own data also holds `value`."""
+
+    value: object
+    refusal: Refusal
+
+
+def give_paths(reader: Reader, stop: Stop, values: dict[str, Any]) -> Iterator[LostWrite]:
+    """Tell `reader.names` the path of each such object among the `values` of a paused call."""
+    names = reader.names
+    for local in stop.locals:
+        value = values.get(local.name)
+        if local.origin is None or is_constant(subject := subject_of(value)):
+            continue
+        if local.name.startswith("."):
+            yield from _hidden(reader, local.origin, value)
+        # Of the other variables, only one that has a name anyway: that may not be the one it took.
+        elif local.receives or local.name in reader.syntax.imports or names.shared(subject):
+            path = _path(reader, local.origin, subject)
+            if path and not names.is_newly_set(path):
+                names.pin(subject, path)
+
+
+def _hidden(reader: Reader, origin: ast.AST, value: Any) -> Iterator[LostWrite]:
+    """`value` is what the chain `origin` came to, before the await in its statement."""
+    if isinstance(origin, ast.List | ast.Tuple | ast.Dict | ast.Starred):
+        chains = alternatives(origin)
+        items = list(value.values() if isinstance(value, dict) else value)
+        for chain, item in zip(chains, items, strict=False):
+            if len(chains) == len(items) and not is_constant(item):
+                yield from _hidden(reader, chain, item)
+        return
+    subject, use = subject_of(value), _use(reader.syntax, origin)
+    is_method = subject is not value
+    is_sure = isinstance(use, ast.AugAssign) or (
+        isinstance(value, BuiltinMethodType) and value.__name__ in MUTATORS
+    )
+    is_changed = is_sure or _is_changed(reader, origin, value, use)
+    if not (is_method or is_changed or not fits(subject, reader.names, _MOST_COPIED_BYTES)):
+        return
+    reader.lost.clear()
+    path = _path(reader, origin, subject)
+    refusal = None
+    if path and reader.names.is_newly_set(path):
+        refusal = _JUST_SET if is_changed else None
+    elif path:
+        reader.names.pin(subject, path)
+    elif is_sure and reader.lost and (not is_method or reader.syntax.is_discarded(use)):
+        refusal = _UNFOLLOWED  # Were the object new, to change it and drop it would be pointless.
+    if refusal:
+        whole = origin.value if is_method and isinstance(origin, ast.Attribute) else origin
+        cause = refusal.cause.format(f"`{ast.unparse(whole)}`")
+        yield LostWrite(subject, Refusal(cause, refusal.remedy))
+
+
+def _path(reader: Reader, origin: ast.AST, value: object) -> Path | None:
+    if path := reader.names.earlier_path(value):
+        return path
+    for found in reader.reach(origin):
+        if found.value is value and found.path and reader.names.leads_to(found.path, value):
+            return found.path
+    return None
+
+
+def _use(syntax: FunctionSyntax, origin: ast.AST) -> ast.Call | ast.AugAssign | None:
+    """The call or the `+=` that is waiting to use the value of `origin`."""
+    node, parent = origin, syntax.parents.get(origin)
+    while parent and node in alternatives(parent):
+        node, parent = parent, syntax.parents.get(parent)
+    if isinstance(parent, ast.Attribute | ast.Subscript) and isinstance(parent.ctx, ast.Store):
+        node, parent = parent, syntax.parents.get(parent)
+    if isinstance(parent, ast.AugAssign):
+        return parent if node is parent.target else None
+    return parent if isinstance(parent, ast.Call) else None
+
+
+def _is_changed(reader: Reader, origin: ast.AST, value: object, use: ast.AST | None) -> bool:
+    """Whether the call `use` changes the object that it has from `origin`."""
+    if isinstance(value, MethodType):
+        method = reader.enter(Reached(value.__func__, None), origin, None, frozenset())
+        return bool(method and any(changes_to(method, parameters(method.syntax.node.args)[:1])))
+    return isinstance(use, ast.Call) and _call_changes(reader, use, {origin})
+
+
+def _call_changes(reader: Reader, call: ast.Call, chains: set[ast.AST]) -> bool:
+    def has_chain(argument: ast.AST) -> bool:
+        return argument in chains or any(map(has_chain, alternatives(argument)))
+
+    first_is_chain = bool(call.args) and has_chain(call.args[0])
+    if first_is_chain and callee_of(call) in CHANGERS:
+        return True
+    for found, receiver in reader.callees(call.func):
+        if callee := reader.enter(found, call, receiver, frozenset()):
+            given = argument_chains(call, callee.syntax, is_bound=receiver is not None)
+            if any(changes_to(callee, [name for name in given if has_chain(given[name])])):
+                return True
+    is_unbound = isinstance(call.func, ast.Attribute) and root_name(call.func) in _CONTAINERS
+    return first_is_chain and is_unbound and callee_of(call) in MUTATORS
+
+
+def changes_to(reader: Reader, variables: Iterable[str]) -> Iterator[ast.expr]:
+    """Where the function may change the object in one of `variables`, or anything inside that."""
+    syntax, names = reader.syntax, list(variables)
+    for name in names:  # It grows by the variables that are set from those in it.
+        names += [n for n in syntax.locals - {*names} if name in map(root_name, syntax.sources(n))]
+    yield from (node for chain, node in syntax.changes() if root_name(chain) in names)
+    for call in (node for node in syntax.nodes if isinstance(node, ast.Call)):
+        arguments = (*call.args, *(keyword.value for keyword in call.keywords))
+        chains: set[ast.AST] = {chain for chain in arguments if root_name(chain) in names}
+        # A method that is called for its effect alone is taken to change its object.
+        is_method = isinstance(call.func, ast.Attribute) and root_name(call.func) in names
+        if (is_method and syntax.is_discarded(call)) or (
+            chains and _call_changes(reader, call, chains)
+        ):
+            yield call
