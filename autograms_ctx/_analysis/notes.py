@@ -18,7 +18,6 @@ from .._resume import (
     alternatives,
     argument_chains,
     callee_of,
-    carries,
     changes_to,
     closures_of,
     links,
@@ -196,7 +195,8 @@ class _Notes:
         for name in {name for stop in self._stops for name in stop.rebound}:
             closures = closures_of(self._syntax, [name])
             for call in self._function.calls():
-                if callee_of(call) in _KEEPERS and carries(call, closures):
+                parts = (p.id if isinstance(p, ast.Name) else p for p in ast.walk(call))
+                if callee_of(call) in _KEEPERS and not closures.isdisjoint(parts):
                     yield call, _CLOSURE.format(name)
 
 

@@ -94,7 +94,7 @@ from .runtime import (
     save,
     save_again,
 )
-from .sharing import PICKERS, VIEWS, argument_chains, carries, changes_to, closures_of, plain_reader
+from .sharing import PICKERS, VIEWS, argument_chains, changes_to, closures_of, plain_reader
 from .values import Decoder, Names, children, module_of, resumable_of, storable, unwrapped
 
 __all__ = [
@@ -123,7 +123,6 @@ __all__ = [
     "argument_chains",
     "callee_of",
     "capture",
-    "carries",
     "changes_to",
     "children",
     "closures_of",

@@ -43,7 +43,7 @@ class Program:
     async def run(self):
         """`turn` gives how the turn ended, and whether the conversation goes on."""
         active = dict.fromkeys(USERS, True)
-        for number, self.who in itertools.product(range(MAX_QUESTIONS), USERS):  # noqa: B020
+        for number, self.who in itertools.product(range(MAX_QUESTIONS), USERS):
             if active[self.who]:
                 ending, active[self.who] = await self.turn(number)
                 self.effects.append(f"{self.who} {ending}")

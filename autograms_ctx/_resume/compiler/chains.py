@@ -128,6 +128,7 @@ class FunctionSyntax:
     def keys_on_the_way_to(self, chains: Iterable[ast.AST]) -> list[ast.expr]:
         """The computed keys and arguments in `chains`, and in their variables' own chains."""
         todo, keys = list(dict.fromkeys(chains)), list[ast.expr]()
+        seen = set(todo)
         for node in todo:
             more: list[ast.AST] = [*links(node), *alternatives(node)]
             if isinstance(node, ast.Name):
@@ -137,7 +138,8 @@ class FunctionSyntax:
             elif isinstance(node, ast.Call):
                 more += (arguments := [*node.args, *(keyword.value for keyword in node.keywords)])
                 keys += arguments
-            todo += [part for part in more if part not in todo]
+            todo += [part for part in dict.fromkeys(more) if part not in seen]
+            seen.update(more)
         return [key for key in keys if _is_computed_key(key)]
 
 

@@ -146,7 +146,8 @@ def _rewrite(code: CodeType, source: Source, rules: Rules) -> Rewritten:
     syntax = FunctionSyntax(node)
     chains = [*statements.origins.values(), *(wait.origin for wait in statements.waits)]
     keys = syntax.keys_on_the_way_to(chains)
-    steered = steer(node, noting(body, keys), restored, arguments, cells, sorted(own))
+    body = noting(body, {key: number for number, key in enumerate(keys)})
+    steered = steer(node, body, restored, arguments, cells, sorted(own))
     return Rewritten(
         sites=sites,
         code=source.compile(steered),

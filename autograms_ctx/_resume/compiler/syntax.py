@@ -71,15 +71,15 @@ def changed(node: N, **fields: Any) -> N:
     return new
 
 
-def noting(node: Any, keys: list[ast.expr]) -> Any:
-    """A copy of `node` in which the value of each of `keys` is noted as it is computed."""
+def noting(node: Any, keys: dict[ast.expr, int]) -> Any:
+    """A copy of `node` in which the value of each of `keys` is noted, under its number."""
     if isinstance(node, list):
         return [noting(item, keys) for item in node]
     if not isinstance(node, ast.AST):
         return node
     new = changed(node, **{name: noting(value, keys) for name, value in ast.iter_fields(node)})
     if isinstance(new, ast.expr) and node in keys:
-        return locate(helper("note", load(KEYS), ast.Constant(keys.index(node)), new), node)
+        return locate(helper("note", load(KEYS), ast.Constant(keys[node]), new), node)
     return new
 
 

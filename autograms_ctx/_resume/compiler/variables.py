@@ -24,14 +24,15 @@ def parameters(arguments: ast.arguments) -> list[str]:
 
 def own_nodes(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
     """`nodes` and all below them, but for what belongs to a nested scope."""
-    for node in nodes:
-        yield node
+    todo = list(nodes)[::-1]
+    while todo:
+        yield (node := todo.pop())
         children = list(ast.iter_child_nodes(node))
         if isinstance(node, (*_FUNCTIONS, ast.ClassDef)):
             children = [child for child in children if child not in _body(node)]
         elif isinstance(node, ast.comprehension):
             children.remove(node.target)
-        yield from own_nodes(children)
+        todo += children[::-1]
 
 
 def binds(nodes: Iterable[ast.AST]) -> set[str]:

@@ -10,7 +10,7 @@ stored by value, the answer would go to a copy. So it is stored as the path that
 Nothing here searches data at large, or depends on reference counts.
 """
 
-from .escapes import carries, closures_of, escaped_variable
+from .escapes import closures_of, escaped_variable
 from .reaching import PICKERS, VIEWS, Candidates, Reader, argument_chains, plain_reader
 from .targets import LostWrite, changes_to, give_paths
 
@@ -21,7 +21,6 @@ __all__ = [
     "LostWrite",
     "Reader",
     "argument_chains",
-    "carries",
     "changes_to",
     "closures_of",
     "escaped_variable",

@@ -6,11 +6,11 @@ where a closure may have been put, and only those places are looked at.
 
 import ast
 import functools
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from types import CellType, FunctionType
 from typing import Any
 
-from ..compiler import CHANGERS, MUTATORS, Definition, FunctionSyntax, reads
+from ..compiler import CHANGERS, MUTATORS, Definition, FunctionSyntax, alternatives, reads
 from ..positions import callee_of
 from ..values import attributes, unwrapped
 from .reaching import Reached, Reader, argument_chains
@@ -35,8 +35,14 @@ def closures_of(syntax: FunctionSyntax, variables: Collection[str]) -> set[ast.A
 
 
 def carries(node: ast.AST, closures: Collection[ast.AST | str]) -> bool:
-    parts = ast.walk(node)
-    return any(n in closures or (isinstance(n, ast.Name) and n.id in closures) for n in parts)
+    """Whether `node` is one of `closures`, or is a new object that is made with one."""
+    parts: Iterable[ast.AST] = alternatives(node)
+    if isinstance(node, ast.Call) and (
+        callee_of(node) == "partial" or callee_of(node)[:1].isupper()
+    ):
+        parts = (*node.args, *node.keywords)
+    is_one = node in closures or (isinstance(node, ast.Name) and node.id in closures)
+    return is_one or any(carries(part, closures) for part in parts)
 
 
 def _places(reader: Reader, closures: set[ast.AST | str]) -> Iterator[Reached]:
@@ -47,7 +53,7 @@ def _places(reader: Reader, closures: set[ast.AST | str]) -> Iterator[Reached]:
         return carries(node, closures)
 
     closures |= {name for name in syntax.locals if any(map(has_one, syntax.sources(name)))}
-    for node in syntax.nodes:
+    for node in syntax.nodes if closures else ():
         match node:
             case ast.Assign(targets, value) if has_one(value):
                 for target in targets:
@@ -60,7 +66,7 @@ def _places(reader: Reader, closures: set[ast.AST | str]) -> Iterator[Reached]:
                         node.args[0] if callee_of(node) in CHANGERS else function
                     )
                 for found, receiver in reader.callees(function):
-                    if callee := reader.enter(found, node, receiver, frozenset()):
+                    if callee := reader.enter(found, node, receiver):
                         given = argument_chains(node, callee.syntax, is_bound=receiver is not None)
                         yield from _places(callee, {name for name in given if has_one(given[name])})
 

@@ -8,9 +8,10 @@ candidates, and the caller knows the right one by its identity.
 import ast
 import builtins
 import inspect
+import itertools
 import sys
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from types import BuiltinMethodType, FunctionType, MethodType, ModuleType
@@ -53,36 +54,39 @@ class Reader:
     arguments: Callable[[str], Candidates]  # What the caller passed for a parameter.
     variables: Mapping[str, Any] = field(default_factory=dict)  # Those that are known.
     keys: Mapping[ast.AST, Any] = field(default_factory=dict)  # What computed keys came to.
-    depth: int = 0
+    callers: tuple[FunctionType, ...] = ()  # The functions whose calls were followed to get here.
     # The links that could not be followed. A callee shares its caller's list.
     lost: list[ast.AST] = field(default_factory=list)
+    _sought: dict[str, tuple[list[Reached], set[object], Generator[Reached, None, None]]] = field(
+        default_factory=dict
+    )
 
-    def reach(self, node: ast.AST, via: frozenset[str] = frozenset()) -> Candidates:
-        """What `node` may have come to; for a method, its object. `via` has the names passed."""
+    def reach(self, node: ast.AST) -> Candidates:
+        """What `node` may have come to; for a method, its object."""
         match node:
             case _ if node in self.keys:
                 yield Reached(self.keys[node], None)
             case ast.Constant(value):
                 yield Reached(value, None)
             case ast.Name(name):
-                yield from self._variable(name, via)
+                yield from self._variable(name)
             case ast.Await(inner):
-                yield from self.reach(inner, via)
+                yield from self.reach(inner)
             case ast.Attribute(inner, name):
-                for owner in self.reach(inner, via):
+                for owner in self.reach(inner):
                     yield from self._attribute(owner, self._mangled(name), node)
             case ast.Subscript(_, ast.Slice()):
                 pass
             case ast.Subscript(inner, key):
-                for owner in self.reach(inner, via):
-                    yield from self._item(owner, key, via)
+                for owner in self.reach(inner):
+                    yield from self._item(owner, key)
                 if not isinstance(inner, ast.Name | ast.Attribute) or self._is_local(inner):
-                    yield from self._items_of_copy(inner, via)
+                    yield from self._items_of_copy(inner)
             case ast.Call():
-                yield from self._result(node, via)
+                yield from self._result(node)
             case _:
                 for part in alternatives(node):
-                    yield from self.reach(part, via)
+                    yield from self.reach(part)
 
     def _is_local(self, node: ast.AST) -> bool:
         return isinstance(node, ast.Name) and node.id in self.syntax.locals
@@ -97,7 +101,7 @@ class Reader:
             return Reached(value, (*owner.path, *filter(None, steps)))
         return Reached(value, self.names.known_path(value))
 
-    def _variable(self, name: str, via: frozenset[str]) -> Candidates:
+    def _variable(self, name: str) -> Candidates:
         if name not in self.syntax.locals:
             yield from self._outer_variable(self._mangled(name))
         elif self._mangled(name) in self.variables:
@@ -105,17 +109,32 @@ class Reader:
             path = self.names.earlier_path(value)
             if path is None and not is_constant(value):
                 path = next(
-                    (x.path for x in self._set_to(name, via) if x.value is value and x.path), None
+                    (x.path for x in self._set_to(name) if x.value is value and x.path), None
                 )
             del self.lost[lost:]  # A variable from an unknown source is the conversation's own.
             yield Reached(value, path or self.names.known_path(value))
         else:
-            yield from self._set_to(name, via)
+            yield from self._set_to(name)
 
-    def _set_to(self, name: str, via: frozenset[str]) -> Candidates:
-        if name in via:
-            return
-        syntax, via = self.syntax, via | {name}
+    def _set_to(self, name: str) -> Candidates:
+        """Each object that the variable may have been set to. They are sought only once.
+
+        Variables may be set from each other. One that is being sought gives what is known so far.
+        """
+        found, ids, more = self._sought.setdefault(name, ([], set(), self._sources(name)))
+        for place in itertools.count():
+            while place == len(found):
+                if inspect.getgeneratorstate(more) == inspect.GEN_RUNNING:
+                    return
+                if (new := next(more, None)) is None:
+                    return
+                if (identity := (id(new.value), new.path is None)) not in ids:
+                    ids.add(identity)
+                    found.append(new)
+            yield found[place]
+
+    def _sources(self, name: str) -> Generator[Reached, None, None]:
+        syntax = self.syntax
         if name in parameters(syntax.node.args):
             yield from self.arguments(name)
         if name in syntax.imports and (module := sys.modules.get(syntax.imports[name][0])):
@@ -123,9 +142,9 @@ class Reader:
                 self._found(module, None), syntax.imports[name][1], syntax.node
             )
         for node in (*syntax.values.get(name, ()), *syntax.filed.get(name, ())):
-            yield from self.reach(node, via)
+            yield from self.reach(node)
         for node in syntax.items.get(name, ()):
-            yield from self._items(node, via)
+            yield from self._items(node)
 
     def _outer_variable(self, name: str) -> Candidates:
         namespace, me = self.function.__globals__, Reached(self.function, self.path)
@@ -158,17 +177,17 @@ class Reader:
             cls = owner if isinstance(value, type) else self._found(type(value), owner, "!")
             yield self._found(member, cls, "." + name)
 
-    def _item(self, owner: Reached, key: ast.expr, via: frozenset[str]) -> Candidates:
+    def _item(self, owner: Reached, key: ast.expr) -> Candidates:
         getter = inspect.getattr_static(type(owner.value), "__getitem__", None)
         if isinstance(getter, FunctionType):
             call = ast.Call(key, [key], [])
-            yield from self._returns(Reached(getter, None), call, receiver=owner, via=via)
+            yield from self._returns(Reached(getter, None), call, receiver=owner)
         if not isinstance(owner.value, dict | list | tuple | deque):
             if not isinstance(getter, FunctionType):
                 self.lost.append(key)
             return
         # Only a key that was noted, or is written out, is sure to be the one that was used.
-        for used in self.reach(key, via):
+        for used in self.reach(key):
             with suppress(LookupError, TypeError):
                 yield self._entry(owner, used.value, item_of(owner.value, used.value), key)
                 if key in self.keys or isinstance(key, ast.Constant):
@@ -191,21 +210,21 @@ class Reader:
                 for key, value in pairs:
                     yield self._entry(owner, key, value, node)
 
-    def _items(self, node: ast.expr, via: frozenset[str]) -> Candidates:
+    def _items(self, node: ast.expr, seen: tuple[str, ...] = ()) -> Candidates:
         """What a loop over `node` may have come to."""
         if isinstance(node, ast.List | ast.Tuple):
-            yield from self.reach(node, via)
-        for owner in self.reach(node, via):
+            yield from self.reach(node)
+        for owner in self.reach(node):
             yield from self._entries(owner, node)
-        yield from self._items_of_copy(node, via)
+        yield from self._items_of_copy(node, seen)
 
-    def _items_of_copy(self, node: ast.expr, via: frozenset[str]) -> Candidates:
+    def _items_of_copy(self, node: ast.expr, seen: tuple[str, ...] = ()) -> Candidates:
         """If `node` is a new container, the items of those that it was filled from."""
         sources: list[ast.expr] = []
         match node:
-            case ast.Name(name) if name not in via:
+            case ast.Name(name) if name not in seen:
                 for value in self.syntax.values.get(name, ()):
-                    yield from self._items_of_copy(value, via | {name})
+                    yield from self._items_of_copy(value, (*seen, name))
             case ast.Call(ast.Attribute(inner, "values" | "items" | "copy")):
                 sources = [inner]
             case ast.Call(_, arguments) if callee_of(node) in VIEWS:
@@ -215,40 +234,38 @@ class Reader:
             case ast.ListComp(_, [first, *_]) | ast.GeneratorExp(_, [first, *_]):
                 sources = [first.iter]
         for source in sources:
-            yield from self._items(source, via)
+            yield from self._items(source, seen)
 
-    def _result(self, call: ast.Call, via: frozenset[str]) -> Candidates:
+    def _result(self, call: ast.Call) -> Candidates:
         match call:
             case ast.Call(ast.Name("type"), [inner]):
-                yield from self.reach(ast.Attribute(inner, "__class__"), via)
+                yield from self.reach(ast.Attribute(inner, "__class__"))
             case ast.Call(ast.Name("super")):
-                yield from self._variable(parameters(self.syntax.node.args)[0], via)
+                yield from self._variable(parameters(self.syntax.node.args)[0])
             case ast.Call(ast.Name("getattr"), [inner, key, *_]):
-                for owner in self.reach(inner, via):
-                    for name in self.reach(key, via):
+                for owner in self.reach(inner):
+                    for name in self.reach(key):
                         yield from self._attribute(owner, str(name.value), call)
             case ast.Call(_, [first, *_]) if callee_of(call) in PICKERS:
-                yield from self._items(first, via)
+                yield from self._items(first)
             case ast.Call(ast.Name(name)) if isinstance(vars(builtins).get(name), type):
                 pass
             case _:
-                callees = list(self.callees(call.func, via))
+                callees = list(self.callees(call.func))
                 self.lost += [] if callees else [call]
                 for callee, receiver in callees:
                     is_lookup = callee_of(call) in ("get", "setdefault") and call.args
                     if receiver and is_lookup and isinstance(receiver.value, dict):
-                        yield from self._item(receiver, call.args[0], via)
+                        yield from self._item(receiver, call.args[0])
                     else:
-                        yield from self._returns(callee, call, receiver=receiver, via=via)
+                        yield from self._returns(callee, call, receiver=receiver)
 
-    def callees(
-        self, node: ast.expr, via: frozenset[str] = frozenset()
-    ) -> Iterator[tuple[Reached, Reached | None]]:
+    def callees(self, node: ast.expr) -> Iterator[tuple[Reached, Reached | None]]:
         """What `node(...)` may have called, each with the object that it was bound to."""
         if not isinstance(node, ast.Attribute):
-            yield from ((found, None) for found in self.reach(node, via))
+            yield from ((found, None) for found in self.reach(node))
             return
-        for owner in self.reach(node.value, via):
+        for owner in self.reach(node.value):
             member = inspect.getattr_static(owner.value, name := self._mangled(node.attr), None)
             is_own = isinstance(owner.value, ModuleType) or name in attributes(owner.value)
             if isinstance(member, classmethod):
@@ -260,7 +277,7 @@ class Reader:
                 yield Reached(member, None), owner
 
     def _passed(
-        self, call: ast.AST, callee: FunctionSyntax, receiver: Reached | None, via: frozenset[str]
+        self, call: ast.AST, callee: FunctionSyntax, receiver: Reached | None
     ) -> Callable[[str], Candidates]:
         """What `call` passes for each parameter of `callee`."""
         chains = argument_chains(call, callee, is_bound=receiver is not None)
@@ -270,7 +287,7 @@ class Reader:
             if receiver and name in first:
                 yield receiver
             elif name in chains:
-                yield from self.reach(chains[name], via)
+                yield from self.reach(chains[name])
 
         return candidates
 
@@ -280,16 +297,18 @@ class Reader:
             if isinstance(call, ast.Call):
                 # Whether the callee was bound is not known, and a wrong candidate does no harm.
                 for receiver in (*self.reach(call.func), None):
-                    yield from self._passed(call, callee, receiver, frozenset())(name)
+                    yield from self._passed(call, callee, receiver)(name)
 
-    def enter(
-        self, callee: Reached, call: ast.AST, receiver: Reached | None, via: frozenset[str]
-    ) -> "Reader | None":
+    def enter(self, callee: Reached, call: ast.AST, receiver: Reached | None) -> "Reader | None":
         """A reader for that call of `callee`, if it is a function whose source can be read."""
         function = callee.value
         if type(function) is FunctionType:
             function = inspect.unwrap(function)
-        if type(function) is not FunctionType or self.depth >= _MOST_CALLS:
+        if (
+            type(function) is not FunctionType
+            or function in self.callers
+            or len(self.callers) >= _MOST_CALLS
+        ):
             return None
         syntax = syntax_of(function.__code__, function.__code__.co_filename)
         if syntax is None or is_ours(function.__module__):
@@ -299,8 +318,8 @@ class Reader:
             syntax=syntax,
             names=self.names,
             path=callee.path if function is unwrapped(callee.value) else None,
-            arguments=self._passed(call, syntax, receiver, via),
-            depth=self.depth + 1,
+            arguments=self._passed(call, syntax, receiver),
+            callers=(*self.callers, function),
             lost=self.lost,
         )
 
@@ -310,9 +329,8 @@ class Reader:
         call: ast.AST,
         *,
         receiver: Reached | None,
-        via: frozenset[str] = frozenset(),
     ) -> Candidates:
-        if reader := self.enter(callee, call, receiver, via):
+        if reader := self.enter(callee, call, receiver):
             for node in reader.syntax.returns():
                 yield from reader.reach(node)
         elif type(callee.value) is FunctionType and is_ours(callee.value.__module__):

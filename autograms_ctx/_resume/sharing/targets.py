@@ -118,7 +118,7 @@ def _use(syntax: FunctionSyntax, origin: ast.AST) -> ast.Call | ast.AugAssign | 
 def _is_changed(reader: Reader, origin: ast.AST, value: object, use: ast.AST | None) -> bool:
     """Whether the call `use` changes the object that it has from `origin`."""
     if isinstance(value, MethodType):
-        method = reader.enter(Reached(value.__func__, None), origin, None, frozenset())
+        method = reader.enter(Reached(value.__func__, None), origin, None)
         return bool(method and any(changes_to(method, parameters(method.syntax.node.args)[:1])))
     return isinstance(use, ast.Call) and _call_changes(reader, use, {origin})
 
@@ -131,7 +131,7 @@ def _call_changes(reader: Reader, call: ast.Call, chains: set[ast.AST]) -> bool:
     if first_is_chain and callee_of(call) in CHANGERS:
         return True
     for found, receiver in reader.callees(call.func):
-        if callee := reader.enter(found, call, receiver, frozenset()):
+        if callee := reader.enter(found, call, receiver):
             given = argument_chains(call, callee.syntax, is_bound=receiver is not None)
             if any(changes_to(callee, [name for name in given if has_chain(given[name])])):
                 return True

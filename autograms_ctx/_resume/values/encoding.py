@@ -222,7 +222,7 @@ class Encoder:
         if resumable_of(value) or (outer := self._names.outer_function(value)) is None:
             return None
         try:
-            self._names.name_of_code(value, TABLE_SIZE)
+            self._names.name_of_code(value, far=False)
         except CannotEncode:
             return outer
         return None

@@ -4,11 +4,13 @@ import inspect
 import sys
 import types
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from itertools import chain
 from typing import Any, NamedTuple
 
 from ..._public import PUBLIC_MODULES, find_public, is_ours, public_path
+from ..._user_code import is_library
 from ..errors import CannotEncode, CannotResolve
 from .baseline import Baseline
 from .functions import NAME_IT
@@ -199,20 +201,23 @@ class Names:
             }
         return self.held(value) or self._constants[cls].get(id(value))
 
-    def name_of_code(self, value: Any, widest: int = sys.maxsize) -> Path:
-        """The label and the path of a module, function or class."""
+    def name_of_code(self, value: Any, *, far: bool = True) -> Path:
+        """The label and the path of a module, function or class.
+
+        Tables of data and libraries' code are looked through last, and only if `far`.
+        """
         is_named_as_ours = is_ours(label_of(value).partition(":")[0])
         if is_named_as_ours and (path := public_path(value)):
             return "", *path
         if not is_named_as_ours:
-            return label_of(value), *self._path_of_code(value, widest)
+            return label_of(value), *self._path_of_code(value, far)
         if not isinstance(value, type):  # A user's wrapper, which has taken its function's name.
-            return "", *self._path_of_code(value, widest)
+            return "", *self._path_of_code(value, far)
         if issubclass(value, BaseException):  # Met only as the `__context__` of a public error.
             return self.name_of_code(value.__base__)
         raise CannotEncode(f"the library's private {value.__qualname__}")
 
-    def _path_of_code(self, value: Any, widest: int) -> Path:
+    def _path_of_code(self, value: Any, far: bool) -> Path:
         """The path to a module, function or class. Outside a turn, a class need not have one."""
         if isinstance(value, types.ModuleType):
             if sys.modules.get(value.__name__) is value:
@@ -227,8 +232,7 @@ class Names:
             self._refuse(f"{name}, which is defined inside a paused function")
         found = self.held(value)
         if found is None:
-            # Code is seldom kept in a table of data, so those are read last.
-            reachable = (x for size in {TABLE_SIZE: 0, widest: 0} for x in self._reachable(size))
+            reachable = chain(self._reachable(self._is_far), self._reachable() if far else ())
             found = next((path for item, path in reachable if item is value), None)
         if isinstance(value, type) and (
             found is not None or not self.anchors or is_registered(value)
@@ -321,12 +325,24 @@ class Names:
             value = follow(value, step, path)
         return value
 
-    def _reachable(self, widest: int = sys.maxsize) -> Iterator[tuple[Any, Path]]:
+    def _is_far(self, value: Any) -> bool:
+        code = value if isinstance(value, type | types.FunctionType) else type(value)
+        module = code.__module__ or ""
+        if code is not value and not is_ours(module):
+            return is_wider(value, TABLE_SIZE)
+        is_the_programs = module.partition(".")[0] == self.root_module.partition(".")[0]
+        return not is_the_programs and is_library(
+            getattr(sys.modules.get(module), "__file__", None)
+        )
+
+    def _reachable(
+        self, skip: Callable[[object], bool] = lambda _: False
+    ) -> Iterator[tuple[Any, Path]]:
         anchors = [(self.anchors[a], (a,)) for a in ("@root", *_OWNERS) if a in self.anchors]
         near = dict[int, object]()
-        for value, path in search([*self._paused, *anchors], widest):
+        for value, path in search([*self._paused, *anchors], skip):
             near[id(value)] = value
             yield value, path
         scopes = list(self._modules.items())
         starts = [(v, (m, "." + k)) for m, namespace in scopes for k, v in namespace.copy().items()]
-        yield from (found for found in search(starts, widest) if id(found[0]) not in near)
+        yield from (found for found in search(starts, skip) if id(found[0]) not in near)

@@ -16,7 +16,7 @@ import functools
 import sys
 import types
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -46,8 +46,10 @@ def unwrapped(function: Any) -> Any:
     return resumable.function if resumable else function
 
 
-def search(starts: Iterable[tuple[Any, Path]], widest: int) -> Iterator[tuple[Any, Path]]:
-    """The ways to code from `starts`, nearest first, through containers of up to `widest` items."""
+def search(
+    starts: Iterable[tuple[Any, Path]], skip: Callable[[object], bool]
+) -> Iterator[tuple[Any, Path]]:
+    """The ways to code from `starts`, nearest first. None goes through an object to `skip`."""
     queue = deque(starts)
     seen: dict[int, object] = {}
     while queue and len(seen) < _SEARCH_LIMIT:
@@ -55,7 +57,7 @@ def search(starts: Iterable[tuple[Any, Path]], widest: int) -> Iterator[tuple[An
         if id(value) not in seen and type(value) not in _PLAIN:
             seen[id(value)] = value
             yield value, path
-            if len(queue) < _SEARCH_LIMIT and not is_wider(value, widest):
+            if len(queue) < _SEARCH_LIMIT and not skip(value):
                 queue += [(child, (*path, step)) for step, child in children(value)]
 
 
