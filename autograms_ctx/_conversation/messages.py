@@ -1,10 +1,12 @@
 """A history as role/content dicts, which providers' SDKs and other libraries read and write."""
 
+import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from .._arguments import check_text, describe
 from .entries import BotMessage, UserMessage
+from .foreign_messages import as_role_content
 from .log import Log
 from .state import Conversation
 
@@ -15,7 +17,21 @@ _KINDS: dict[str, type[UserMessage | BotMessage] | None] = {
     "developer": None,
 }
 _TEXT_FIELD = {"text": "text", "input_text": "text", "output_text": "text", "refusal": "refusal"}
-_CANNOT_HOLD = ("tool_calls", "function_call", "audio", "images")
+_CANNOT_HOLD = ("tool_calls", "invalid_tool_calls", "function_call", "audio", "images")
+_TOOL_ITEM = re.compile(r"\w+_call(_output)?")  # OpenAI's Responses API has these between messages.
+_REASONING = {"thinking", "redacted_thinking", "reasoning", "reasoning_text", "reasoningContent"}
+# A tag that is quoted, in a block of code, or spaced like a word of a sentence is only a word.
+_THINK_SECTION = re.compile(
+    r"""
+      \A\s* <think> (?: .*? </think> \s* | (?![ ]) .* )          # A section that comes first.
+    | \A (?: (?!<think>|```) . )*?                               # One that a chat template opened.
+      (?: </think> (?=\n\n|\w) | (?<=[.!?][ ]) </think> (?=[ ][A-Z])
+        | (?<![ (]) </think> (?=\n|[ ][A-Z]) ) \s*
+    | (?P<code> ``` .*? ``` )
+    | (?<![`"']) <think> (?![ .,;:)]) .*? </think>               # One within the answer.
+    """,
+    re.DOTALL | re.VERBOSE,
+)
 
 
 def write_messages(log: Log) -> list[dict[str, str]]:
@@ -29,13 +45,21 @@ def write_messages(log: Log) -> list[dict[str, str]]:
 
 def read_messages(messages: Iterable[Any]) -> Conversation:
     if isinstance(messages, str | bytes | Mapping) or not isinstance(messages, Iterable):
+        keys = messages if isinstance(messages, Mapping) else ()
+        inner = next((key for key in ("messages", "conversations") if key in keys), None)
         raise TypeError(
             f"from_messages() takes a list of role/content dicts, not {describe(messages)}."
+            + (f" Pass its [{inner!r}]." if inner else "")
         )
     conversation, prompts = Conversation(), []
     for place, message in enumerate(messages):
         where = f"messages[{place}]"
-        fields = _fields(message, where)
+        fields = as_role_content(_fields(message, where))
+        item = str(fields.get("type"))
+        if item in _REASONING:
+            continue
+        if _TOOL_ITEM.fullmatch(item):
+            raise _cannot_hold(where, f"an item of type {item!r}")
         role = fields.get("role")
         role = role.strip().lower() if isinstance(role, str) else None
         held = next((name for name in _CANNOT_HOLD if fields.get(name)), None)
@@ -43,11 +67,14 @@ def read_messages(messages: Iterable[Any]) -> Conversation:
             raise _cannot_hold(where, held or f"a {role} result")
         if role not in _KINDS:
             raise ValueError(
-                f"{where} has the role {fields.get('role')!r}. Use one of: {', '.join(_KINDS)}."
+                f"{where} has the role {fields.get('role')!r}. Convert it to "
+                f"{{'role': ..., 'content': ...}}, with one of these roles: {', '.join(_KINDS)}."
             )
         if not fields.keys() & {"content", "refusal"}:
             raise ValueError(f"{where} has no 'content', only: {', '.join(map(str, fields))}.")
-        text = _text(fields.get("content") or fields.get("refusal") or fields.get("content"), where)
+        content = fields.get("content") or fields.get("refusal") or fields.get("content")
+        parts = _parts(content, where)
+        text = _answer(parts) if role == "assistant" else "\n".join(text for text, _ in parts)
         if text and (kind := _KINDS[role]):
             conversation.log.add(kind(track=0, text=text))
         elif text:
@@ -64,20 +91,35 @@ def _fields(message: Any, where: str) -> Mapping[str, Any]:
     return message
 
 
-def _text(content: object, where: str) -> str:
+def _parts(content: object, where: str) -> list[tuple[str, bool]]:
+    """Each text that is neither empty nor reasoning, and whether it cites a source."""
     if content is None:
-        return ""
+        return []
     if not isinstance(content, list | tuple):
-        return check_text(content, f"The content of {where}, unless it is a list of parts or None,")
-    texts = []
+        what = f"The content of {where}, unless it is a list of parts or None,"
+        return [(check_text(content, what), False)]
+    parts = []
     for place, part in enumerate(content):
         at = f"{where}['content'][{place}]"
         fields = {"text": part} if isinstance(part, str) else _fields(part, at)
-        kind = fields.get("type", "text" if "text" in fields else "/".join(map(str, fields)))
+        filled = [str(name) for name, value in fields.items() if value is not None]
+        kind = fields.get("type", "text" if "text" in filled else "/".join(filled))
+        if str(kind) in _REASONING or fields.get("thought") is True:
+            continue
         if not isinstance(kind, str) or kind not in _TEXT_FIELD:
             raise _cannot_hold(at, f"a part of type {kind!r}")
-        texts.append(check_text(fields.get(_TEXT_FIELD[kind]), f"The text of {at}"))
-    return "\n".join(filter(None, texts))
+        if text := check_text(fields.get(_TEXT_FIELD[kind]), f"The text of {at}"):
+            parts.append((text, bool(fields.get("citations"))))
+    return parts
+
+
+def _answer(parts: list[tuple[str, bool]]) -> str:
+    """Providers split an answer within its sentences, at each citation. Other parts are lines."""
+    answer, cited = "", any(cites for _, cites in parts)
+    for text, _ in parts:
+        runs_on = cited or not answer[-1:].strip() or text[0] in " \n.,;:!?)"
+        answer += text if runs_on else f"\n{text}"
+    return _THINK_SECTION.sub(r"\g<code>", answer) if "think>" in answer else answer
 
 
 def _cannot_hold(where: str, what: str) -> ValueError:

@@ -1,5 +1,6 @@
 """One question to the model from the current scope: history, fitting, and two kinds of retry."""
 
+import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -15,6 +16,8 @@ from .._prompting import (
     Model,
     ModelRequest,
     ModelResponse,
+    OffSchemaError,
+    RejectedError,
     Shape,
     ThinkFilter,
     Window,
@@ -28,6 +31,8 @@ from .._prompting import (
 T = TypeVar("T")
 
 ATTEMPTS = 3
+
+_log = logging.getLogger("autograms_ctx")
 
 
 ChooseModel = Callable[[Model | None], Model | None]
@@ -110,12 +115,17 @@ class ModelCall:
         window = self._window(f"{self._instruction}\n{shape.demand}")
         correction: Sequence[tuple[str, str]] = ()
         for _ in range(ATTEMPTS):
-            response = await self._ask(window, shape=shape, correction=correction)
+            try:
+                response = await self._ask(window, shape=shape, correction=correction)
+            except OffSchemaError as error:
+                text, problem = error.raw, "the provider could not hold it to the schema"
+                response = ModelResponse(text)
+                continue
             text = _not_empty(without_leading_thinking(response.text), response)
             try:
                 return shape.parse(text)
             except ValueError as error:
-                problem = str(error)[:300]
+                problem = str(error)
             if response.cut_off:
                 raise _cut_off(response)
             again = f"INSTRUCTION: That will not do: {problem}\n{shape.demand}"
@@ -146,18 +156,26 @@ class ModelCall:
         on_text: Callable[[str], None] | None = None,
         heard: Sequence[str] = (),
     ) -> ModelResponse:
-        """Ask again with less history while that is too long, unless some text was `heard`."""
+        """Ask again with less history while that may be too long, unless some text was `heard`."""
+        halvings = 1
         while True:
             request = self._request(window, shape)
             request.messages += [{"role": role, "content": text} for role, text in correction]
             try:
                 response = await self._model.generate(request, on_text)
                 break
+            except RejectedError as error:
+                # Only a shorter request shows whether length is the cause. It may well not be,
+                # so the steps grow, and few requests are spent on finding out.
+                if heard or not window.shrink(halvings):
+                    raise ModelError(str(error), error.kind, error.raw) from None
+                _log.warning("Trying less history, in case there was too much. %s", error)
+                halvings *= 2
             except ModelError as error:
                 if error.kind != "context_length" or heard:
                     raise
                 if not window.shrink():
-                    raise too_long(str(error)) from None
+                    raise too_long(str(error), error.raw) from None
         current_frame()  # The turn may have ended meanwhile.
         if not isinstance(response, ModelResponse) or not isinstance(response.text, str):
             raise TypeError(f"{self._model!r}.generate() must return a ModelResponse with a str.")

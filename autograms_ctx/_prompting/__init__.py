@@ -12,7 +12,15 @@ History reaches a model, or `get_turn_history`, in four steps:
 
 from .answers import Shape, dict_of_text, instance_of, list_of_text, one_of
 from .fitting import Budget, too_long
-from .model import Model, ModelRequest, ModelResponse, check_model, sendable
+from .model import (
+    Model,
+    ModelRequest,
+    ModelResponse,
+    OffSchemaError,
+    RejectedError,
+    check_model,
+    sendable,
+)
 from .rendering import TurnHistory
 from .selection import MaxTurns, check_max_turns
 from .thinking import ThinkFilter, without_leading_thinking, without_thinking
@@ -24,6 +32,8 @@ __all__ = [
     "Model",
     "ModelRequest",
     "ModelResponse",
+    "OffSchemaError",
+    "RejectedError",
     "Shape",
     "ThinkFilter",
     "TurnHistory",

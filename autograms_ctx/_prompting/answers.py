@@ -98,9 +98,9 @@ def dict_of_text(keys: Iterable[str]) -> Shape[dict[str, str]]:
 
     def parse(text: str) -> dict[str, str]:
         value = _json(text)
-        for name in names:
-            if not isinstance(value, dict) or not isinstance(value.get(sendable(name)), str):
-                raise ValueError(f"it has no string for {name!r}")
+        value = value if isinstance(value, dict) else {}
+        if missing := [name for name in names if not isinstance(value.get(sendable(name)), str)]:
+            raise ValueError(f"it has no string for {', '.join(map(repr, missing))}")
         return {name: value[sendable(name)] for name in names}
 
     return _json_shape(object_schema({name: {"type": "string"} for name in names}), parse)
@@ -114,7 +114,23 @@ def instance_of(cls: type[T]) -> Shape[T]:
             f"obj_structure must be a dataclass or a pydantic model class, not {describe(cls)}."
         )
     adapter, schema = _adapter(cast(Any, cls))
-    return _json_shape(json.loads(schema), lambda text: adapter.validate_json(_unfenced(text)))
+
+    def parse(text: str) -> T:
+        try:
+            return cast(T, adapter.validate_json(_unfenced(text)))
+        except ValueError as error:  # pydantic's ValidationError
+            raise ValueError(_problems(error)) from None
+
+    return _json_shape(json.loads(schema), parse)
+
+
+def _problems(error: Any) -> str:
+    """Each of pydantic's complaints once, with every field that it is about."""
+    fields: dict[str, list[str]] = {}
+    for problem in error.errors():
+        field = ".".join(map(str, problem["loc"])) or "the whole answer"
+        fields.setdefault(problem["msg"][:300], []).append(field[:300])
+    return "; ".join(f"{', '.join(names)}: {complaint}" for complaint, names in fields.items())
 
 
 @functools.lru_cache(maxsize=256)

@@ -91,9 +91,10 @@ def _is_user(unit: Unit) -> bool:
     return isinstance(unit.entry, UserMessage)
 
 
-def too_long(detail: str) -> ModelError:
+def too_long(detail: str, raw: str = "") -> ModelError:
     return ModelError(
         f"The prompt and the newest message alone do not fit in the model's context ({detail}). "
         "Shorten them, or use a model with more room.",
         "context_length",
+        raw,
     )

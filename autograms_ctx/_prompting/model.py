@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Protocol
 
 from .._arguments import describe
 from .._conversation import NO_USAGE, Usage
+from .._errors import ModelError
 
 
 @dataclass(slots=True)
@@ -57,6 +58,14 @@ class Model(Protocol):
         Raise `ModelError` on failure. After one of kind "context_length", a shorter request is
         tried. Calls may overlap, and any may be cancelled.
         """
+
+
+class RejectedError(ModelError):
+    """A server turned the request down, for no reason that is known. Another request may pass."""
+
+
+class OffSchemaError(ModelError):
+    """The provider failed to hold the answer to its schema. Another attempt may succeed."""
 
 
 def check_model(model: object) -> None:

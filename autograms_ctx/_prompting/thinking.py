@@ -1,4 +1,8 @@
-"""Keeps a reasoning model's <think> sections from the user and from the parser."""
+"""Keeps a reasoning model's <think> sections from the user and from the parser.
+
+An answer may also talk about the tags. One that is quoted, in a block of code, or spaced like a
+word of a sentence is taken for a word, and stays.
+"""
 
 import re
 
@@ -7,41 +11,77 @@ _OPEN, _CLOSE = "<think>", "</think>"
 _LEADING = re.compile(r"\s*(?:<think>.*?(?:</think>|$)|(?:(?!<think>).)*?</think>)\s*", re.S)
 _JSON = re.compile(r'\s*(```\w*\s*)?[\[{]\s*"')
 
-
-def _without_leading(text: str) -> str:
-    match = _LEADING.match(text)
-    return text[match.end() :] if match else text
+# What stands before a tag that is a word, and what stands after one.
+_OPENING_QUOTE = re.compile(r"""((^|[\s(])[`"'*]+|[(\[\u2018\u201c\u00ab\u300c])\Z""")
+_MID_SENTENCE = re.compile(r"[^\s.!?][ \t]+\Z")
+_WORD_ENDS = " \t.,;:!?)`\"'"
+_PUNCTUATION = re.compile(r"[.,;:!?)]+(\s|\Z)")
+_SENTENCE_GOES_ON = re.compile(r" [a-z]")
 
 
 def without_leading_thinking(text: str) -> str:
     """For an answer that will be parsed, whose own strings may well mention the tags."""
-    return text if "think>" not in text or _JSON.match(text) else _without_leading(text)
+    match = "think>" in text and not _JSON.match(text) and _LEADING.match(text)
+    return text[match.end() :] if match else text
 
 
 def without_thinking(text: str, cut_off: bool) -> str:
     if "think>" not in text:
         return text
     spoken = ThinkFilter()
-    return spoken.feed(_without_leading(text)) + spoken.end(cut_off)
+    return spoken.feed(_without_opened_section(text)) + spoken.end(cut_off)
+
+
+def _without_opened_section(text: str) -> str:
+    """Remove a section that the chat template opened."""
+    for tag in re.finditer(_CLOSE, text.partition(_OPEN)[0]):
+        before, after = text[: tag.start()], text[tag.end() :]
+        if not _close_is_word(before, after):
+            return after.lstrip()
+    return text
+
+
+def _is_quoted(before: str) -> bool:
+    return before.count("```") % 2 == 1 or bool(_OPENING_QUOTE.search(before[-8:]))
+
+
+def _close_is_word(before: str, after: str) -> bool:
+    if _is_quoted(before) or _PUNCTUATION.match(after):
+        return True
+    if _MID_SENTENCE.search(before[-8:]):
+        return not after.strip() or after[0] in _WORD_ENDS
+    return not before[-1:].strip() and bool(_SENTENCE_GOES_ON.match(after))
+
+
+def _open_is_word(before: str, following: str) -> bool:
+    spaced = _MID_SENTENCE.search(before[-8:]) and following in _WORD_ENDS
+    return bool(spaced) or _is_quoted(before)
 
 
 class ThinkFilter:
     """Filters an answer piece by piece, holding back what may turn out to be thinking."""
 
     def __init__(self) -> None:
-        self._held = ""
-        self._inside = self._began = self._thought = False
+        self._held = self._said = ""
+        self._inside = self._thought = False
 
     def feed(self, piece: str) -> str:
         out, searched = "", max(len(self._held) - len(_CLOSE), 0)
         self._held += piece
         while (at := self._held.find(_CLOSE if self._inside else _OPEN, searched)) >= 0:
+            searched = 0
             if self._inside:
-                self._held, self._thought = self._held[at + len(_CLOSE) :], True
+                self._held = self._held[at + len(_CLOSE) :]
+                self._inside, self._thought = False, True
+                continue
+            following = self._held[at + len(_OPEN) :][:1]
+            out += self._release(at)
+            if not following:  # The next character tells a tag from a word.
+                return out
+            if _open_is_word(self._said, following):
+                out += self._release(len(_OPEN))
             else:
-                out += self._release(at)
-                self._held = self._held.lstrip()
-            self._inside, searched = not self._inside, 0
+                self._held, self._inside = self._held.lstrip(), True
         if self._inside:
             return out
         start = self._held.rfind("<")
@@ -50,15 +90,15 @@ class ThinkFilter:
 
     def end(self, cut_off: bool) -> str:
         """A tag that is never closed is only a word, if it stands within a complete answer."""
-        return (
-            "" if self._inside and (cut_off or not self._began) else self._release(len(self._held))
-        )
+        unclosed = self._inside or self._held.endswith(_OPEN)
+        return "" if unclosed and (cut_off or not self._said) else self._release(len(self._held))
 
     def _release(self, count: int) -> str:
         text = self._held[:count]
-        if not self._began and not text.strip():
+        if not self._said and not text.strip():
             return ""
-        if not self._began and self._thought:
+        if not self._said and self._thought:
             text = text.lstrip()
-        self._held, self._began = self._held[count:], True
+        self._held = self._held[count:]
+        self._said += text
         return text

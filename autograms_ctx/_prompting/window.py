@@ -41,11 +41,12 @@ class Window:
         rendered = self._whole() if is_whole else Rendered().plus(reversed(self._fitted()))
         return rendered.for_request(self.prompt, self.instruction)
 
-    def shrink(self) -> bool:
-        """Leave out the older half. False if nothing more can go."""
+    def shrink(self, halvings: int = 1) -> bool:
+        """Leave out the older half, that many times. False if nothing more can go."""
         before = self._fitted()
-        self._kept = halve(before)
-        return len(self._kept) < len(before)
+        for _ in range(halvings):
+            self._kept = halve(self._fitted())
+        return len(self._fitted()) < len(before)
 
     def _fitted(self) -> list[Unit]:
         if self._kept is None:

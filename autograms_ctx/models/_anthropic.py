@@ -8,8 +8,12 @@ from typing_extensions import override
 
 from .._arguments import extra
 from .._conversation import Usage
-from .._prompting import ModelRequest, ModelResponse, sendable
-from ._hosted import BROKE_OFF, NO_KEY_NEEDED, HostedModel, can_be_enforced, check_key
+from .._prompting import ModelRequest, sendable
+from ._dialect import Options
+from ._endings import BROKE_OFF, Answer
+from ._failures import NoAnswerError
+from ._hosted import NO_KEY_NEEDED, HostedModel, OnText, check_key
+from ._schemas import is_closed, is_recursive
 
 _INPUT = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
 
@@ -37,7 +41,7 @@ class AnthropicModel(HostedModel):
         check_key(api_key)
         with extra("anthropic", "AnthropicModel"):
             import anthropic
-        self._sdk, self._extra_body = anthropic, dict(extra_body or {})
+        self._use(anthropic, extra_body)
 
         def make() -> Any:
             # With the SDK's default timeout, it refuses a large max_tokens unless it is streamed.
@@ -54,44 +58,56 @@ class AnthropicModel(HostedModel):
         self._connect(client, anthropic.Anthropic, make, base_url, api_key, timeout)
 
     @override
-    async def _generate(
-        self, client: Any, request: ModelRequest, on_text: Callable[[str], None] | None
-    ) -> ModelResponse:
-        messages, schema = sendable(request.messages), sendable(request.output_schema)
-        options: dict[str, Any] = {
-            "model": self.name,
-            "max_tokens": request.max_tokens or self.max_tokens,
-            "extra_body": self._extra_body or None,
-        }
-        if messages[0]["role"] == "system":
-            options["system"] = messages.pop(0)["content"]
-        if schema and can_be_enforced(schema):
-            output = {"type": "json_schema", "schema": self._sdk.transform_schema(schema)}
-            options["output_config"] = {"format": output}
+    def _constraint(self, schema: dict[str, Any]) -> dict[str, Any] | None:
+        if not is_closed(schema) or is_recursive(schema):
+            return None
+        return {"format": {"type": "json_schema", "schema": self._sdk.transform_schema(schema)}}
+
+    @override
+    async def _exchange(
+        self,
+        client: Any,
+        request: ModelRequest,
+        constraint: dict[str, Any] | None,
+        options: Options,
+        on_text: OnText,
+    ) -> Answer:
+        messages, limit = sendable(request.messages), request.max_tokens or self.max_tokens
+        system = messages.pop(0)["content"] if messages[0]["role"] == "system" else None
+        body = self._with_extra_body(
+            {
+                "model": self.name,
+                "system": system,
+                "messages": messages,
+                "max_tokens": limit,
+                "output_config": constraint,
+            }
+        )
         if on_text is None:
-            message = await client.messages.create(messages=messages, **options)
+            message = await client.messages.create(**body)
+            if said := getattr(message, "error", None):
+                raise NoAnswerError(said)
             text = "".join(block.text for block in message.content if block.type == "text")
             reason, usages = message.stop_reason, [message.usage]
         else:
-            text, reason, usages = "", None, []
-            stream = await client.messages.create(messages=messages, **options, stream=True)
-            async with stream:
+            text, reason, usages, stopped = "", None, [], False
+            async with await client.messages.create(**body, stream=True) as stream:
                 async for event in stream:
                     if event.type == "message_start":
                         usages.append(event.message.usage)
                     elif event.type == "message_delta":
-                        reason = event.delta.stop_reason
+                        reason = event.delta.stop_reason or reason
                         usages.append(event.usage)
+                    elif event.type == "message_stop":
+                        stopped = True
                     elif event.type == "content_block_delta" and event.delta.type == "text_delta":
                         text += event.delta.text
                         on_text(event.delta.text)
-            if reason is None:
+            if not (reason or stopped):
                 raise self._error("connection", BROKE_OFF, text)
-        if reason == "refusal":
-            raise self._error("refusal", f"the model refused. {text}".strip(), text)
 
         def total(name: str) -> int:  # A stream's counts are running totals.
             return max((getattr(usage, name, None) or 0 for usage in usages), default=0)
 
         used = Usage(sum(map(total, _INPUT)), total("output_tokens"))
-        return ModelResponse(text, used, reason in ("max_tokens", "model_context_window_exceeded"))
+        return Answer(text=text, usage=used, reason=reason, limit=self._limit(limit))

@@ -1,28 +1,34 @@
 """What the OpenAI and Anthropic adapters share: their SDKs have the same clients and errors."""
 
+import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Mapping
+from datetime import datetime
 from typing import Any
 
 from typing_extensions import override
 
 from .._concurrency import PerLoop
 from .._errors import ModelError, ModelErrorKind
-from .._prompting import ModelRequest, ModelResponse
+from .._prompting import ModelRequest, ModelResponse, sendable
+from ._dialect import SCHEMA, Dialect, Options
+from ._endings import BROKE_OFF, Answer, Endings
+from ._failures import NoAnswerError, failure, servers_words, status_in
+from ._schemas import portable
 from ._settings import BaseModel
 
 NO_KEY_NEEDED = "unused"  # The SDKs want a key even for a server that does not.
-_TOO_LONG = re.compile(
-    r"context[ _](length|size|window|limit)|prompt is too long|maximum (model )?length"
-    r"|too many (input )?tokens|input (is )?too long|request_too_large|string_above_max_length",
-    re.IGNORECASE,
-)
+
+OnText = Callable[[str], None] | None
 
 
 class HostedModel(BaseModel):
     """Keeps an SDK's client for each event loop, and turns its errors into `ModelError`s."""
 
-    _sdk: Any
+    def _use(self, sdk: Any, extra_body: Mapping[str, Any] | None) -> None:
+        self._sdk, self._extra_body = sdk, dict(extra_body or {})
+        _check_extra_body(self._extra_body, sdk)
+        self._dialect, self._endings = Dialect(repr(self)), Endings(repr(self))
 
     def _connect(self, client: Any, cls: type, make: Callable[[], Any], *settings: object) -> None:
         self._given = client
@@ -52,51 +58,97 @@ class HostedModel(BaseModel):
         self, request: ModelRequest, on_text: Callable[[str], None] | None = None
     ) -> ModelResponse:
         """Answer `request`, as the `Model` protocol says."""
-        client = self._given or self._clients.get()
-        try:
-            return await self._generate(client, request, on_text)
-        except self._sdk.APIError as error:
-            kind, detail = self._explain(error, client)
-        except ModelError:
-            raise
-        except (AttributeError, LookupError, TypeError, ValueError, OSError) as error:
-            kind, detail = (
-                "provider",
-                f"the exchange with the server went wrong ({type(error).__name__})",
-            )
-        except Exception as error:
-            if not type(error).__module__.startswith(("httpx", "httpcore")):
-                raise
-            timed_out = "Timeout" in type(error).__name__
-            kind, detail = ("timeout", "timed out") if timed_out else ("connection", BROKE_OFF)
-        # Raised out here, with no chain: the SDK's error holds the request, and so the key.
-        raise self._error(kind, _redact(detail, client))
+        if on_text:
+            self._endings.check_room(request)
+        client, heard = self._given or self._clients.get(), list[str]()
+        schema = self._constraint(portable(sendable(s))) if (s := request.output_schema) else None
 
-    async def _generate(
-        self, client: Any, request: ModelRequest, on_text: Callable[[str], None] | None
-    ) -> ModelResponse:
+        def hear(piece: str) -> None:
+            heard.append(piece)
+            if on_text:
+                on_text(piece)
+
+        async def attempt(options: Options) -> Answer:
+            constraint = schema if SCHEMA in options else None
+            try:
+                return await self._exchange(client, request, constraint, options, on_text and hear)
+            except Exception as error:
+                if (failed := self._explain(error, client)) is None:
+                    raise
+            # Raised out here, with no chain: the SDK's error holds the request, and so the key.
+            # Once some text has been passed on, it is a plain error, which nobody tries again.
+            raise ModelError(str(failed), failed.kind, "".join(heard)) if heard else failed
+
+        wanted = self._wanted(request, bool(on_text)) | ({SCHEMA} if schema else set())
+        answer = await self._dialect.send(wanted, json.dumps(schema), attempt)
+        if answer.overran:
+            self._dialect.note_ignored_limit()
+            if not heard:
+                answer = await self._dialect.send(wanted, json.dumps(schema), attempt)
+        return self._endings.judge(answer, request)
+
+    def _constraint(self, schema: dict[str, Any]) -> dict[str, Any] | None:
+        """The provider's form of `schema`, or None if it cannot enforce it."""
         raise NotImplementedError
+
+    def _wanted(self, request: ModelRequest, streamed: bool) -> Options:
+        """The options, other than a schema, that this request has a use for."""
+        return frozenset()
+
+    async def _exchange(
+        self,
+        client: Any,
+        request: ModelRequest,
+        constraint: dict[str, Any] | None,
+        options: Options,
+        on_text: OnText,
+    ) -> Answer:
+        """Send one request, and read the whole answer."""
+        raise NotImplementedError
+
+    def _with_extra_body(self, body: dict[str, Any]) -> dict[str, Any]:
+        """The SDK's arguments. It replaces whole fields, so groups of settings are merged here."""
+        body = {name: value for name, value in body.items() if value is not None}
+        extra = dict(self._extra_body)
+        for group in ("output_config", "stream_options"):
+            if group in body and isinstance(extra.get(group), dict):
+                extra[group] = body[group] | extra[group]
+        return {**body, "extra_body": extra} if extra else body
+
+    def _limit(self, asked: int | None) -> int | None:
+        """The lowest limit on the answer that the server is sent."""
+        extra = self._extra_body
+        limits = [asked, extra.get("max_tokens"), extra.get("max_completion_tokens")]
+        return min((limit for limit in limits if isinstance(limit, int)), default=None)
 
     def _error(self, kind: ModelErrorKind, detail: str, raw: str = "") -> ModelError:
         return ModelError(f"{self!r}: {detail}", kind, raw)
 
-    def _explain(self, error: Any, client: Any) -> tuple[ModelErrorKind, str]:
-        url = client.base_url
-        server = f"{url.scheme}://{url.netloc.decode()}"
+    def _explain(self, error: Exception, client: Any) -> ModelError | None:
+        """None for an error that needs no explaining, or that the exchange did not cause."""
+        if isinstance(error, (self._sdk.APIError, NoAnswerError)):
+            return self._explain_sdks(error, client)
+        if isinstance(error, AttributeError | LookupError | TypeError | ValueError | OSError):
+            detail = f"the exchange with the server went wrong ({type(error).__name__})"
+            return self._error("provider", detail)
+        if not type(error).__module__.startswith(("httpx", "httpcore")):
+            return None
+        if "Timeout" in type(error).__name__:
+            return self._error("timeout", "timed out")
+        return self._error("connection", BROKE_OFF)
+
+    def _explain_sdks(self, error: Any, client: Any) -> ModelError:
+        server = f"{client.base_url.scheme}://{client.base_url.netloc.decode()}"
         if isinstance(error, self._sdk.APITimeoutError):
-            return "timeout", f"the request to {server} timed out. Try again, or raise timeout."
+            advice = "Try again, or raise timeout."
+            return self._error("timeout", f"the request to {server} timed out. {advice}")
         if isinstance(error, self._sdk.APIConnectionError):
-            return "connection", f"the connection to {server} failed. Is the server running?"
-        said = f"{error.message} {getattr(error, 'code', None) or ''}".strip()
-        status = getattr(error, "status_code", None)
-        if status in (401, 403):
-            return "auth", f"the server did not accept the API key ({status}): {said}"
-        if status == 413 or (status != 429 and _TOO_LONG.search(said)):
-            return "context_length", said
-        return "provider", f"the server answered with an error: {said}"
-
-
-BROKE_OFF = "the connection broke off before the answer was complete."
+            advice = "Is the server running?"
+            return self._error("connection", f"the connection to {server} failed. {advice}")
+        status = getattr(error, "status_code", 200)
+        status = status_in(error.body) if status == 200 else status
+        said = _redact(servers_words(error.body) or error.message, client)
+        return failure(repr(self), status, said, ["temperature", *self._extra_body])
 
 
 def _redact(text: str, client: Any) -> str:
@@ -104,29 +156,24 @@ def _redact(text: str, client: Any) -> str:
     for key in (*keys, client.base_url.password):
         if isinstance(key, str) and len(key := key.strip()) > 3 and key != NO_KEY_NEEDED:
             text = text.replace(key, "[key]")
-    return re.sub(r"\bsk-[\w*-]{6,}", "[key]", text)[:1000]
+    return re.sub(r"\bsk-[\w*-]{6,}", "[key]", text)
 
 
-def subschemas(schema: Any) -> Iterator[dict[str, Any]]:
-    if isinstance(schema, dict):
-        yield schema
-        for key in ("properties", "$defs"):
-            for part in schema.get(key, {}).values():
-                yield from subschemas(part)
-        for key in ("anyOf", "oneOf", "allOf", "prefixItems"):
-            for part in schema.get(key, ()):
-                yield from subschemas(part)
-        yield from subschemas(schema.get("items"))
+def _check_extra_body(extra_body: dict[str, Any], sdk: Any) -> None:
+    def left_to_the_sdk(value: object) -> None:
+        known = isinstance(value, (datetime, sdk.Omit, sdk.NotGiven))
+        if not (known or hasattr(value, "model_dump")):
+            raise TypeError(f"it holds a value of type {type(value).__name__}")
 
-
-def can_be_enforced(schema: dict[str, Any]) -> bool:
-    """Providers constrain only closed, typed objects. Other answers are checked afterwards."""
-    for part in subschemas(schema):
-        open_ended = part.get("type") == "object" and "properties" not in part
-        untyped = not part.keys() & {"type", "$ref", "anyOf"}
-        if open_ended or untyped or part.keys() & {"prefixItems", "uniqueItems"}:
-            return False
-    return schema.get("type") == "object"
+    encoder = json.JSONEncoder(allow_nan=False, ensure_ascii=False, default=left_to_the_sdk)
+    for name, value in extra_body.items():
+        try:
+            encoder.encode({name: value}).encode()
+        except (TypeError, ValueError) as error:
+            raise TypeError(
+                f"extra_body[{name!r}] cannot be sent as JSON: {error}. "
+                "Use dicts, lists, strings, finite numbers, booleans and None."
+            ) from None
 
 
 def check_key(api_key: object) -> None:

@@ -16,6 +16,7 @@ from .._concurrency import Channel
 from .._conversation import Usage
 from .._errors import ModelError
 from .._prompting import ModelRequest, ModelResponse, sendable
+from ._schemas import portable
 from ._settings import BaseModel
 
 
@@ -176,8 +177,10 @@ class _Engine:
             from_tokenizer = importlib.import_module("llguidance.hf").from_tokenizer
             self._vocabulary = from_tokenizer(self._tokenizer, n_vocab=size)
         layout = {"whitespace_flexible": False, "key_separator": ": ", "item_separator": ", "}
-        source = matcher.grammar_from_json_schema(json.dumps(schema), {**layout, "lenient": True})
-        grammar = matcher(self._vocabulary, source, log_level=0)
-        if grammar.is_error():
-            raise ModelError(f"The schema cannot be enforced: {grammar.get_error()}")
-        return grammar
+        options = {**layout, "lenient": True}
+        for constraint in (schema, portable(schema)):  # Not every pattern can be compiled.
+            source = matcher.grammar_from_json_schema(json.dumps(constraint), options)
+            grammar = matcher(self._vocabulary, source, log_level=0)
+            if not grammar.is_error():
+                return grammar
+        return None  # The answer is only checked afterwards.

@@ -1,15 +1,21 @@
 """The adapter for OpenAI's chat completions API."""
 
 import os
+import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from typing_extensions import override
 
 from .._arguments import extra
-from .._conversation import Usage
-from .._prompting import ModelRequest, ModelResponse, sendable
-from ._hosted import BROKE_OFF, NO_KEY_NEEDED, HostedModel, can_be_enforced, check_key, subschemas
+from .._prompting import ModelRequest, sendable
+from ._completions import read_completion, read_stream
+from ._dialect import NEW_LIMIT, STREAM_USAGE, Options
+from ._endings import BROKE_OFF, Answer
+from ._hosted import NO_KEY_NEEDED, HostedModel, OnText, check_key
+from ._schemas import is_closed, literals, subschemas
+
+_NEEDS_ESCAPE = re.compile(r'["\\\x00-\x1f]')  # Strict mode takes no key or choice with one.
 
 
 class OpenAIModel(HostedModel):
@@ -38,7 +44,7 @@ class OpenAIModel(HostedModel):
         check_key(api_key)
         with extra("openai", "OpenAIModel"):
             import openai
-        self._sdk, self._extra_body = openai, dict(extra_body or {})
+        self._use(openai, extra_body)
 
         def make() -> Any:
             url = base_url or os.environ.get("OPENAI_BASE_URL") or None
@@ -53,62 +59,55 @@ class OpenAIModel(HostedModel):
         self._connect(client, openai.OpenAI, make, base_url, api_key, timeout)
 
     @override
-    async def _generate(
-        self, client: Any, request: ModelRequest, on_text: Callable[[str], None] | None
-    ) -> ModelResponse:
-        temperature = self.temperature if request.temperature is None else request.temperature
-        options = {
-            "model": self.name,
-            "messages": sendable(request.messages),
-            "temperature": temperature,
-            "max_completion_tokens": request.max_tokens or self.max_tokens,
-            "response_format": _response_format(sendable(request.output_schema)),
-            "extra_body": self._extra_body or None,
+    def _constraint(self, schema: dict[str, Any]) -> dict[str, Any]:
+        """What OpenAI cannot enforce is sent as not strict. Local servers enforce it even so."""
+        if strict := is_closed(schema) and not any(map(_NEEDS_ESCAPE.search, literals(schema))):
+            for part in subschemas(schema):
+                if "$ref" in part:  # Strict mode allows nothing beside it.
+                    for key in part.keys() - {"$ref"}:
+                        del part[key]
+                elif part.get("type") == "object":
+                    part.update(required=list(part["properties"]), additionalProperties=False)
+        return {
+            "type": "json_schema",
+            "json_schema": {"name": "answer", "schema": schema, "strict": strict},
         }
-        options = {name: value for name, value in options.items() if value is not None}
-        create = client.chat.completions.create
+
+    @override
+    def _wanted(self, request: ModelRequest, streamed: bool) -> Options:
+        uses = {NEW_LIMIT: request.max_tokens or self.max_tokens, STREAM_USAGE: streamed}
+        return frozenset(option for option, used in uses.items() if used)
+
+    @override
+    async def _exchange(
+        self,
+        client: Any,
+        request: ModelRequest,
+        constraint: dict[str, Any] | None,
+        options: Options,
+        on_text: OnText,
+    ) -> Answer:
+        temperature = self.temperature if request.temperature is None else request.temperature
+        limit = request.max_tokens or self.max_tokens
+        body = self._with_extra_body(
+            {
+                "model": self.name,
+                "messages": sendable(request.messages),
+                "temperature": temperature,
+                NEW_LIMIT if NEW_LIMIT in options else "max_tokens": limit,
+                "response_format": constraint,
+                "stream_options": {"include_usage": True} if STREAM_USAGE in options else None,
+            }
+        )
+        # A server may take the limit's new name and ignore it, which shows only in the answer.
+        in_doubt = NEW_LIMIT in options and not self._dialect.ignores_new_limit
+        watched = limit if in_doubt and NEW_LIMIT not in self._extra_body else None
         if on_text is None:
-            completion = await create(**options)
-            if said := getattr(completion, "error", None):  # Some gateways send it with status 200.
-                raise self._sdk.APIError(str(said), None, body=None)
-            choice, usage = completion.choices[0], completion.usage
-            text, refusal = choice.message.content or "", choice.message.refusal
-            if isinstance(text, list):
-                text = "".join(part["text"] for part in text if part["type"] == "text")
-            reason = choice.finish_reason
+            answer = read_completion(await client.chat.completions.create(**body), watched)
         else:
-            text, refusal, reason, usage = "", "", None, None
-            stream = await create(**options, stream=True, stream_options={"include_usage": True})
-            async with stream:
-                async for chunk in stream:
-                    usage = chunk.usage or usage
-                    for choice in chunk.choices or ():
-                        reason = choice.finish_reason or reason
-                        refusal += getattr(choice.delta, "refusal", None) or ""
-                        if piece := getattr(choice.delta, "content", None):
-                            text += piece
-                            on_text(piece)
-            if reason is None:
-                raise self._error("connection", BROKE_OFF, text)
-        if refusal or reason == "content_filter":
-            why = refusal or "the content filter stopped the answer"
-            raise self._error("refusal", f"the model refused: {why}", refusal or text)
-        used = Usage(usage.prompt_tokens or 0, usage.completion_tokens or 0) if usage else Usage()
-        return ModelResponse(text, used, reason == "length")
-
-
-def _response_format(schema: dict[str, Any] | None) -> dict[str, Any] | None:
-    if schema is None:
-        return None
-    if strict := can_be_enforced(schema):
-        for part in subschemas(schema):
-            part.pop("default", None)
-            if "$ref" in part:  # Strict mode allows nothing beside it.
-                for key in part.keys() - {"$ref"}:
-                    del part[key]
-            elif part.get("type") == "object":
-                part.update(required=list(part["properties"]), additionalProperties=False)
-    return {
-        "type": "json_schema",
-        "json_schema": {"name": "answer", "schema": schema, "strict": strict},
-    }
+            stream = await client.chat.completions.create(**body, stream=True)
+            answer, whole = await read_stream(stream, watched, on_text)
+            if not whole:
+                raise self._error("connection", BROKE_OFF, answer.text)
+        answer.limit = self._limit(limit)
+        return answer

@@ -7,8 +7,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 ANTHROPIC_REASON = {"stop": "end_turn", "length": "max_tokens", "refusal": "refusal"}
 
 
-def openai_answer(text, reason, stream):
-    usage = {"prompt_tokens": 7, "completion_tokens": 2, "total_tokens": 9}
+def openai_answer(text, reason, stream, read=7, written=2):
+    usage = {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written}
     field, finish = ("refusal", "stop") if reason == "refusal" else ("content", reason)
     if not stream:
         message = {"role": "assistant", "content": None, field: text or None}
@@ -24,22 +24,22 @@ def openai_answer(text, reason, stream):
     return "".join(f"data: {json.dumps(chunk)}\n\n" for chunk in chunks)
 
 
-def anthropic_answer(text, reason, stream):
-    usage = {"input_tokens": 4, "cache_read_input_tokens": 3, "output_tokens": 2}
+def anthropic_answer(text, reason, stream, read=7, written=2):
+    usage = {"input_tokens": read - 3, "cache_read_input_tokens": 3, "output_tokens": written}
     blocks = [
         {"type": "thinking", "thinking": "hm", "signature": ""},
         {"type": "text", "text": text},
     ]
     if not stream:
-        stop = ANTHROPIC_REASON[reason]
+        stop = ANTHROPIC_REASON.get(reason, reason)
         return {"type": "message", "content": blocks, "stop_reason": stop, "usage": usage}
     deltas = [{"type": "thinking_delta", "thinking": "hm"}]
     deltas += [{"type": "text_delta", "text": letter} for letter in text]
     events = [{"type": "message_start", "message": {"usage": usage | {"output_tokens": 1}}}]
     events += [{"type": "content_block_delta", "index": 0, "delta": delta} for delta in deltas]
     if reason:
-        stop = {"stop_reason": ANTHROPIC_REASON[reason]}
-        events.append({"type": "message_delta", "delta": stop, "usage": {"output_tokens": 2}})
+        stop = {"stop_reason": ANTHROPIC_REASON.get(reason, reason)}
+        events.append({"type": "message_delta", "delta": stop, "usage": {"output_tokens": written}})
     return "".join(f"event: {event['type']}\ndata: {json.dumps(event)}\n\n" for event in events)
 
 
@@ -47,7 +47,7 @@ class Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])).decode())
         self.server.bodies.append(body)
-        step = self.server.script.pop(0) if self.server.script else {"text": "fine"}
+        step = self.server.script.pop(0) if self.server.script else self.server.rule(body)
         if step.get("hang"):
             self.server.script.insert(0, step)
             self.server.stopping.wait(30)
@@ -55,10 +55,12 @@ class Handler(BaseHTTPRequestHandler):
         answer = step.get("body")
         if answer is None:
             write = anthropic_answer if self.path.endswith("/messages") else openai_answer
-            answer = write(step["text"], step.get("reason", "stop"), body.get("stream"))
+            tokens = step.get("tokens", ())
+            answer = write(step["text"], step.get("reason", "stop"), body.get("stream"), *tokens)
         events = isinstance(answer, str)
         self.send_response(step.get("status", 200))
         self.send_header("Content-Type", "text/event-stream" if events else "application/json")
+        self.send_header("Retry-After-Ms", "1")
         self.end_headers()
         self.wfile.write((answer if events else json.dumps(answer)).encode())
 
@@ -70,6 +72,7 @@ class StandIn(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
         self.script, self.bodies, self.stopping = [], [], threading.Event()
+        self.rule = lambda body: {"text": "fine"}  # Gives the step once the script has run out.
         self.url = f"http://127.0.0.1:{self.server_port}"
         threading.Thread(target=self.serve_forever, args=[0.01]).start()
 

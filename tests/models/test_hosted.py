@@ -18,18 +18,11 @@ from autograms_ctx import (
     use_memory,
 )
 from autograms_ctx.models import AnthropicModel, LocalModel, OpenAIModel
-from tests.models.stand_in import StandIn
 from tests.support.services import free_port
 from tests.support.talk import contents
 
 pytestmark = pytest.mark.anyio
 KEY = "key-that-is-secret"
-
-
-@pytest.fixture
-def server():
-    with StandIn() as server:
-        yield server
 
 
 @pytest.fixture(params=[OpenAIModel, AnthropicModel])

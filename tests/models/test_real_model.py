@@ -2,9 +2,10 @@
 
 import dataclasses
 import json
-from typing import Literal
+from typing import Annotated, Literal
 
 import anyio
+import pydantic
 import pytest
 
 from autograms_ctx import (
@@ -115,6 +116,55 @@ async def check_constrained(model):
 @pytest.mark.parametrize("unopened", ["openai", "local"], indirect=True)
 async def test_constrained_decisions_and_objects(model):
     await check_constrained(model)
+
+
+class Unanchored(pydantic.BaseModel):
+    day: Literal["mon", "tue"]
+    code: Literal["a1"] | Annotated[str, pydantic.Field(pattern=r"[\s\S]*", max_length=5000)]
+
+
+class Shorthand(pydantic.BaseModel):
+    day: Literal["mon", "tue"]
+    code: Annotated[str, pydantic.Field(pattern=r"^[\d\D]*$")]
+
+
+class Linked(pydantic.BaseModel):
+    day: Literal["mon", "tue"]
+    links: Annotated[list[pydantic.HttpUrl], pydantic.Field(max_length=0)]
+
+
+class Nested(pydantic.BaseModel):
+    day: Literal["mon", "tue"]
+    later: Annotated[list["Nested"], pydantic.Field(max_length=0)]
+
+
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])
+@pytest.mark.parametrize("unopened", ["openai"], indirect=True)
+@pytest.mark.parametrize("cls", [Unanchored, Shorthand, Linked, Nested])
+async def test_the_rest_of_a_schema_is_enforced_when_a_part_cannot_be(model, cls, anyio_backend):
+    with use_memory(model=model):
+        found = await generate_object("Give a day and a short code.", cls, max_tokens=80)
+    assert type(found) is cls
+
+
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])
+@pytest.mark.parametrize("unopened", ["openai"], indirect=True)
+async def test_a_choice_with_a_quote_is_enforced(model, anyio_backend):
+    with use_memory(model=model):
+        assert await multiple_choice("Which?", ['zq 12" pizza'], max_tokens=60) == 0
+
+
+class Lookahead(pydantic.BaseModel, regex_engine="python-re"):
+    codes: Annotated[
+        list[Annotated[str, pydantic.Field(pattern="^(?!x)a")]], pydantic.Field(max_length=0)
+    ]
+    day: Annotated[Literal["mon"], pydantic.Field(json_schema_extra={"pattern": "^(?!x)m"})]
+
+
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])
+async def test_a_pattern_that_the_local_model_cannot_compile(local_model, anyio_backend):
+    with use_memory(model=local_model):
+        assert (await generate_object("Give a day.", Lookahead, max_tokens=40)).day == "mon"
 
 
 async def test_constrained_output_in_anthropics_form(model_url):

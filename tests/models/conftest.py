@@ -1,0 +1,28 @@
+import pytest
+
+from autograms_ctx.models import AnthropicModel, OpenAIModel
+from tests.models.stand_in import StandIn
+
+
+@pytest.fixture
+def server():
+    with StandIn() as server:
+        yield server
+
+
+@pytest.fixture
+async def gpt(server):
+    async with OpenAIModel("name", base_url=server.url) as model:
+        yield model
+
+
+@pytest.fixture
+async def claude(server):
+    async with AnthropicModel("name", base_url=server.url) as model:
+        yield model
+
+
+@pytest.fixture(params=[OpenAIModel, AnthropicModel])
+async def hosted(request, server):
+    async with request.param("name", base_url=server.url) as model:
+        yield model

@@ -1,0 +1,110 @@
+"""A conversation goes on when it outgrows the context, however the server says so."""
+
+import pytest
+
+from autograms_ctx import ModelError
+from tests.models.hosted import answer, either_way, long_memory, rejection
+
+pytestmark = pytest.mark.anyio
+
+WORDINGS = [
+    "The input token count (9000) exceeds the maximum number of tokens allowed (8192).",
+    "This model's maximum prompt length is 8192 but the request contains 9000 tokens.",
+    "Please reduce the length of the messages or completion.",
+    "Your request exceeded model token limit: 8192",
+    "`inputs` tokens + `max_new_tokens` must be <= 8192.",
+]
+
+
+@pytest.fixture
+def anyio_backend():
+    return "asyncio"
+
+
+@either_way
+@pytest.mark.parametrize("words", [WORDINGS[0], "Die Anfrage ist zu lang.", ""])
+async def test_history_is_shortened_whatever_the_wording(hosted, server, words, streamed):
+    server.rule = lambda body: rejection(words) if len(body["messages"]) > 25 else {"text": "ok"}
+    assert await answer(hosted, streamed, memory := long_memory()) == "ok"
+    assert 15 < len(server.bodies[-1]["messages"]) <= 25
+    assert len(memory.to_messages()) == 42
+
+
+@pytest.mark.parametrize("words", WORDINGS)
+async def test_a_message_that_is_too_long_alone(gpt, server, words):
+    server.rule = lambda _: rejection(words)
+    with pytest.raises(ModelError, match="newest message alone") as caught:
+        await answer(gpt)
+    assert caught.value.kind == "context_length"
+
+
+async def test_a_rejection_with_another_cause_is_raised_after_few_requests(hosted, server):
+    server.rule = lambda _: rejection("This region is closed.")
+    with pytest.raises(ModelError, match="This region is closed") as caught:
+        await answer(hosted, memory=long_memory(1000))
+    assert (type(caught.value), caught.value.kind) == (ModelError, "provider")
+    assert len(server.bodies) <= 5
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        rejection("'temperature' does not support 0 with this model."),
+        rejection("Your credit balance is too low."),
+        rejection("No such model.", 404),
+    ],
+)
+async def test_a_rejection_that_explains_itself_is_raised_at_once(gpt, server, step):
+    server.rule = lambda _: step
+    with pytest.raises(ModelError) as caught:
+        await answer(gpt, memory=long_memory(), temperature=0)
+    assert (caught.value.kind, len(server.bodies)) == ("provider", 1)
+
+
+def small_context(reason):
+    """41 messages leave room for 9 tokens, of an answer that has 60."""
+
+    def rule(body):
+        read = len(body["messages"]) * 20 + 195
+        if read + 60 > 1024:
+            return {"text": "Well,", "reason": reason, "tokens": (read, 1024 - read)}
+        return {"text": "whole", "tokens": (read, 60)}
+
+    return rule
+
+
+REASONS = pytest.mark.parametrize("reason", ["length", "model_context_window_exceeded"])
+
+
+@REASONS
+@pytest.mark.parametrize("max_tokens", [None, 100])
+async def test_a_context_that_fills_during_the_answer(hosted, server, reason, max_tokens):
+    server.rule = small_context(reason)
+    assert await answer(hosted, memory=long_memory(), max_tokens=max_tokens) == "whole"
+
+
+@REASONS
+async def test_a_stream_that_fills_the_context_fails_only_once(hosted, server, reason):
+    server.rule, memory = small_context(reason), long_memory()
+    with pytest.raises(ModelError) as caught:
+        await answer(hosted, True, memory)
+    assert (caught.value.kind, len(memory.to_messages())) == ("context_length", 40)
+    assert [await answer(hosted, True, memory) for _ in range(3)] == ["whole"] * 3
+
+
+@either_way
+@pytest.mark.parametrize(("max_tokens", "written"), [(77, 77), (77, 75), (None, 256)])
+async def test_text_that_reaches_a_limit_is_kept(hosted, server, max_tokens, written, streamed):
+    server.rule = lambda _: {"text": "so far", "reason": "length", "tokens": (900, written)}
+    assert await answer(hosted, streamed, long_memory(), max_tokens=max_tokens) == "so far"
+    assert len(server.bodies) == 1
+
+
+async def test_a_servers_own_odd_limit_is_recognised_and_costs_no_later_history(gpt, server):
+    def rule(body):
+        return {"text": "so far", "reason": "length", "tokens": (len(body["messages"]) * 20, 77)}
+
+    server.rule = rule
+    assert await answer(gpt, memory=long_memory()) == "so far"
+    assert await answer(gpt, True, long_memory()) == "so far"
+    assert [len(body["messages"]) for body in server.bodies][2:] == [41]
