@@ -6,6 +6,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, Generic, TypeVar
 
+from typing_extensions import override
+
+from .fork import ForkAware, never_close
+
 T = TypeVar("T")
 
 
@@ -22,12 +26,21 @@ def is_asyncio(loop: object) -> bool:
     return isinstance(loop, asyncio.AbstractEventLoop)
 
 
-class PerLoop(Generic[T]):
-    """One client for each event loop, as a connection works only in the loop that opened it."""
+class PerLoop(ForkAware, Generic[T]):
+    """One client for each event loop, as a connection works only in the loop that opened it.
+
+    A forked child starts with none, even in the same loop, or it would share the parent's sockets.
+    """
 
     def __init__(self, make: Callable[[], T]) -> None:
         self._make = make
         self._clients: dict[Any, T] = {}
+        super().__init__()
+
+    @override
+    def _after_fork(self) -> None:
+        never_close(self._clients)
+        self._clients = {}
 
     def get(self) -> T:
         loop = current_loop()

@@ -1,10 +1,12 @@
 """The default store."""
 
 import math
-import threading
 import time
 from dataclasses import dataclass, field
 
+from typing_extensions import override
+
+from .._concurrency import ForkAware
 from ._protocol import Record, Version, turns_known
 from ._shared import BaseStore, check_idle, conflict
 
@@ -32,7 +34,7 @@ class _Row:
         self.holder, self.expires = "", -math.inf
 
 
-class InMemoryStore(BaseStore):
+class InMemoryStore(BaseStore, ForkAware):
     """Keeps conversations until the process ends.
 
     A holder cannot die without the store, so by default a lease never expires.
@@ -41,7 +43,13 @@ class InMemoryStore(BaseStore):
     def __init__(self, *, lease_seconds: float = math.inf) -> None:
         super().__init__(lease_seconds)
         self._rows: dict[str, _Row] = {}
-        self._lock = threading.RLock()  # A turn that the collector ends may release at any time.
+        # Its lock is reentrant, as a turn that the collector ends may release at any time.
+        ForkAware.__init__(self)
+
+    @override
+    def _after_fork(self) -> None:
+        for row in self._rows.values():
+            row.expires = -math.inf  # The holder goes on in the parent, and releases only there.
 
     async def acquire(self, id: str, holder: str, known: Version | None) -> Record | None:
         with self._lock:

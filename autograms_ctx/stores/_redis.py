@@ -1,14 +1,16 @@
 """The store on Redis."""
 
+import asyncio
 from typing import Any
 
 from typing_extensions import override
 
 from .._arguments import check_text, check_whole, extra
-from .._concurrency import PerLoop
 from ._protocol import Record, Version
 from ._server import LEASE_WAIT_SECONDS, WAIT_SECONDS, ServerStore
 from ._shared import SCHEMA, check_idle, check_schema, conflict, id_bytes, id_text
+
+_PAGE = 1000  # Redis serves nobody else during a script, so ids are gone through in pages.
 
 # Each operation is one run of this script, and so atomic. A conversation is a hash and a list of
 # turns. Two sorted sets have every id by its last commit, and the ids that have had one.
@@ -22,11 +24,14 @@ local clock = redis.call('TIME')
 local now = clock[1] + clock[2] / 1e6
 local function exact(time) return string.format('%.6f', time) end
 local stored = redis.call('HMGET', row, 'epoch', 'turns', 'holder', 'expires', 'last')
+-- Redis evicts each key by itself. A conversation that has lost one of its two has lost both.
+if stored[1] and redis.call('LLEN', turns) < tonumber(stored[2]) then stored = {} end
 local held, free = stored[3] == holder, tonumber(stored[4] or 0) <= now
 
 local function record()
     local known = stored[1] == epoch and tonumber(count) <= tonumber(stored[2])
-    local lacking = redis.call('LRANGE', turns, known and count or 0, -1)
+    local first = (known and count or 0) - stored[2]  -- From the end: remnants may lie before.
+    local lacking = first < 0 and redis.call('LRANGE', turns, first, -1) or {}
     return {'ok', stored[1], stored[2], redis.call('HGET', row, 'state') or '', lacking}
 end
 local function lease()
@@ -40,13 +45,14 @@ local function delete()
 end
 
 if action == 'acquire' and (held or free) then
-    lease()
     if not stored[1] then
+        redis.call('SETNX', schema, ours)  -- First: a full server refuses only the first write.
+        delete()
         stored = {holder, '0'}
         redis.call('HSET', row, 'epoch', holder, 'turns', 0)
         redis.call('ZADD', touched, exact(now), id)
-        redis.call('SETNX', schema, ours)
     end
+    lease()
     return record()
 elseif action == 'commit' then
     local state, turn, replace, last = unpack(ARGV, 8, 11)
@@ -68,9 +74,14 @@ elseif action == 'renew' and held then lease()
 elseif action == 'release' and held then release()
 elseif action == 'read' and tonumber(stored[2] or 0) > 0 then return record()
 elseif action == 'delete' then return delete()
-elseif action == 'list' then return {'ok', redis.call('ZRANGE', listed, 0, -1)}
+elseif action == 'list' then
+    return {'ok', redis.call('ZRANGEBYLEX', listed, '(' .. id, '+', 'LIMIT', 0, ARGV[8])}
 elseif action == 'idle' then
-    return {'ok', redis.call('ZRANGEBYSCORE', touched, '-inf', exact(now - seconds))}
+    local page, idle = redis.call('ZSCAN', touched, ARGV[9], 'COUNT', ARGV[8]), {}
+    for i = 1, #page[2], 2 do
+        if tonumber(page[2][i + 1]) <= now - seconds then table.insert(idle, page[2][i]) end
+    end
+    return {'ok', idle, page[1]}
 elseif action == 'prune' and free then
     if tonumber(redis.call('ZSCORE', touched, id) or now) <= now - seconds then return delete() end
 end
@@ -81,8 +92,8 @@ return {'no'}
 class RedisStore(ServerStore):
     """Keeps conversations in one Redis server, for workers on many machines. Needs asyncio.
 
-    Give it a URL, and it keeps up to `max_connections`; or give it a `redis.asyncio.Redis` of your
-    own, which it does not close. All of its keys start with `prefix`. No answered turn is lost only
+    Give it a URL, or a `redis.asyncio.Redis` of your own, which it does not close. It uses up to
+    `max_connections` at once. All of its keys start with `prefix`. No answered turn is lost only
     if the server has `appendonly yes`, `appendfsync always` and `maxmemory-policy noeviction`.
     """
 
@@ -97,8 +108,6 @@ class RedisStore(ServerStore):
         super().__init__(url_or_client, lease_seconds)
         with extra("redis", "RedisStore"):
             import redis.asyncio
-            from redis.asyncio.retry import Retry
-            from redis.backoff import NoBackoff
         if not isinstance(url_or_client, str | redis.asyncio.Redis):
             raise TypeError(
                 "RedisStore takes a URL or a redis.asyncio.Redis, "
@@ -106,24 +115,12 @@ class RedisStore(ServerStore):
             )
         check_whole(max_connections, "max_connections", 1)
         self._prefix = check_text(prefix, "prefix")
-        self._owns_client = isinstance(url_or_client, str)
+        self._url_or_client, self._max_connections = url_or_client, max_connections
         self._failures = (redis.RedisError, OSError, ValueError, TypeError)
 
-        def connect() -> Any:
-            client = url_or_client
-            if isinstance(client, str):
-                pool: Any = redis.asyncio.BlockingConnectionPool.from_url(
-                    client,
-                    max_connections=max_connections,
-                    timeout=WAIT_SECONDS,
-                    socket_connect_timeout=10,
-                    socket_timeout=WAIT_SECONDS,
-                    retry=Retry(NoBackoff(), 1),  # A pooled connection may have died in a restart.
-                )
-                client = redis.asyncio.Redis.from_pool(pool)
-            return client.register_script(_SCRIPT)
-
-        self._scripts = PerLoop(connect)
+    @override
+    def _connect(self) -> "_Client":
+        return _Client(self._url_or_client, self._max_connections)
 
     async def _do(
         self,
@@ -131,7 +128,7 @@ class RedisStore(ServerStore):
         id: str = "",
         holder: str = "",
         version: Version | None = None,
-        *more: bytes | int,
+        *more: bytes | int | str,
         seconds: float | None = None,
     ) -> list[Any] | None:
         """The script's results, or None if it said no."""
@@ -141,7 +138,7 @@ class RedisStore(ServerStore):
         seconds = self.lease_seconds if seconds is None else seconds
         arguments = [SCHEMA, action, name, holder, seconds, *(version or ("", 0)), *more]
         wait = LEASE_WAIT_SECONDS if action in ("renew", "release") else WAIT_SECONDS
-        reply = await self._guarded(lambda: self._scripts.get()(keys, arguments), wait)
+        reply = await self._guarded(id or None, lambda client: client.run(keys, arguments), wait)
         status, *results = _text(reply)
         if status == "schema":
             check_schema(results[0], "The Redis database")
@@ -178,18 +175,55 @@ class RedisStore(ServerStore):
         await self._do("delete", id)
 
     async def conversations(self) -> list[str]:
-        return sorted(_ids(await self._do("list")))
+        ids: list[str] = []
+        while page := _ids(await self._do("list", ids[-1] if ids else "", "", None, _PAGE)):
+            ids += page
+        return sorted(ids)
 
     async def prune(self, idle_seconds: float) -> int:
-        seconds, count = min(check_idle(idle_seconds), 1e12), 0
-        for id in _ids(await self._do("idle", seconds=seconds)):
-            count += sum(await self._do("prune", id, seconds=seconds) or ())
+        seconds, count, cursor = min(check_idle(idle_seconds), 1e12), 0, "0"
+        while page := await self._do("idle", "", "", None, _PAGE, cursor, seconds=seconds):
+            for id in _ids(page):
+                count += sum(await self._do("prune", id, seconds=seconds) or ())
+            if (cursor := page[1]) == "0":
+                break
         return count
 
-    @override
+
+class _Client:
+    """Runs the script in one event loop. A call waits until there is a connection for it."""
+
+    def __init__(self, url_or_client: Any, size: int) -> None:
+        import redis.asyncio
+        from redis.asyncio.retry import Retry
+        from redis.backoff import NoBackoff
+
+        self._client, self._is_ours = url_or_client, isinstance(url_or_client, str)
+        if self._is_ours:
+            pool: Any = redis.asyncio.BlockingConnectionPool.from_url(
+                url_or_client,
+                max_connections=size,
+                timeout=WAIT_SECONDS,
+                socket_connect_timeout=10,
+                socket_timeout=WAIT_SECONDS,
+                retry=Retry(NoBackoff(), 1),  # A pooled connection may have died in a restart.
+            )
+            self._client = redis.asyncio.Redis.from_pool(pool)
+        self._script = self._client.register_script(_SCRIPT)
+        self._slots = asyncio.Semaphore(size)
+        self._pool_is_full = redis.exceptions.MaxConnectionsError
+
+    async def run(self, keys: list[str], arguments: list[object]) -> Any:
+        async with self._slots:
+            while True:  # The caller bounds this loop in time.
+                try:
+                    return await self._script(keys, arguments)
+                except self._pool_is_full:  # The user's pool is smaller, or is busy elsewhere.
+                    await asyncio.sleep(0.01)
+
     async def aclose(self) -> None:
-        if (script := self._scripts.pop()) and self._owns_client:
-            await script.registered_client.aclose()
+        if self._is_ours:
+            await self._client.aclose()
 
 
 def _text(reply: Any) -> Any:

@@ -2,13 +2,14 @@
 
 import math
 import re
+from abc import abstractmethod
 from collections.abc import Awaitable, Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 from urllib.parse import unquote
 
-import anyio
+from typing_extensions import override
 
-from .._concurrency import current_loop, is_asyncio
+from .._concurrency import Errands, Overdue, PerLoop, current_loop, is_asyncio
 from .._errors import StoreError
 from ._shared import BaseStore
 
@@ -19,7 +20,7 @@ LEASE_WAIT_SECONDS = 4  # To renew or release. If that fails, the lease only exp
 
 
 class ServerStore(BaseStore):
-    """Bounds each operation in time, and keeps the URL's password out of every error."""
+    """Keeps a client for each event loop, limits each call's time, and hides the URL's password."""
 
     _failures: tuple[type[Exception], ...]
 
@@ -28,24 +29,38 @@ class ServerStore(BaseStore):
         if lease_seconds == math.inf:
             raise ValueError("lease_seconds must be finite, or a dead worker would block for ever.")
         self._secrets = _secrets(url) if isinstance(url, str) else []
+        self._clients = PerLoop(lambda: (self._connect(), Errands()))
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(...)"
 
-    async def _guarded(self, operation: Callable[[], Awaitable[T]], seconds: float) -> T:
+    @abstractmethod
+    def _connect(self) -> Any:
+        """A client for the running event loop. It connects when it is used, and has `aclose`."""
+
+    async def _guarded(
+        self, id: str | None, operation: Callable[[Any], Awaitable[T]], seconds: float
+    ) -> T:
+        """Call `operation` with the client. It concerns one conversation, or with `None` all."""
         name = type(self).__name__
         if not is_asyncio(current_loop()):
             raise StoreError(f"{name} needs asyncio. On trio, use SQLiteStore.")
-        # A cancelled anyio scope would also cancel the driver's own cleanup, and leak a connection.
-        with anyio.move_on_after(seconds, shield=True):
-            try:
-                return await operation()
-            except self._failures as error:
-                cause = " ".join(str(error).split()) or type(error).__name__
+        try:
+            client, errands = self._clients.get()
+            return await errands.run(id, lambda: operation(client), seconds)
+        except Overdue:
+            cause = f"the server did not answer within {seconds} seconds."
+        except self._failures as error:
+            cause = " ".join(str(error).split()) or type(error).__name__
             for secret in self._secrets:
                 cause = cause.replace(secret, "***")
-            raise StoreError(f"{name}: {cause}")  # Out here, so that no chained error has a secret.
-        raise StoreError(f"{name}: the server did not answer within {seconds} seconds.")
+        raise StoreError(f"{name}: {cause}")  # Out here, so that no chained error has a secret.
+
+    @override
+    async def aclose(self) -> None:
+        if opened := self._clients.pop():
+            client, errands = opened
+            await errands.finish(client.aclose)
 
 
 def _secrets(url: str) -> list[str]:

@@ -9,6 +9,7 @@ import signal
 import socket
 import subprocess
 import tempfile
+import textwrap
 import time
 import urllib.request
 from pathlib import Path
@@ -151,13 +152,37 @@ class Postgres(Server):
         self.process.send_signal(signal.SIGQUIT)
         self.process.wait()
 
-    def fresh(self):
+    def fresh(self, options=""):
         import psycopg
 
         name = f"test{next(self._databases)}"
         with psycopg.connect(self.url, autocommit=True) as connection:
-            connection.execute(f"CREATE DATABASE {name}")
+            connection.execute(f"CREATE DATABASE {name} {options}")
         return f"{self.url}/{name}"
+
+
+@contextlib.contextmanager
+def pgbouncer(postgres):
+    """A pooler in transaction mode before `postgres`. Gives the start of its URLs."""
+    program = shutil.which("pgbouncer") or shutil.which("pgbouncer", path="/usr/sbin")
+    need("pgbouncer", program, "put pgbouncer on PATH")
+    port = free_port()
+    settings = f"""
+        [databases]
+        * = host=127.0.0.1 port={postgres.port} user=postgres
+        [pgbouncer]
+        listen_addr = 127.0.0.1
+        listen_port = {port}
+        unix_socket_dir =
+        auth_type = any
+        pool_mode = transaction
+        default_pool_size = 3
+    """
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder, "pgbouncer.ini")).write_text(textwrap.dedent(settings))
+        user = ["-u", "nobody"] if os.geteuid() == 0 else []  # It will not run as root either.
+        with Server([program, *user, path], lambda: _listens(port)):
+            yield f"postgresql://postgres@127.0.0.1:{port}"
 
 
 class Redis(Server):

@@ -1,0 +1,68 @@
+"""PostgreSQL as it is found in use: behind a pooler, and with other defaults."""
+
+import asyncio
+import contextlib
+
+import pytest
+
+from autograms_ctx import Autogram
+from autograms_ctx.stores import PostgresStore
+from autograms_ctx.testing import StoreConformance
+from tests.support import services
+from tests.support.talk import contents
+
+
+@pytest.fixture(scope="module")
+def pgbouncer(postgres):
+    with services.pgbouncer(postgres) as url:
+        yield url
+
+
+@pytest.fixture(params=["pgbouncer", "SQL_ASCII", "LATIN1", "serializable", "repeatable read"])
+def url(request, postgres):
+    import psycopg
+
+    if request.param == "pgbouncer":
+        return postgres.fresh().replace(postgres.url, request.getfixturevalue("pgbouncer"))
+    if request.param.isupper():
+        return postgres.fresh(f"ENCODING '{request.param}' LOCALE 'C' TEMPLATE template0")
+    url = postgres.fresh()
+    with psycopg.connect(url, autocommit=True) as connection:
+        setting = f"default_transaction_isolation = '{request.param}'"
+        connection.execute(f"ALTER DATABASE {connection.info.dbname} SET {setting}")
+    return url
+
+
+@pytest.mark.asyncio
+@pytest.mark.parametrize("own_pool", [False, True])
+async def test_no_turn_of_contending_workers_fails(url, own_pool):
+    from psycopg_pool import AsyncConnectionPool
+
+    async def talk(bot, id):
+        for _ in range(5):
+            await bot.reply("\U0001f600", conversation_id=id)
+
+    ids = [f"é{number}" for number in range(6)]
+    async with contextlib.AsyncExitStack() as stack:
+        given = url
+        if own_pool:
+            given = await stack.enter_async_context(AsyncConnectionPool(url, open=False))
+        stores = [await stack.enter_async_context(PostgresStore(given)) for _ in range(4)]
+        bots = [Autogram(lambda: "ok", store=store) for store in stores]
+        talks = (talk(bot, id) for bot in bots for id in ids)
+        assert await asyncio.gather(*talks, return_exceptions=True) == [None] * 24
+        for id in ids:
+            await bots[0].save(id, await bots[0].load(id))
+            assert contents(await bots[1].load(id)) == ["\U0001f600", "ok"] * 20
+        assert await stores[0].conversations() == ids
+        assert await stores[0].prune(0) == 6
+
+
+@pytest.mark.parametrize("url", ["pgbouncer", "serializable"], indirect=True)
+class TestConformance(StoreConformance):
+    @pytest.fixture(autouse=True)
+    def _url(self, url):
+        self.url = url
+
+    def make_store(self, lease_seconds):
+        return PostgresStore(self.url, lease_seconds=lease_seconds)
