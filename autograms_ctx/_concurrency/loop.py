@@ -1,6 +1,7 @@
 """Which event loop is running, and what belongs to one loop alone."""
 
 import asyncio
+import concurrent.futures
 import sys
 from collections.abc import Callable
 from contextlib import suppress
@@ -39,6 +40,9 @@ class PerLoop(ForkAware, Generic[T]):
 
     @override
     def _after_fork(self) -> None:
+        for loop in filter(is_asyncio, self._clients):
+            # A new client needs the loop's threads, which are gone and would be awaited for ever.
+            loop.set_default_executor(concurrent.futures.ThreadPoolExecutor())
         never_close(self._clients)
         self._clients = {}
 

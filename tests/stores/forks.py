@@ -148,6 +148,7 @@ def with_a_model(adapter, child_loop):
     server = ThreadingHTTPServer(("127.0.0.1", 0), Port)
     if not (pid := os.fork()):
         signal.alarm(200)
+        os.close(1)
         server.serve_forever()
     try:
         url = f"http://127.0.0.1:{server.server_port}"
