@@ -1,10 +1,15 @@
 """Which event loop is running, and what belongs to one loop alone."""
 
 import asyncio
+import concurrent.futures
 import sys
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, Generic, TypeVar
+
+from typing_extensions import override
+
+from .fork import ForkAware, never_close
 
 T = TypeVar("T")
 
@@ -22,12 +27,24 @@ def is_asyncio(loop: object) -> bool:
     return isinstance(loop, asyncio.AbstractEventLoop)
 
 
-class PerLoop(Generic[T]):
-    """One client for each event loop, as a connection works only in the loop that opened it."""
+class PerLoop(ForkAware, Generic[T]):
+    """One client for each event loop, as a connection works only in the loop that opened it.
+
+    A forked child starts with none, even in the same loop, or it would share the parent's sockets.
+    """
 
     def __init__(self, make: Callable[[], T]) -> None:
         self._make = make
         self._clients: dict[Any, T] = {}
+        super().__init__()
+
+    @override
+    def _after_fork(self) -> None:
+        for loop in filter(is_asyncio, self._clients):
+            # A new client needs the loop's threads, which are gone and would be awaited for ever.
+            loop.set_default_executor(concurrent.futures.ThreadPoolExecutor())
+        never_close(self._clients)
+        self._clients = {}
 
     def get(self) -> T:
         loop = current_loop()
