@@ -14,7 +14,8 @@ class Limits:
     `state_bytes`: stored locals, `user_globals` and prompts together. History is not counted.
     `depth`: decorated functions on the stack.
     `waiting`: messages queued behind the running turn of one conversation, in one process.
-    `turn_seconds`: how long a turn may run, and how long it may wait for another worker's.
+    `turn_seconds`: how long a turn may take to run and commit; and before that, how long it may
+    wait for the store and for another worker's turn.
     """
 
     message_chars: int = 1_000_000

@@ -74,7 +74,7 @@ async def book() -> None:
     visit = Visit(name, *await pick_slot())
     if await choose(f"Book {visit}?", ["Yes", "No"]) == "No":
         raise Cancelled
-    await reserve(visit, get_turn().key)
+    await reserve(visit, get_turn().key_for("reserve", visit))
     user_globals.setdefault("visits", []).append(visit)
     await say(f"Booked: {visit}.")
     await checkpoint()  # Whatever fails after this, the visit is not booked again.

@@ -1,9 +1,9 @@
 """The few ways of waiting, across tasks, threads and event loops, that anyio has no form of."""
 
 from .background import Background
-from .loop import PerLoop, current_loop, is_asyncio
+from .loop import PerLoop, current_loop, has_ended, is_asyncio
 from .threads import Channel, Signal, Worker
-from .time_limit import TimeIsUp, within
+from .time_limit import TimeIsUp, TimeLimit
 
 __all__ = [
     "Background",
@@ -11,8 +11,9 @@ __all__ = [
     "PerLoop",
     "Signal",
     "TimeIsUp",
+    "TimeLimit",
     "Worker",
     "current_loop",
+    "has_ended",
     "is_asyncio",
-    "within",
 ]

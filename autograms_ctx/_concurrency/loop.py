@@ -33,7 +33,7 @@ class PerLoop(Generic[T]):
         loop = current_loop()
         if loop not in self._clients:
             for old in list(self._clients):
-                if _has_ended(old):
+                if has_ended(old):
                     self._clients.pop(old, None)
             self._clients[loop] = self._make()
         return self._clients[loop]
@@ -42,7 +42,7 @@ class PerLoop(Generic[T]):
         return self._clients.pop(current_loop(), None)
 
 
-def _has_ended(loop: Any) -> bool:
+def has_ended(loop: Any) -> bool:
     if is_asyncio(loop):
         return bool(loop.is_closed())
     try:

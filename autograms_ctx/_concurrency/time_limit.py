@@ -11,34 +11,45 @@ T = TypeVar("T")
 
 
 class TimeIsUp(Exception):
-    """The coroutine was cancelled at its limit."""
+    """The coroutine was cancelled at its deadline."""
 
 
-async def within(seconds: float, coroutine: Coroutine[Any, Any, T]) -> T:
-    """Await `coroutine`, or cancel it after `seconds` and raise `TimeIsUp`."""
-    with anyio.CancelScope() as scope:
-        return await _with_deadline(coroutine, scope, time.monotonic() + seconds)
-    raise TimeIsUp
+class TimeLimit:
+    """A `deadline`, on the clock of `time.monotonic`, which the coroutine may move as it runs."""
 
+    deadline: float
 
-@types.coroutine
-def _with_deadline(
-    coroutine: Coroutine[Any, Any, T], scope: anyio.CancelScope, deadline: float
-) -> Generator[Any, Any, T]:
-    """The scope gets its deadline only when the coroutine first waits.
+    @types.coroutine
+    def enforce(self, coroutine: Coroutine[Any, Any, T], seconds: float) -> Generator[Any, Any, T]:
+        """Await `coroutine`; or cancel it at the deadline, at first `seconds` from now.
 
-    asyncio discards a cancelled timer when its loop next runs. Turns that never wait, as in a test
-    with an instant model, would leave one each.
-    """
-    step, argument, is_set = coroutine.send, None, False
-    while True:
+        The scope learns of a deadline only when the coroutine waits. asyncio discards a cancelled
+        timer when its loop next runs, so turns that never wait, as in a test with an instant model,
+        would leave one each.
+        """
+        self.deadline = time.monotonic() + seconds
+        step, argument, known, is_closed = coroutine.send, None, None, False
         try:
-            signal = step(argument)
-        except StopIteration as end:
-            return end.value  # type: ignore[no-any-return]
-        if not is_set:
-            scope.deadline, is_set = anyio.current_time() + deadline - time.monotonic(), True
-        try:
-            step, argument = coroutine.send, (yield signal)
-        except BaseException as error:
-            step, argument = coroutine.throw, error
+            with anyio.CancelScope() as scope:
+                while True:
+                    try:
+                        signal = step(argument)
+                    except StopIteration as end:
+                        return end.value  # type: ignore[no-any-return]
+                    if known != self.deadline:
+                        known = self.deadline
+                        scope.deadline = anyio.current_time() + known - time.monotonic()
+                    try:
+                        step, argument = coroutine.send, (yield signal)
+                    except GeneratorExit:
+                        is_closed = True
+                        coroutine.close()
+                        raise
+                    except BaseException as error:
+                        step, argument = coroutine.throw, error
+        except Exception:
+            # The collector closes what an ended loop has left. No scope can be left from there.
+            if is_closed:
+                raise GeneratorExit from None
+            raise
+        raise TimeIsUp

@@ -3,6 +3,7 @@
 turn_state  the states that a turn goes through
 output      the bot's messages, on their way to the log and to a stream
 turn        a running turn, as the program's calls see it
+keys        idempotency keys that are made from values
 frames      the ContextVar, and the frozen frames that it holds
 memory      `MemoryObject`, and `use_memory`, which makes one current
 """

@@ -8,6 +8,7 @@ from .._conversation import Conversation, Pause, ReplyWait
 from .._jsontext import utf8_size
 from .._limits import Limits, exceeded
 from .._resume import Names, Resumable, Run, Unwind
+from .keys import digest, digest_values
 from .output import Output
 from .turn_state import TurnStatus
 
@@ -22,7 +23,11 @@ class Turn:
 
     @property
     def deps(self) -> Any:
-        """What the caller passed as `deps` for this turn. It is never stored."""
+        """What the caller passed as `deps` for this turn. `get_deps` also checks their class.
+
+        They are never stored. A local that holds them, or one of their attributes, across a pause
+        has the next turn's value afterwards.
+        """
         return self._active.deps
 
     @property
@@ -32,8 +37,23 @@ class Turn:
 
     @property
     def key(self) -> str:
-        """An idempotency key: the same until the program next moves, and never used again."""
-        return f"{self._active.identity}-{self._active.conversation.moves}"
+        """An idempotency key: the same for every attempt at the program's next move.
+
+        So a message that fails and a different one after it share it. `key_for` tells them apart.
+        A turn of `apply(func=)` has its own, which is the same again for the same `message_id`.
+        """
+        active = self._active
+        if active.is_side_turn:
+            return digest(active.identity, active.side_id)
+        return f"{active.identity}-{active.conversation.moves}"
+
+    def key_for(self, *parts: object) -> str:
+        """An idempotency key for one operation, made from `key` and the values that describe it.
+
+        Equal parts give the same 32 hex digits in any process, and other parts give others. Each
+        part must be storable, or this raises `UnstorableError`.
+        """
+        return digest(self.key, digest_values(parts, self._active.limits))
 
 
 @dataclass(slots=True, kw_only=True, eq=False, repr=False)
@@ -50,6 +70,7 @@ class ActiveTurn:
     run: Run
     is_side_turn: bool  # It runs a function beside the program, and so cannot pause.
     root: Resumable | None  # The root function, if that is decorated.
+    side_id: str = ""  # What tells a side turn from all others: its message id, if it has one.
     root_prompt: str | None = None  # The prompt that it had when it returned.
     started: float = field(default_factory=time.monotonic)
     public: Turn = field(init=False)

@@ -9,7 +9,14 @@ formats/  to and from JSON and a store's records
 """
 
 from .entries import BotMessage, Entry, Receipt, Thought, UserMessage
-from .formats import read_json, read_records, state_checksum, write_json, write_records
+from .formats import (
+    have_same_content,
+    read_json,
+    read_records,
+    state_checksum,
+    write_json,
+    write_records,
+)
 from .log import Log, log_lock
 from .messages import read_messages, write_messages
 from .state import GLOBALS, NOTHING_UNDELIVERED, Conversation, copy_globals
@@ -35,6 +42,7 @@ __all__ = [
     "UserMessage",
     "Wait",
     "copy_globals",
+    "have_same_content",
     "log_lock",
     "read_json",
     "read_messages",

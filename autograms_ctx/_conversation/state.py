@@ -162,11 +162,7 @@ class Conversation:
 
     def differs(self, snapshot: tuple[Saved, object]) -> bool:
         (saved, rest), (saved_now, rest_now) = snapshot, self.snapshot()
-        if saved is saved_now or saved.text() == saved_now.text():
-            return rest != rest_now
-        reread = self.copy(saved)
-        reread.decode_globals(Names())  # Merely reading the values can change the order of a set.
-        return (reread.current_saved().text(), rest) != (saved_now.text(), rest_now)
+        return rest != rest_now or not same_values(saved, saved_now)
 
     def update_from(self, later: "Conversation") -> None:
         """Take on a committed copy. Those who hold our `user_globals` see it change."""
@@ -179,6 +175,15 @@ class Conversation:
             self.decoded_globals = None
             with suppress(ResumeError):  # The commit stands. Whoever reads them next is told.
                 self.decode_globals(Names(), into=held)
+
+
+def same_values(earlier: Saved, later: Saved) -> bool:
+    """Whether `later` is `earlier`, or what is left of it by reading `user_globals`."""
+    if earlier is later or earlier.text() == later.text():
+        return True
+    reread = Conversation().copy(earlier)
+    reread.decode_globals(Names())  # Merely reading the values can change the order of a set.
+    return reread.current_saved().text() == later.text()
 
 
 def copy_globals(values: dict[str, Any]) -> dict[str, Any]:

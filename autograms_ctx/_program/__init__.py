@@ -2,6 +2,7 @@
 
 scopes      `@autograms_function`
 prompts     the prompt and history functions
+turn_access `get_turn` and `get_deps`
 model_call  one question to a model, with its retries
 speaking    `say` and `say_instruction`
 thoughts    thoughts, decisions and generated objects
@@ -20,7 +21,7 @@ from .prompts import (
     set_system_prompt,
 )
 from .scopes import autograms_function, resume_call
-from .speaking import get_turn, say, say_instruction
+from .speaking import say, say_instruction
 from .thoughts import (
     generate_fixed_dict,
     generate_list,
@@ -30,6 +31,7 @@ from .thoughts import (
     thought,
     yes_or_no,
 )
+from .turn_access import get_deps, get_turn
 from .waiting import PauseRequest, checkpoint, reply, reply_instruction
 
 __all__ = [
@@ -42,6 +44,7 @@ __all__ = [
     "generate_fixed_dict",
     "generate_list",
     "generate_object",
+    "get_deps",
     "get_system_prompt",
     "get_turn",
     "get_turn_history",

@@ -5,18 +5,9 @@ from collections.abc import AsyncIterable, Callable, Iterator
 from contextlib import contextmanager
 
 from .._arguments import check_text
-from .._context import Draft, Frame, Turn, current_frame
-from .._errors import TurnError
+from .._context import Draft, Frame, current_frame
 from .._prompting import MaxTurns, Model
 from .model_call import ModelCall
-
-
-def get_turn() -> Turn:
-    """The running turn: its `deps`, `conversation_id` and idempotency `key`."""
-    turn = current_frame().session.turn
-    if turn is None:
-        raise TurnError("get_turn() works only in a program that an Autogram runs.")
-    return turn.public
 
 
 async def say(text: str | AsyncIterable[str]) -> str:

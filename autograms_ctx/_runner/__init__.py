@@ -7,6 +7,7 @@ message_turn  a turn that moves the program
 side_turn     a turn that runs a function beside the program
 driver        steps the program until it stops or returns
 queue         one turn at a time for each conversation, in this process
+deadlines     how `turn_seconds` bounds the waits for a store
 backends      where the working copy comes from and is committed to
 lease         one turn at a time for each conversation, among workers
 cache         the conversations that this worker has decoded lately

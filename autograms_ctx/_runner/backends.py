@@ -2,12 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable
+from contextlib import suppress
 
 from typing_extensions import override
 
 from .._context import MemoryObject, as_memory, conversation_of
-from .._conversation import Conversation, write_records
-from .._errors import ConflictError
+from .._conversation import Conversation, have_same_content, write_records
+from .._errors import ConflictError, FormatError
 from .._limits import Limits
 from ..stores import Record, Version
 from .cache import Cache, CacheEntry
@@ -35,6 +36,9 @@ class Backend(ABC):
 
     async def leave(self) -> None:  # noqa: B027
         """Give up whatever is still held."""
+
+    def abandon(self) -> None:  # noqa: B027
+        """The turn will never go on. Someone else, in any event loop, may `leave` for it."""
 
 
 class ObjectBackend(Backend):
@@ -82,31 +86,48 @@ class StoreBackend(Backend):
     @override
     async def begin(self) -> Conversation:
         cached, record = await self._acquire()
-        self.identity = record.version.epoch
         self._read = await self._cache.update(self.conversation_id, cached, record)
+        self.identity = self._read.kept_identity or record.version.epoch
         return self._read.conversation.copy()
 
     @override
     async def commit(self, conversation: Conversation, *, last: bool) -> None:
         read = self._read
         state, turn, checksum = write_records(
-            conversation, len(read.conversation.log), read.history_checksum
+            conversation, len(read.conversation.log), read.history_checksum, read.kept_identity
         )
         await self._lease.commit(read.version, state, turn, release=last)
         record = Record(Version(read.version.epoch, read.version.turns + 1), state, [turn])
-        self._read = read.followed_by(record, conversation, checksum)
+        self._read = read.followed_by(record, conversation, checksum, read.kept_identity)
         self._cache.put(self.conversation_id, self._read)
 
     @override
     def memory_for_caller(self, conversation: Conversation) -> MemoryObject:
         return as_memory(conversation.copy())
 
-    async def overwrite(self, conversation: Conversation) -> None:
-        """What was there is not decoded, so that a damaged conversation can be mended."""
-        state, turn, _ = write_records(conversation)
-        _, record = await self._acquire()
-        await self._lease.commit(record.version, state, turn, replace=True)
+    async def save(self, conversation: Conversation) -> None:
+        """Overwrite. Anything but what is there already, as in a rollback, gets new keys."""
+        cached, record = await self._acquire()
+        identity = ""
+        with suppress(FormatError):  # A damaged conversation is mended by saving over it.
+            stored = await self._cache.update(self.conversation_id, cached, record)
+            if have_same_content(stored.conversation, conversation):
+                identity = stored.kept_identity or record.version.epoch
+        await self.overwrite(record.version, conversation, identity)
+
+    async def overwrite(self, read: Version, conversation: Conversation, identity: str) -> None:
+        """Replace all records, under the lease. With an `identity`, the keys go on from that."""
+        state, turn, _ = write_records(conversation, kept_identity=identity)
+        await self._lease.commit(read, state, turn, replace=True)
         self._cache.put(self.conversation_id, None)
+
+    async def restart(self) -> None:
+        conversation = await self.begin()
+        if conversation.pause:
+            conversation.drop_pause()
+            conversation.prompt = conversation.start_prompt
+            conversation.moves += 1
+            await self.commit(conversation, last=True)
 
     async def delete(self) -> None:
         await self._acquire()
@@ -116,3 +137,7 @@ class StoreBackend(Backend):
     @override
     async def leave(self) -> None:
         await self._lease.release()
+
+    @override
+    def abandon(self) -> None:
+        self._lease.abandon()

@@ -2,8 +2,7 @@
 
 import copy
 import dataclasses
-from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import asynccontextmanager
+from collections.abc import Callable, Coroutine, Mapping
 from types import EllipsisType
 from typing import Any, Literal, Self
 
@@ -14,6 +13,7 @@ from .._prompting import Model, check_model
 from ..stores import InMemoryStore, Store
 from .backends import Backend, ObjectBackend, StoreBackend
 from .cache import Cache
+from .deadlines import in_time
 from .message_turn import MessageTurn
 from .queue import Ticket, waits_for_itself
 from .result import AutogramResult
@@ -114,9 +114,12 @@ class Autogram:
         """Run one turn, and return what the program said and the conversation's memory.
 
         The turn commits to `memory_object`, or to the store under `conversation_id`; with neither
-        it starts an unstored conversation. `deps` is this turn's, for `get_turn().deps`. A
+        it starts an unstored conversation. `deps` is this turn's, for `get_deps`. A
         `message_id` that was answered before gets that answer again. An `expect_turn` other than
         `memory.turn` is a `StaleTurnError`.
+
+        A turn is kept whole or not at all. After a cancellation or a store's failure it may be
+        either, so send the message again with the same `message_id`.
         """
         backend = self._backend(memory_object, conversation_id)
         request = TurnRequest(
@@ -140,6 +143,7 @@ class Autogram:
 
         With `func`, run `func()` beside the program instead. It sees the paused prompt and history,
         may say things and change `user_globals`, cannot pause, and does not move the program.
+        It has an idempotency key of its own, which is the same again for the same `message_id`.
         """
         backend = self._backend(memory_object, conversation_id)
         request = TurnRequest(
@@ -168,42 +172,36 @@ class Autogram:
 
     async def load(self, conversation_id: str) -> MemoryObject | None:
         """A copy of the conversation as last committed, or None. It waits for no turn."""
-        conversation = await self._cache.load(check_id(conversation_id))
+        conversation = await in_time(
+            self._cache.load(check_id(conversation_id)), self.limits, writes=False
+        )
         return as_memory(conversation.copy()) if conversation else None
 
     async def save(self, conversation_id: str, memory: MemoryObject) -> None:
         """Make the stored conversation a copy of `memory`, replacing whatever is there.
 
         To change a conversation that is in use, prefer `apply(func=...)`, which loses no turn.
+        The conversation gets new idempotency keys, unless `memory` is just what is stored.
         """
         conversation = conversation_of(memory, "memory")
         conversation = conversation.copy(conversation.current_saved())
-        async with self._holding(conversation_id) as backend:
-            await backend.overwrite(conversation)
+        await self._change(conversation_id, lambda backend: backend.save(conversation))
 
     async def restart(self, conversation_id: str) -> None:
         """Drop the paused program, if there is one. History and `user_globals` are kept."""
-        async with self._holding(conversation_id) as backend:
-            conversation = await backend.begin()
-            if conversation.pause:
-                conversation.drop_pause()
-                conversation.prompt = conversation.start_prompt
-                conversation.moves += 1
-                await backend.commit(conversation, last=True)
+        await self._change(conversation_id, StoreBackend.restart)
 
     async def delete(self, conversation_id: str) -> None:
         """Remove the conversation, once its running and waiting turns are done."""
-        async with self._holding(conversation_id) as backend:
-            await backend.delete()
+        await self._change(conversation_id, StoreBackend.delete)
 
-    @asynccontextmanager
-    async def _holding(self, conversation_id: str) -> AsyncIterator[StoreBackend]:
+    async def _change(
+        self, conversation_id: str, change: Callable[[StoreBackend], Coroutine[Any, Any, None]]
+    ) -> None:
+        """Work on a stored conversation between two of its turns."""
         backend = StoreBackend(self._cache, check_id(conversation_id), self.limits)
-        async with Ticket(backend.key, self.limits):
-            try:
-                yield backend
-            finally:
-                await backend.leave()
+        async with Ticket(backend, self.limits):
+            await in_time(change(backend), self.limits, writes=True)
 
     def _backend(self, memory: MemoryObject | None, conversation_id: str | None) -> Backend:
         if conversation_id is not None:
@@ -226,12 +224,17 @@ class Autogram:
 
 
 def _checked_store(store: Store | None) -> Store:
-    if store is not None and (isinstance(store, type) or not hasattr(store, "acquire")):
+    if store is None:
+        return InMemoryStore()
+    needed = ("acquire", "commit", "lease_seconds")  # By every turn. A pool too has `acquire`.
+    if isinstance(store, type) or not all(hasattr(store, name) for name in needed):
+        # Only the class is named, as a URL or a pool may show a password.
+        what = f"the class {store.__name__}" if isinstance(store, type) else type(store).__name__
         raise TypeError(
-            "store must be a Store, such as SQLiteStore('chats.db') from autograms_ctx.stores, "
-            f"not {describe(store)}."
+            f"store must be a Store, with {', '.join(needed)} and the rest, not {what}. Make one "
+            "from autograms_ctx.stores, such as SQLiteStore(path) or PostgresStore(url_or_pool)."
         )
-    return InMemoryStore() if store is None else store
+    return store
 
 
 def _checked_limits(limits: Limits) -> Limits:

@@ -18,19 +18,21 @@ class CacheEntry:
 
     version: Version
     conversation: Conversation
+    kept_identity: str = ""  # What its keys are made from, if that is not the version's epoch.
     state_checksum: str = ""
     history_checksum: int = 0
     history_chars: int = 0
     chars: int = 0  # With the state.
 
     def followed_by(
-        self, record: Record, conversation: Conversation, history_checksum: int
+        self, record: Record, conversation: Conversation, history_checksum: int, kept_identity: str
     ) -> "CacheEntry":
         """The entry for `conversation`, which is this one with the turns of `record` added."""
         history_chars = self.history_chars + sum(map(len, record.turns))
         return CacheEntry(
             version=record.version,
             conversation=conversation,
+            kept_identity=kept_identity,
             state_checksum=state_checksum(record.state),
             history_checksum=history_checksum,
             history_chars=history_chars,
@@ -82,13 +84,13 @@ class Cache:
         return self._add(id, empty, record) if record.version.turns else empty
 
     def _add(self, id: str, before: CacheEntry, record: Record) -> CacheEntry:
-        conversation, checksum = read_records(
+        conversation, checksum, identity = read_records(
             record.state,
             record.turns,
             log=before.conversation.log.copy(),
             history_checksum=before.history_checksum,
             what=f"Conversation {id!r}",
         )
-        entry = before.followed_by(record, conversation, checksum)
+        entry = before.followed_by(record, conversation, checksum, identity)
         self.put(id, entry)
         return entry

@@ -5,7 +5,6 @@ import inspect
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from typing import Any, NamedTuple
 
-from .._concurrency import TimeIsUp, within
 from .._context import ActiveTurn, Frame, frame_var
 from .._conversation import GLOBALS, CheckpointWait, Pause, PausedScope, Wait
 from .._errors import PauseError
@@ -54,9 +53,7 @@ _STATELESS_CODE = frozenset(id(function.__code__) for function in _STATELESS)
 async def drive(turn: ActiveTurn, commit_checkpoint: CommitCheckpoint) -> Stopped | None:
     """Take `turn.run` to a question; or to its end, which sets its `result`."""
     try:
-        return await within(turn.limits.turn_seconds, _step(turn, commit_checkpoint))
-    except TimeIsUp:
-        failure = turn.status.failure or turn.too_slow()
+        return await _step(turn, commit_checkpoint)
     except (Exception, Unwind, BaseExceptionGroup):
         if turn.status.failure is None:
             raise

@@ -7,12 +7,13 @@ from contextlib import suppress
 
 import anyio
 
-from .._concurrency import Background
+from .._concurrency import Background, Signal
 from .._errors import StoreError
 from .._limits import Limits, exceeded
 from ..stores import Record, Store, Version
 
-_RELEASE_SECONDS = 5  # If the store takes longer, the lease is left to expire.
+_CALLER_SECONDS = 1  # How long a caller, even a cancelled one, waits for the lease to end.
+_RELEASE_SECONDS = 5  # A second try, in the background. After that the lease is left to expire.
 
 
 class Lease:
@@ -23,6 +24,7 @@ class Lease:
         self._holder = os.urandom(12).hex()
         self._may_be_held = False  # An attempt that was cancelled or failed may still have worked.
         self._renewal: Background | None = None
+        self._renewal_ended: Signal | None = None  # From the first renewal on.
 
     async def acquire(self, known: Version | None) -> Record:
         """Wait for any other worker's lease to end, and read what is newer than `known`."""
@@ -38,10 +40,14 @@ class Lease:
         return record
 
     async def _renew(self) -> None:
-        while True:
-            with suppress(Exception):  # If the lease is lost by that, the commit will say so.
-                await self._store.renew(self._id, self._holder)
-            await anyio.sleep(self._store.lease_seconds / 3)
+        self._renewal_ended = ended = Signal()
+        try:
+            while self._renewal:
+                with suppress(Exception):  # If the lease is lost by that, the commit will say so.
+                    await self._store.renew(self._id, self._holder)
+                await anyio.sleep(self._store.lease_seconds / 3)
+        finally:
+            ended.set()
 
     async def commit(
         self, read: Version, state: str, turn: str, *, replace: bool = False, release: bool = True
@@ -55,12 +61,29 @@ class Lease:
         await self._store.delete(self._id)
         self._may_be_held = False
 
+    def abandon(self) -> None:
+        """Stop renewing, without touching the holder's event loop. Any loop may then `release`."""
+        self._renewal = self._renewal_ended = None
+
     async def release(self) -> None:
         renewal, self._renewal = self._renewal, None
         if renewal:
             renewal.cancel()
-        if self._may_be_held:
-            with anyio.move_on_after(_RELEASE_SECONDS, shield=True), suppress(StoreError):
-                await self._store.release(self._id, self._holder)
-        if renewal:
-            await renewal.wait()
+        if not (self._may_be_held or self._renewal_ended):
+            return
+        with anyio.move_on_after(_CALLER_SECONDS, shield=True), suppress(StoreError):
+            if self._may_be_held:
+                await self._release_or_hand_on()
+            if self._renewal_ended:
+                await self._renewal_ended.wait()
+
+    async def _release_or_hand_on(self) -> None:
+        try:
+            await self._store.release(self._id, self._holder)
+        except anyio.get_cancelled_exc_class():
+            Background(self._release_later)
+            raise
+
+    async def _release_later(self) -> None:
+        with anyio.move_on_after(_RELEASE_SECONDS), suppress(Exception):
+            await self._store.release(self._id, self._holder)

@@ -1,5 +1,6 @@
 """A turn that runs a function beside the program, as `apply(func=)` asks."""
 
+import os
 from collections.abc import Callable, Coroutine
 from typing import Any
 
@@ -30,6 +31,7 @@ class SideTurn(Transaction):
     @override
     def start(self, session: Session, turn: ActiveTurn) -> tuple[Frame, Coroutine[Any, Any, Any]]:
         conversation = turn.conversation
+        turn.side_id = self.request.message_id or os.urandom(16).hex()
         conversation.decode_globals(turn.names)
         self.settings.fill_in_defaults(conversation, turn.names)
         prompt = conversation.pause.scopes[-1].prompt if conversation.pause else None

@@ -5,7 +5,7 @@ from typing import Self
 
 import anyio
 
-from .._concurrency import Background, Channel
+from .._concurrency import Background, Channel, has_ended
 from .._errors import TurnError
 from .result import AutogramResult
 from .transaction import Transaction, logger
@@ -16,6 +16,7 @@ class Stream:
 
     The turn runs in a task of its own, so it does not depend on the reader. However the block is
     left, even by an exception or a cancellation, the turn finishes and commits first.
+    If its event loop is closed under it, the turn is dropped, and the next message is answered.
     """
 
     def __init__(self, transaction: Transaction) -> None:
@@ -24,14 +25,14 @@ class Stream:
         self._task: Background | None = None
         self._result: AutogramResult | None = None
         self._error: BaseException | None = None
-        self._cancelled = self._ended = False
+        self._is_running = self._cancelled = self._ended = False
 
     async def __aenter__(self) -> Self:
         if self._task:
             raise TurnError("A stream is one turn. Call bot.stream() again for another.")
         # Now and not in the task, so that turns keep their order.
         self._ticket = self._transaction.take_ticket()
-        self._task = Background(self._run)
+        self._task, self._is_running = Background(self._run), True
         return self
 
     async def _run(self) -> None:
@@ -43,12 +44,15 @@ class Stream:
                 self._error = TurnError("The turn was cancelled.")
                 raise
         finally:
+            self._is_running = False
             self._chunks.put(None)
 
     async def __aexit__(
         self, cls: type | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
         assert self._task is not None
+        if self._is_stranded():
+            return
         if isinstance(error, KeyboardInterrupt | SystemExit):
             self.cancel()
         await self._task.wait()  # If asyncio cancels this wait, the turn goes on by itself.
@@ -64,11 +68,20 @@ class Stream:
         if self._task is None:
             raise TurnError("Enter the stream first: `async with bot.stream(...) as chunks:`.")
         if not (self._ended or self._cancelled):
+            if self._is_stranded():
+                raise TurnError(
+                    "The event loop that ran this turn was closed, which ended the turn. "
+                    "Enter and read a stream in one loop."
+                )
             if (chunk := await self._chunks.get()) is not None:
                 return chunk
             self._ended = True
             self._raise_error()
         raise StopAsyncIteration
+
+    def _is_stranded(self) -> bool:
+        """Whether the turn's event loop has ended before the turn did."""
+        return self._is_running and has_ended(self._ticket.loop)
 
     def _raise_error(self) -> None:
         error, self._error = self._error, None
@@ -80,7 +93,8 @@ class Stream:
         doom = self._transaction.status.doom
         if self._task and self._result is None and doom(TurnError("The turn was cancelled.")):
             self._cancelled = True
-            self._task.cancel()
+            if not self._is_stranded():
+                self._task.cancel()
         return self._cancelled
 
     @property

@@ -3,8 +3,9 @@
 Invariants
 
 1. Only `backend.commit` changes a conversation. All else happens on the working copy.
-2. However the turn ends, its lease and its place in the queue are given up, in that order.
+2. However the turn ends, its ticket gives up the lease and the place in the queue.
 3. `status` follows the table in `_context.turn_state`, so a doomed turn commits nothing more.
+4. One `TimeLimit` covers all from the lease to the commit. `deadlines` says how it moves.
 """
 
 import contextvars
@@ -13,6 +14,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Coroutine
 from typing import Any, ClassVar
 
+from .._concurrency import TimeIsUp, TimeLimit
 from .._context import (
     ActiveTurn,
     Frame,
@@ -29,6 +31,7 @@ from .._errors import StaleTurnError
 from .._limits import exceeded
 from .._resume import Names, Run, Saved, TooBig
 from .backends import Backend
+from .deadlines import STORE_GRACE_SECONDS, store_too_slow
 from .driver import Stopped, drive
 from .queue import Ticket, held_ticket
 from .result import AutogramResult
@@ -46,7 +49,8 @@ class Transaction(ABC):
 
     def __init__(self, settings: Settings, backend: Backend, request: TurnRequest) -> None:
         self.settings, self.backend, self.request = settings, backend, request
-        self.status = TurnStatus()
+        self.status, self._time = TurnStatus(), TimeLimit()
+        self._has_begun = False
         # The ids of the messages that this turn answers.
         self.message_ids: tuple[str, ...] = (request.message_id,) if request.message_id else ()
 
@@ -63,26 +67,51 @@ class Transaction(ABC):
         return None
 
     def take_ticket(self) -> Ticket:
-        return Ticket(self.backend.key, self.settings.limits)
+        return Ticket(self.backend, self.settings.limits)
 
     async def run(self, ticket: Ticket | None = None, on_chunk: OnChunk = None) -> AutogramResult:
         """`ticket` is the turn's place in the queue, if it has taken one already."""
-        ticket = ticket or self.take_ticket()
+        limits = self.settings.limits
+        ticket = ticket or Ticket(self.backend, limits)
         async with ticket:
             try:
                 self.status.go("start")
-                conversation = await self.backend.begin()
-                if earlier := self._earlier_answer(conversation):
-                    if on_chunk and earlier.reply:
-                        on_chunk(earlier.reply)
-                    return earlier
-                return await self._run_program(conversation, ticket, on_chunk)
+                seconds = limits.turn_seconds + STORE_GRACE_SECONDS
+                return await self._time.enforce(self._take_turn(ticket, on_chunk), seconds)
+            except TimeIsUp:
+                raise self.status.failure or self._too_slow() from None
             except TooBig:
-                what = "There is too much to store"
-                raise exceeded(self.settings.limits, "state_bytes", what) from None
+                raise exceeded(limits, "state_bytes", "There is too much to store") from None
             finally:
                 self.status.go("end")
-                await self.backend.leave()
+
+    def _too_slow(self) -> Exception:
+        limits, is_committing = self.settings.limits, self.status.state == "COMMITTING"
+        if self._has_begun and not is_committing:
+            return exceeded(limits, "turn_seconds", "The turn ran too long")
+        return store_too_slow(limits, may_have_written=is_committing)
+
+    async def _take_turn(self, ticket: Ticket, on_chunk: OnChunk) -> AutogramResult:
+        conversation = await self.backend.begin()
+        if earlier := self._earlier_answer(conversation):
+            if on_chunk and earlier.reply:
+                on_chunk(earlier.reply)
+            return earlier
+        session, turn = self._open(conversation, on_chunk)
+        self._has_begun, self._time.deadline = True, turn.started + turn.limits.turn_seconds
+        try:
+            frame, turn.run.coroutine = self.start(session, turn)
+            turn.run.context.run(frame_var.set, frame)
+            turn.run.context.run(held_ticket.set, ticket)
+            stopped = await drive(turn, self._commit_checkpoint)
+            self.finish(turn, stopped)
+            self.status.go("commit")
+            result = self._close(turn, stopped)
+            self._time.deadline += STORE_GRACE_SECONDS
+            await self.backend.commit(conversation.copy(), last=True)
+            return result
+        finally:
+            turn.end()
 
     def _earlier_answer(self, conversation: Conversation) -> AutogramResult | None:
         """What to answer if nothing is to run. A message for another turn is an error."""
@@ -100,23 +129,6 @@ class Transaction(ABC):
             messages = [wait.question] if wait.question else []
             return self._result(conversation, messages, wait.data, finished=False)
         return None
-
-    async def _run_program(
-        self, conversation: Conversation, ticket: Ticket, on_chunk: OnChunk
-    ) -> AutogramResult:
-        session, turn = self._open(conversation, on_chunk)
-        try:
-            frame, turn.run.coroutine = self.start(session, turn)
-            turn.run.context.run(frame_var.set, frame)
-            turn.run.context.run(held_ticket.set, ticket)
-            stopped = await drive(turn, self._commit_checkpoint)
-            self.finish(turn, stopped)
-            self.status.go("commit")
-            result = self._close(turn, stopped)
-            await self.backend.commit(conversation.copy(), last=True)
-            return result
-        finally:
-            turn.end()
 
     def _open(self, conversation: Conversation, on_chunk: OnChunk) -> tuple[Session, ActiveTurn]:
         root, limits, deps = self.settings.root, self.settings.limits, self.request.deps

@@ -1,9 +1,16 @@
 """What a user's type checker must know. CI runs mypy on this file."""
 
 from dataclasses import dataclass
-from typing import assert_type
+from typing import Protocol, assert_type
 
-from autograms_ctx import Autogram, MemoryObject, autograms_function, generate_object, yes_or_no
+from autograms_ctx import (
+    Autogram,
+    MemoryObject,
+    autograms_function,
+    generate_object,
+    get_deps,
+    yes_or_no,
+)
 from autograms_ctx.models import AnthropicModel, LocalModel, Model, OpenAIModel
 from autograms_ctx.stores import InMemoryStore, PostgresStore, RedisStore, SQLiteStore, Store
 from autograms_ctx.testing import ScriptedModel
@@ -14,8 +21,15 @@ class Order:
     item: str
 
 
+class Shop(Protocol):
+    def stock(self) -> int: ...
+
+
 @autograms_function(conv_scope="local")
 async def take(instruction: str) -> Order:
+    assert_type(get_deps(Order), Order)
+    assert_type(get_deps(Shop), Shop)
+    assert_type(get_deps(list[Order]), list[Order])
     assert_type(await yes_or_no("Ready?"), bool)
     return assert_type(await generate_object(instruction, Order), Order)
 

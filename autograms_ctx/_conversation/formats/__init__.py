@@ -1,12 +1,27 @@
 """The stored forms of a conversation, which docs/format.md describes.
 
     envelopes  `to_json()` and a store's records: the version and the checksums around the rest
+    portable   the values that other JSON tools would alter, in a form that they leave alone
     v2         a conversation as plain data, and back
     v1         the plain data of version 1, as that of version 2
 
 A released version never changes. What it stored must still open, through a file like `v1`.
 """
 
-from .envelopes import read_json, read_records, state_checksum, write_json, write_records
+from .envelopes import (
+    have_same_content,
+    read_json,
+    read_records,
+    state_checksum,
+    write_json,
+    write_records,
+)
 
-__all__ = ["read_json", "read_records", "state_checksum", "write_json", "write_records"]
+__all__ = [
+    "have_same_content",
+    "read_json",
+    "read_records",
+    "state_checksum",
+    "write_json",
+    "write_records",
+]

@@ -4,19 +4,21 @@ All are made of the same pieces: a *state*, its *values*, and a list of *entries
 its own version, so a conversation can have old turn records with new ones after them.
 """
 
+import base64
 import json
 import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from ..._arguments import describe
 from ..._documents import NotKnown, keyed, typed
-from ..._errors import FormatError
+from ..._errors import AutogramsError, FormatError
 from ..._jsontext import dump_json, load_json
 from ..._resume import NOTHING
 from ..log import Log
-from ..state import Conversation
+from ..state import Conversation, same_values
+from .portable import box, unbox
 from .v1 import upgrade_entries, upgrade_state, upgrade_values
 from .v2 import read_entries, read_state, write_entries, write_state
 
@@ -34,12 +36,19 @@ def write_json(conversation: Conversation) -> str:
         "values": None if values is NOTHING else values.document(),
         "entries": write_entries(entries),
     }
+    body = box(body)
     return dump_json({"format": _NAME, "version": VERSION, "check": _checksum(body), **body})
 
 
 def read_json(text: object) -> Conversation:
     if not isinstance(text, str | bytes | bytearray):
         raise TypeError(f"from_json() takes the text that to_json() gave, not {describe(text)}.")
+    if _is_autograms_save(text):
+        raise FormatError(
+            "This is a memory that AutoGRAMS saved. It is a pickle, which this library does not "
+            "load. Load it with AutoGRAMS, write its turns out as role/content dicts, and give "
+            "those to MemoryObject.from_messages(). docs/from-autograms.md has the code."
+        )
     with _reading("This JSON"):
         if not isinstance(text, str):
             text = text.decode(json.detect_encoding(text))
@@ -55,7 +64,7 @@ def read_json(text: object) -> Conversation:
         body = {key: document[key] for key in _BODY}
         if document["check"] != _checksum(body):
             raise ValueError("it was altered, as its checksum shows")
-        uid, state, values, entries = body.values()
+        uid, state, values, entries = body.values() if version == 1 else unbox(body).values()
         if version == 1:
             state, values = upgrade_state(state), upgrade_values(values)
             entries = upgrade_entries(entries)
@@ -65,32 +74,60 @@ def read_json(text: object) -> Conversation:
         return conversation
 
 
+def _is_autograms_save(text: str | bytes | bytearray) -> bool:
+    """AutoGRAMS writes a pickle to a file, and the same in base64 to a string."""
+    data = b"" if isinstance(text, str) else text
+    if text[:2] in ("gA", b"gA"):
+        with suppress(ValueError):
+            data = base64.b64decode(text)
+    return data.startswith(b"\x80") and b"cached_user_reply" in data
+
+
+def have_same_content(stored: Conversation, other: Conversation) -> bool:
+    """Whether storing `other` in place of `stored` would change nothing."""
+    states = [write_state(one, len(one.log)) for one in (stored, other)]
+    if dump_json(states[0]) != dump_json(states[1]):
+        return False
+    if dump_json(write_entries(stored.log.since(0))) != dump_json(
+        write_entries(other.log.since(0))
+    ):
+        return False
+    with suppress(AutogramsError):  # The stored values no longer fit the code.
+        return same_values(stored.saved, other.saved)
+    return False
+
+
 def write_records(
-    conversation: Conversation, since: int = 0, history_checksum: int = 0
+    conversation: Conversation, since: int = 0, history_checksum: int = 0, kept_identity: str = ""
 ) -> tuple[str, str, int]:
     """The state record, a turn record of the entries from index `since` on, and the new checksum.
 
     `history_checksum` covers all turn records so far. It ties the state to exactly that history.
+    `kept_identity` is for a conversation whose keys have outlived the store's epoch.
     """
     turn = _wrap(dump_json(write_entries(conversation.log.since(since))))
     history_checksum = zlib.crc32(turn.encode(), history_checksum)
     state = dump_json(write_state(conversation, len(conversation.log)))
     values = "null" if conversation.saved is NOTHING else conversation.saved.text()
-    body = f'{{"state":{state},"values":{values},"history":{history_checksum}}}'
+    id = f',"id":{dump_json(kept_identity)}' if kept_identity else ""
+    body = f'{{"state":{state},"values":{values},"history":{history_checksum}{id}}}'
     return _wrap(body), turn, history_checksum
 
 
 def read_records(
     state_record: str, turn_records: Iterable[str], *, log: Log, history_checksum: int, what: str
-) -> tuple[Conversation, int]:
-    """Add the turn records to `log` and its checksum, and make the conversation of it all."""
+) -> tuple[Conversation, int, str]:
+    """Add the turn records to `log` and its checksum, and make the conversation of it all.
+
+    Returns that, the new checksum, and any kept identity.
+    """
     with _reading(what):
         version, body = _unwrap(state_record, what)
         if version == 1:
-            state, values, expected = body
+            (state, values, expected), identity = body, ""
             state, values = upgrade_state(state), upgrade_values(values)
         else:
-            state, values, expected = keyed(body, "state", "values", "history")
+            state, values, expected, identity = keyed(body, "state", "values", "history", id="")
         for record in turn_records:
             version, entries = _unwrap(record, what)
             read_entries(upgrade_entries(entries) if version == 1 else entries, log)
@@ -98,7 +135,7 @@ def read_records(
         conversation = read_state(state, values, log)
         if history_checksum != expected:
             raise ValueError("its turns are not those that led to its state")
-        return conversation, history_checksum
+        return conversation, history_checksum, typed(identity, str)
 
 
 def state_checksum(state_record: str) -> str:
