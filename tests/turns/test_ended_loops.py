@@ -98,6 +98,7 @@ is_answered()
     "the loop is only stopped": """
 bot = bot.replace(limits=Limits(turn_seconds=1))
 reader = read_one_chunk()
+bot = bot.replace(limits=Limits())
 is_answered()
 try:
     loop.run_until_complete(anext(reader))

@@ -117,6 +117,18 @@ class Hanging:
             await anyio.sleep_forever()
 
 
+async def given_up(call, store):
+    """The error of a call that hung in `store`. On a stalled machine, time may run out sooner."""
+    hangs = []
+    store.on_hang = lambda: hangs.append(True)
+    for _ in range(100):
+        with anyio.fail_after(20), pytest.raises(LimitError) as caught:
+            await call(Autogram(lambda: "ok", store=store, limits=SHORT))
+        if hangs:
+            break
+    return caught.value
+
+
 CALLS = {
     "reply": lambda bot: bot.reply("hi", conversation_id="a"),
     "apply": lambda bot: bot.apply(conversation_id="a", func=lambda: None),
@@ -140,12 +152,11 @@ CALLS = {
     ],
 )
 async def test_a_store_that_hangs_is_given_up(call, method):
-    bot = Autogram(lambda: "ok", store=(store := Hanging(method)), limits=SHORT)
-    with anyio.fail_after(20), pytest.raises(LimitError, match="store did not answer") as caught:
-        await CALLS[call](bot)
-    assert caught.value.limit == "turn_seconds"
+    error = await given_up(CALLS[call], store := Hanging(method))
+    assert (error.limit, "store did not answer" in str(error)) == ("turn_seconds", True)
     store.before = ()
-    assert contents((await CALLS["reply"](bot.replace(limits=Limits())))[1]) == ["hi", "ok"]
+    _, memory = await CALLS["reply"](Autogram(lambda: "ok", store=store))
+    assert contents(memory) == ["hi", "ok"]
 
 
 async def test_a_release_that_hangs_holds_a_cancelled_caller_only_briefly_and_is_tried_again():
@@ -189,10 +200,8 @@ async def test_a_turn_that_ends_in_its_commit_is_answered_once_when_sent_again(k
     bot = Autogram(lambda: say("ok"), store=store)
     message = {"user_reply": "hi", "conversation_id": "a", "message_id": "m"}
     if how == "limit":
-        with anyio.fail_after(20), pytest.raises(LimitError, match="whole or not at all"):
-            await Autogram(lambda: "ok", store=store, limits=Limits(turn_seconds=1)).apply(
-                **message
-            )
+        error = await given_up(lambda hasty: hasty.apply(**message), store)
+        assert "whole or not at all" in str(error)
     else:
         with anyio.CancelScope() as scope:
             store.on_hang = scope.cancel

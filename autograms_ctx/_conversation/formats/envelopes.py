@@ -18,7 +18,7 @@ from ..._jsontext import dump_json, load_json
 from ..._resume import NOTHING
 from ..log import Log
 from ..state import Conversation, same_values
-from .portable import box, unbox
+from .portable import box, may_have_boxes, unbox
 from .v1 import upgrade_entries, upgrade_state, upgrade_values
 from .v2 import read_entries, read_state, write_entries, write_state
 
@@ -64,7 +64,9 @@ def read_json(text: object) -> Conversation:
         body = {key: document[key] for key in _BODY}
         if document["check"] != _checksum(body):
             raise ValueError("it was altered, as its checksum shows")
-        uid, state, values, entries = body.values() if version == 1 else unbox(body).values()
+        if version > 1 and may_have_boxes(text):
+            body = unbox(body)
+        uid, state, values, entries = body.values()
         if version == 1:
             state, values = upgrade_state(state), upgrade_values(values)
             entries = upgrade_entries(entries)

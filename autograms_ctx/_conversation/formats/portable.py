@@ -27,6 +27,11 @@ def box(value: Any) -> Any:
     return {_BOX: dump_json(value)} if is_fragile else value
 
 
+def may_have_boxes(text: str) -> bool:
+    """Far quicker than `unbox`. The `$` is left out, as a tool may have escaped it."""
+    return f'{_BOX[1:]}"' in text
+
+
 def unbox(value: Any) -> Any:
     if type(value) is list:
         return list(map(unbox, value))
