@@ -3,9 +3,9 @@
 from .background import Background
 from .errands import Errands, Overdue
 from .fork import ForkAware, never_close
-from .loop import PerLoop, current_loop, is_asyncio
+from .loop import PerLoop, current_loop, has_ended, is_asyncio
 from .threads import Channel, Signal, Worker
-from .time_limit import TimeIsUp, within
+from .time_limit import TimeIsUp, TimeLimit
 
 __all__ = [
     "Background",
@@ -16,9 +16,10 @@ __all__ = [
     "PerLoop",
     "Signal",
     "TimeIsUp",
+    "TimeLimit",
     "Worker",
     "current_loop",
+    "has_ended",
     "is_asyncio",
     "never_close",
-    "within",
 ]
