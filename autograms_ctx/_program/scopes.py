@@ -58,8 +58,9 @@ def _decorate(function: Any, conv_scope: str) -> Any:
     resumable = Resumable(function)
 
     def begin(*args: Any, **kwargs: Any) -> tuple[InFrame, Callable[[], Any]]:
-        frame = _new_frame(resumable, conv_scope)
-        body = resumable.start if frame.session.turn else function  # Only a turn can be paused.
+        latest = resumable.latest
+        frame = _new_frame(latest, conv_scope)
+        body = latest.start if frame.session.turn else latest.function  # Only a turn can be paused.
         return InFrame(frame), lambda: body(*args, **kwargs)
 
     wrap = next((wrap for is_kind, wrap in _WRAPPERS if _is(is_kind, function)), _plain)
@@ -138,7 +139,7 @@ WRAPPER_CODE: CodeType = resume_call.__code__
 def _returned(frame: Frame, result: object) -> object:
     """Note the root function's last prompt, which the memory keeps."""
     turn = frame.session.turn
-    if turn and frame.depth == 1 and frame.function is turn.root:
+    if turn and frame.depth == 1 and turn.root and frame.function is turn.root.latest:
         turn.root_prompt = frame.prompt
     return result
 

@@ -35,6 +35,7 @@ The files, in the order of the work
 
     compiler/
       source       finds a function's text and proves that it is the code that was imported
+      bytecode     compares code objects for that proof
       sites        says at which awaits a stop is possible, and why not at the others
       expressions  turns each such await into a statement, keeping earlier values in hidden locals
       statements   reduces the statements around them to if, while, try and match

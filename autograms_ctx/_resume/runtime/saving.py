@@ -101,6 +101,7 @@ def _finish(
             raise _unstorable(name, error) from None
     if not stack and part is None:
         return NOTHING
+    kept = encoder.tie_namespaces(kept)
     saved = Saved(root_module=module, stack=stack, kept=kept, shared=part, nodes=encoder.nodes)
     if encoder.room < math.inf and saved.size() > encoder.room:
         raise TooBig

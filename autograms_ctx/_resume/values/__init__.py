@@ -4,7 +4,8 @@ A *part* is JSON's own null, boolean, number or string, or `[n]` for the object 
 A *node* is `[tag, *parts]`. Because objects refer to each other by number, sharing and cycles need
 no special case, a user's data cannot be mistaken for a tag, and nothing here recurses.
 
-`kinds`, `standard`, `instances` and `iterators` say how each type is taken apart and put together.
+`kinds`, `instances` and `iterators` say how each type is taken apart and put together, and `others`
+leads to the rarer types. `class_fields` covers the fields that a class declares.
 `names` and `paths` cover what is stored by name. `encoding` and `decoding` walk the graph.
 """
 

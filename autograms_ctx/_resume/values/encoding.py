@@ -6,9 +6,16 @@ from collections.abc import Iterator
 from typing import Any
 
 from ..errors import CannotEncode, TooBig
-from .instances import CUSTOM, INSTANCE, is_frozen_instance, kind_of_instance
+from .instances import (
+    CUSTOM,
+    INSTANCE,
+    NAMESPACE,
+    is_frozen_instance,
+    kind_of_instance,
+    namespace_of,
+)
 from .iterators import DEQUE_CURSOR, mark_if_mutated
-from .kinds import BUILTIN_METHOD, BY_TYPE, Kind, define_standard_kinds
+from .kinds import BUILTIN_METHOD, BY_TYPE, Kind, other_kinds
 from .names import Names, UnresolvedReference
 from .paths import Path
 
@@ -27,9 +34,10 @@ def kind_of(value: Any) -> Kind | None:
     kind = BY_TYPE.get(type(value))
     if kind is None and issubclass(type(value), types.BuiltinMethodType) and not _is_code(value):
         return BUILTIN_METHOD
-    if kind is None and (kind := kind_of_instance(value)) is None and not _is_code(value):
-        define_standard_kinds()
-        return BY_TYPE.get(type(value))
+    if kind is None and (kind := kind_of_instance(value)) is None:
+        is_generic = isinstance(value, type) and "__pydantic_generic_metadata__" in vars(value)
+        if is_generic or not _is_code(value):
+            return other_kinds().kind_of_other(value)  # type: ignore[no-any-return]
     return kind
 
 
@@ -61,6 +69,7 @@ class Encoder:
         self._names, self._last_use, self._lasting = names, last_use, False
         self._index: dict[int, int] = {}
         self._alive: list[object] = []  # An id is only unique while its object lives.
+        self._owners: dict[int, int] = {}  # By the id of a `__dict__`, the node of its object.
         self._todo: list[tuple[Any, int, Any, int]] = []  # Object, node, trail, depth.
 
     def keep(self, nodes: list[list[Any]], objects: dict[int, Any]) -> None:
@@ -79,6 +88,18 @@ class Encoder:
             by_deps = {n for n, node in enumerate(self.nodes) if node[:3] == ["name", "", "@deps"]}
             self._index = {i: n for i, n in self._index.items() if n not in by_deps}
 
+    def tie_namespaces(self, kept: int) -> int:
+        """Store each `vars(x)` as that of `x`, if both are here. Call it last.
+
+        Returns how many nodes the first `kept` now reach.
+        """
+        for identity in self._owners.keys() & self._index.keys():
+            number, owner = self._index[identity], self._owners[identity]
+            if self.nodes[number][0] == "dict":
+                self.nodes[number] = [NAMESPACE.tag, [owner]]
+                kept = len(self.nodes) if number < kept <= owner else kept
+        return kept
+
     def has(self, value: object) -> bool:
         return id(value) in self._index
 
@@ -92,6 +113,7 @@ class Encoder:
             except CannotEncode:
                 del self.nodes[size:], self._todo[:]
                 self._index = {i: n for i, n in self._index.items() if n < size}
+                self._owners = {i: n for i, n in self._owners.items() if n < size}
                 raise
         return part
 
@@ -141,8 +163,11 @@ class Encoder:
             return None
         if kind is None:
             raise _unknown(value)
-        if kind.fill is not None and kind is not INSTANCE and self.size + len(value) > self.room:
+        is_container = kind.fill is not None and kind is not INSTANCE and not kind.last_resort
+        if is_container and self.size + len(value) > self.room:
             raise TooBig
+        if (namespace := namespace_of(value, kind)) is not None:
+            self._owners[id(namespace)] = number
         parts = kind.split(value)
         self.size += 2 * len(parts) + len(kind.tag)
         if self.size > self.room:
@@ -160,7 +185,8 @@ class Encoder:
             return value.label, *value.path
         if kind is None and _is_code(value):
             return self._names.name_of_code(value)
-        path = self._names.shared(value) if kind else self._names.path_of_other(value)
+        is_data = kind is not None and not kind.last_resort
+        path = self._names.shared(value) if is_data else self._names.path_of_other(value)
         if path and path[0] == "@deps":
             if self._lasting:
                 return None

@@ -30,7 +30,7 @@ _PLAIN = (str, int, float, bytes, types.NoneType)
 def resumable_of(function: Any) -> Any:
     """The `Resumable`, if `function` is our own decorator's wrapper and not another's around it."""
     resumable = function.__dict__.get(MARK) if type(function) is types.FunctionType else None
-    return resumable if resumable and resumable.wrapper is function else None
+    return resumable if resumable and resumable.is_behind(function) else None
 
 
 def unwrapped(function: Any) -> Any:
