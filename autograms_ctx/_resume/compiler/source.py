@@ -8,13 +8,14 @@ enclosed it, which gives it the same qualified name, name mangling and closure v
 import __future__
 
 import ast
-import dis
 import functools
 import linecache
+import textwrap
 from collections.abc import Iterator
 from types import CodeType, FunctionType
 from typing import Any
 
+from .bytecode import instructions, is_cached_from, nested, operands, positions
 from .sites import Refusal, Refused
 
 _NO_SOURCE = Refusal(
@@ -26,9 +27,7 @@ _CHANGED = Refusal(
     "rewrote it)",
     "Restart the process, or exempt this module from the hook.",
 )
-_SAME = ("co_code", "co_names", "co_varnames", "co_freevars", "co_cellvars", "co_exceptiontable")
-_OPERANDS = {*dis.hasconst, *dis.hasname, *dis.haslocal, *dis.hasfree, *dis.hascompare}
-_OPERATORS = ("BINARY_OP", "IS_OP", "CONTAINS_OP", "LOAD_SMALL_INT")
+_PATCH_CLASS = "__autoreload_class__"  # IPython compiles an edited method in a class of this name.
 
 
 def read_lines(function: FunctionType) -> list[str]:
@@ -46,15 +45,20 @@ class Source:
             raise Refused(_NO_SOURCE)
         try:
             definitions, imports = _parse(text)
-            self.node = definitions[code.co_name, code.co_firstlineno]
-        except (KeyError, SyntaxError, ValueError):
+        except (SyntaxError, ValueError):
             raise Refused(_CHANGED) from None
         self._code = code
         *self._outer, _ = code.co_qualname.split(".")
+        in_place = definitions.get((code.co_name, code.co_firstlineno))
+        namesakes = [node for (name, _), node in definitions.items() if name == code.co_name]
         # `module.f()` compiles differently if `module` is imported in the same unit of source. In a
         # file it is; a notebook compiles each statement alone.
         for self._imports in (imports, []):
-            if self._matches(self.compile(self.node)):
+            if in_place and self._matches(in_place, text):
+                self.node = in_place
+                return
+        for self.node in namesakes:
+            if self._matches_patch(self.node):
                 return
         raise Refused(_CHANGED)
 
@@ -89,16 +93,32 @@ class Source:
             flags=code.co_flags & __future__.annotations.compiler_flag,
             dont_inherit=True,
         )
-        wanted = code.co_name, code.co_firstlineno
-        return next(c for c in _nested(unit) if (c.co_name, c.co_firstlineno) == wanted)
+        wanted = code.co_name, _first_line(node)
+        return next(c for c in nested(unit) if (c.co_name, c.co_firstlineno) == wanted)
 
-    def _matches(self, compiled: CodeType) -> bool:
-        if not any("@pytest_ar" in code.co_names for code in _nested(self._code)):
-            return _summary(compiled) == _summary(self._code)
-        # pytest has rewritten the asserts, which also moves every jump. Compare the rest.
-        asserts = [node for node in ast.walk(self.node) if isinstance(node, ast.Assert)]
-        lines = {n for a in asserts for n in range(a.lineno, (a.end_lineno or a.lineno) + 1)}
-        return _operands(compiled, lines) == _operands(self._code, lines)
+    def _matches(self, node: ast.AsyncFunctionDef, text: str) -> bool:
+        code, compiled = self._code, self.compile(node)
+        if any("@pytest_ar" in part.co_names for part in nested(code)):
+            # pytest has rewritten the asserts, which also moves every jump. Compare the rest.
+            asserts = [part for part in ast.walk(node) if isinstance(part, ast.Assert)]
+            lines = {n for a in asserts for n in range(a.lineno, (a.end_lineno or a.lineno) + 1)}
+            return operands(compiled, lines) == operands(code, lines)
+        if instructions(compiled) == instructions(code) and positions(compiled) == positions(code):
+            return True
+        # Patch versions of Python share their .pyc files, but do not compile quite alike.
+        return operands(compiled, set()) == operands(code, set()) and is_cached_from(code, text)
+
+    def _matches_patch(self, node: ast.AsyncFunctionDef) -> bool:
+        """IPython's autoreload compiles an edited function alone, from its unparsed syntax."""
+        text = ast.unparse(node)
+        if self._outer[:1] == [_PATCH_CLASS]:  # Indented, and so is its docstring.
+            alone: Any = ast.parse("if 1:\n" + textwrap.indent(text, "    ")).body[0]
+        else:
+            alone = ast.parse(text)
+        try:
+            return instructions(self.compile(alone.body[0])) == instructions(self._code)
+        except SyntaxError:  # It belongs in another scope.
+            return False
 
 
 @functools.lru_cache(maxsize=8)
@@ -106,11 +126,15 @@ def _parse(text: str) -> tuple[dict[tuple[str, int], ast.AsyncFunctionDef], list
     """A file's coroutine functions by name and first line, and its module-level imports."""
     tree = ast.parse(text)
     definitions = {
-        (node.name, (node.decorator_list[0] if node.decorator_list else node).lineno): node
+        (node.name, _first_line(node)): node
         for node in ast.walk(tree)
         if isinstance(node, ast.AsyncFunctionDef)
     }
     return definitions, list(_imports(tree))
+
+
+def _first_line(node: ast.AsyncFunctionDef) -> int:
+    return (node.decorator_list[0] if node.decorator_list else node).lineno
 
 
 def _imports(node: ast.AST) -> Iterator[ast.stmt]:
@@ -127,40 +151,3 @@ def _shell(template: str, name: str, body: list[ast.stmt]) -> Any:
     shell: Any = ast.parse(template).body[0]
     shell.name, shell.body = name, body
     return shell
-
-
-def _nested(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _nested(constant)
-
-
-def _constant(value: object) -> object:
-    if isinstance(value, tuple | frozenset):
-        return type(value)(map(_constant, value))
-    if isinstance(value, CodeType):
-        return value.co_name
-    return type(value), value if isinstance(value, int | str) else repr(value)
-
-
-def _summary(code: CodeType) -> list[object]:
-    return [
-        ([getattr(c, name) for name in _SAME], _constant(c.co_consts), list(c.co_positions()))
-        for c in _nested(code)
-    ]
-
-
-def _operands(code: CodeType, skipped_lines: set[int]) -> set[object]:
-    """Each name, constant and operator that the code uses, by line."""
-    found: set[object] = set()
-    for instruction in (i for c in _nested(code) for i in dis.get_instructions(c)):
-        line = instruction.positions and instruction.positions.lineno
-        value = instruction.argval
-        if line is None or line in skipped_lines or value is None:
-            continue
-        if instruction.opcode in _OPERANDS or instruction.opname in _OPERATORS:
-            fused = instruction.opcode in dis.haslocal and isinstance(value, tuple)
-            values = value if fused else [value]
-            found |= {(line, _constant(v)) for v in values if not str(v).startswith("@py")}
-    return found

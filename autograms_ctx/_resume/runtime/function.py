@@ -2,20 +2,23 @@
 
 import functools
 import inspect
+import os
 from collections.abc import Awaitable, Callable, Coroutine
+from pathlib import Path
 from types import CodeType, FunctionType, MethodType
 from typing import Any
 
 from ..compiler import RUNTIME, SAVED, Refusal, Rewritten, Stop, read_lines, rewrite
 from ..errors import CannotResolve
 from ..positions import CURRENT_RULES, RULES_BY_VERSION, Position, Rules
-from ..values import MARK
+from ..values import MARK, resumable_of
 from .helpers import Helpers
 
 _NOT_A_COROUTINE = Refusal(
     "the decorated function is not a plain `async def`",
     "Put @autograms_function directly on an `async def`, and pause there.",
 )
+_OUR_FOLDER = f"{Path(__file__).parents[2]}{os.sep}"
 _lines: dict[tuple[CodeType, str], list[str]] = {}  # So that a factory's file is read only once.
 
 
@@ -45,27 +48,63 @@ class Reentry:
         error.__context__ = context
 
 
+def _mend_filename(function: FunctionType) -> bool:
+    """Autoreload compiles an edited function under the file name of its wrapper, which is ours."""
+    code, module = function.__code__, function.__globals__
+    file = module.get("__file__")
+    if not file or file == code.co_filename or not code.co_filename.startswith(_OUR_FOLDER):
+        return False
+    function.__code__ = _in_file(code, file)
+    return True
+
+
+def _in_file(code: CodeType, file: str) -> CodeType:
+    constants = [_in_file(c, file) if isinstance(c, CodeType) else c for c in code.co_consts]
+    return code.replace(co_filename=file, co_consts=tuple(constants))
+
+
 class Resumable:
-    """A decorated function. Its source is read at once, and rewritten when it is first needed."""
+    """A decorated function. Its source is read at once, and rewritten when it is first needed.
+
+    IPython's autoreload decorates an edited function anew, and gives the old wrapper the `__dict__`
+    of the new one. So both wrappers lead to the new `Resumable`, which is the old one's `latest`.
+    """
 
     def __init__(self, function: Any) -> None:
         self.function = function
         self.wrapper: Any = None
         self._lines: list[str] | None = None
+        self._is_patch = False  # If so, its own wrapper is thrown away, and the old one stays.
         if type(function) is FunctionType and function.__code__.co_flags & inspect.CO_COROUTINE:
+            self._is_patch = _mend_filename(function)
             key = function.__code__, function.__code__.co_filename
             self._lines = _lines.get(key) or _lines.setdefault(key, read_lines(function))
 
     def attach(self, wrapper: Any) -> None:
         self.wrapper = wrapper
         setattr(wrapper, MARK, self)
+        self._attributes = vars(wrapper)
+        if self._is_patch:  # A method's old wrapper is met later, in `is_behind`.
+            self.wrapper = self.function.__globals__.get(wrapper.__qualname__, wrapper)
+
+    def is_behind(self, wrapper: Any) -> bool:
+        """Whether `wrapper` is the decorator's own for this function, or for an older version."""
+        if wrapper is self.wrapper:
+            return True
+        if self._is_patch and vars(wrapper) is self._attributes:
+            self.wrapper = wrapper
+        return vars(wrapper) is self._attributes
+
+    @property
+    def latest(self) -> "Resumable":
+        return resumable_of(self.wrapper) or self
 
     @staticmethod
     def inside(function: object) -> "Resumable | None":
         """The decorated function inside a wrapper, bound method or partial."""
         while isinstance(function, MethodType | functools.partial):
             function = function.__func__ if isinstance(function, MethodType) else function.func
-        return getattr(function, "__dict__", {}).get(MARK)
+        return resumable_of(function) or getattr(function, "__dict__", {}).get(MARK)  # type: ignore[no-any-return]
 
     @functools.cached_property
     def rewritten(self) -> Rewritten:
