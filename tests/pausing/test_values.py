@@ -1,10 +1,16 @@
 import collections
 import dataclasses
 import enum
+import fractions
+import functools
+import ipaddress
 import json
+import operator
 import pathlib
 import random
+import re
 import sys
+import types
 from typing import NamedTuple
 
 import pytest
@@ -152,6 +158,10 @@ def trap(*_):
 @autograms_function()
 async def holds_much():
     kept = [Box({1: Pair(1, Colour.RED)}), Money([1]), KeyError(b"x"), [].append, Box().__eq__]
+    kept += [form := types.SimpleNamespace(a=1), vars(form), dataclasses.fields(Box), int | None]
+    kept += [functools.partial(max, 1), operator.itemgetter(1), operator.methodcaller("a", b=1)]
+    kept += [re.match("a", "a"), fractions.Fraction(1, 2), ipaddress.ip_address(1), iter(Colour)]
+    kept += [iter(collections.OrderedDict(a=1).items()), types.MappingProxyType({})]
     for item in enumerate(zip(map(str, {1: 2}), {3}, collections.deque("a"), strict=True)):
         await reply("?")
         return kept, item

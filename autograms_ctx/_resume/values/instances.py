@@ -14,7 +14,8 @@ from typing import Any, TypeVar, overload
 
 from ..._arguments import describe
 from ..errors import CannotEncode, CannotResolve
-from .kinds import PYDANTIC_CORE, Kind, define, pairs, unpair
+from .class_fields import added_fields, unset_fields
+from .kinds import BY_TYPE, UNLESS_REGISTERED, Kind, define, exactly, pairs, unpair
 
 T = TypeVar("T")
 
@@ -23,8 +24,14 @@ _PYDANTIC = (
     ("pydantic.main", "BaseModel"),
     ("pydantic.types", "_SecretBase"),
     ("pydantic.networks", "_BaseUrl"),
+    ("pydantic.networks", "_BaseMultiHostUrl"),
+    ("pydantic.networks", "NameEmail"),
+    ("pydantic.color", "Color"),
+    ("pydantic.color", "RGBA"),
 )
 _CHAIN = ("args", "__cause__", "__context__", "__suppress_context__")
+_UNSET = ".unset"  # Among the attributes: the names of the fields that had no value, if any.
+_WITH_ATTRIBUTES = ("instance", "counter", "ordereddict")
 
 
 @overload
@@ -75,8 +82,6 @@ def kind_of_instance(value: object) -> Kind | None:
         return _NAMED_TUPLE
     if _is_data_class(cls) and _allocator(cls):
         return INSTANCE
-    if cls.__module__.startswith("pydantic_core"):
-        return PYDANTIC_CORE.get(cls.__name__)
     return None
 
 
@@ -101,6 +106,24 @@ def attributes(value: object) -> dict[str, Any]:
             if item is not None or slot.__objclass__.__module__ != "builtins":
                 found[name] = item
     return found
+
+
+def namespace_of(value: object, kind: Kind) -> dict[str, Any] | None:
+    """The `__dict__` whose items are stored as `value`'s attributes, if there is one."""
+    if kind.tag in _WITH_ATTRIBUTES and type(value).__dictoffset__:
+        return _namespace(value)
+    return None
+
+
+def _namespace(value: object) -> dict[str, Any]:
+    return object.__getattribute__(value, "__dict__")  # type: ignore[no-any-return]
+
+
+def _stored_namespace(value: object) -> dict[str, Any]:
+    kind = BY_TYPE.get(type(value)) or UNLESS_REGISTERED.get(type(value)) or kind_of_instance(value)
+    if kind is None or (namespace := namespace_of(value, kind)) is None:
+        raise CannotResolve(f"{type(value).__qualname__} no longer keeps attributes in a __dict__")
+    return namespace
 
 
 def _find_slots(cls: type) -> dict[str, types.MemberDescriptorType]:
@@ -131,24 +154,28 @@ def _find_allocator(cls: type) -> Callable[[type], Any] | None:
         new = vars(base).get("__new__")
         if isinstance(new, types.BuiltinFunctionType):
             plain = issubclass(base, BaseException) and not issubclass(cls, BaseExceptionGroup)
-            return new if base is object or (plain and base.__module__ == "builtins") else None
+            plain = plain and base.__module__ == "builtins"
+            return new if plain or base in (object, types.SimpleNamespace) else None
     return None
 
 
 _allocator: Callable[[type], Any] = functools.lru_cache(maxsize=512)(_find_allocator)
 
 
-def _split_instance(value: object) -> list[Any]:
+def split_instance(value: object) -> list[Any]:
     state = attributes(value)
     state.pop("__orig_class__", None)  # What `Box[int](...)` leaves for type checkers.
     if isinstance(value, BaseException):
         state.pop("__suppress_context__", None)  # It must be set after `__cause__`, which sets it.
         state.update((name, getattr(BaseException, name).__get__(value)) for name in _CHAIN)
+    if unset := unset_fields(type(value), state):
+        state[_UNSET] = " ".join(unset)
     return [type(value), *pairs(state)]
 
 
 def _blank(cls: Any) -> Any:
-    new = _allocator(cls) if isinstance(cls, type) and _is_data_class(cls) else None
+    known = cls is types.SimpleNamespace or (isinstance(cls, type) and _is_data_class(cls))
+    new = _allocator(cls) if known else None
     if new is None:
         raise CannotResolve(
             f"{cls!r} is not a class whose instances are stored by their attributes"
@@ -156,46 +183,19 @@ def _blank(cls: Any) -> Any:
     return new(cls)
 
 
-def _fill_instance(value: Any, parts: list[Any]) -> None:
+def fill_instance(value: Any, parts: list[Any]) -> None:
     state, slots = unpair(parts), _slots(type(value))
-    state.update(_added_fields(type(value), state))
+    unset = exactly(state.pop(_UNSET, ""), str).split()
+    state.update(added_fields(type(value), state, unset))
     for name, item in state.items():
         if name in _CHAIN and isinstance(value, BaseException):
             getattr(BaseException, name).__set__(value, item)
         elif name in slots:
             slots[name].__set__(value, item)
         elif type(value).__dictoffset__:
-            object.__getattribute__(value, "__dict__")[name] = item
+            _namespace(value)[name] = item
         else:
             raise CannotResolve(f"{type(value).__qualname__} no longer has the field {name!r}")
-
-
-def _added_fields(cls: Any, state: dict[str, Any]) -> dict[str, Any]:
-    """The defaults of fields that the class has gained since the instance was stored."""
-    added = {}
-    if dataclasses.is_dataclass(cls):
-        for field in dataclasses.fields(cls):
-            if field.name in state:
-                continue
-            if field.default_factory is not dataclasses.MISSING:
-                added[field.name] = field.default_factory()
-            elif field.default is not dataclasses.MISSING:
-                added[field.name] = field.default
-            elif field.init:
-                raise CannotResolve(f"{cls!r} has a new field {field.name!r}: give it a default")
-    elif "__pydantic_fields_set__" in state:
-        for name, info in cls.model_fields.items():
-            if name not in state:
-                if info.is_required():
-                    raise CannotResolve(f"{cls!r} has a new field {name!r}: give it a default")
-                added[name] = info.get_default(call_default_factory=True, validated_data=state)
-        if cls.__private_attributes__:
-            private = added["__pydantic_private__"] = state.get("__pydantic_private__") or {}
-            for name, info in cls.__private_attributes__.items():
-                unset = type(info.default).__name__ == "PydanticUndefinedType"
-                if name not in private and (info.default_factory or not unset):
-                    private[name] = info.default_factory() if unset else info.get_default()
-    return added
 
 
 def _split_member(member: Any) -> list[Any]:
@@ -248,7 +248,9 @@ def _load(cls: Any, data: object) -> Any:
         raise CannotResolve(f"the load function of {cls.__qualname__} raised {error!r}") from error
 
 
-INSTANCE = define(Kind("instance", _split_instance, _blank, _fill_instance, head=1))
+INSTANCE = define(Kind("instance", split_instance, _blank, fill_instance, head=1))
+# The `__dict__` of an object that is stored too. Its one part is that object.
+NAMESPACE = define(Kind("vars", list, _stored_namespace, frozen=False))
 CUSTOM = define(Kind("custom", _dump, _load, late=True, frozen=False))
 _ENUM = define(Kind("enum", _split_member, _member))
 _NAMED_TUPLE = define(Kind("namedtuple", _split_named_tuple, _named_tuple))

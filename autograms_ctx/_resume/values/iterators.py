@@ -4,17 +4,20 @@ Loops run on Python's own iterators. Their `__reduce__` forms differ between ver
 copy the container, so they are only read here, and the stored form is our own.
 """
 
+import builtins
 import gc
 import itertools
 import re
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 from ..errors import CannotEncode, CannotResolve
-from .kinds import Kind, define
+from .kinds import Kind, define, define_other
 
 _SEQUENCES = (list, tuple, str, bytes, bytearray, range)
+_MAPPINGS: Any = (dict, getattr(builtins, "frozendict", dict))  # The second is new in 3.15.
 _REMEDY = "Loop over a list of its items."
 
 
@@ -24,14 +27,25 @@ def _define(tag: str, split: Callable[[Any], Any], make: Any, *samples: object) 
 
 def _broken(what: str) -> Iterator[Any]:
     """An iterator whose container has changed under it: its next step raises `RuntimeError`."""
-    container: Any = {"dict": {0: 0}, "set": {0}, "deque": deque([0])}[what]
+    samples = {"dict": {0: 0}, "ordered": OrderedDict(a=0), "set": {0}, "deque": deque([0])}
+    container: Any = samples[what]
     iterator: Iterator[Any] = iter(container)
     container.clear()
     return iterator
 
 
-def _container(iterator: object, classes: Any) -> Any:
-    return next((x for x in gc.get_referents(iterator) if isinstance(x, classes)), None)
+def not_understood(iterator: object) -> CannotEncode:
+    return CannotEncode(f"a {type(iterator).__name__} whose place cannot be read", _REMEDY)
+
+
+def _container(reader: Any, classes: Any) -> Any:
+    """What an iterator or a view reads from; None only for an iterator that is seen to be done."""
+    for referent in gc.get_referents(reader):
+        if isinstance(referent, classes):
+            return referent
+    if not hasattr(reader, "__next__") or reader.__reduce__()[1][0]:
+        raise not_understood(reader)
+    return None
 
 
 def _skip(iterator: Iterator[Any], count: int) -> Iterator[Any]:
@@ -46,8 +60,10 @@ def _split_sequence(iterator: Any) -> list[Any]:
     index = state[0] if state else None
     if isinstance(sequence, range):
         return [sequence[index or 0 :], False, 0]
-    if index is None:  # Exhausted, for good.
-        return [(), False, 0]
+    if index is None:
+        if len(sequence):
+            raise not_understood(iterator)
+        return [(), False, 0]  # Exhausted, for good.
     return [sequence, maker is not iter, index]
 
 
@@ -66,19 +82,31 @@ def _sequence(sequence: Any, backwards: bool, index: int) -> Any:
     return iterator
 
 
-_VIEWS: dict[str, Callable[[Any], Iterator[Any]]] = {
-    "keys": lambda d: iter(dict.keys(d)),
-    "values": lambda d: iter(dict.values(d)),
-    "items": lambda d: iter(dict.items(d)),
-    "reversed keys": lambda d: reversed(dict.keys(d)),
-    "reversed values": lambda d: reversed(dict.values(d)),
-    "reversed items": lambda d: reversed(dict.items(d)),
+def _view(name: str, base: type | None, mapping: Any) -> Any:
+    """A view by a built-in class's own method, whatever a subclass has put in its place."""
+    base = base or next(cls for cls in _MAPPINGS if isinstance(mapping, cls))
+    return getattr(base, name)(mapping)
+
+
+def _split_view(view: object) -> list[Any]:
+    return [_container(view, _MAPPINGS)]
+
+
+def _iterate(mapping: Any, view: str, base: type | None = None) -> Iterator[Any]:
+    name, start = _VIEWS[view]
+    return start(_view(name, base, mapping))
+
+
+_VIEWS: dict[str, tuple[str, Callable[[Any], Iterator[Any]]]] = {
+    way + name: (name, start)
+    for way, start in (("", iter), ("reversed ", reversed))
+    for name in ("keys", "values", "items")
 }
-_VIEW_OF = {type(view({})): name for name, view in _VIEWS.items()}
+_VIEW_OF = {type(_iterate({}, view)): view for view in _VIEWS}
 
 
 def _split_dict(iterator: Any) -> list[Any]:
-    mapping, view = _container(iterator, dict), _VIEW_OF[type(iterator)]
+    mapping, view = _container(iterator, _MAPPINGS), _VIEW_OF[type(iterator)]
     if mapping is None:
         return [{}, view, 0, 0]
     try:
@@ -89,7 +117,47 @@ def _split_dict(iterator: Any) -> list[Any]:
 
 
 def _dict(mapping: dict[Any, Any], view: str, size: int, done: int) -> Iterator[Any]:
-    return _skip(_VIEWS[view](mapping), done) if len(mapping) == size else _broken("dict")
+    return _skip(_iterate(mapping, view), done) if len(mapping) == size else _broken("dict")
+
+
+def _split_ordered(iterator: Any) -> list[Any]:
+    try:
+        left = iterator.__reduce__()[1][0]
+    except RuntimeError:
+        return [OrderedDict(), "keys", -1, 0]
+    if not left:
+        return [OrderedDict(), "keys", 0, 0]
+    mapping = _container(iterator, OrderedDict)
+    views = _views_ending_in(left[-1], mapping)
+    if len(views) > 1:  # The same object is at two ends, so they are made to differ for a moment.
+        ends = [next(_iterate(mapping, view, OrderedDict)) for view in ("keys", "reversed keys")]
+        values = {key: dict.__getitem__(mapping, key) for key in ends}
+        try:
+            dict.update(mapping, {key: object() for key in ends})
+            views = _views_ending_in(iterator.__reduce__()[1][0][-1], mapping)
+        finally:
+            dict.update(mapping, values)
+    if len(views) != 1:
+        raise not_understood(iterator)
+    return [mapping, views[0], len(mapping), len(mapping) - len(left)]
+
+
+def _views_ending_in(last: Any, mapping: Any) -> list[str]:
+    """An `OrderedDict` has one type of iterator for all views, so its last item must tell which."""
+    views = []
+    items = OrderedDict.items(mapping)
+    ends = {"": next(reversed(items)), "reversed ": next(iter(items))}
+    for way, (key, value) in list(ends.items())[: len(items)]:  # One item has no direction.
+        is_item = type(last) is tuple and [*map(id, last)] == [id(key), id(value)]
+        found = {"keys": last is key, "values": last is value, "items": is_item}
+        views += [way + view for view in found if found[view]]
+    return views
+
+
+def _ordered(mapping: Any, view: str, size: int, done: int) -> Iterator[Any]:
+    if len(mapping) != size:
+        return _broken("ordered")
+    return _skip(_iterate(mapping, view, OrderedDict), done)
 
 
 class _SetCursor:
@@ -113,7 +181,8 @@ class _SetCursor:
 def _split_set(iterator: Any) -> list[Any]:
     if isinstance(iterator, _SetCursor):
         return [iterator.container, iterator.size, *iterator.left]
-    container = _container(iterator, (set, frozenset)) or set()
+    if (container := _container(iterator, (set, frozenset))) is None:
+        return [set(), 0]
     try:
         return [container, len(container), *iterator.__reduce__()[1][0]]
     except RuntimeError:
@@ -172,11 +241,16 @@ _define(
     reversed([]),
     reversed(()),
 )
-_define("dict-cursor", _split_dict, _dict, *(view({}) for view in _VIEWS.values()))
+_define("dict-cursor", _split_dict, _dict, *(_iterate({}, view) for view in _VIEWS))
+define_other(Kind("ordered-cursor", _split_ordered, _ordered, late=True), type(iter(OrderedDict())))
 _define("set-cursor", _split_set, _SetCursor, iter(set()), _SetCursor(set(), 0))
 DEQUE_CURSOR = _define("deque-cursor", _split_deque, _deque, iter(deque()), reversed(deque()))
-for _view in (dict.keys, dict.values, dict.items):
-    _define(_view.__name__, lambda view: [_container(view, dict)], _view, _view({}))
+for _name in ("keys", "values", "items"):
+    _define(_name, _split_view, partial(_view, _name, None), _view(_name, None, {}))
+    define_other(
+        Kind(f"ordered-{_name}", _split_view, partial(_view, _name, OrderedDict)),
+        type(_view(_name, OrderedDict, OrderedDict())),
+    )
 _define("enumerate", _split_lazy, _lazy(enumerate, 0), enumerate(()))
 _define("zip", _split_lazy, _lazy(zip, 0), zip())
 _define("map", _split_lazy, _lazy(map, 1), map(int, ()))

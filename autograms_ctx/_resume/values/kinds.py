@@ -3,7 +3,6 @@
 import base64
 import functools
 import importlib
-import sys
 import types
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable, Sequence
@@ -28,10 +27,12 @@ class Kind(NamedTuple):
     head: int = 0
     late: bool = False
     frozen: bool = True  # Whether an object of this kind never changes.
+    last_resort: bool = False  # Whether it is for only those objects that no global holds.
 
 
 BY_TAG: dict[str, Kind] = {}
 BY_TYPE: dict[type, Kind] = {}
+UNLESS_REGISTERED: dict[type, Kind] = {}  # For these types, `storable` has the first say.
 
 
 def define(kind: Kind, *classes: type) -> Kind:
@@ -42,15 +43,26 @@ def define(kind: Kind, *classes: type) -> Kind:
     return kind
 
 
+def define_other(kind: Kind, *classes: type, constant: bool = False) -> Kind:
+    """Define a kind for objects that a program may also keep in a global, or register itself.
+
+    Either of those comes first, since such an object may hold what cannot be stored. Only a
+    `constant` is copied wherever it is kept.
+    """
+    kind = define(kind._replace(frozen=constant, last_resort=not constant))
+    UNLESS_REGISTERED.update(dict.fromkeys(classes, kind))
+    return kind
+
+
 @functools.cache
-def define_standard_kinds() -> None:
+def other_kinds() -> types.ModuleType:
     """Put off until a value or a tag is not known, as their modules are slow to import."""
-    importlib.import_module(".standard", __package__)
+    return importlib.import_module(".others", __package__)
 
 
 def kind_named(tag: str) -> Kind | None:
     if tag not in BY_TAG:
-        define_standard_kinds()
+        other_kinds()
     return BY_TAG.get(tag)
 
 
@@ -65,6 +77,25 @@ def unpair(parts: Sequence[Any]) -> dict[Any, Any]:
 def _fill_dict(mapping: Any, parts: list[Any]) -> None:
     for key, value in zip(parts[::2], parts[1::2], strict=True):
         mapping[key] = value
+
+
+def _split_with_attributes(mapping: Any) -> list[Any]:
+    """The pairs, and then one more part if the mapping has attributes."""
+    attributes = tuple(pairs(vars(mapping)))
+    return [*pairs(mapping), attributes] if attributes else pairs(mapping)
+
+
+def _fill_with_attributes(mapping: Any, parts: list[Any]) -> None:
+    if len(parts) % 2:
+        vars(mapping).update(unpair(exactly(parts.pop(), tuple)))
+    _fill_dict(mapping, parts)
+
+
+def exactly(part: Any, *classes: type) -> Any:
+    """`part`, which must be of one of `classes`, so that using it runs none of the user's code."""
+    if type(part) not in classes:
+        raise TypeError(f"a {type(part).__name__} stands for a {classes[0].__name__}")
+    return part
 
 
 def _split_defaultdict(mapping: defaultdict[Any, Any]) -> list[Any]:
@@ -104,19 +135,13 @@ def _split_builtin(method: Any) -> list[Any]:
     return [method.__self__, method.__name__]
 
 
-def _pydantic_core(name: str) -> Any:
-    if "pydantic_core" not in sys.modules:
-        raise CannotResolve("the data holds pydantic values, and pydantic is not imported")
-    return getattr(sys.modules["pydantic_core"], name)
-
-
 define(Kind("list", list, list, list.extend), list)
 define(Kind("dict", pairs, dict, _fill_dict, late=True), dict)
 define(Kind("set", list, set, set.update, late=True), set)
 define(Kind("tuple", list, lambda *items: items), tuple)
 define(Kind("frozenset", list, lambda *items: frozenset(items), late=True), frozenset)
-define(Kind("counter", pairs, Counter, _fill_dict, late=True), Counter)
-define(Kind("ordereddict", pairs, OrderedDict, _fill_dict, late=True), OrderedDict)
+for _tag, _cls in (("counter", Counter), ("ordereddict", OrderedDict)):
+    define(Kind(_tag, _split_with_attributes, _cls, _fill_with_attributes, late=True), _cls)
 define(
     Kind("defaultdict", _split_defaultdict, defaultdict, _fill_dict, head=1, late=True),
     defaultdict,
@@ -137,15 +162,3 @@ define(Kind("alias", fields("__origin__", "__args__"), types.GenericAlias), type
 define(Kind("ellipsis", lambda _: [], lambda: ...), types.EllipsisType)
 define(Kind("method", fields("__func__", "__self__"), types.MethodType), types.MethodType)
 BUILTIN_METHOD = define(Kind("builtin", _split_builtin, _bind_builtin), types.MethodWrapperType)
-
-# What pydantic's validators put into models. Found by name, as pydantic is optional.
-PYDANTIC_CORE = {
-    "TzInfo": define(
-        Kind(
-            "pydantic-zone",
-            lambda zone: [zone.utcoffset(None).total_seconds()],
-            lambda seconds: _pydantic_core("TzInfo")(seconds),
-        )
-    ),
-    "Url": define(Kind("pydantic-url", lambda u: [str(u)], lambda t: _pydantic_core("Url")(t))),
-}
