@@ -5,6 +5,7 @@ import builtins
 import fractions
 import json
 import re
+import sys
 from pathlib import Path
 
 import pytest
@@ -26,11 +27,13 @@ def programs(*verdicts):
     for block in text.split("\n=== ")[1:]:
         header, _, source = block.partition("\n")
         title, _, verdict = header.partition(" | ")
+        imports = "import pydantic, pydantic_core; " * verdict.endswith("need pydantic") + IMPORTS
+        if verdict.startswith("before 3.15") and sys.version_info >= (3, 15):
+            verdict = "refused: whose place cannot be read"
         if verdict.startswith(verdicts):
             source = re.sub(r"(?m)^main:", "@A\nasync def main():", source)
             source = re.sub(r"\bR\b", "(await reply('q'))", source)
             source = source.replace("@A\n", "@autograms_function()\n")
-            imports = "import pydantic, pydantic_core; " * (verdict == "need pydantic") + IMPORTS
             yield pytest.param(f"{imports}{source}\n", verdict, id=title)
 
 
@@ -39,7 +42,7 @@ def written(source, path):
     return str(path)
 
 
-@pytest.mark.parametrize(("source", "verdict"), list(programs("works", "need")))
+@pytest.mark.parametrize(("source", "verdict"), list(programs("works", "need", "before")))
 def test_as_plain_python(source, verdict, tmp_path):
     if verdict == "need frozendict" and not hasattr(builtins, "frozendict"):
         pytest.skip("frozendict is new in Python 3.15")

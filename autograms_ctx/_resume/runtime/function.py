@@ -104,7 +104,7 @@ class Resumable:
         """The decorated function inside a wrapper, bound method or partial."""
         while isinstance(function, MethodType | functools.partial):
             function = function.__func__ if isinstance(function, MethodType) else function.func
-        return resumable_of(function) or getattr(function, "__dict__", {}).get(MARK)  # type: ignore[no-any-return]
+        return resumable_of(function) or getattr(function, "__dict__", {}).get(MARK)
 
     @functools.cached_property
     def rewritten(self) -> Rewritten:

@@ -22,11 +22,11 @@ _declared_by: weakref.WeakValueDictionary[int, type] = weakref.WeakValueDictiona
 def _fields(cls: Any, state: dict[str, Any]) -> dict[str, Any]:
     if dataclasses.is_dataclass(cls):
         return {field.name: field for field in dataclasses.fields(cls)}
-    return cls.model_fields if "__pydantic_fields_set__" in state else {}  # type: ignore[no-any-return]
+    return cls.model_fields if "__pydantic_fields_set__" in state else {}
 
 
 def _private_fields(cls: Any, state: dict[str, Any]) -> dict[str, Any]:
-    return cls.__private_attributes__ if "__pydantic_fields_set__" in state else {}  # type: ignore[no-any-return]
+    return cls.__private_attributes__ if "__pydantic_fields_set__" in state else {}
 
 
 def unset_fields(cls: type, state: dict[str, Any]) -> list[str]:

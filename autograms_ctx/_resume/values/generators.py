@@ -37,7 +37,7 @@ def _is_new(generator: Any) -> bool:
 
 
 def _left_in_list(iterator: Any) -> list[Any]:
-    if type(iterator) is not type(iter([])):
+    if type(iterator).__name__ != "list_iterator":  # From 3.15, `yield from` hides its place.
         raise ValueError("not an iterator over a list")
     _, (items,), index = iterator.__reduce__()
     return list(items[index:])

@@ -30,7 +30,10 @@ def _broken(what: str) -> Iterator[Any]:
     samples = {"dict": {0: 0}, "ordered": OrderedDict(a=0), "set": {0}, "deque": deque([0])}
     container: Any = samples[what]
     iterator: Iterator[Any] = iter(container)
-    container.clear()
+    if what == "ordered":
+        del container["a"]  # After `clear`, its error has other words.
+    else:
+        container.clear()
     return iterator
 
 

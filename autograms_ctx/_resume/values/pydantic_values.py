@@ -31,20 +31,24 @@ def _text(value: object) -> list[str]:
 
 def _split_error(error: Any) -> list[Any]:
     """Its own parts are tuples, so that within a cycle none is read before it is whole."""
-    title, lines, *options = error.__reduce__()[1]
+    title, _, *options = error.__reduce__()[1]
     rows = tuple(
         ("url" in line, line["type"], line["msg"], line["loc"], line["input"], *pairs(context))
-        for line in lines
+        for line in error.errors()
         for context in [line.get("ctx", {})]
     )
-    parts = [title, rows, *options, *split_instance(error)[1:]]
+    parts: list[Any] = [title, rows, *options, *split_instance(error)[1:]]
     try:
-        is_same = str(_error(*parts)) == str(error)
+        is_same = _messages(_error(*parts)) == _messages(error)
     except (TypeError, ValueError, KeyError):
         is_same = False
     if not is_same or _leads_to_itself(error):
         raise CannotEncode("a ValidationError that cannot be made again", "Keep its errors().")
     return parts
+
+
+def _messages(error: Any) -> object:
+    return error.errors(include_input=False, include_context=False)
 
 
 def _leads_to_itself(error: Any) -> bool:
