@@ -52,4 +52,6 @@ class TimeLimit:
             if is_closed:
                 raise GeneratorExit from None
             raise
+        finally:
+            argument = None  # Or an error's traceback and this frame would keep each other alive.
         raise TimeIsUp

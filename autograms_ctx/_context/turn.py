@@ -78,7 +78,7 @@ class ActiveTurn:
 
     def fail(self, error: Exception) -> Unwind:
         """Doom the turn, whatever the program catches. Raise the result."""
-        self.status.doom(error)
+        self.status.stop("doom", error)
         return Unwind(str(error))
 
     def too_slow(self) -> Exception:
@@ -86,12 +86,16 @@ class ActiveTurn:
 
     def check(self) -> None:
         """End a doomed turn here. A loop that never really waits cannot be cancelled otherwise."""
-        if self.status.failure or time.monotonic() - self.started > self.limits.turn_seconds:
+        is_late = time.monotonic() - self.started > self.limits.turn_seconds
+        if is_late or self.status.state == "DOOMED":
             raise self.fail(self.too_slow())
 
     def room(self, pause: Pause | None) -> int:
         """The bytes that `state_bytes` leaves for locals and `user_globals`."""
-        used = utf8_size(pause.scopes[-1].prompt if pause else self.conversation.prompt)
+        prompts = [scope.prompt for scope in pause.scopes] if pause else [self.conversation.prompt]
+        used, outer = 0, ""
+        for prompt in prompts:  # What a prompt shares with the one outside it is stored once.
+            used, outer = used + utf8_size(prompt.removeprefix(outer)), prompt
         if pause and isinstance(pause.wait, ReplyWait) and pause.wait.data:
             used += pause.wait.data.size()
         return self.limits.state_bytes - used

@@ -4,7 +4,8 @@ entries   the kinds of thing that history is made of
 log       the entries in order, each on a track that says who can see it
 waits     what a paused program can be waiting for
 state     the whole: the log, prompts, values and the pause
-messages  to and from the role/content dicts of other libraries
+messages  to and from role/content dicts; `foreign_messages` reads other libraries' forms
+thinking  keeps a reasoning model's <think> sections out of what is said
 formats/  to and from JSON and a store's records
 """
 
@@ -20,6 +21,7 @@ from .formats import (
 from .log import Log, log_lock
 from .messages import read_messages, write_messages
 from .state import GLOBALS, NOTHING_UNDELIVERED, Conversation, copy_globals
+from .thinking import ThinkFilter, without_leading_thinking, without_thinking
 from .usage import NO_USAGE, Usage
 from .waits import CheckpointWait, Pause, PausedScope, ReplyWait, UndeliveredOutput, Wait
 
@@ -36,6 +38,7 @@ __all__ = [
     "PausedScope",
     "Receipt",
     "ReplyWait",
+    "ThinkFilter",
     "Thought",
     "UndeliveredOutput",
     "Usage",
@@ -48,6 +51,8 @@ __all__ = [
     "read_messages",
     "read_records",
     "state_checksum",
+    "without_leading_thinking",
+    "without_thinking",
     "write_json",
     "write_messages",
     "write_records",

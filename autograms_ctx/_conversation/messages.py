@@ -9,6 +9,7 @@ from .entries import BotMessage, UserMessage
 from .foreign_messages import as_role_content
 from .log import Log
 from .state import Conversation
+from .thinking import without_thinking
 
 _KINDS: dict[str, type[UserMessage | BotMessage] | None] = {
     "user": UserMessage,
@@ -20,18 +21,6 @@ _TEXT_FIELD = {"text": "text", "input_text": "text", "output_text": "text", "ref
 _CANNOT_HOLD = ("tool_calls", "invalid_tool_calls", "function_call", "audio", "images")
 _TOOL_ITEM = re.compile(r"\w+_call(_output)?")  # OpenAI's Responses API has these between messages.
 _REASONING = {"thinking", "redacted_thinking", "reasoning", "reasoning_text", "reasoningContent"}
-# A tag that is quoted, in a block of code, or spaced like a word of a sentence is only a word.
-_THINK_SECTION = re.compile(
-    r"""
-      \A\s* <think> (?: .*? </think> \s* | (?![ ]) .* )          # A section that comes first.
-    | \A (?: (?!<think>|```) . )*?                               # One that a chat template opened.
-      (?: </think> (?=\n\n|\w) | (?<=[.!?][ ]) </think> (?=[ ][A-Z])
-        | (?<![ (]) </think> (?=\n|[ ][A-Z]) ) \s*
-    | (?P<code> ``` .*? ``` )
-    | (?<![`"']) <think> (?![ .,;:)]) .*? </think>               # One within the answer.
-    """,
-    re.DOTALL | re.VERBOSE,
-)
 
 
 def write_messages(log: Log) -> list[dict[str, str]]:
@@ -119,7 +108,7 @@ def _answer(parts: list[tuple[str, bool]]) -> str:
     for text, _ in parts:
         runs_on = cited or not answer[-1:].strip() or text[0] in " \n.,;:!?)"
         answer += text if runs_on else f"\n{text}"
-    return _THINK_SECTION.sub(r"\g<code>", answer) if "think>" in answer else answer
+    return without_thinking(answer, cut_off=False)
 
 
 def _cannot_hold(where: str, what: str) -> ValueError:

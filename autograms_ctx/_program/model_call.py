@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from .._arguments import check_number, check_text, check_whole, describe
 from .._context import current_frame
-from .._conversation import NO_USAGE
+from .._conversation import NO_USAGE, ThinkFilter, without_leading_thinking, without_thinking
 from .._errors import ModelError
 from .._prompting import (
     Budget,
@@ -19,13 +19,10 @@ from .._prompting import (
     OffSchemaError,
     RejectedError,
     Shape,
-    ThinkFilter,
     Window,
     check_max_turns,
     check_model,
     too_long,
-    without_leading_thinking,
-    without_thinking,
 )
 
 T = TypeVar("T")
@@ -36,7 +33,7 @@ _log = logging.getLogger("autograms_ctx")
 
 
 ChooseModel = Callable[[Model | None], Model | None]
-_interceptor: ContextVar[ChooseModel | None] = ContextVar("autograms_ctx.models", default=None)
+_interceptors: ContextVar[tuple[ChooseModel, ...]] = ContextVar("autograms_ctx.models", default=())
 
 
 @contextmanager
@@ -44,14 +41,15 @@ def intercept_models(choose: ChooseModel) -> Iterator[None]:
     """In this block, and the turns and tasks that it starts, ask `choose(model)` for each `model`.
 
     That reaches even a model that a call names itself. `model` is None if the call has none.
+    In nested blocks, the inner `choose` is given what the outer has chosen.
     """
     if not callable(choose):
         raise TypeError(f"intercept_models() takes a function of a model, not {describe(choose)}.")
-    token = _interceptor.set(choose)
+    token = _interceptors.set((*_interceptors.get(), choose))
     try:
         yield
     finally:
-        _interceptor.reset(token)
+        _interceptors.reset(token)
 
 
 class ModelCall:
@@ -70,11 +68,12 @@ class ModelCall:
         self._instruction = check_text(instruction, "The instruction")
         check_model(model)
         model = self.frame.session.model if model is None else model
-        if choose := _interceptor.get():
+        for choose in _interceptors.get():
             check_model(model := choose(model))
         if model is None:
             raise ModelError(
-                "There is no model. Pass model= to Autogram(), to use_memory() or to this call.",
+                "There is no model. Pass model= to Autogram(), to use_memory() or to this call."
+                + " Or return one to intercept_models()." * bool(_interceptors.get()),
                 "no_model",
             )
         self._model = model

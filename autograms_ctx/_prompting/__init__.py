@@ -7,7 +7,7 @@ History reaches a model, or `get_turn_history`, in four steps:
     fitting    keeps as many of the newest units as the model's context holds
     rendering  makes messages of them
 
-`window` takes those steps. `model` is the protocol, and `answers` and `thinking` read what it says.
+`window` takes those steps. `model` is the protocol, and `answers` reads what it says.
 """
 
 from .answers import Shape, dict_of_text, instance_of, list_of_text, one_of
@@ -23,7 +23,6 @@ from .model import (
 )
 from .rendering import TurnHistory
 from .selection import MaxTurns, check_max_turns
-from .thinking import ThinkFilter, without_leading_thinking, without_thinking
 from .window import Window
 
 __all__ = [
@@ -35,7 +34,6 @@ __all__ = [
     "OffSchemaError",
     "RejectedError",
     "Shape",
-    "ThinkFilter",
     "TurnHistory",
     "Window",
     "check_max_turns",
@@ -46,6 +44,4 @@ __all__ = [
     "one_of",
     "sendable",
     "too_long",
-    "without_leading_thinking",
-    "without_thinking",
 ]

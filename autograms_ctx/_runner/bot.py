@@ -4,7 +4,7 @@ import copy
 import dataclasses
 from collections.abc import Callable, Coroutine, Mapping
 from types import EllipsisType
-from typing import Any, Literal, Self
+from typing import Any, Generic, Literal, Self, TypeVar
 
 from .._arguments import check_id, describe
 from .._context import MemoryObject, as_memory, conversation_of, frame_var
@@ -21,6 +21,18 @@ from .root import Root
 from .settings import Settings, TurnRequest
 from .side_turn import SideTurn
 from .stream import Stream
+
+T = TypeVar("T")
+
+
+class _Readable(Generic[T]):
+    """Like a property, but a subclass may keep something of its own under the same name."""
+
+    def __init__(self, read: Callable[[Any], T]) -> None:
+        self._read, self.__doc__ = read, read.__doc__
+
+    def __get__(self, bot: object, cls: type | None = None) -> T:
+        return self._read(bot) if bot is not None else self  # type: ignore[return-value]
 
 
 class Autogram:
@@ -59,12 +71,12 @@ class Autogram:
         self._store = _checked_store(store)
         self._cache = Cache(self._store)
 
-    @property
+    @_Readable
     def root_function(self) -> Callable[[], Any]:
         """The function that it runs."""
         return self._settings.root.function
 
-    @property
+    @_Readable
     def model(self) -> Model | None:
         """The model that answers the calls which name none."""
         return self._settings.model
@@ -74,7 +86,7 @@ class Autogram:
         """Where conversations that have an id are kept."""
         return self._store
 
-    @property
+    @_Readable
     def limits(self) -> Limits:
         """The bounds on each of its turns."""
         return self._settings.limits
@@ -123,7 +135,11 @@ class Autogram:
         """
         backend = self._backend(memory_object, conversation_id)
         request = TurnRequest(
-            user_reply, self.limits, deps=deps, message_id=message_id, expect_turn=expect_turn
+            user_reply,
+            self._settings.limits,
+            deps=deps,
+            message_id=message_id,
+            expect_turn=expect_turn,
         )
         result = await MessageTurn(self._settings, backend, request).run()
         return result.reply, result.memory
@@ -147,7 +163,11 @@ class Autogram:
         """
         backend = self._backend(memory_object, conversation_id)
         request = TurnRequest(
-            user_reply, self.limits, deps=deps, message_id=message_id, expect_turn=expect_turn
+            user_reply,
+            self._settings.limits,
+            deps=deps,
+            message_id=message_id,
+            expect_turn=expect_turn,
         )
         if func is None:
             return await MessageTurn(self._settings, backend, request).run()
@@ -166,14 +186,18 @@ class Autogram:
         """Like `reply`, in chunks: `async with bot.stream(...) as chunks`, then `async for`."""
         backend = self._backend(memory_object, conversation_id)
         request = TurnRequest(
-            user_reply, self.limits, deps=deps, message_id=message_id, expect_turn=expect_turn
+            user_reply,
+            self._settings.limits,
+            deps=deps,
+            message_id=message_id,
+            expect_turn=expect_turn,
         )
         return Stream(MessageTurn(self._settings, backend, request))
 
     async def load(self, conversation_id: str) -> MemoryObject | None:
         """A copy of the conversation as last committed, or None. It waits for no turn."""
         conversation = await in_time(
-            self._cache.load(check_id(conversation_id)), self.limits, writes=False
+            self._cache.load(check_id(conversation_id)), self._settings.limits, writes=False
         )
         return as_memory(conversation.copy()) if conversation else None
 
@@ -199,9 +223,9 @@ class Autogram:
         self, conversation_id: str, change: Callable[[StoreBackend], Coroutine[Any, Any, None]]
     ) -> None:
         """Work on a stored conversation between two of its turns."""
-        backend = StoreBackend(self._cache, check_id(conversation_id), self.limits)
-        async with Ticket(backend, self.limits):
-            await in_time(change(backend), self.limits, writes=True)
+        backend = StoreBackend(self._cache, check_id(conversation_id), self._settings.limits)
+        async with Ticket(backend, self._settings.limits):
+            await in_time(change(backend), self._settings.limits, writes=True)
 
     def _backend(self, memory: MemoryObject | None, conversation_id: str | None) -> Backend:
         if conversation_id is not None:
@@ -210,7 +234,7 @@ class Autogram:
                     "Give memory_object or conversation_id, not both. "
                     "To store a memory, use `await bot.save(id, memory)`."
                 )
-            return StoreBackend(self._cache, check_id(conversation_id), self.limits)
+            return StoreBackend(self._cache, check_id(conversation_id), self._settings.limits)
         if isinstance(memory, str):
             raise TypeError(f"To name a stored conversation, write conversation_id={memory!r}.")
         backend, frame = (

@@ -66,7 +66,7 @@ async def _step(turn: ActiveTurn, commit_checkpoint: CommitCheckpoint) -> Stoppe
     while request := await run.advance():
         assert isinstance(request, PauseRequest)
         try:
-            stopped = _store(turn, request.wait)
+            stopped = _read_stopped(turn, request.wait)
             turn.check()
             if isinstance(request.wait, CheckpointWait):
                 await commit_checkpoint(turn, stopped)
@@ -80,7 +80,7 @@ async def _step(turn: ActiveTurn, commit_checkpoint: CommitCheckpoint) -> Stoppe
     return None
 
 
-def _store(turn: ActiveTurn, wait: Wait) -> Stopped:
+def _read_stopped(turn: ActiveTurn, wait: Wait) -> Stopped:
     """Read the stopped coroutines, and pair each with the frame of its scope."""
     frames: list[Frame] = []  # The innermost first.
     functions: list[Resumable] = []

@@ -8,7 +8,6 @@ Invariants
 3. A wait lasts only as long as the queue keeps moving.
 """
 
-import threading
 from collections.abc import Hashable
 from contextlib import suppress
 from contextvars import ContextVar
@@ -23,10 +22,22 @@ from .backends import Backend
 _LOOK_SECONDS = 0.5  # Nothing announces that a loop has ended, so those who wait have to look.
 _SPARE_SECONDS = 3  # What a turn may take beyond its limits: see `deadlines` and `lease`.
 
+
 _lock = threading.RLock()
 _running: dict[Hashable, "Ticket"] = {}  # The first in each queue. No other conversation is here.
 # The ticket of the turn that the running code belongs to.
 held_ticket: ContextVar["Ticket | None"] = ContextVar("autograms_ctx.ticket", default=None)
+
+
+def _after_fork() -> None:
+    """The turns that were under way go on in the parent, and must hold up none in the child."""
+    global _lock
+    _lock = threading.RLock()
+    _running.clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
 
 
 def waits_for_itself() -> TurnError:
@@ -124,7 +135,7 @@ class Ticket:
 
     def _leave(self) -> None:
         with _lock:
-            if self._has_left:
+            if self._has_left or self.key not in _running:
                 return
             self._has_left = True
             if self._callers:

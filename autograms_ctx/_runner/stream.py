@@ -90,8 +90,8 @@ class Stream:
 
     def cancel(self) -> bool:
         """Stop the turn and roll it back. Returns False if it has already begun to commit."""
-        doom = self._transaction.status.doom
-        if self._task and self._result is None and doom(TurnError("The turn was cancelled.")):
+        status, failure = self._transaction.status, TurnError("The turn was cancelled.")
+        if self._task and self._result is None and status.stop("cancel", failure):
             self._cancelled = True
             if not self._is_stranded():
                 self._task.cancel()

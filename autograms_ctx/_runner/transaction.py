@@ -106,7 +106,7 @@ class Transaction(ABC):
             stopped = await drive(turn, self._commit_checkpoint)
             self.finish(turn, stopped)
             self.status.go("commit")
-            result = self._close(turn, stopped)
+            result = self._answer(turn, stopped)
             self._time.deadline += STORE_GRACE_SECONDS
             await self.backend.commit(conversation.copy(), last=True)
             return result
@@ -154,12 +154,13 @@ class Transaction(ABC):
         return Session(memory=memory, conversation=conversation, model=model, turn=turn), turn
 
     async def _commit_checkpoint(self, turn: ActiveTurn, stopped: Stopped) -> None:
+        self.status.go("checkpoint")
         undelivered = UndeliveredOutput(self.message_ids, turn.output.said())
         so_far = turn.conversation.at_checkpoint(stopped.saved, stopped.pause, undelivered)
         await self.backend.commit(so_far, last=False)
 
-    def _close(self, turn: ActiveTurn, stopped: Stopped | None) -> AutogramResult:
-        """End the turn's output, and add a receipt for each message that it answers."""
+    def _answer(self, turn: ActiveTurn, stopped: Stopped | None) -> AutogramResult:
+        """End the turn's output, add a receipt for each message id, and make the result."""
         turn.output.finish_all()
         conversation = turn.conversation
         wait, finished = stopped and conversation.reply_wait, conversation.pause is None

@@ -4,8 +4,10 @@ A *part* is JSON's own null, boolean, number or string, or `[n]` for the object 
 A *node* is `[tag, *parts]`. Because objects refer to each other by number, sharing and cycles need
 no special case, a user's data cannot be mistaken for a tag, and nothing here recurses.
 
+`kinds`, `instances`, `iterators` and `functions` say how each type is taken apart and put together,
+and `others` leads to the rarer types. `class_fields` covers the fields that a class declares.
 `names`, `paths` and `baseline` cover what is stored by name. `encoding` and `decoding` walk the
-graph. `kinds` and the other files say how each type is taken apart and put together.
+graph.
 """
 
 from .decoding import Decoder, check_part, check_table

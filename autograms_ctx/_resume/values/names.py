@@ -7,8 +7,9 @@ import weakref
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
+from ..._errors import TurnError
 from ..._public import PUBLIC_MODULES, find_public, is_ours, public_path
 from ..._user_code import is_library
 from ..errors import CannotEncode, CannotResolve
@@ -41,6 +42,10 @@ class UnresolvedReference(NamedTuple):
 
     label: str
     path: Path
+
+    def __call__(self, *args: object, **kwargs: object) -> NoReturn:
+        """It is callable, so that it can stand for the function in a `partial` or a method."""
+        raise TurnError(f"{self.label or ''.join(self.path)} can only be called in a turn.")
 
 
 def label_of(value: Any) -> str:
