@@ -8,6 +8,8 @@ Invariants
 3. A wait lasts only as long as the queue keeps moving.
 """
 
+import os
+import threading
 from collections.abc import Hashable
 from contextlib import suppress
 from contextvars import ContextVar
