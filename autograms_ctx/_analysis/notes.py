@@ -11,10 +11,10 @@ from typing import Any
 
 from .._public import is_ours
 from .._resume import (
-    MUTATORS,
     PICKERS,
     VIEWS,
     FunctionSyntax,
+    Stop,
     alternatives,
     argument_chains,
     callee_of,
@@ -31,6 +31,7 @@ from .outline import Outline, Place, ProgramFunction
 _KEEPERS = {"create_task", "ensure_future", "start_soon", "call_soon", "call_later", "call_at"}
 _KEEPERS |= {"add_done_callback", "submit", "Thread", "Timer", "connect", "subscribe"}
 _LOOKUPS = {"get", "setdefault", "values", "items"}
+_COPIERS = {"copy", "model_copy", "model_dump", "split", "json"}
 _MOST_STEPS = 8  # Through variables, callers and callees.
 
 _COPY = (
@@ -75,9 +76,12 @@ class _Notes:
                 if isinstance(value, ast.Attribute | ast.Subscript) and self._is_deps(value.value):
                     yield value, _DEPS.format(name)
             is_copy = self._is_copy(ast.Name(name), _MOST_STEPS)
-            if is_copy or self._is_published(name):
+            published = [node.lineno for node in self._publications(name)]
+            if is_copy or published:
                 note = (_COPY if is_copy else _PUBLISHED).format(name)
-                yield from ((node, note) for node in self._changes_after_a_pause(name))
+                for node in self._changes_after_a_pause(name):
+                    if max(published, default=0) < node.lineno:  # Or the change is saved after all.
+                        yield node, note
         yield from self._closures()
 
     def _is_deps(self, node: ast.expr, steps: int = _MOST_STEPS) -> bool:
@@ -132,7 +136,14 @@ class _Notes:
             case ast.Call(_, [first, *_]) if callee_of(node) in PICKERS | VIEWS:
                 return self._is_shared(first, steps)
             case ast.Call(callee):
-                return any(map(_returns_shared, self._outline.callees(self._function, callee)))
+                callees = [
+                    x for x in self._outline.callees(self._function, callee) if x is not None
+                ]
+                if not callees and isinstance(
+                    callee, ast.Attribute
+                ):  # A method of a repository, say.
+                    return callee.attr not in _COPIERS and self._is_shared(callee.value, steps)
+                return any(map(_returns_shared, callees))
             case ast.GeneratorExp(_, [first, *_]) | ast.ListComp(_, [first, *_]):
                 return self._is_shared(first.iter, steps)
         return any(self._is_shared(part, steps) for part in alternatives(node))
@@ -148,41 +159,37 @@ class _Notes:
             if name in given and caller.syntax:
                 yield _Notes(self._outline, caller, caller.syntax), given[name]
 
-    def _is_published(self, name: str) -> bool:
+    def _publications(self, name: str) -> Iterator[ast.stmt | ast.expr]:
+        """Where the variable is put into shared data, or handed to a method of that."""
         for node in self._syntax.nodes:
             match node:
                 case ast.Assign(targets, value):
                     stored, places = [*targets, value], targets
-                case ast.Call(ast.Attribute(place, method), arguments) if method in MUTATORS:
-                    stored, places = arguments, [ast.Attribute(place, method)]
+                case ast.Call(ast.Attribute(place, _), arguments) if self._syntax.is_discarded(
+                    node
+                ):
+                    stored, places = arguments, [place]
                 case _:
                     continue
             is_stored = any(isinstance(x, ast.Name) and x.id == name for x in stored)
             others = (place for place in places if root_name(place) != name)
             if is_stored and any(self._is_shared(place, _MOST_STEPS) for place in others):
-                return True
-        return False
+                yield node
 
     def _changes_after_a_pause(self, name: str) -> Iterator[ast.expr]:
         stops = [stop for stop in self._stops if any(x.name == name for x in stop.locals)]
         for node in changes_to(plain_reader(self._function.inner, self._syntax), {name}):
-            around = self._around(node)
-            # What a statement has in hand at its own pause is stored by its path.
-            in_hand = {
-                x.origin
-                for stop in self._stops
-                if self._statement(stop.node) is self._statement(node)
-                for x in stop.locals
-            }
-            if any(part in in_hand and root_name(part) == name for part in ast.walk(node)):
-                continue
-            loops = {part for part in around if isinstance(part, ast.For | ast.While)}
-            if any(
-                self._statement(stop.node).lineno <= node.lineno
-                or loops.intersection(self._around(stop.node))
-                for stop in stops
-            ):
+            if any(self._follows(node, stop, name) for stop in stops):
                 yield node
+
+    def _follows(self, change: ast.expr, stop: Stop, name: str) -> bool:
+        """Whether `change` may run after `stop`, on something that the stop has made a copy of."""
+        statement = self._statement(stop.node)
+        if statement is self._statement(change):  # What it has in hand is stored by its path.
+            in_hand = {local.origin for local in stop.locals}
+            return not any(x in in_hand and root_name(x) == name for x in ast.walk(change))
+        loops = {part for part in self._around(change) if isinstance(part, ast.For | ast.While)}
+        return statement.lineno <= change.lineno or not loops.isdisjoint(self._around(stop.node))
 
     def _around(self, node: ast.AST) -> list[ast.AST]:
         parent = self._syntax.parents.get(node)

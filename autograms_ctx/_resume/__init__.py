@@ -59,7 +59,6 @@ The files, in the order of the work
 
 from .compiler import (
     GENERATOR,
-    MUTATORS,
     OTHER_TASK,
     UNDECORATED,
     FunctionSyntax,
@@ -100,7 +99,6 @@ from .values import Decoder, Names, children, module_of, resumable_of, storable,
 
 __all__ = [
     "GENERATOR",
-    "MUTATORS",
     "NOTHING",
     "OTHER_TASK",
     "PICKERS",

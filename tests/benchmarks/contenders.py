@@ -114,6 +114,22 @@ def waiter(model):
     return ctx.Autogram(chatbot, model=stand_in, system_prompt=PROMPT)
 
 
+def shop(items):
+    """A bot that reads a catalogue of that many items, and writes each answer into a table."""
+    import autograms_ctx as ctx
+
+    catalogue = {f"sku{n}": {"price": n, "notes": []} for n in range(items)}
+
+    @ctx.autograms_function()
+    async def chatbot():
+        while True:
+            sku = f"sku{len(catalogue) - 1}"
+            catalogue[sku]["notes"].append(await ctx.reply(f"{catalogue[sku]['price']}?"))
+            catalogue.get(await ctx.reply("Which next?"))
+
+    return ctx.Autogram(chatbot)
+
+
 def our_turn(bot, id, text):
     return bot.reply(text, conversation_id=id)
 

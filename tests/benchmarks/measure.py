@@ -100,9 +100,17 @@ async def window(place):
 
 
 async def stateful():
-    """The two programs take turns, so that both meet the same noise."""
     model = contenders.Model()
     bots = {"plain": contenders.our_bot(model, None), "with state": contenders.waiter(model)}
+    return await in_turn(bots)
+
+
+async def catalogue():
+    return await in_turn({str(items): contenders.shop(items) for items in (100, 100_000)})
+
+
+async def in_turn(bots):
+    """The programs take turns, so that all meet the same noise."""
     costs = {name: [] for name in bots}
     for id in map(str, range(20)):
         for name, bot in bots.items():

@@ -167,6 +167,7 @@ def main(folder, plot_path=None):
         "`max_turns=10` in memory, µs at turn 100 / 10,000": ["window", "memory"],
         "`max_turns=10` on SQLite, µs at turn 100 / 10,000": ["window", "sqlite"],
         "µs a turn in memory: the plain program / one with state": ["stateful"],
+        "µs a turn beside a shared catalogue of 100 / 100,000 items": ["catalogue"],
         "ns for a call: bare ContextVar wrapper / a global, normal and local scope": ["scope"],
         "ms to import `asyncio, anyio` / `autograms_ctx`": ["imports"],
         "100,000 paused conversations: KiB each / tasks kept": ["paused"],

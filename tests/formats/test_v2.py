@@ -1,6 +1,7 @@
 """What is stored now depends on no internals, and what a later release adds is never dropped."""
 
 import json
+import pickle
 import re
 import zlib
 
@@ -13,6 +14,7 @@ from autograms_ctx import (
     autograms_function,
     log_thought_turn,
     reply,
+    say,
 )
 from autograms_ctx.stores import InMemoryStore
 from tests.formats.v1.catalogue import SAMPLES, STORED
@@ -111,3 +113,26 @@ async def test_an_await_counts_whether_or_not_it_could_pause(before, tmp_path):
     rules, _, number, *_ = json.loads(memory.to_json())["values"]["stack"][0]["position"]
     assert (rules, number) == (2, 2)
     assert (await converse(program["main"], "yes", memory=memory))[0] == ["yes"]
+
+
+quietly = autograms_function("normal")(say)
+
+
+@autograms_function()
+async def with_a_wrapped_function():
+    await quietly(await reply("?"))
+
+
+async def test_a_wrapper_of_a_library_function_is_the_users_own():
+    texts, memory = await converse(with_a_wrapped_function, "hi")
+    assert not PRIVATE.search(memory.to_json())
+    assert texts + (await converse(with_a_wrapped_function, "yes", memory=memory))[0] == [
+        "?",
+        "yes",
+    ]
+
+
+@pytest.mark.parametrize("module", ["_program.pausing", "_program.speaking"])
+async def test_an_old_pickle_of_a_function_opens(module):
+    function = reply if module.endswith("pausing") else say
+    assert pickle.loads(f"cautograms_ctx.{module}\n{function.__name__}\n.".encode()) is function

@@ -9,9 +9,10 @@ import pytest
 
 from autograms_ctx import PauseError
 from tests.pausing import interleaved
+from tests.pausing.modules import converse, module, root
 
 PRELUDE = """\
-import asyncio, collections, dataclasses, datetime, enum, functools, heapq, logging, sys, types, uuid
+import asyncio, collections, datetime, enum, functools, heapq, logging, sys, types, uuid
 from dataclasses import dataclass, field
 @dataclass
 class User:
@@ -93,6 +94,18 @@ WRITES = {
     "a variable": "main:\n notes = USERS[who()]['notes']\n notes.append(R)\n return notes",
     "a loop's variable": "main:\n for person in sorted(PEOPLE, key=str): person.note(R); break",
     "what was just filed": "T = {}\nmain:\n T[who()] = cart = []\n cart.append(R)",
+    "a list that is reordered meanwhile": "T = []\n"
+    "def find(name): return next(row for row in T if row[0] == name)\n"
+    "main:\n T.insert(0, [who()])\n find(who()).append(R)",
+    "a row that is taken out meanwhile": "T = []\n"
+    "main:\n T.append([who()])\n T[-1].append(R)\n return T.pop(0)",
+    "what a callee has just added": "T = []\ndef new():\n row = []\n T.append(row)\n return row\n"
+    "main: new().append(R)",
+    "a walk down a tree": "T = {'kid': {'kid': {'hits': []}}}\n"
+    "main:\n node = T\n while 'kid' in node: node = node['kid']\n node['hits'].append(R)",
+    "an object's dict": "main: vars(PEOPLE[who() == 'bob']).update(name=R)",
+    "an argument for a thread": "async def to_thread(function, *args): function(*args)\n"
+    "main: await to_thread(add, db.ORDERS, R)",
     "a parameter": "@A\nasync def fill(items): items.append(R)\nmain: await fill(db.ORDERS)",
     "a paused method's self": "main: await PEOPLE[who() == 'bob'].interview()",
     "an alias on self": method(
@@ -107,10 +120,12 @@ WRITES = {
     "a private name": method(["self.__all[who()].append(R)"], "self.__all = T"),
     "an argument that is only read, and is then gone": "T = {}\n"
     "main:\n T[who()] = [1]\n return (lambda a, b: a)(T[who()], (T.clear(), R))",
-    "a new object": "def make(): return User('new')\nmain: make().note(R); return sorted('ba').pop(len(R) % 2)",
+    "a new object": "def make(): return User('new')\n"
+    "main: make().note(R); return sorted('ba').pop(len(R) % 2)",
     "the conversation's own, by a call": "def cart(): return user_globals['cart']\n"
     "main:\n user_globals['cart'] = []\n cart().append(R)\n return cart()",
-    "a constant's identity": "@dataclass(frozen=True)\nclass Plan: n: int\nFREE, PAIR = Plan(0), (1, 2)\n"
+    "a constant's identity": "@dataclass(frozen=True)\nclass Plan: n: int\n"
+    "FREE, PAIR = Plan(0), (1, 2)\n"
     "def is_free(plan): return plan is FREE\ndef free(): return FREE\n"
     "main:\n plan, pair = free(), PAIR\n R\n return is_free(plan), pair is PAIR",
 }
@@ -132,8 +147,10 @@ CLOSURES = {
     + "def longer(n): return lambda t: len(t) > n\nmain: return await ask(longer(2))",
     "one that is lent in a loop": ASK
     + "main:\n for n in (1, 3): fx(n, await ask(lambda t: len(t) == n))",
-    "one that calls itself": "main:\n def down(n): return n and n + down(n - 1)\n R\n return down(3)",
-    "one that shares a list": "main:\n xs = []\n push = lambda x: xs.append(x)\n push(R)\n push(R)\n return xs",
+    "one that calls itself": "main:\n def down(n): return n and n + down(n - 1)\n"
+    " R\n return down(3)",
+    "one that shares a list": "main:\n xs = []\n push = lambda x: xs.append(x)\n"
+    " push(R)\n push(R)\n return xs",
     "two that share a counter": "def counter():\n n = 0\n def up():\n  nonlocal n\n  n += 1\n"
     " return up, lambda: n\nmain:\n up, read = counter()\n up(), R, up()\n return read()",
     "a thread's error": LOOP + "  try: fx('n', run(asyncio.to_thread(lambda: int(text))))\n"
@@ -154,8 +171,8 @@ CLOSURES = {
 
 @pytest.mark.parametrize("name", WRITES | CLOSURES)
 def test_as_in_plain_python(name, tmp_path, monkeypatch):
-    for module, function in (gc, "collect"), (time, "sleep"), (sys, "getrefcount"):
-        monkeypatch.setattr(module, function, pytest.fail)
+    for owner, function in (gc, "collect"), (time, "sleep"), (sys, "getrefcount"):
+        monkeypatch.setattr(owner, function, pytest.fail)
     expected, found = interleaved.both_ways(program(tmp_path, (WRITES | CLOSURES)[name]))
     monkeypatch.undo()
     assert found == expected
@@ -185,7 +202,8 @@ REFUSED = {
         "shares the variable 'n'",
     ),
     "a closure that a callee keeps": (
-        "T = {}\ndef on(name, hook): T[name] = hook\nmain:\n n = 1\n on(who(), lambda: n)\n R\n n = 2",
+        "T = {}\ndef on(name, hook): T[name] = hook\n"
+        "main:\n n = 1\n on(who(), lambda: n)\n R\n n = 2",
         "kept elsewhere shares the variable 'n'",
     ),
     "a closure in user_globals": (
@@ -200,6 +218,17 @@ def test_refused(name, tmp_path):
     source, words = REFUSED[name]
     with pytest.raises(PauseError, match=rf"program.py:\d+ in .*{words}"):
         interleaved.both_ways(program(tmp_path, source))
+
+
+@pytest.mark.asyncio
+async def test_own_data_that_was_also_filed_outlives_the_table(tmp_path):
+    source = "CARTS = {}\n" + root("""
+        cart = CARTS[str(1)] = ["tea"]
+        cart.append(await reply("?"))
+        return str(cart)""")
+    _, memory = await converse(module(tmp_path, source)["main"], "hi")
+    texts, _ = await converse(module(tmp_path, source)["main"], "jam", memory=memory)
+    assert texts == ["['tea', 'jam']"]
 
 
 def test_random_programs_that_share_data(tmp_path):

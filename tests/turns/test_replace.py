@@ -10,7 +10,7 @@ from autograms_ctx import (
     use_memory,
     user_globals,
 )
-from autograms_ctx.testing import FunctionModel, intercept_models
+from autograms_ctx.testing import FunctionModel, intercept_models, play
 from tests.support.talk import contents
 
 pytestmark = pytest.mark.anyio
@@ -66,3 +66,21 @@ async def test_interception_reaches_a_named_model_and_ends_with_its_block():
             inside = await say_instruction("", model=named), await greet()
         after = await say_instruction("", model=named)
     assert (inside, seen, after) == (("stand-in", "stand-in"), [named, None], "named")
+
+
+async def test_play_asks_the_model_that_was_intercepted():
+    with intercept_models(lambda model: saying("stand-in")):
+        (transcript,) = await play(Autogram(greet, model=saying("real")), [["hi"]])
+    assert (transcript.replies, len(transcript.requests)) == (["stand-in"], 1)
+
+
+async def test_a_subclass_may_have_a_model_and_limits_of_its_own():
+    class Bot(Autogram):
+        limits = "ten a minute"
+
+        def __init__(self):
+            super().__init__(greet, model=saying("hello"))
+            self.model = "a name"
+
+    bot = Bot()
+    assert ((await bot.reply())[0], bot.model, bot.limits) == ("hello", "a name", "ten a minute")

@@ -148,3 +148,20 @@ async def test_saying_under_plain_use_memory():
         with pytest.raises(TypeError, match="async iterable"):
             await say(["a"])
     assert said == contents(memory) == ["text", "pieces", "model"]
+
+
+async def test_the_cleanup_of_a_cancelled_turn_may_speak_and_commits_nothing():
+    cleaned = []
+
+    async def root():
+        try:
+            await say("Working.")
+            await anyio.sleep_forever()
+        finally:
+            with anyio.CancelScope(shield=True):
+                cleaned.append(await say("Stopped."))
+
+    bot = Autogram(root)
+    async with bot.stream("hi", conversation_id="a") as chunks:
+        assert (await anext(chunks), chunks.cancel()) == ("Working.", True)
+    assert (cleaned, await bot.load("a")) == (["Stopped."], None)

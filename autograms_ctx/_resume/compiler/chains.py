@@ -61,6 +61,7 @@ class FunctionSyntax:
         self.values: dict[str, list[ast.expr]] = defaultdict(list)  # It is set to these.
         self.items: dict[str, list[ast.expr]] = defaultdict(list)  # Or to an item of these.
         self.filed: dict[str, list[ast.expr]] = defaultdict(list)  # It is put under these keys.
+        self.added: dict[str, list[ast.expr]] = defaultdict(list)  # Or added to these.
         self.imports: dict[str, tuple[str, str]] = {}  # The module, and the name in it.
         for part in self.nodes:
             self._read(part)
@@ -82,6 +83,10 @@ class FunctionSyntax:
                 for name in binds(case.pattern for case in cases):
                     self.values[name].append(subject)
                     self.items[name].append(subject)
+            case ast.Call(
+                ast.Attribute(to, "append" | "appendleft" | "insert"), [*_, ast.Name(name)]
+            ):
+                self.added[name].append(to)
             case ast.ImportFrom(str(module), names, 0):
                 self.imports |= {n.asname or n.name: (module, n.name) for n in names}
 
@@ -89,9 +94,12 @@ class FunctionSyntax:
         if isinstance(target, ast.Name):
             self.values[target.id].append(value)
         elif isinstance(target, ast.Tuple | ast.List):
-            written_out = isinstance(value, ast.Tuple | ast.List)
-            for name in binds([target]):
-                (self.values if written_out else self.items)[name].append(value)
+            if isinstance(value, ast.Tuple | ast.List) and len(value.elts) == len(target.elts):
+                for each, its_value in zip(target.elts, value.elts, strict=True):
+                    self._bind(each, its_value)
+            else:
+                for name in binds([target]):
+                    self.items[name].append(value)
 
     def sources(self, name: str) -> list[ast.expr]:
         return [*self.values.get(name, ()), *self.items.get(name, ())]

@@ -104,7 +104,7 @@ class Reader:
     def _variable(self, name: str) -> Candidates:
         if name not in self.syntax.locals:
             yield from self._outer_variable(self._mangled(name))
-        elif self._mangled(name) in self.variables:
+        elif self._mangled(name) in self.variables and not self._is_being_sought(name):
             value, lost = subject_of(self.variables[self._mangled(name)]), len(self.lost)
             path = self.names.earlier_path(value)
             if path is None and not is_constant(value):
@@ -124,7 +124,7 @@ class Reader:
         found, ids, more = self._sought.setdefault(name, ([], set(), self._sources(name)))
         for place in itertools.count():
             while place == len(found):
-                if inspect.getgeneratorstate(more) == inspect.GEN_RUNNING:
+                if self._is_being_sought(name):
                     return
                 if (new := next(more, None)) is None:
                     return
@@ -132,6 +132,11 @@ class Reader:
                     ids.add(identity)
                     found.append(new)
             yield found[place]
+
+    def _is_being_sought(self, name: str) -> bool:
+        """If so, a use of it is in its own source, and means an earlier value: `node = node.next`."""
+        more = self._sought[name][2] if name in self._sought else None
+        return more is not None and inspect.getgeneratorstate(more) == inspect.GEN_RUNNING
 
     def _sources(self, name: str) -> Generator[Reached, None, None]:
         syntax = self.syntax
@@ -143,7 +148,7 @@ class Reader:
             )
         for node in (*syntax.values.get(name, ()), *syntax.filed.get(name, ())):
             yield from self.reach(node)
-        for node in syntax.items.get(name, ()):
+        for node in (*syntax.items.get(name, ()), *syntax.added.get(name, ())):
             yield from self._items(node)
 
     def _outer_variable(self, name: str) -> Candidates:
@@ -159,6 +164,8 @@ class Reader:
         member = inspect.getattr_static(value, name, self)
         if name == "__class__":
             yield self._found(type(value), owner, "!")
+        elif name == "__dict__" and not isinstance(value, type) and member is not self:
+            yield self._found(vars(value), owner, ".__dict__")
         elif isinstance(member, property) and is_ours(type(value).__module__):
             yield self._found(getattr(value, name), None)
         elif isinstance(member, property):
@@ -240,6 +247,8 @@ class Reader:
         match call:
             case ast.Call(ast.Name("type"), [inner]):
                 yield from self.reach(ast.Attribute(inner, "__class__"))
+            case ast.Call(ast.Name("vars"), [inner]):
+                yield from self.reach(ast.Attribute(inner, "__dict__"))
             case ast.Call(ast.Name("super")):
                 yield from self._variable(parameters(self.syntax.node.args)[0])
             case ast.Call(ast.Name("getattr"), [inner, key, *_]):

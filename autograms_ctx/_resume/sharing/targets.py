@@ -28,6 +28,8 @@ from ..values import Path, fits, is_constant
 from .reaching import Reached, Reader, argument_chains, subject_of
 
 _MOST_COPIED_BYTES = 20_000
+# These call one of their arguments, the one at this place, with those after it.
+_RUNNERS = {"to_thread": 0, "run_sync": 0, "run_in_threadpool": 0, "run_in_executor": 1}
 _CONTAINERS = ("list", "dict", "set", "deque")
 _UNFOLLOWED = Refusal(
     "it would change a copy of {}, as it cannot be told where that object is kept",
@@ -35,7 +37,7 @@ _UNFOLLOWED = Refusal(
 )
 _JUST_SET = Refusal(
     "it would change {}, which this turn has set and another conversation may set again",
-    "Keep a conversation's own data in a local or in user_globals.",
+    "Await in a statement of its own. Keep a conversation's own data in a local or user_globals.",
 )
 
 
@@ -49,12 +51,13 @@ class LostWrite(NamedTuple):
 def give_paths(reader: Reader, stop: Stop, values: dict[str, Any]) -> Iterator[LostWrite]:
     """Tell `reader.names` the path of each such object among the `values` of a paused call."""
     names = reader.names
+    kept = {id(values.get(x.name)) for x in stop.locals if not (x.receives or x.name[0] == ".")}
     for local in stop.locals:
         value = values.get(local.name)
         if local.origin is None or is_constant(subject := subject_of(value)):
             continue
         if local.name.startswith("."):
-            yield from _hidden(reader, local.origin, value)
+            yield from _hidden(reader, local.origin, value, kept)
         # Of the other variables, only one that has a name anyway: that may not be the one it took.
         elif local.receives or local.name in reader.syntax.imports or names.shared(subject):
             path = _path(reader, local.origin, subject)
@@ -62,14 +65,17 @@ def give_paths(reader: Reader, stop: Stop, values: dict[str, Any]) -> Iterator[L
                 names.pin(subject, path)
 
 
-def _hidden(reader: Reader, origin: ast.AST, value: Any) -> Iterator[LostWrite]:
-    """`value` is what the chain `origin` came to, before the await in its statement."""
+def _hidden(reader: Reader, origin: ast.AST, value: Any, kept: set[int]) -> Iterator[LostWrite]:
+    """`value` is what the chain `origin` came to, before the await in its statement.
+
+    `kept` has the ids of the objects that the function also needs afterwards, in variables.
+    """
     if isinstance(origin, ast.List | ast.Tuple | ast.Dict | ast.Starred):
         chains = alternatives(origin)
         items = list(value.values() if isinstance(value, dict) else value)
         for chain, item in zip(chains, items, strict=False):
             if len(chains) == len(items) and not is_constant(item):
-                yield from _hidden(reader, chain, item)
+                yield from _hidden(reader, chain, item, kept)
         return
     subject, use = subject_of(value), _use(reader.syntax, origin)
     is_method = subject is not value
@@ -85,7 +91,8 @@ def _hidden(reader: Reader, origin: ast.AST, value: Any) -> Iterator[LostWrite]:
     if path and reader.names.is_newly_set(path):
         refusal = _JUST_SET if is_changed else None
     elif path:
-        reader.names.pin(subject, path)
+        is_own_too = id(subject) in kept and fits(subject, reader.names, _MOST_COPIED_BYTES)
+        reader.names.pin(subject, path, or_copy=is_own_too)
     elif is_sure and reader.lost and (not is_method or reader.syntax.is_discarded(use)):
         refusal = _UNFOLLOWED  # Were the object new, to change it and drop it would be pointless.
     if refusal:
@@ -127,6 +134,8 @@ def _call_changes(reader: Reader, call: ast.Call, chains: set[ast.AST]) -> bool:
     def has_chain(argument: ast.AST) -> bool:
         return argument in chains or any(map(has_chain, alternatives(argument)))
 
+    if (place := _RUNNERS.get(callee_of(call))) is not None and call.args[place:]:
+        call = ast.Call(call.args[place], call.args[place + 1 :], call.keywords)
     first_is_chain = bool(call.args) and has_chain(call.args[0])
     if first_is_chain and callee_of(call) in CHANGERS:
         return True

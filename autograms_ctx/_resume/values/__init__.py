@@ -6,8 +6,8 @@ no special case, a user's data cannot be mistaken for a tag, and nothing here re
 
 `kinds`, `instances`, `iterators` and `functions` say how each type is taken apart and put together,
 and `others` leads to the rarer types. `class_fields` covers the fields that a class declares.
-`names`, `paths` and `baseline` cover what is stored by name. `encoding` and `decoding` walk the
-graph.
+`names`, `paths`, `rows` and `baseline` cover what is stored by name. `encoding` and `decoding` walk
+the graph.
 """
 
 from .decoding import Decoder, check_part, check_table

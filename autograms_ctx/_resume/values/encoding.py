@@ -66,7 +66,9 @@ def is_constant(value: Any, depth: int = 20) -> bool:
         return False
     if not (kind.frozen or (kind is INSTANCE and is_frozen_instance(value))):
         return False
-    return type(value) is float or all(is_constant(p, depth - 1) for p in kind.split(value))
+    with suppress(CannotEncode):
+        return type(value) is float or all(is_constant(p, depth - 1) for p in kind.split(value))
+    return False
 
 
 def is_key(value: object) -> bool:
@@ -90,7 +92,12 @@ def _constant(copy: Any, named: Any) -> Any:
     return copy
 
 
+def _either(copy: Any, named: Any) -> Any:
+    return named if type(named) is type(copy) else copy
+
+
 _CONSTANT = define(Kind("constant", lambda _: [], _constant, late=True))
+_EITHER = define(Kind("either", lambda _: [], _either, late=True))
 
 
 class Encoder:
@@ -114,7 +121,7 @@ class Encoder:
         mine = {n: value for n, value in objects.items() if n < len(nodes)}
         self.size = sum(_least_size(node) for n, node in enumerate(nodes) if n not in mine)
         self._index = {id(value): n for n, value in mine.items()}
-        fixed = ("name", _CONSTANT.tag)  # What these stand for cannot have changed.
+        fixed = ("name", _CONSTANT.tag, _EITHER.tag)  # These do not hold their object's contents.
         self._todo = [(value, n, None, 0) for n, value in mine.items() if nodes[n][0] not in fixed]
         self._drain()
 
@@ -214,11 +221,10 @@ class Encoder:
             return None
         if kind is None:
             raise _unknown(value)
-        if kind.tag in _SAME_IF_EQUAL and (path := self._name_of_constant(value, kind)):
-            copy, named = len(self.nodes), len(self.nodes) + 1
-            self.nodes[number], number = [_CONSTANT.tag, [copy], [named]], copy
-            self.nodes += [[], []]
-            self._write_name(named, (MAYBE_THERE, *path))
+        if pinned := self._names.with_copies.get(id(value)):
+            number = self._write_with_copy(number, _EITHER, pinned[1])
+        elif kind.tag in _SAME_IF_EQUAL and (path := self._name_of_constant(value, kind)):
+            number = self._write_with_copy(number, _CONSTANT, path)
         is_container = kind.fill is not None and isinstance(value, _CONTAINERS)
         if is_container and self.size + len(value) > self.room:
             raise TooBig
@@ -238,6 +244,14 @@ class Encoder:
     def _write_name(self, number: int, name: Path) -> None:
         node = self.nodes[number] = ["name", *name]
         self.size += _least_size(node)
+
+    def _write_with_copy(self, number: int, kind: Kind, path: Path) -> int:
+        """Make node `number` a choice between `path` and a copy. Returns the copy's number."""
+        copy, named = len(self.nodes), len(self.nodes) + 1
+        self.nodes[number] = [kind.tag, [copy], [named]]
+        self.nodes += [[], []]
+        self._write_name(named, (MAYBE_THERE, *path))
+        return copy
 
     def _outer_of_nameless(self, value: Any) -> Any:
         """For a nested function that no name leads to, the function that it is written in."""

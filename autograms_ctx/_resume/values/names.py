@@ -4,6 +4,7 @@ import inspect
 import sys
 import types
 import weakref
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from itertools import chain
@@ -27,6 +28,7 @@ from .paths import (
     search,
     unwrapped,
 )
+from .rows import mark_of
 
 _ROOT = ("", "@root")  # The root needs no label, so it can be renamed.
 _OWNERS = ("@self", "@deps", "@arguments")  # Anchors whose attributes and items have names too.
@@ -79,6 +81,7 @@ class Names:
         self._resolved: dict[int, tuple[object, Path]] = {}
         self._paused: tuple[tuple[Any, Path], ...] = ()
         self._held: dict[int, Path] | None = None
+        self.with_copies: dict[int, tuple[object, Path]] = {}
         self._earlier: dict[int, tuple[object, Path]] = {}
         self.baseline = Baseline()
         self._constants: dict[type, dict[int, Path]] = {}
@@ -98,7 +101,8 @@ class Names:
         `never` is the conversation's own, and gets no name even if a global holds it.
         """
         self._never = never
-        self._earlier.update(self._resolved)
+        self._earlier |= self._resolved | self.with_copies
+        self.with_copies = {}
         self._resolved = {i: r for i, r in self._resolved.items() if isinstance(r[0], type)}
         self._paused, self._held = (), None
 
@@ -116,9 +120,21 @@ class Names:
         self._paused += ((function, name[1:]),)
         return function
 
-    def pin(self, value: object, path: Path) -> None:
-        """Store `value` by this path, whatever other names it has."""
-        self._resolved[id(value)] = value, path
+    def pin(self, value: object, path: Path, *, or_copy: bool = False) -> None:
+        """Store `value` by this path, whatever other names it has.
+
+        With `or_copy`, a copy is stored too, for a process in which the path leads nowhere.
+        """
+        for end in range(2, len(path)):
+            if path[end][0] == "[" and "@" not in path[end]:
+                container, item = self._follow(path[:end]), self._follow(path[: end + 1])
+                if isinstance(container, list | deque):
+                    path = (
+                        *path[:end],
+                        f"{path[end]}@{mark_of(container, item)}",
+                        *path[end + 1 :],
+                    )
+        (self.with_copies if or_copy else self._resolved)[id(value)] = value, path
 
     def leads_to(self, path: Path, value: object) -> bool:
         with suppress(CannotResolve):
@@ -145,7 +161,7 @@ class Names:
     def is_newly_set(self, path: Path) -> bool:
         """Whether this turn has set the global, or the anchor's attribute, that `path` goes by."""
         is_watched = self.baseline.watches(self._namespace(path[0])) or path[0] in self.anchors
-        if not is_watched or len(path) < 2 or path[1] == "!":
+        if not is_watched or len(path) < 2 or path[1] in ("!", ".__dict__"):
             return False
         is_table = is_wider(self.anchors.get(path[0]), TABLE_SIZE)
         return not (is_table or self.baseline.had(self._follow(path[:2])))
@@ -268,7 +284,9 @@ class Names:
     def resolve(self, label: str, path: Path) -> Any:
         if label == MAYBE_THERE:
             with suppress(CannotResolve):
-                return self._follow(path)
+                value = self._follow(path)
+                self._earlier[id(value)] = value, path
+                return value
             return None
         module, _, name = label.partition(":")
         try:

@@ -22,6 +22,7 @@ from typing import Any
 
 from ..errors import CannotResolve
 from .instances import attributes
+from .rows import marked_item
 
 Path = tuple[str, ...]
 
@@ -126,6 +127,12 @@ def follow(value: Any, step: str, path: Path) -> Any:
             return global_in(vars(value), step[1:])
     if step == "!":
         return type(value)
+    if step == ".__dict__" and hasattr(value, "__dict__"):
+        return vars(value)
+    if step[0] == "[" and isinstance(value, list | deque) and "@" in step:
+        step, _, mark = step.partition("@")
+        with suppress(KeyError):
+            return marked_item(value, mark)
     if step[0] == "[" and isinstance(value, dict | list | tuple | deque):
         with suppress(LookupError, SyntaxError, TypeError, ValueError, ArithmeticError):
             return item_of(value, _key(ast.parse(step[1:], mode="eval").body))
@@ -137,7 +144,8 @@ def follow(value: Any, step: str, path: Path) -> Any:
     for name, child in children(value):
         if name == step:
             return child
-    raise CannotResolve(f"{''.join(path)} is gone")
+    spelt = (step.partition("@")[0] + "]" if step[0] == "[" else step for step in path)
+    raise CannotResolve(f"{''.join(spelt)} is gone")
 
 
 def children(value: Any) -> Iterator[tuple[str, Any]]:
