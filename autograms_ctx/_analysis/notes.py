@@ -4,6 +4,7 @@ docs/pausing.md lists those exceptions. This reads the source alone, and errs to
 """
 
 import ast
+import functools
 import inspect
 import types
 from collections.abc import Iterator
@@ -17,10 +18,12 @@ from .._resume import (
     Stop,
     alternatives,
     argument_chains,
+    binds,
     callee_of,
     changes_to,
     closures_of,
     links,
+    mentions,
     parameters,
     plain_reader,
     root_name,
@@ -53,11 +56,14 @@ _CLOSURE = (
 
 
 def notes_on(outline: Outline) -> list[tuple[Place, str]]:
+    everyone: dict[ProgramFunction, _Notes] = {}
+    for function in outline.functions:
+        if function.syntax:
+            everyone[function] = _Notes(outline, function, function.syntax, everyone)
     found = {
         (function.place(node.lineno), note)
-        for function in outline.functions
-        if (syntax := function.syntax)
-        for node, note in _Notes(outline, function, syntax).all()
+        for function, notes in everyone.items()
+        for node, note in notes.all()
     }
     return sorted(found)
 
@@ -65,9 +71,18 @@ def notes_on(outline: Outline) -> list[tuple[Place, str]]:
 class _Notes:
     """The notes on one function, about the variables that it keeps across its `stops`."""
 
-    def __init__(self, outline: Outline, function: ProgramFunction, syntax: FunctionSyntax) -> None:
+    def __init__(
+        self,
+        outline: Outline,
+        function: ProgramFunction,
+        syntax: FunctionSyntax,
+        everyone: dict[ProgramFunction, "_Notes"],
+    ) -> None:
         self._outline, self._function, self._syntax = outline, function, syntax
-        self._stops = outline.pauses_in(function)
+        self._stops, self._everyone = outline.pauses_in(function), everyone
+        # Variables may be set from each other in many ways, so each answer is kept.
+        self._is_copy = functools.cache(self._may_be_copy)
+        self._is_shared = functools.cache(self._may_be_shared)
 
     def all(self) -> Iterator[tuple[ast.expr, str]]:
         kept = {local.name for stop in self._stops for local in stop.locals if not local.receives}
@@ -82,7 +97,16 @@ class _Notes:
                 for node in self._changes_after_a_pause(name):
                     if max(published, default=0) < node.lineno:  # Or the change is saved after all.
                         yield node, note
+        yield from self._loops()
         yield from self._closures()
+
+    def _loops(self) -> Iterator[tuple[ast.expr, str]]:
+        """Changes to the items of a loop that goes on over a copy."""
+        for loop in {x for stop in self._stops for x in self._around(stop.node)}:
+            if isinstance(loop, ast.For) and self._is_copy(_container(loop.iter), _MOST_STEPS):
+                for name in binds([loop.target]):
+                    changes = changes_to(plain_reader(self._function.inner, self._syntax), {name})
+                    yield from ((x, _COPY.format(name)) for x in changes if loop in self._around(x))
 
     def _is_deps(self, node: ast.expr, steps: int = _MOST_STEPS) -> bool:
         match node:
@@ -92,7 +116,7 @@ class _Notes:
                 return True
         return callee_of(node) == "get_deps"
 
-    def _is_copy(self, node: ast.expr, steps: int) -> bool:
+    def _may_be_copy(self, node: ast.expr, steps: int) -> bool:
         """Whether `node` may be shared data that has no name of its own to be stored by."""
         match node:
             case _ if not steps:
@@ -112,7 +136,7 @@ class _Notes:
             return any(self._is_copy(part, steps - 1) for part in parts)
         return not self._is_deps(node) and self._is_shared(node, steps)
 
-    def _is_shared(self, node: ast.expr, steps: int) -> bool:
+    def _may_be_shared(self, node: ast.expr, steps: int) -> bool:
         """Whether `node` may be, or have as its items, objects that belong to no conversation."""
         match node:
             case _ if not steps:
@@ -156,8 +180,8 @@ class _Notes:
             given = argument_chains(call, self._syntax, is_bound=is_bound)
             if is_bound and isinstance(call.func, ast.Attribute):
                 given[own[0]] = call.func.value
-            if name in given and caller.syntax:
-                yield _Notes(self._outline, caller, caller.syntax), given[name]
+            if name in given and caller in self._everyone:
+                yield self._everyone[caller], given[name]
 
     def _publications(self, name: str) -> Iterator[ast.stmt | ast.expr]:
         """Where the variable is put into shared data, or handed to a method of that."""
@@ -202,9 +226,18 @@ class _Notes:
         for name in {name for stop in self._stops for name in stop.rebound}:
             closures = closures_of(self._syntax, [name])
             for call in self._function.calls():
-                parts = (p.id if isinstance(p, ast.Name) else p for p in ast.walk(call))
-                if callee_of(call) in _KEEPERS and not closures.isdisjoint(parts):
+                if callee_of(call) in _KEEPERS and mentions(call, closures):
                     yield call, _CLOSURE.format(name)
+
+
+def _container(iterable: ast.expr) -> ast.expr:
+    """What a loop holds on to, behind any views of it."""
+    match iterable:
+        case ast.Call(ast.Attribute(inner, "values" | "items")):
+            return inner
+        case ast.Call(ast.Name("enumerate" | "reversed"), [inner, *_]):
+            return _container(inner)
+    return iterable
 
 
 def _is_shared_global(value: object) -> bool:

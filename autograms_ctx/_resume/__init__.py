@@ -67,6 +67,7 @@ from .compiler import (
     Source,
     Stop,
     alternatives,
+    binds,
     links,
     locals_of,
     own_nodes,
@@ -94,7 +95,15 @@ from .runtime import (
     save,
     save_again,
 )
-from .sharing import PICKERS, VIEWS, argument_chains, changes_to, closures_of, plain_reader
+from .sharing import (
+    PICKERS,
+    VIEWS,
+    argument_chains,
+    changes_to,
+    closures_of,
+    mentions,
+    plain_reader,
+)
 from .values import Decoder, Names, children, module_of, resumable_of, storable, unwrapped
 
 __all__ = [
@@ -120,6 +129,7 @@ __all__ = [
     "Unwind",
     "alternatives",
     "argument_chains",
+    "binds",
     "callee_of",
     "capture",
     "changes_to",
@@ -128,6 +138,7 @@ __all__ = [
     "decoder_for",
     "links",
     "locals_of",
+    "mentions",
     "module_of",
     "own_nodes",
     "parameters",

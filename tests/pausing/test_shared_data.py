@@ -106,6 +106,22 @@ WRITES = {
     "an object's dict": "main: vars(PEOPLE[who() == 'bob']).update(name=R)",
     "an argument for a thread": "async def to_thread(function, *args): function(*args)\n"
     "main: await to_thread(add, db.ORDERS, R)",
+    "a key that another conversation sets": "T = {}\n"
+    "main:\n cart, day = [who()], 'mon'\n T[day] = cart\n cart.append(R)\n return cart",
+    "a key that is removed meanwhile": "T = {}\n"
+    "main:\n T.clear()\n T[who()] = [who()]\n T[who()].append(R)",
+    "a dict with attributes": "class Attrs(dict): __getattr__ = dict.__getitem__\n"
+    "T = Attrs(user=User('ann'))\nmain: T.user.note(R)",
+    "__getattr__": "T = {'log': []}\nclass Proxy:\n def __getattr__(self, name): return T[name]\n"
+    "P = Proxy()\nmain: P.log.append(R)",
+    "a default": "T = []\ndef orders(all=T): return all\nmain: orders().append(R)",
+    "+= in the callee": "def more(items, text): items += text.split()\nmain: more(db.ORDERS, R)",
+    "a parameter from far up": "@A\nasync def down(n, items):\n"
+    " await down(n - 1, items) if n else items.append(R)\nmain: await down(25, db.ORDERS)",
+    "a client that is made on first use": "T = []\nclass Client:\n def send(self, x):\n"
+    "  self.last = x\n  T.append(x)\nC = None\nmain:\n global C\n C = C or Client()\n C.send(R)",
+    "a closure in a module": "def make():\n seen = []\n"
+    " return lambda x: seen.append(x) or len(seen)\ndb.count = make()\nmain: return db.count(R)",
     "a parameter": "@A\nasync def fill(items): items.append(R)\nmain: await fill(db.ORDERS)",
     "a paused method's self": "main: await PEOPLE[who() == 'bob'].interview()",
     "an alias on self": method(
@@ -204,6 +220,16 @@ REFUSED = {
     "a closure that a callee keeps": (
         "T = {}\ndef on(name, hook): T[name] = hook\n"
         "main:\n n = 1\n on(who(), lambda: n)\n R\n n = 2",
+        "kept elsewhere shares the variable 'n'",
+    ),
+    "a closure that a decorator keeps": (
+        "T = collections.deque()\ndef on(hook): T.append(hook)\n"
+        "main:\n n = 1\n @on\n def read(): return n\n R\n n = 2",
+        "kept elsewhere shares the variable 'n'",
+    ),
+    "a closure that is kept in a wrapper": (
+        "T = {}\ndef wrap(hook): return lambda: hook()\n"
+        "main:\n n = 1\n T[who()] = wrap(lambda: n)\n R\n n = 2",
         "kept elsewhere shares the variable 'n'",
     ),
     "a closure in user_globals": (

@@ -42,6 +42,10 @@ async def rest():
     asyncio.get_running_loop().call_later(1, lambda: done)  # CLOSURE
     for row in ROWS:
         row["n"] = await reply("?")  # COPY
+    for item in ROWS:
+        item.append(await reply("?"))
+    for each in TABLE["k"].values():
+        each.append(await reply("?"))  # COPY
     log.append(1), loaded.append(1)
     own["n"], done = 1, True
     again = TABLE["k"]

@@ -14,7 +14,7 @@ from .rewriting import Rewritten, Stop, rewrite
 from .sites import GENERATOR, OTHER_TASK, UNDECORATED, Refusal, Refused
 from .source import Source, read_lines
 from .syntax import AT, CELLS, KEYS, RUNTIME, SAVED, SITE
-from .variables import locals_of, mangle, own_nodes, parameters, reads
+from .variables import binds, locals_of, mangle, own_nodes, parameters, reads
 
 __all__ = [
     "AT",
@@ -36,6 +36,7 @@ __all__ = [
     "Source",
     "Stop",
     "alternatives",
+    "binds",
     "links",
     "locals_of",
     "mangle",

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from types import CodeType
 
-from .variables import binds, locals_of, own_nodes
+from .variables import binds, locals_of, own_nodes, parameters
 
 Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 
@@ -118,6 +118,8 @@ class FunctionSyntax:
                 case ast.Subscript(chain, ctx=ast.Store() | ast.Del()):
                     yield chain, node
                 case ast.AugAssign(ast.Name() as chain, _, ast.List() | ast.Set() | ast.Dict()):
+                    yield chain, chain
+                case ast.AugAssign(ast.Name(name) as chain) if name in parameters(self.node.args):
                     yield chain, chain
                 case ast.Call(ast.Name(name) | ast.Attribute(attr=name), [chain, *_]) if (
                     name in CHANGERS

@@ -12,8 +12,6 @@ from ..values import NAME_IT, Decoder, Encoder, Names, Path
 from .saved import EARLIER, NOTHING, Saved, SavedCall, spoken
 from .stack import Activation
 
-_MOST_CALLERS = 20  # How far up the stack an argument is followed.
-
 
 def save(
     shared: Any,
@@ -36,7 +34,11 @@ def save(
         except CannotEncode as error:
             raise call.refuse(f"the paused function is {error}", error.remedy) from None
     # Only now, as a local may hold what any function on the stack names.
-    lost_writes = _follow_the_source(stack, functions, names)
+    try:
+        lost_writes = _follow_the_source(stack, functions, names)
+    except RecursionError:
+        cause = "its variables are set from each other too many times to be followed"
+        raise stack[-1].refuse(cause, "Split it into smaller functions.") from None
     encoder = Encoder(names, room, last_use)
     calls = _save_calls(stack, functions, encoder)
     try:
@@ -66,11 +68,12 @@ def _follow_the_source(
     stack: Sequence[Activation], functions: Sequence[Path], names: Names
 ) -> list[tuple[Activation, LostWrite]]:
     """Give shared objects the paths that the program wrote, and refuse closures that escaped."""
-    lost_writes = []
+    lost_writes: list[tuple[Activation, LostWrite]] = []
+    kept = {id(value) for call in stack for value in call.in_variables()}
     for depth, call in enumerate(stack):
         if call.values or call.stop.rebound:
             reader = _reader(stack, functions, depth, names)
-            lost_writes += [(call, lost) for lost in give_paths(reader, call.stop, call.values)]
+            lost_writes += [(call, x) for x in give_paths(reader, call.stop, call.values, kept)]
             if call.stop.rebound and (name := escaped_variable(reader, call.rebound_cells())):
                 raise call.refuse(
                     f"a nested function that is kept elsewhere shares the variable {name!r}",
@@ -88,7 +91,7 @@ def _reader(
 
     def arguments(name: str) -> Candidates:
         """What the function above it on the stack passed."""
-        if 0 < depth > len(stack) - _MOST_CALLERS:
+        if depth:
             caller = _reader(stack, functions, depth - 1, names)
             yield from caller.passed_by(stack[depth - 1].stop.node.value, syntax, name)
 

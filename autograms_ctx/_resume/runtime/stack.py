@@ -25,6 +25,11 @@ class Activation:
     def refuse(self, cause: str, remedy: str) -> PauseError:
         return refuse(self.function.function.__code__, self.stop.line, Refusal(cause, remedy))
 
+    def in_variables(self) -> list[Any]:
+        """The values of its ordinary variables: not of `self`, nor of hidden locals."""
+        names = [x.name for x in self.stop.locals if not (x.receives or x.name.startswith("."))]
+        return [self.values[name] for name in names if name in self.values]
+
     def rebound_cells(self) -> dict[str, CellType]:
         """The variables that closures share with it, and that may yet be set."""
         if not self.stop.rebound:

@@ -10,7 +10,7 @@ stored by value, the answer would go to a copy. So it is stored as the path that
 Nothing here searches data at large, or depends on reference counts.
 """
 
-from .escapes import closures_of, escaped_variable
+from .escapes import closures_of, escaped_variable, mentions
 from .reaching import PICKERS, VIEWS, Candidates, Reader, argument_chains, plain_reader
 from .targets import LostWrite, changes_to, give_paths
 
@@ -25,5 +25,6 @@ __all__ = [
     "closures_of",
     "escaped_variable",
     "give_paths",
+    "mentions",
     "plain_reader",
 ]

@@ -6,13 +6,14 @@ where a closure may have been put, and only those places are looked at.
 
 import ast
 import functools
+from collections import deque
 from collections.abc import Collection, Iterable, Iterator
 from types import CellType, FunctionType
 from typing import Any
 
 from ..compiler import CHANGERS, MUTATORS, Definition, FunctionSyntax, alternatives, reads
 from ..positions import callee_of
-from ..values import attributes, unwrapped
+from ..values import attributes, cell_contents, is_a, unwrapped
 from .reaching import Reached, Reader, argument_chains
 
 _DEPTH = 3  # How far inside one of those places a closure is looked for.
@@ -34,7 +35,11 @@ def closures_of(syntax: FunctionSyntax, variables: Collection[str]) -> set[ast.A
     return {getattr(node, "name", node) for node in nested if not reads(node).isdisjoint(variables)}
 
 
-def carries(node: ast.AST, closures: Collection[ast.AST | str]) -> bool:
+def mentions(node: ast.AST, closures: Collection[ast.AST | str]) -> bool:
+    return any((x.id if isinstance(x, ast.Name) else x) in closures for x in ast.walk(node))
+
+
+def _carries(node: ast.AST, closures: Collection[ast.AST | str]) -> bool:
     """Whether `node` is one of `closures`, or is a new object that is made with one."""
     parts: Iterable[ast.AST] = alternatives(node)
     if isinstance(node, ast.Call) and (
@@ -42,7 +47,7 @@ def carries(node: ast.AST, closures: Collection[ast.AST | str]) -> bool:
     ):
         parts = (*node.args, *node.keywords)
     is_one = node in closures or (isinstance(node, ast.Name) and node.id in closures)
-    return is_one or any(carries(part, closures) for part in parts)
+    return is_one or any(_carries(part, closures) for part in parts)
 
 
 def _places(reader: Reader, closures: set[ast.AST | str]) -> Iterator[Reached]:
@@ -50,21 +55,30 @@ def _places(reader: Reader, closures: set[ast.AST | str]) -> Iterator[Reached]:
     syntax = reader.syntax
 
     def has_one(node: ast.AST) -> bool:
-        return carries(node, closures)
+        return _carries(node, closures)
 
     closures |= {name for name in syntax.locals if any(map(has_one, syntax.sources(name)))}
-    for node in syntax.nodes if closures else ():
+    decorations = [
+        ast.Call(decorator, [ast.Name(node.name)], [])
+        for node in syntax.nodes
+        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)
+        for decorator in node.decorator_list
+    ]
+    for node in (*syntax.nodes, *decorations) if closures else ():
         match node:
-            case ast.Assign(targets, value) if has_one(value):
+            case ast.Assign(targets, value) if mentions(value, closures):
                 for target in targets:
-                    yield from reader.reach(target)
+                    is_own = isinstance(target, ast.Name) and target.id in syntax.locals
+                    yield from () if is_own else reader.reach(target)
             case ast.AugAssign(target, _, value) | ast.AnnAssign(target, _, ast.expr() as value):
                 yield from reader.reach(target) if has_one(value) else ()
-            case ast.Call(function) if any(map(has_one, (*node.args, *node.keywords))):
-                if callee_of(node) in MUTATORS | CHANGERS:
+            case ast.Call(function, arguments) if callee_of(node) in MUTATORS | CHANGERS:
+                if mentions(node, closures):
                     yield from reader.reach(
-                        node.args[0] if callee_of(node) in CHANGERS else function
+                        arguments[0] if callee_of(node) in CHANGERS else function
                     )
+        match node:
+            case ast.Call(function) if any(map(has_one, (*node.args, *node.keywords))):
                 for found, receiver in reader.callees(function):
                     if callee := reader.enter(found, node, receiver):
                         given = argument_chains(node, callee.syntax, is_bound=receiver is not None)
@@ -73,14 +87,18 @@ def _places(reader: Reader, closures: set[ast.AST | str]) -> Iterator[Reached]:
 
 def _cells_in(value: Any, depth: int) -> Iterator[CellType]:
     if type(value) is FunctionType:
-        value = unwrapped(value)
-        yield from getattr(value, "__closure__", None) or ()
+        for cell in getattr(unwrapped(value), "__closure__", None) or ():
+            yield cell
+            for item in cell_contents(cell) if depth else ():
+                yield from _cells_in(item, depth - 1) if callable(item) else ()
     elif depth:
         if isinstance(value, functools.partial):
             items = [value.func, *value.args]
-        elif isinstance(value, dict):
+        elif is_a(value, dict):
             items = list(dict.values(value))
         else:
-            items = list(value if type(value) in (list, tuple, set) else attributes(value).values())
+            items = list(
+                value if type(value) in (list, tuple, set, deque) else attributes(value).values()
+            )
         for item in items:
             yield from _cells_in(item, depth - 1)

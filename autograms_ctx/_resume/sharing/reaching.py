@@ -7,6 +7,7 @@ candidates, and the caller knows the right one by its identity.
 
 import ast
 import builtins
+import dataclasses
 import inspect
 import itertools
 import sys
@@ -21,7 +22,17 @@ from ..._public import is_ours
 from ..compiler import FunctionSyntax, alternatives, mangle, parameters, syntax_of
 from ..errors import CannotResolve
 from ..positions import callee_of
-from ..values import Names, Path, attributes, follow, is_constant, item_of, item_step, unwrapped
+from ..values import (
+    Names,
+    Path,
+    attributes,
+    follow,
+    is_a,
+    is_constant,
+    item_of,
+    item_step,
+    unwrapped,
+)
 
 _MOST_CALLS = 6  # How deep callees are followed.
 PICKERS = {"next", "min", "max", "choice"}  # They return an item of their first argument.
@@ -40,7 +51,7 @@ Candidates = Iterator[Reached]
 
 def subject_of(value: Any) -> Any:
     """A bound method's object; or anything else itself."""
-    return value.__self__ if isinstance(value, MethodType | BuiltinMethodType) else value
+    return value.__self__ if is_a(value, MethodType | BuiltinMethodType) else value
 
 
 @dataclass(kw_only=True)
@@ -55,6 +66,7 @@ class Reader:
     variables: Mapping[str, Any] = field(default_factory=dict)  # Those that are known.
     keys: Mapping[ast.AST, Any] = field(default_factory=dict)  # What computed keys came to.
     callers: tuple[FunctionType, ...] = ()  # The functions whose calls were followed to get here.
+    may_scan: bool = True  # Whether to look through a container whose key is not known.
     # The links that could not be followed. A callee shares its caller's list.
     lost: list[ast.AST] = field(default_factory=list)
     _sought: dict[str, tuple[list[Reached], set[object], Generator[Reached, None, None]]] = field(
@@ -87,6 +99,10 @@ class Reader:
             case _:
                 for part in alternatives(node):
                     yield from self.reach(part)
+
+    def afresh(self, *, may_scan: bool) -> "Reader":
+        """The same reader, with nothing sought or lost so far."""
+        return dataclasses.replace(self, may_scan=may_scan, lost=[], _sought={})
 
     def _is_local(self, node: ast.AST) -> bool:
         return isinstance(node, ast.Name) and node.id in self.syntax.locals
@@ -134,7 +150,7 @@ class Reader:
             yield found[place]
 
     def _is_being_sought(self, name: str) -> bool:
-        """If so, a use of it is in its own source, and means an earlier value: `node = node.next`."""
+        """If so, a use of it means an earlier value, as in `node = node.next`."""
         more = self._sought[name][2] if name in self._sought else None
         return more is not None and inspect.getgeneratorstate(more) == inspect.GEN_RUNNING
 
@@ -142,6 +158,9 @@ class Reader:
         syntax = self.syntax
         if name in parameters(syntax.node.args):
             yield from self.arguments(name)
+            with suppress(CannotResolve):
+                default = follow(self.function, "=" + name, ())
+                yield self._found(default, Reached(self.function, self.path), "=" + name)
         if name in syntax.imports and (module := sys.modules.get(syntax.imports[name][0])):
             yield from self._attribute(
                 self._found(module, None), syntax.imports[name][1], syntax.node
@@ -164,24 +183,29 @@ class Reader:
         member = inspect.getattr_static(value, name, self)
         if name == "__class__":
             yield self._found(type(value), owner, "!")
-        elif name == "__dict__" and not isinstance(value, type) and member is not self:
+        elif name == "__dict__" and not is_a(value, type) and member is not self:
             yield self._found(vars(value), owner, ".__dict__")
         elif isinstance(member, property) and is_ours(type(value).__module__):
             yield self._found(getattr(value, name), None)
         elif isinstance(member, property):
             yield from self._returns(Reached(member.fget, None), node, receiver=owner)
-        elif isinstance(value, ModuleType) and member is not self:
+        elif is_a(value, ModuleType) and member is not self:
             yield self._found(follow(value, "." + name, ()), self._found(value, None), "." + name)
-        elif not isinstance(value, type) and name in (own := attributes(value)):
+        elif not is_a(value, type) and name in (own := attributes(value)):
             yield self._found(own[name], owner, "." + name)
-        elif isinstance(value, tuple) and name in getattr(value, "_fields", ()):
+        elif is_a(value, tuple) and name in getattr(value, "_fields", ()):
             yield self._found(getattr(value, name), owner, "." + name)
         elif inspect.isroutine(member) and not hasattr(member, "__set_name__"):
             yield owner
+        elif member is self and is_a(value, dict) and dict.__contains__(value, name):
+            yield self._entry(owner, name, item_of(value, name), node)
+        elif member is self and (missing := inspect.getattr_static(value, "__getattr__", None)):
+            call = ast.Call(ast.Constant(name), [ast.Constant(name)], [])
+            yield from self._returns(Reached(missing, None), call, receiver=owner)
         elif member is self or hasattr(type(member), "__get__"):
             self.lost.append(node)
         else:
-            cls = owner if isinstance(value, type) else self._found(type(value), owner, "!")
+            cls = owner if is_a(value, type) else self._found(type(value), owner, "!")
             yield self._found(member, cls, "." + name)
 
     def _item(self, owner: Reached, key: ast.expr) -> Candidates:
@@ -189,7 +213,7 @@ class Reader:
         if isinstance(getter, FunctionType):
             call = ast.Call(key, [key], [])
             yield from self._returns(Reached(getter, None), call, receiver=owner)
-        if not isinstance(owner.value, dict | list | tuple | deque):
+        if not is_a(owner.value, dict | list | tuple | deque):
             if not isinstance(getter, FunctionType):
                 self.lost.append(key)
             return
@@ -197,9 +221,8 @@ class Reader:
         for used in self.reach(key):
             with suppress(LookupError, TypeError):
                 yield self._entry(owner, used.value, item_of(owner.value, used.value), key)
-                if key in self.keys or isinstance(key, ast.Constant):
-                    return
-        yield from self._entries(owner, key)
+        if key not in self.keys and not isinstance(key, ast.Constant):
+            yield from self._entries(owner, key)
 
     def _entry(self, owner: Reached, key: Any, value: Any, node: ast.AST) -> Reached:
         if (step := item_step(owner.value, key)) is None and owner.path:
@@ -210,10 +233,8 @@ class Reader:
         """Every item of the one container that the program has named."""
         container = owner.value
         with suppress(RuntimeError):  # Another thread has changed it.
-            if isinstance(container, dict | list | tuple | deque):
-                pairs = (
-                    dict.items(container) if isinstance(container, dict) else enumerate(container)
-                )
+            if self.may_scan and is_a(container, dict | list | tuple | deque):
+                pairs = dict.items(container) if is_a(container, dict) else enumerate(container)
                 for key, value in pairs:
                     yield self._entry(owner, key, value, node)
 
@@ -238,8 +259,8 @@ class Reader:
                 sources = arguments
             case ast.Subscript(inner, ast.Slice()):
                 sources = [inner]
-            case ast.ListComp(_, [first, *_]) | ast.GeneratorExp(_, [first, *_]):
-                sources = [first.iter]
+            case ast.ListComp() | ast.GeneratorExp() | ast.DictComp():
+                sources = [node.generators[0].iter]
         for source in sources:
             yield from self._items(source, seen)
 
@@ -264,7 +285,7 @@ class Reader:
                 self.lost += [] if callees else [call]
                 for callee, receiver in callees:
                     is_lookup = callee_of(call) in ("get", "setdefault") and call.args
-                    if receiver and is_lookup and isinstance(receiver.value, dict):
+                    if receiver and is_lookup and is_a(receiver.value, dict):
                         yield from self._item(receiver, call.args[0])
                     else:
                         yield from self._returns(callee, call, receiver=receiver)
@@ -276,11 +297,11 @@ class Reader:
             return
         for owner in self.reach(node.value):
             member = inspect.getattr_static(owner.value, name := self._mangled(node.attr), None)
-            is_own = isinstance(owner.value, ModuleType) or name in attributes(owner.value)
+            is_own = is_a(owner.value, ModuleType) or name in attributes(owner.value)
             if isinstance(member, classmethod):
-                cls = owner.value if isinstance(owner.value, type) else type(owner.value)
+                cls = owner.value if is_a(owner.value, type) else type(owner.value)
                 yield Reached(member.__func__, None), self._found(cls, None)
-            elif is_own or isinstance(member, staticmethod) or isinstance(owner.value, type):
+            elif is_own or isinstance(member, staticmethod) or is_a(owner.value, type):
                 yield self._found(getattr(member, "__func__", member), None), None
             else:
                 yield Reached(member, None), owner
@@ -330,6 +351,7 @@ class Reader:
             arguments=self._passed(call, syntax, receiver),
             callers=(*self.callers, function),
             lost=self.lost,
+            may_scan=self.may_scan,
         )
 
     def _returns(
@@ -343,8 +365,9 @@ class Reader:
             for node in reader.syntax.returns():
                 yield from reader.reach(node)
         elif type(callee.value) is FunctionType and is_ours(callee.value.__module__):
-            yield from (Reached(value, (name,)) for name, value in self.names.anchors.items())
-        elif not isinstance(callee.value, type):  # What a class makes is new.
+            anchors = {} if receiver else self.names.anchors  # Such as what `get_turn()` gives.
+            yield from (Reached(value, (name,)) for name, value in anchors.items())
+        elif not is_a(callee.value, type):  # What a class makes is new.
             self.lost.append(call)
 
 

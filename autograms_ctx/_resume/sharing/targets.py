@@ -10,7 +10,7 @@ fetch the data again. A statement that is half done cannot. So these get their p
 
 import ast
 from collections.abc import Iterable, Iterator
-from types import BuiltinMethodType, MethodType
+from types import BuiltinMethodType, FunctionType, MethodType
 from typing import Any, NamedTuple
 
 from ..compiler import (
@@ -20,11 +20,12 @@ from ..compiler import (
     Refusal,
     Stop,
     alternatives,
+    links,
     parameters,
     root_name,
 )
 from ..positions import callee_of
-from ..values import Path, fits, is_constant
+from ..values import Names, Path, fits, is_constant, kind_of, resumable_of
 from .reaching import Reached, Reader, argument_chains, subject_of
 
 _MOST_COPIED_BYTES = 20_000
@@ -48,51 +49,59 @@ class LostWrite(NamedTuple):
     refusal: Refusal
 
 
-def give_paths(reader: Reader, stop: Stop, values: dict[str, Any]) -> Iterator[LostWrite]:
-    """Tell `reader.names` the path of each such object among the `values` of a paused call."""
+def give_paths(
+    reader: Reader, stop: Stop, values: dict[str, Any], kept: set[int]
+) -> Iterator[LostWrite]:
+    """Tell `reader.names` the path of each such object among the `values` of a paused call.
+
+    `kept` has the ids of the objects that the stack needs afterwards in its ordinary variables.
+    """
     names = reader.names
-    kept = {id(values.get(x.name)) for x in stop.locals if not (x.receives or x.name[0] == ".")}
     for local in stop.locals:
         value = values.get(local.name)
-        if local.origin is None or is_constant(subject := subject_of(value)):
+        subject = subject_of(value)
+        # A closure has state, so one that is shared must not be copied either.
+        is_closure = type(value) is FunctionType and value.__closure__ and not resumable_of(value)
+        if local.origin is None or (is_constant(subject) and not is_closure):
             continue
-        if local.name.startswith("."):
-            yield from _hidden(reader, local.origin, value, kept)
-        # Of the other variables, only one that has a name anyway: that may not be the one it took.
-        elif local.receives or local.name in reader.syntax.imports or names.shared(subject):
+        if local.name.startswith(".") and not is_closure:
+            yield from _in_hand(reader, local.origin, value, kept)
+        # Data in another variable only if it has a name anyway: that may not be the one it took.
+        elif (
+            local.receives
+            or is_closure
+            or local.name in reader.syntax.imports
+            or names.shared(subject)
+        ):
             path = _path(reader, local.origin, subject)
             if path and not names.is_newly_set(path):
-                names.pin(subject, path)
+                _pin(names, subject, path, or_copy=local.receives and id(subject) in kept)
 
 
-def _hidden(reader: Reader, origin: ast.AST, value: Any, kept: set[int]) -> Iterator[LostWrite]:
-    """`value` is what the chain `origin` came to, before the await in its statement.
-
-    `kept` has the ids of the objects that the function also needs afterwards, in variables.
-    """
+def _in_hand(reader: Reader, origin: ast.AST, value: Any, kept: set[int]) -> Iterator[LostWrite]:
+    """`value` is what the chain `origin` came to, before the await in its statement."""
     if isinstance(origin, ast.List | ast.Tuple | ast.Dict | ast.Starred):
         chains = alternatives(origin)
         items = list(value.values() if isinstance(value, dict) else value)
         for chain, item in zip(chains, items, strict=False):
             if len(chains) == len(items) and not is_constant(item):
-                yield from _hidden(reader, chain, item, kept)
+                yield from _in_hand(reader, chain, item, kept)
         return
-    subject, use = subject_of(value), _use(reader.syntax, origin)
-    is_method = subject is not value
-    is_sure = isinstance(use, ast.AugAssign) or (
-        isinstance(value, BuiltinMethodType) and value.__name__ in MUTATORS
-    )
+    names, subject, use = reader.names, subject_of(value), _use(reader.syntax, origin)
+    is_method, is_builtin = subject is not value, isinstance(value, BuiltinMethodType)
+    is_sure = isinstance(use, ast.AugAssign) or (is_builtin and value.__name__ in MUTATORS)
     is_changed = is_sure or _is_changed(reader, origin, value, use)
-    if not (is_method or is_changed or not fits(subject, reader.names, _MOST_COPIED_BYTES)):
+    could_be_copied = not is_changed and fits(subject, names, _MOST_COPIED_BYTES)
+    if could_be_copied and not is_method:
         return
-    reader.lost.clear()
-    path = _path(reader, origin, subject)
-    refusal = None
-    if path and reader.names.is_newly_set(path):
+    reader = reader.afresh(may_scan=not (could_be_copied and is_builtin))
+    path, refusal = _path(reader, origin, subject), None
+    if path and names.is_newly_set(path) and kind_of(subject):
         refusal = _JUST_SET if is_changed else None
     elif path:
-        is_own_too = id(subject) in kept and fits(subject, reader.names, _MOST_COPIED_BYTES)
-        reader.names.pin(subject, path, or_copy=is_own_too)
+        # What a call has given for reading may come from a cache, which another process lacks.
+        is_from_call = any(isinstance(link, ast.Call) for link in links(origin))
+        _pin(names, subject, path, or_copy=id(subject) in kept or (is_from_call and not is_changed))
     elif is_sure and reader.lost and (not is_method or reader.syntax.is_discarded(use)):
         refusal = _UNFOLLOWED  # Were the object new, to change it and drop it would be pointless.
     if refusal:
@@ -101,12 +110,20 @@ def _hidden(reader: Reader, origin: ast.AST, value: Any, kept: set[int]) -> Iter
         yield LostWrite(subject, Refusal(cause, refusal.remedy))
 
 
+def _pin(names: Names, value: object, path: Path, *, or_copy: bool) -> None:
+    """Nothing of the deps' is copied, since they may hold secrets."""
+    or_copy = or_copy and path[0] != "@deps" and not names.shared(value)
+    names.pin(value, path, or_copy=or_copy and fits(value, names, _MOST_COPIED_BYTES))
+
+
 def _path(reader: Reader, origin: ast.AST, value: object) -> Path | None:
     if path := reader.names.earlier_path(value):
         return path
     for found in reader.reach(origin):
-        if found.value is value and found.path and reader.names.leads_to(found.path, value):
-            return found.path
+        if found.value is value and found.path:
+            if reader.names.leads_to(found.path, value):
+                return found.path
+            reader.lost.append(origin)
     return None
 
 
@@ -127,10 +144,10 @@ def _is_changed(reader: Reader, origin: ast.AST, value: object, use: ast.AST | N
     if isinstance(value, MethodType):
         method = reader.enter(Reached(value.__func__, None), origin, None)
         return bool(method and any(changes_to(method, parameters(method.syntax.node.args)[:1])))
-    return isinstance(use, ast.Call) and _call_changes(reader, use, {origin})
+    return isinstance(use, ast.Call) and _call_changes(reader, use, {origin}, set())
 
 
-def _call_changes(reader: Reader, call: ast.Call, chains: set[ast.AST]) -> bool:
+def _call_changes(reader: Reader, call: ast.Call, chains: set[ast.AST], seen: set[object]) -> bool:
     def has_chain(argument: ast.AST) -> bool:
         return argument in chains or any(map(has_chain, alternatives(argument)))
 
@@ -142,14 +159,22 @@ def _call_changes(reader: Reader, call: ast.Call, chains: set[ast.AST]) -> bool:
     for found, receiver in reader.callees(call.func):
         if callee := reader.enter(found, call, receiver):
             given = argument_chains(call, callee.syntax, is_bound=receiver is not None)
-            if any(changes_to(callee, [name for name in given if has_chain(given[name])])):
-                return True
+            names = tuple(name for name in given if has_chain(given[name]))
+            if names and (callee.function, names) not in seen:
+                seen.add((callee.function, names))
+                if any(changes_to(callee, names, seen)):
+                    return True
     is_unbound = isinstance(call.func, ast.Attribute) and root_name(call.func) in _CONTAINERS
     return first_is_chain and is_unbound and callee_of(call) in MUTATORS
 
 
-def changes_to(reader: Reader, variables: Iterable[str]) -> Iterator[ast.expr]:
-    """Where the function may change the object in one of `variables`, or anything inside that."""
+def changes_to(
+    reader: Reader, variables: Iterable[str], seen: set[object] | None = None
+) -> Iterator[ast.expr]:
+    """Where the function may change the object in one of `variables`, or anything inside that.
+
+    `seen` has the callees that have been read already, each with its parameters.
+    """
     syntax, names = reader.syntax, list(variables)
     for name in names:  # It grows by the variables that are set from those in it.
         names += [n for n in syntax.locals - {*names} if name in map(root_name, syntax.sources(n))]
@@ -160,6 +185,6 @@ def changes_to(reader: Reader, variables: Iterable[str]) -> Iterator[ast.expr]:
         # A method that is called for its effect alone is taken to change its object.
         is_method = isinstance(call.func, ast.Attribute) and root_name(call.func) in names
         if (is_method and syntax.is_discarded(call)) or (
-            chains and _call_changes(reader, call, chains)
+            chains and _call_changes(reader, call, chains, seen or set())
         ):
             yield call

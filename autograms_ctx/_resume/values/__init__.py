@@ -11,11 +11,11 @@ the graph.
 """
 
 from .decoding import Decoder, check_part, check_table
-from .encoding import Encoder, fits, is_constant, is_key, references
-from .functions import NAME_IT
+from .encoding import Encoder, fits, is_constant, is_key, kind_of, references
+from .functions import NAME_IT, cell_contents
 from .instances import attributes, storable
 from .names import Names, module_of
-from .paths import MARK, Path, children, follow, item_of, item_step, resumable_of, unwrapped
+from .paths import MARK, Path, children, follow, is_a, item_of, item_step, resumable_of, unwrapped
 
 __all__ = [
     "MARK",
@@ -25,15 +25,18 @@ __all__ = [
     "Names",
     "Path",
     "attributes",
+    "cell_contents",
     "check_part",
     "check_table",
     "children",
     "fits",
     "follow",
+    "is_a",
     "is_constant",
     "is_key",
     "item_of",
     "item_step",
+    "kind_of",
     "module_of",
     "references",
     "resumable_of",

@@ -14,14 +14,23 @@ from ..errors import CannotEncode, CannotResolve
 from ..positions import Speller
 from .kinds import Kind, define
 
+_ATTRIBUTES = ("__name__", "__qualname__", "__doc__")  # `functools.wraps` may have set them.
+
 
 def function_parts(function: FunctionType, outer: Any) -> list[Any]:
     """What `function` is stored as, if it is written inside `outer`."""
     code = function.__code__
     if (key := _key(code)) is None:
         raise CannotEncode(f"{code.co_qualname}, whose source is not at hand", NAME_IT)
-    parts = [outer, key, function.__defaults__, function.__kwdefaults__, function.__dict__ or None]
-    return [*parts, *(function.__closure__ or ())]
+    state = {name: getattr(function, name) for name in _ATTRIBUTES} | function.__dict__
+    return [
+        outer,
+        key,
+        function.__defaults__,
+        function.__kwdefaults__,
+        state,
+        *(function.__closure__ or ()),
+    ]
 
 
 def _key(code: CodeType) -> str | None:
@@ -50,7 +59,8 @@ def _function(outer: Any, key: str, defaults: Any, keywords: Any, state: Any, *c
         raise CannotResolve(f"{what} in {outer.__qualname__} is gone, or has changed")
     function = FunctionType(found[0], outer.__globals__, None, defaults, cells)
     function.__kwdefaults__ = keywords
-    function.__dict__.update(state or {})
+    for attribute, value in state.items():
+        setattr(function, attribute, value)
     return function
 
 

@@ -4,10 +4,8 @@ import inspect
 import sys
 import types
 import weakref
-from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from itertools import chain
 from typing import Any, NamedTuple, NoReturn
 
 from ..._errors import TurnError
@@ -85,6 +83,7 @@ class Names:
         self._earlier: dict[int, tuple[object, Path]] = {}
         self.baseline = Baseline()
         self._constants: dict[type, dict[int, Path]] = {}
+        self._near: dict[int, Path] | None = None  # What the nearer of two searches has found.
         self._never: object = None
         for anchor in _OWNERS:
             if anchor in anchors:
@@ -104,12 +103,13 @@ class Names:
         self._earlier |= self._resolved | self.with_copies
         self.with_copies = {}
         self._resolved = {i: r for i, r in self._resolved.items() if isinstance(r[0], type)}
-        self._paused, self._held = (), None
+        self._paused, self._held, self._near = (), None, None
 
     def add_paused(self, function: Any) -> Path:
         """Give a paused function's label and path. What it holds is now stored by name too."""
         name = _ROOT if function is self.anchors.get("@root") else self.name_of_code(function)
         self._paused, self._held = (*self._paused, (function, name[1:])), None
+        self._near = None
         return name
 
     def find_paused(self, name: Path) -> Any:
@@ -126,14 +126,11 @@ class Names:
         With `or_copy`, a copy is stored too, for a process in which the path leads nowhere.
         """
         for end in range(2, len(path)):
-            if path[end][0] == "[" and "@" not in path[end]:
+            if path[end][0] == "[":
                 container, item = self._follow(path[:end]), self._follow(path[: end + 1])
-                if isinstance(container, list | deque):
-                    path = (
-                        *path[:end],
-                        f"{path[end]}@{mark_of(container, item)}",
-                        *path[end + 1 :],
-                    )
+                if not is_wider(item, TABLE_SIZE):  # An old table must not be kept alive.
+                    step = f"#{mark_of(container, item)}{path[end]}"
+                    path = (*path[:end], step, *path[end + 1 :])
         (self.with_copies if or_copy else self._resolved)[id(value)] = value, path
 
     def leads_to(self, path: Path, value: object) -> bool:
@@ -253,8 +250,12 @@ class Names:
             self._refuse(f"{name}, which is defined inside a paused function")
         found = self.held(value)
         if found is None:
-            reachable = chain(self._reachable(self._is_far), self._reachable() if far else ())
-            found = next((path for item, path in reachable if item is value), None)
+            if self._near is None:
+                self._near = {id(x): path for x, path in reversed([*self._reachable(self._is_far)])}
+            found = self._near.get(id(value))
+            found = found if found and self.leads_to(found, value) else None
+        if found is None and far:
+            found = next((path for item, path in self._reachable() if item is value), None)
         if isinstance(value, type) and (
             found is not None or not self.anchors or is_registered(value)
         ):

@@ -5,6 +5,7 @@ each step is one of:
 
     .name   an attribute        ^name   a closure variable      $name   a function's global
     [key    an item, by repr    =name   a parameter's default   !       an object's class
+    #mark[key   an item that this process may remember: see `rows`
 
 A step reads a namespace directly. It runs no descriptor, and imports only what the program has
 declared as a lazy import.
@@ -67,25 +68,30 @@ def members(owner: object) -> Iterator[tuple[str, Any]]:
     return iter(()) if is_wider(owner, TABLE_SIZE) else children(owner)
 
 
+def is_a(value: object, classes: Any) -> bool:
+    """Like `isinstance`, but a proxy or a mock is not taken for what it stands in for."""
+    return issubclass(type(value), classes)
+
+
 def is_wider(value: object, items: int) -> bool:
     """Whether `value` is a container of more than that many items."""
-    base = next((cls for cls in (dict, list, tuple, frozenset) if isinstance(value, cls)), None)
+    base = next((cls for cls in (dict, list, tuple, frozenset) if is_a(value, cls)), None)
     return base is not None and base.__len__(value) > items  # type: ignore[arg-type]
 
 
 def item_of(container: Any, key: Any) -> Any:
     """`container[key]` for a built-in container. No subclass's code runs, and no item is added."""
-    if isinstance(container, dict):
+    if is_a(container, dict):
         if not dict.__contains__(container, key):
             raise KeyError(key)
         return dict.__getitem__(container, key)
-    base: Any = next(cls for cls in (list, tuple, deque) if isinstance(container, cls))
+    base: Any = next(cls for cls in (list, tuple, deque) if is_a(container, cls))
     return base.__getitem__(container, key)
 
 
 def item_step(container: Any, key: Any) -> str | None:
     """The step to `container[key]`, unless the key has no repr that is the same in any process."""
-    if not isinstance(container, dict):
+    if not is_a(container, dict):
         return f"[{key % len(container)}"  # From the start, since the end moves as it grows.
     for base in (str, int):  # Such as an enum, which is equal to its value.
         if isinstance(key, base):
@@ -121,30 +127,31 @@ def follow(value: Any, step: str, path: Path) -> Any:
     with suppress(KeyError):
         if step[0] == "$" and type(value) is types.FunctionType:
             return global_in(unwrapped(value).__globals__, step[1:])
-        if step[0] == "." and isinstance(value, type):
+        if step[0] == "." and is_a(value, type):
             return _unwrap(vars(value)[step[1:]])
-        if step[0] == "." and isinstance(value, types.ModuleType):
+        if step[0] == "." and is_a(value, types.ModuleType):
             return global_in(vars(value), step[1:])
     if step == "!":
         return type(value)
     if step == ".__dict__" and hasattr(value, "__dict__"):
         return vars(value)
-    if step[0] == "[" and isinstance(value, list | deque) and "@" in step:
-        step, _, mark = step.partition("@")
+    if step[0] == "#":
+        mark, bracket, key = step[1:].partition("[")
         with suppress(KeyError):
             return marked_item(value, mark)
-    if step[0] == "[" and isinstance(value, dict | list | tuple | deque):
+        step = bracket + key
+    if step[0] == "[" and is_a(value, dict | list | tuple | deque):
         with suppress(LookupError, SyntaxError, TypeError, ValueError, ArithmeticError):
             return item_of(value, _key(ast.parse(step[1:], mode="eval").body))
-        for key, item in list(dict.items(value)) if isinstance(value, dict) else ():
-            if repr(key) == step[1:]:
+        for its_key, item in list(dict.items(value)) if is_a(value, dict) else ():
+            if repr(its_key) == step[1:]:
                 return item
-    if step[0] == "." and step[1:] in (own := attributes(value)) and not isinstance(value, type):
+    if step[0] == "." and step[1:] in (own := attributes(value)) and not is_a(value, type):
         return own[step[1:]]
     for name, child in children(value):
         if name == step:
             return child
-    spelt = (step.partition("@")[0] + "]" if step[0] == "[" else step for step in path)
+    spelt = (step[step.index("[") :] + "]" if step[0] in "#[" else step for step in path)
     raise CannotResolve(f"{''.join(spelt)} is gone")
 
 
