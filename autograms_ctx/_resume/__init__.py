@@ -67,6 +67,7 @@ from .compiler import (
     Source,
     Stop,
     alternatives,
+    argument_chains,
     binds,
     links,
     locals_of,
@@ -95,15 +96,7 @@ from .runtime import (
     save,
     save_again,
 )
-from .sharing import (
-    PICKERS,
-    VIEWS,
-    argument_chains,
-    changes_to,
-    closures_of,
-    mentions,
-    plain_reader,
-)
+from .sharing import PICKERS, VIEWS, changes_to, closures_of, mentions, plain_reader
 from .values import Decoder, Names, children, module_of, resumable_of, storable, unwrapped
 
 __all__ = [

@@ -77,7 +77,7 @@ class SharedGenerator(Generator):
 
     def __init__(self, seed):
         super().__init__(seed)
-        self.depth = 1 + seed % 2
+        self.depth = 2 if seed % 4 == 3 else 1
         self.self, self.copies = "BOT", seed % 10 == 0
 
     def program(self):

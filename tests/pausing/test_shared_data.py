@@ -122,6 +122,17 @@ WRITES = {
     "  self.last = x\n  T.append(x)\nC = None\nmain:\n global C\n C = C or Client()\n C.send(R)",
     "a closure in a module": "def make():\n seen = []\n"
     " return lambda x: seen.append(x) or len(seen)\ndb.count = make()\nmain: return db.count(R)",
+    "an attribute that another conversation sets": "T = User('ann')\n"
+    "main:\n T.notes = []\n T.notes.append(R)\n return list(T.notes)",
+    "an argument of a callee that cannot be read": "class Service:\n"
+    " def add(self, items, text): items.append(text)\nfile = Service().add\n"
+    "main: file(USERS[who()]['notes'], R)",
+    "an argument that is read after another has changed it": "T = {'free': ['A1']}\n"
+    "def is_free(seats, _): return 'A1' in seats\n"
+    "main:\n if is_free(T['free'], R): return T['free'].pop()",
+    "a closure in a big table": "def make():\n seen = []\n"
+    " return lambda x: seen.append(x) or len(seen)\nD = {n: make() for n in range(2000)}\n"
+    "main:\n count = D[1]\n R\n return count(0)",
     "a parameter": "@A\nasync def fill(items): items.append(R)\nmain: await fill(db.ORDERS)",
     "a paused method's self": "main: await PEOPLE[who() == 'bob'].interview()",
     "an alias on self": method(

@@ -153,6 +153,20 @@ class FunctionSyntax:
         return [key for key in keys if _is_computed_key(key)]
 
 
+def argument_chains(
+    call: ast.AST, callee: FunctionSyntax, *, is_bound: bool
+) -> dict[str, ast.expr]:
+    """The expression that `call` gives for each parameter of `callee`."""
+    if not isinstance(call, ast.Call):
+        return {}
+    declared = callee.node.args
+    positional = [arg.arg for arg in (*declared.posonlyargs, *declared.args)][is_bound:]
+    chains = dict(zip(positional, call.args, strict=False))
+    if declared.vararg:
+        chains[declared.vararg.arg] = ast.Tuple(call.args[len(positional) :])
+    return chains | {keyword.arg: keyword.value for keyword in call.keywords if keyword.arg}
+
+
 def _is_computed_key(node: ast.expr) -> bool:
     has_slice = any(isinstance(part, ast.Slice | ast.Await) for part in ast.walk(node))
     return not has_slice and not isinstance(node, ast.Constant | ast.Starred | ast.GeneratorExp)

@@ -69,10 +69,11 @@ def _follow_the_source(
 ) -> list[tuple[Activation, LostWrite]]:
     """Give shared objects the paths that the program wrote, and refuse closures that escaped."""
     lost_writes: list[tuple[Activation, LostWrite]] = []
-    kept = {id(value) for call in stack for value in call.in_variables()}
+    kept: set[int] = set()
     for depth, call in enumerate(stack):
         if call.values or call.stop.rebound:
             reader = _reader(stack, functions, depth, names)
+            kept = kept or {id(value) for each in stack for value in each.in_variables()}
             lost_writes += [(call, x) for x in give_paths(reader, call.stop, call.values, kept)]
             if call.stop.rebound and (name := escaped_variable(reader, call.rebound_cells())):
                 raise call.refuse(
@@ -113,14 +114,13 @@ def _save_calls(
 
     A function cannot set its own while it waits for a callee. So it may lend the callee a closure.
     """
-    for call in stack:
-        encoder.unshareable |= {id(cell): name for name, cell in call.rebound_cells().items()}
+    cells = [call.rebound_cells() for call in stack]
+    encoder.unshareable = {id(cell): name for each in cells for name, cell in each.items()}
     calls = []
-    for call, function in zip(stack, functions, strict=True):
+    for call, function, its_cells in zip(stack, functions, cells, strict=True):
         calls.append(_save_call(call, function, encoder))
-        for name, cell in call.rebound_cells().items():
-            if name not in call.stop.nonlocals:
-                del encoder.unshareable[id(cell)]
+        for name in its_cells.keys() - call.stop.nonlocals:
+            del encoder.unshareable[id(its_cells[name])]
     return calls
 
 

@@ -11,7 +11,7 @@ Nothing here searches data at large, or depends on reference counts.
 """
 
 from .escapes import closures_of, escaped_variable, mentions
-from .reaching import PICKERS, VIEWS, Candidates, Reader, argument_chains, plain_reader
+from .reaching import PICKERS, VIEWS, Candidates, Reader, plain_reader
 from .targets import LostWrite, changes_to, give_paths
 
 __all__ = [
@@ -20,7 +20,6 @@ __all__ = [
     "Candidates",
     "LostWrite",
     "Reader",
-    "argument_chains",
     "changes_to",
     "closures_of",
     "escaped_variable",

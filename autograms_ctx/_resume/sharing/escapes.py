@@ -11,10 +11,18 @@ from collections.abc import Collection, Iterable, Iterator
 from types import CellType, FunctionType
 from typing import Any
 
-from ..compiler import CHANGERS, MUTATORS, Definition, FunctionSyntax, alternatives, reads
+from ..compiler import (
+    CHANGERS,
+    MUTATORS,
+    Definition,
+    FunctionSyntax,
+    alternatives,
+    argument_chains,
+    reads,
+)
 from ..positions import callee_of
 from ..values import attributes, cell_contents, is_a, unwrapped
-from .reaching import Reached, Reader, argument_chains
+from .reaching import Reached, Reader
 
 _DEPTH = 3  # How far inside one of those places a closure is looked for.
 

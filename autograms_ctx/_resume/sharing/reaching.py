@@ -19,7 +19,7 @@ from types import BuiltinMethodType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
 from ..._public import is_ours
-from ..compiler import FunctionSyntax, alternatives, mangle, parameters, syntax_of
+from ..compiler import FunctionSyntax, alternatives, argument_chains, mangle, parameters, syntax_of
 from ..errors import CannotResolve
 from ..positions import callee_of
 from ..values import (
@@ -67,6 +67,7 @@ class Reader:
     keys: Mapping[ast.AST, Any] = field(default_factory=dict)  # What computed keys came to.
     callers: tuple[FunctionType, ...] = ()  # The functions whose calls were followed to get here.
     may_scan: bool = True  # Whether to look through a container whose key is not known.
+    wanted: object = None  # If it is known, such a container is first searched for this alone.
     # The links that could not be followed. A callee shares its caller's list.
     lost: list[ast.AST] = field(default_factory=list)
     _sought: dict[str, tuple[list[Reached], set[object], Generator[Reached, None, None]]] = field(
@@ -100,9 +101,9 @@ class Reader:
                 for part in alternatives(node):
                     yield from self.reach(part)
 
-    def afresh(self, *, may_scan: bool) -> "Reader":
+    def afresh(self, *, wanted: object, may_scan: bool) -> "Reader":
         """The same reader, with nothing sought or lost so far."""
-        return dataclasses.replace(self, may_scan=may_scan, lost=[], _sought={})
+        return dataclasses.replace(self, wanted=wanted, may_scan=may_scan, lost=[], _sought={})
 
     def _is_local(self, node: ast.AST) -> bool:
         return isinstance(node, ast.Name) and node.id in self.syntax.locals
@@ -123,7 +124,7 @@ class Reader:
         elif self._mangled(name) in self.variables and not self._is_being_sought(name):
             value, lost = subject_of(self.variables[self._mangled(name)]), len(self.lost)
             path = self.names.earlier_path(value)
-            if path is None and not is_constant(value):
+            if path is None and (type(value) is FunctionType or not is_constant(value)):
                 path = next(
                     (x.path for x in self._set_to(name) if x.value is value and x.path), None
                 )
@@ -232,11 +233,13 @@ class Reader:
     def _entries(self, owner: Reached, node: ast.AST) -> Candidates:
         """Every item of the one container that the program has named."""
         container = owner.value
+        if not (self.may_scan and is_a(container, dict | list | tuple | deque)):
+            return
+        pairs: Any = dict.items if is_a(container, dict) else enumerate
         with suppress(RuntimeError):  # Another thread has changed it.
-            if self.may_scan and is_a(container, dict | list | tuple | deque):
-                pairs = dict.items(container) if is_a(container, dict) else enumerate(container)
-                for key, value in pairs:
-                    yield self._entry(owner, key, value, node)
+            found = [(key, value) for key, value in pairs(container) if value is self.wanted]
+            for key, value in itertools.chain(found, pairs(container)):
+                yield self._entry(owner, key, value, node)
 
     def _items(self, node: ast.expr, seen: tuple[str, ...] = ()) -> Candidates:
         """What a loop over `node` may have come to."""
@@ -259,7 +262,11 @@ class Reader:
                 sources = arguments
             case ast.Subscript(inner, ast.Slice()):
                 sources = [inner]
-            case ast.ListComp() | ast.GeneratorExp() | ast.DictComp():
+            case (
+                ast.ListComp(ast.Name())
+                | ast.GeneratorExp(ast.Name())
+                | ast.DictComp(_, ast.Name())
+            ):
                 sources = [node.generators[0].iter]
         for source in sources:
             yield from self._items(source, seen)
@@ -352,6 +359,7 @@ class Reader:
             callers=(*self.callers, function),
             lost=self.lost,
             may_scan=self.may_scan,
+            wanted=self.wanted,
         )
 
     def _returns(
@@ -376,17 +384,3 @@ def plain_reader(function: FunctionType, syntax: FunctionSyntax) -> Reader:
     return Reader(
         function=function, syntax=syntax, names=Names(), path=None, arguments=lambda _: iter(())
     )
-
-
-def argument_chains(
-    call: ast.AST, callee: FunctionSyntax, *, is_bound: bool
-) -> dict[str, ast.expr]:
-    """The expression that `call` gives for each parameter of `callee`."""
-    if not isinstance(call, ast.Call):
-        return {}
-    declared = callee.node.args
-    positional = [arg.arg for arg in (*declared.posonlyargs, *declared.args)][is_bound:]
-    chains = dict(zip(positional, call.args, strict=False))
-    if declared.vararg:
-        chains[declared.vararg.arg] = ast.Tuple(call.args[len(positional) :])
-    return chains | {keyword.arg: keyword.value for keyword in call.keywords if keyword.arg}

@@ -5,7 +5,10 @@ fetch the data again. A statement that is half done cannot. So these get their p
 
 - the object of a method that is yet to be called, and a paused method's `self`;
 - the object that a `+=` is about to change;
-- an argument that its callee changes, or that is too big to copy at every stop.
+- an argument that comes before the await.
+
+An object that the statement is not known to change is also copied, if it is small. Another process
+goes on with the copy, since its own shared data may lack the object, or have another in its place.
 """
 
 import ast
@@ -20,13 +23,14 @@ from ..compiler import (
     Refusal,
     Stop,
     alternatives,
+    argument_chains,
     links,
     parameters,
     root_name,
 )
 from ..positions import callee_of
 from ..values import Names, Path, fits, is_constant, kind_of, resumable_of
-from .reaching import Reached, Reader, argument_chains, subject_of
+from .reaching import Reached, Reader, subject_of
 
 _MOST_COPIED_BYTES = 20_000
 # These call one of their arguments, the one at this place, with those after it.
@@ -83,37 +87,36 @@ def _in_hand(reader: Reader, origin: ast.AST, value: Any, kept: set[int]) -> Ite
     if isinstance(origin, ast.List | ast.Tuple | ast.Dict | ast.Starred):
         chains = alternatives(origin)
         items = list(value.values() if isinstance(value, dict) else value)
-        for chain, item in zip(chains, items, strict=False):
+        for part, item in zip(chains, items, strict=False):
             if len(chains) == len(items) and not is_constant(item):
-                yield from _in_hand(reader, chain, item, kept)
+                yield from _in_hand(reader, part, item, kept)
         return
     names, subject, use = reader.names, subject_of(value), _use(reader.syntax, origin)
     is_method, is_builtin = subject is not value, isinstance(value, BuiltinMethodType)
     is_sure = isinstance(use, ast.AugAssign) or (is_builtin and value.__name__ in MUTATORS)
     is_changed = is_sure or _is_changed(reader, origin, value, use)
     could_be_copied = not is_changed and fits(subject, names, _MOST_COPIED_BYTES)
-    if could_be_copied and not is_method:
-        return
-    reader = reader.afresh(may_scan=not (could_be_copied and is_builtin))
-    path, refusal = _path(reader, origin, subject), None
+    may_scan = not could_be_copied or (is_method and not is_builtin)
+    reader = reader.afresh(wanted=subject, may_scan=may_scan)
+    chain = origin.value if is_method and isinstance(origin, ast.Attribute) else origin
+    path, refusal = _path(reader, chain, subject), None
     if path and names.is_newly_set(path) and kind_of(subject):
         refusal = _JUST_SET if is_changed else None
     elif path:
-        # What a call has given for reading may come from a cache, which another process lacks.
         is_from_call = any(isinstance(link, ast.Call) for link in links(origin))
-        _pin(names, subject, path, or_copy=id(subject) in kept or (is_from_call and not is_changed))
+        is_spare = could_be_copied and (is_from_call or not is_method)
+        _pin(names, subject, path, or_copy=is_spare or id(subject) in kept)
     elif is_sure and reader.lost and (not is_method or reader.syntax.is_discarded(use)):
         refusal = _UNFOLLOWED  # Were the object new, to change it and drop it would be pointless.
     if refusal:
-        whole = origin.value if is_method and isinstance(origin, ast.Attribute) else origin
-        cause = refusal.cause.format(f"`{ast.unparse(whole)}`")
+        cause = refusal.cause.format(f"`{ast.unparse(chain)}`")
         yield LostWrite(subject, Refusal(cause, refusal.remedy))
 
 
 def _pin(names: Names, value: object, path: Path, *, or_copy: bool) -> None:
-    """Nothing of the deps' is copied, since they may hold secrets."""
-    or_copy = or_copy and path[0] != "@deps" and not names.shared(value)
-    names.pin(value, path, or_copy=or_copy and fits(value, names, _MOST_COPIED_BYTES))
+    or_copy = or_copy and not names.shared(value) and fits(value, names, _MOST_COPIED_BYTES)
+    if not (or_copy and path[0] == "@deps"):  # The next turn's deps are others, so that is a copy.
+        names.pin(value, path, is_data=kind_of(value) is not None, or_copy=or_copy)
 
 
 def _path(reader: Reader, origin: ast.AST, value: object) -> Path | None:

@@ -26,7 +26,7 @@ from .paths import (
     search,
     unwrapped,
 )
-from .rows import mark_of
+from .rows import is_forgotten, marked
 
 _ROOT = ("", "@root")  # The root needs no label, so it can be renamed.
 _OWNERS = ("@self", "@deps", "@arguments")  # Anchors whose attributes and items have names too.
@@ -120,17 +120,17 @@ class Names:
         self._paused += ((function, name[1:]),)
         return function
 
-    def pin(self, value: object, path: Path, *, or_copy: bool = False) -> None:
+    def pin(self, value: object, path: Path, *, is_data: bool, or_copy: bool) -> None:
         """Store `value` by this path, whatever other names it has.
 
-        With `or_copy`, a copy is stored too, for a process in which the path leads nowhere.
+        With `or_copy`, a copy is stored too, for a process that does not remember the object.
+        An attribute that is not data, such as a connection, is not remembered: the newest is best.
         """
         for end in range(2, len(path)):
-            if path[end][0] == "[":
+            if path[end][0] in ("[." if is_data else "["):
                 container, item = self._follow(path[:end]), self._follow(path[: end + 1])
                 if not is_wider(item, TABLE_SIZE):  # An old table must not be kept alive.
-                    step = f"#{mark_of(container, item)}{path[end]}"
-                    path = (*path[:end], step, *path[end + 1 :])
+                    path = (*path[:end], marked(path[end], container, item), *path[end + 1 :])
         (self.with_copies if or_copy else self._resolved)[id(value)] = value, path
 
     def leads_to(self, path: Path, value: object) -> bool:
@@ -284,6 +284,8 @@ class Names:
 
     def resolve(self, label: str, path: Path) -> Any:
         if label == MAYBE_THERE:
+            if any(map(is_forgotten, path)):
+                return None
             with suppress(CannotResolve):
                 value = self._follow(path)
                 self._earlier[id(value)] = value, path

@@ -5,7 +5,8 @@ each step is one of:
 
     .name   an attribute        ^name   a closure variable      $name   a function's global
     [key    an item, by repr    =name   a parameter's default   !       an object's class
-    #mark[key   an item that this process may remember: see `rows`
+
+An item or an attribute may have a mark in front, as in `#3f2a [key`: see `rows`.
 
 A step reads a namespace directly. It runs no descriptor, and imports only what the program has
 declared as a lazy import.
@@ -23,7 +24,7 @@ from typing import Any
 
 from ..errors import CannotResolve
 from .instances import attributes
-from .rows import marked_item
+from .rows import marked_item, split_mark
 
 Path = tuple[str, ...]
 
@@ -124,6 +125,9 @@ def _unwrap(attribute: Any) -> Any:
 
 def follow(value: Any, step: str, path: Path) -> Any:
     """Take one step of `path`."""
+    mark, step = split_mark(step)
+    with suppress(KeyError):
+        return marked_item(value, mark)
     with suppress(KeyError):
         if step[0] == "$" and type(value) is types.FunctionType:
             return global_in(unwrapped(value).__globals__, step[1:])
@@ -135,11 +139,6 @@ def follow(value: Any, step: str, path: Path) -> Any:
         return type(value)
     if step == ".__dict__" and hasattr(value, "__dict__"):
         return vars(value)
-    if step[0] == "#":
-        mark, bracket, key = step[1:].partition("[")
-        with suppress(KeyError):
-            return marked_item(value, mark)
-        step = bracket + key
     if step[0] == "[" and is_a(value, dict | list | tuple | deque):
         with suppress(LookupError, SyntaxError, TypeError, ValueError, ArithmeticError):
             return item_of(value, _key(ast.parse(step[1:], mode="eval").body))
@@ -151,7 +150,7 @@ def follow(value: Any, step: str, path: Path) -> Any:
     for name, child in children(value):
         if name == step:
             return child
-    spelt = (step[step.index("[") :] + "]" if step[0] in "#[" else step for step in path)
+    spelt = (step + "]" * step.startswith("[") for _, step in map(split_mark, path))
     raise CannotResolve(f"{''.join(spelt)} is gone")
 
 

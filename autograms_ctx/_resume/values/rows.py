@@ -14,13 +14,26 @@ _PROCESS = os.urandom(4).hex()
 _rows: OrderedDict[str, tuple[int, object]] = OrderedDict()  # The container's id, and the item.
 
 
-def mark_of(container: object, item: object) -> str:
-    mark = f"{_PROCESS}{id(item):x}"
+def marked(step: str, container: object, item: object) -> str:
+    """`step`, which leads from `container` to `item`, with a mark for that item."""
+    mark = f"#{_PROCESS}{id(item):x}"
     _rows.pop(mark, None)
     _rows[mark] = id(container), item
     if len(_rows) > _MOST_REMEMBERED:
         _rows.popitem(last=False)
-    return mark
+    return f"{mark} {step}"
+
+
+def split_mark(step: str) -> tuple[str, str]:
+    """The step's mark or "", and the plain step."""
+    mark, _, plain = step.partition(" ")
+    return (mark, plain) if step.startswith("#") else ("", step)
+
+
+def is_forgotten(step: str) -> bool:
+    """Whether the step has a mark that this process does not know."""
+    mark, _ = split_mark(step)
+    return bool(mark) and mark not in _rows
 
 
 def marked_item(container: Any, mark: str) -> Any:
