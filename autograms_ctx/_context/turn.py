@@ -92,10 +92,9 @@ class ActiveTurn:
 
     def room(self, pause: Pause | None) -> int:
         """The bytes that `state_bytes` leaves for locals and `user_globals`."""
-        prompts = [scope.prompt for scope in pause.scopes] if pause else [self.conversation.prompt]
-        used, outer = 0, ""
-        for prompt in prompts:  # What a prompt shares with the one outside it is stored once.
-            used, outer = used + utf8_size(prompt.removeprefix(outer)), prompt
+        used, outer = 0 if pause else utf8_size(self.conversation.prompt), ""
+        for scope in pause.scopes if pause else ():  # What two prompts share is stored once.
+            used, outer = used + utf8_size(scope.prompt.removeprefix(outer)), scope.prompt
         if pause and isinstance(pause.wait, ReplyWait) and pause.wait.data:
             used += pause.wait.data.size()
         return self.limits.state_bytes - used

@@ -46,7 +46,7 @@ class Log:
 
     def copy(self) -> "Log":
         """A log that goes its own way from here."""
-        new = Log()
+        new = Log.__new__(Log)
         with log_lock:
             new._newest, new._last_user, new._ends = self._newest, self._last_user, {**self._ends}
             new.last_track, new.rendered = self.last_track, self.rendered

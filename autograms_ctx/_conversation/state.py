@@ -118,6 +118,8 @@ class Conversation:
 
     def forget_ended_scopes(self) -> None:
         """Only for a conversation in which nothing is running: the paused scopes alone live on."""
+        if not self.log.last_track:
+            return
         tracks = {0}
         for scope in self.pause.scopes if self.pause else ():
             tracks.update(scope.tracks)

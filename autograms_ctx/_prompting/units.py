@@ -36,4 +36,7 @@ def group(entries: Iterable[Entry]) -> Iterator[Unit]:
 def _as_data(text: str) -> str:
     """Quote each line of a user's that could pass for an instruction of the program's."""
     lines = text.splitlines(keepends=True)
-    return "".join([f"> {line}" if _POSES.match(line) else line for line in lines])
+    for place, line in enumerate(lines):
+        if _POSES.match(line):
+            lines[place] = f"> {line}"
+    return "".join(lines)

@@ -95,17 +95,18 @@ def _read_stopped(turn: ActiveTurn, wait: Wait) -> Stopped:
             "Cannot pause: a plain function returned the pause without awaiting it. "
             "Await it in an `async def` that has @autograms_function."
         )
-    scopes = tuple(
-        PausedScope(
-            function=activation.function.wrapper.__qualname__,
-            conv_scope=frame.conv_scope,
-            prompt=frame.system_prompt,
-            line=activation.stop.line,
-            tracks=frame.tracks,
+    scopes = []
+    for activation, frame in zip(stack, reversed(frames), strict=True):
+        scopes.append(
+            PausedScope(
+                function=activation.function.wrapper.__qualname__,
+                conv_scope=frame.conv_scope,
+                prompt=frame.system_prompt,
+                line=activation.stop.line,
+                tracks=frame.tracks,
+            )
         )
-        for activation, frame in zip(stack, reversed(frames), strict=True)
-    )
-    pause = Pause(scopes, wait)
+    pause = Pause(tuple(scopes), wait)
     saved = save(
         turn.conversation.user_globals,
         GLOBALS,

@@ -22,12 +22,8 @@ class _Row:
     state: str = ""
     turns: list[str] = field(default_factory=list)
 
-    @property
-    def version(self) -> Version:
-        return Version(self.epoch, len(self.turns))
-
     def record(self, known: Version | None) -> Record:
-        version = self.version
+        version = Version(self.epoch, len(self.turns))
         return Record(version, self.state, self.turns[turns_known(version, known) :])
 
     def release(self) -> None:
@@ -84,7 +80,7 @@ class InMemoryStore(BaseStore, ForkAware):
     ) -> None:
         with self._lock:
             row = self._rows.get(id)
-            if row is None or row.holder != holder or row.version != read:
+            if row is None or row.holder != holder or (row.epoch, len(row.turns)) != read:
                 raise conflict(id)
             if replace:
                 row.epoch, row.turns = holder, []

@@ -2,7 +2,6 @@
 
 import types
 from collections.abc import Coroutine, Generator
-from contextlib import suppress
 from contextvars import Context, ContextVar
 from typing import Any
 
@@ -66,8 +65,10 @@ class Run:
 
     def drop(self) -> None:
         """End a coroutine whose stack was accepted, and so has no clause that could run or wait."""
-        with suppress(Unwind):
+        try:
             self.context.run(self.coroutine.throw, Unwind)
+        except Unwind:
+            return
 
     async def unwind(self) -> None:
         """End any suspended coroutine. Its `finally` clauses run, and may wait."""

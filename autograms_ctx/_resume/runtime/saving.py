@@ -75,7 +75,7 @@ def _follow_the_source(
             reader = _reader(stack, functions, depth, names)
             kept = kept or {id(value) for each in stack for value in each.in_variables()}
             lost_writes += [(call, x) for x in give_paths(reader, call.stop, call.values, kept)]
-            if call.stop.rebound and (name := escaped_variable(reader, call.rebound_cells())):
+            if call.stop.rebound and (name := escaped_variable(reader, call.rebound_cells)):
                 raise call.refuse(
                     f"a nested function that is kept elsewhere shares the variable {name!r}",
                     "Pass it the value as an argument, or keep the value in user_globals.",
@@ -114,13 +114,15 @@ def _save_calls(
 
     A function cannot set its own while it waits for a callee. So it may lend the callee a closure.
     """
-    cells = [call.rebound_cells() for call in stack]
-    encoder.unshareable = {id(cell): name for each in cells for name, cell in each.items()}
     calls = []
-    for call, function, its_cells in zip(stack, functions, cells, strict=True):
+    for call in stack:
+        for name, cell in call.rebound_cells.items():
+            encoder.unshareable[id(cell)] = name
+    for call, function in zip(stack, functions, strict=True):
         calls.append(_save_call(call, function, encoder))
-        for name in its_cells.keys() - call.stop.nonlocals:
-            del encoder.unshareable[id(its_cells[name])]
+        for name, cell in call.rebound_cells.items():
+            if name not in call.stop.nonlocals:
+                del encoder.unshareable[id(cell)]
     return calls
 
 

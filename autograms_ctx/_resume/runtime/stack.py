@@ -21,6 +21,7 @@ class Activation:
     stop: Stop
     values: dict[str, Any]
     variables: Mapping[str, Any]  # All of its locals, needed or not.
+    rebound_cells: dict[str, CellType]  # Those that closures share, and that may yet be set.
 
     def refuse(self, cause: str, remedy: str) -> PauseError:
         return refuse(self.function.function.__code__, self.stop.line, Refusal(cause, remedy))
@@ -29,14 +30,6 @@ class Activation:
         """The values of its ordinary variables: not of `self`, nor of hidden locals."""
         names = [x.name for x in self.stop.locals if not (x.receives or x.name.startswith("."))]
         return [self.values[name] for name in names if name in self.values]
-
-    def rebound_cells(self) -> dict[str, CellType]:
-        """The variables that closures share with it, and that may yet be set."""
-        if not self.stop.rebound:
-            return {}
-        holder = self.variables[CELLS]
-        cells = zip(holder.__code__.co_freevars, holder.__closure__, strict=True)
-        return {name: cell for name, cell in cells if name in self.stop.rebound}
 
 
 def refuse(code: CodeType, line: int | None, refusal: Refusal) -> PauseError:
@@ -72,5 +65,14 @@ def _read(frame: Any, awaited: object, function: Resumable | None) -> Activation
     if variables.get(AT) is not awaited:
         raise refuse(code, frame.f_lineno, function.rewritten.refusal_at(frame.f_lineno))
     stop = function.rewritten.stops[variables[SITE] - 1]
-    values = {x.name: variables[x.variable] for x in stop.locals if x.variable in variables}
-    return Activation(function=function, stop=stop, values=values, variables=variables)
+    values, cells = {}, {}
+    for local in stop.locals:
+        if local.variable in variables:
+            values[local.name] = variables[local.variable]
+    if stop.rebound:
+        holder = variables[CELLS]
+        shared = zip(holder.__code__.co_freevars, holder.__closure__, strict=True)
+        cells = {name: cell for name, cell in shared if name in stop.rebound}
+    return Activation(
+        function=function, stop=stop, values=values, variables=variables, rebound_cells=cells
+    )

@@ -100,9 +100,10 @@ class Names:
         `never` is the conversation's own, and gets no name even if a global holds it.
         """
         self._never = never
-        self._earlier |= self._resolved | self.with_copies
-        self.with_copies = {}
-        self._resolved = {i: r for i, r in self._resolved.items() if isinstance(r[0], type)}
+        if self._resolved or self.with_copies:
+            self._earlier |= self._resolved | self.with_copies
+            self._resolved = {i: r for i, r in self._resolved.items() if isinstance(r[0], type)}
+            self.with_copies = {}
         self._paused, self._held, self._near = (), None, None
 
     def add_paused(self, function: Any) -> Path:
