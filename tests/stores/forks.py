@@ -13,7 +13,7 @@ import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from autograms_ctx import Autogram, models, say_instruction
+from autograms_ctx import Autogram, get_turn, models, say_instruction
 from autograms_ctx.stores import InMemoryStore
 from tests.support.services import open_store
 
@@ -124,6 +124,26 @@ def with_a_lease_in_memory():
 
     in_child(take)()
     take()
+
+
+def during_a_turn():
+    started, go_on = threading.Event(), threading.Event()
+    bot = Autogram(lambda: get_turn().deps())
+
+    def send(deps):
+        print(asyncio.run(bot.reply("hi", conversation_id="a", deps=deps))[0])
+
+    def wait():
+        started.set()
+        go_on.wait(100)
+        return "parent"
+
+    thread = threading.Thread(target=send, args=[wait])
+    thread.start()
+    started.wait(100)
+    in_child(lambda: send(lambda: "child"))()
+    go_on.set()
+    thread.join()
 
 
 class Port(BaseHTTPRequestHandler):

@@ -31,6 +31,10 @@ def test_a_fork_does_not_wait_for_a_busy_file(tmp_path):
     assert output("while_the_file_is_busy", tmp_path / "chats.db") == ["0"]
 
 
+def test_a_turn_of_the_parent_holds_up_none_in_the_child():
+    assert output("during_a_turn") == ["child", "parent"]
+
+
 def test_a_lease_in_memory_binds_only_the_parent():
     assert output("with_a_lease_in_memory") == ["True", "False"]
 
