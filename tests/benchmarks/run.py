@@ -91,6 +91,8 @@ def against_the_best(figures, place, key, more_is_better=False):
     """How many times better than the best peer this library is."""
     ours = figures["autograms_ctx", place][key]
     peers = {name: figures[name, place][key] for name in PEERS if key in figures[name, place]}
+    if not peers:
+        return "no peer got that far"
     best = (max if more_is_better else min)(peers, key=peers.get)
     return f"{ours / peers[best] if more_is_better else peers[best] / ours:.2f}× ({best})"  # noqa: RUF001
 
