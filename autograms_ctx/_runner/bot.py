@@ -237,10 +237,8 @@ class Autogram:
             return StoreBackend(self._cache, check_id(conversation_id), self._settings.limits)
         if isinstance(memory, str):
             raise TypeError(f"To name a stored conversation, write conversation_id={memory!r}.")
-        backend, frame = (
-            ObjectBackend(MemoryObject() if memory is None else memory),
-            frame_var.get(),
-        )
+        backend = ObjectBackend(MemoryObject() if memory is None else memory)
+        frame = frame_var.get()
         turn = frame.session.turn if frame else None
         if turn and not turn.status.is_over and turn.conversation is backend.conversation:
             raise waits_for_itself()

@@ -112,10 +112,10 @@ class Reader:
         *outer, _ = self.function.__code__.co_qualname.split(".")
         return mangle(name, outer[-1] if outer else "")
 
-    def _found(self, value: Any, owner: Reached | None, *steps: str | None) -> Reached:
+    def _found(self, value: Any, owner: Reached | None, step: str | None = None) -> Reached:
         """`value`, by way of `owner` if that is shared, or else by any name that it has."""
-        if owner and owner.path and None not in steps:
-            return Reached(value, (*owner.path, *filter(None, steps)))
+        if owner and owner.path and step:
+            return Reached(value, (*owner.path, step))
         return Reached(value, self.names.known_path(value))
 
     def _variable(self, name: str) -> Candidates:

@@ -109,7 +109,6 @@ class Encoder:
         self.size = 0  # Characters of text, and two for each part: less than the JSON will take.
         self._names, self._last_use, self._lasting = names, last_use, False
         self.unshareable: dict[int, str] = {}  # By id, cells that no stored function may have.
-        self._may_be_nested = bool(names.anchors)  # Only a running program can restore those.
         self._index: dict[int, int] = {}
         self._alive: list[object] = []  # An id is only unique while its object lives.
         self._owners: dict[int, int] = {}  # By the id of a `__dict__`, the node of its object.
@@ -127,7 +126,7 @@ class Encoder:
 
     def outlast_deps(self) -> None:
         """What is added from now on must load in a turn with other deps, or none: it is copied."""
-        self._lasting, self._may_be_nested = True, False
+        self._lasting = True
         if "@deps" in self._names.anchors:
             by_deps = {n for n, node in enumerate(self.nodes) if node[:3] == ["name", "", "@deps"]}
             self._index = {i: n for i, n in self._index.items() if n not in by_deps}
@@ -255,7 +254,8 @@ class Encoder:
 
     def _outer_of_nameless(self, value: Any) -> Any:
         """For a nested function that no name leads to, the function that it is written in."""
-        if type(value) is not types.FunctionType or not self._may_be_nested:
+        # Only a running program can restore one, so none goes into what must load without it.
+        if type(value) is not types.FunctionType or self._lasting or not self._names.anchors:
             return None
         if resumable_of(value) or (outer := self._names.outer_function(value)) is None:
             return None

@@ -225,11 +225,10 @@ class Names:
 
         Tables of data and libraries' code are looked through last, and only if `far`.
         """
-        is_named_as_ours = is_ours(label_of(value).partition(":")[0])
-        if is_named_as_ours and (path := public_path(value)):
-            return "", *path
-        if not is_named_as_ours:
+        if not is_ours(label_of(value).partition(":")[0]):
             return label_of(value), *self._path_of_code(value, far)
+        if path := public_path(value):
+            return "", *path
         if not isinstance(value, type):  # A user's wrapper, which has taken its function's name.
             return "", *self._path_of_code(value, far)
         if issubclass(value, BaseException):  # Met only as the `__context__` of a public error.
