@@ -3,8 +3,17 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from ._context import MemoryObject, Pending, Scope, Turn, get_memory, use_memory, user_globals
-from ._conversation import Usage
+from ._context import (
+    MemoryObject,
+    Pending,
+    Scope,
+    Turn,
+    Waiting,
+    get_memory,
+    use_memory,
+    user_globals,
+)
+from ._conversation import Attachment, ToolCall, ToolResult, Usage
 from ._errors import (
     AutogramsError,
     ConflictError,
@@ -13,12 +22,16 @@ from ._errors import (
     MissingExtraError,
     ModelError,
     NoMemoryError,
+    NotWaitingError,
     PauseError,
+    RedactError,
     ResumeError,
     StaleTurnError,
     StoreError,
+    ToolError,
     TurnError,
     UnstorableError,
+    WaitTimeout,
 )
 from ._limits import Limits
 from ._program import (
@@ -26,6 +39,7 @@ from ._program import (
     autograms_function,
     checkpoint,
     extract_full_conv_history,
+    extract_last_attachments,
     extract_last_user_reply,
     generate_fixed_dict,
     generate_list,
@@ -44,11 +58,14 @@ from ._program import (
     set_system_prompt,
     silent_thought,
     thought,
+    wait_for_event,
+    wait_until,
     yes_or_no,
 )
-from ._prompting import TurnHistory
+from ._prompting import Summarizer, TurnHistory
 from ._public import keep_old_pickles_loading, publish
-from ._resume import storable
+from ._resume import PausedCall, storable
+from ._tools import Tool, Toolset, tool
 
 # Those who use only the prompt and history functions do not pay for importing these.
 if TYPE_CHECKING:
@@ -65,6 +82,7 @@ else:
 
 
 __all__ = [
+    "Attachment",
     "Autogram",
     "AutogramResult",
     "AutogramsError",
@@ -76,22 +94,34 @@ __all__ = [
     "MissingExtraError",
     "ModelError",
     "NoMemoryError",
+    "NotWaitingError",
     "PauseError",
+    "PausedCall",
     "Pending",
+    "RedactError",
     "ResumeError",
     "Scope",
     "StaleTurnError",
     "StoreError",
     "Stream",
+    "Summarizer",
+    "Tool",
+    "ToolCall",
+    "ToolError",
+    "ToolResult",
+    "Toolset",
     "Turn",
     "TurnError",
     "TurnHistory",
     "UnstorableError",
     "Usage",
+    "WaitTimeout",
+    "Waiting",
     "append_system_prompt",
     "autograms_function",
     "checkpoint",
     "extract_full_conv_history",
+    "extract_last_attachments",
     "extract_last_user_reply",
     "generate_fixed_dict",
     "generate_list",
@@ -112,8 +142,11 @@ __all__ = [
     "silent_thought",
     "storable",
     "thought",
+    "tool",
     "use_memory",
     "user_globals",
+    "wait_for_event",
+    "wait_until",
     "yes_or_no",
 ]
 publish(__name__, map(globals().get, __all__))

@@ -1,6 +1,6 @@
 """Every error that the library raises, but for `TypeError` and `ValueError`."""
 
-from typing import Literal
+from typing import Any, Literal
 
 ModelErrorKind = Literal[
     "no_model",
@@ -12,6 +12,7 @@ ModelErrorKind = Literal[
     "empty",
     "cut_off",
     "unparsable",
+    "unsupported",
     "provider",
 ]
 
@@ -29,7 +30,7 @@ class FormatError(AutogramsError, ValueError):
 
 
 class UnstorableError(AutogramsError):
-    """`user_globals` or a question's `data` holds a value that cannot be stored."""
+    """`user_globals`, or the `data` of a wait or an event, holds a value that cannot be stored."""
 
 
 class PauseError(AutogramsError):
@@ -37,7 +38,21 @@ class PauseError(AutogramsError):
 
 
 class ResumeError(AutogramsError):
-    """What was stored no longer fits the code. None of the program has run."""
+    """What was stored no longer fits the code. None of the program has run.
+
+    Attributes:
+        conversation_id: The conversation, if it has an id.
+        function: The paused function that does not fit; "" if no paused call is at fault.
+        line: The line that it is paused at, in the code that stored it; or 0.
+        cause: What does not fit.
+        migration: The code that would mend it, or "".
+    """
+
+    conversation_id: str | None = None
+    function: str = ""
+    line: int = 0
+    cause: str = ""
+    migration: str = ""
 
 
 class TurnError(AutogramsError):
@@ -48,8 +63,24 @@ class StaleTurnError(AutogramsError):
     """`expect_turn` is not the conversation's turn. Nothing was recorded."""
 
 
+class NotWaitingError(AutogramsError):
+    """An event was sent to a conversation that does not wait for it. Nothing was recorded."""
+
+
+class WaitTimeout(AutogramsError, TimeoutError):
+    """A wait's `timeout` has passed. It is raised in the program, at the `await`."""
+
+
+class RedactError(AutogramsError):
+    """`redact` would have left a conversation that cannot be used. Nothing was changed."""
+
+
 class LimitError(AutogramsError):
-    """A turn went past one of its `Limits`, which `.limit` names."""
+    """A turn went past one of its `Limits`.
+
+    Attributes:
+        limit (str): The name of that limit.
+    """
 
     def __init__(self, message: str, limit: str = "") -> None:
         super().__init__(message)
@@ -57,12 +88,25 @@ class LimitError(AutogramsError):
 
 
 class ModelError(AutogramsError):
-    """The model gave no usable answer. `.kind` says why; `.raw` is any text that it did give."""
+    """The model gave no usable answer.
+
+    Attributes:
+        kind (str): Why, such as "timeout" or "refusal".
+        raw (str): Any text that the model did give.
+        usage: A `Usage` if the answer was paid for even so, as a refusal is; otherwise None. The
+            `Model` sets it.
+    """
+
+    usage: Any = None
 
     def __init__(self, message: str, kind: ModelErrorKind = "provider", raw: str = "") -> None:
         super().__init__(message)
         self.kind = kind
         self.raw = raw
+
+
+class ToolError(AutogramsError):
+    """A tool raises this to tell the model that it failed. The model reads the message."""
 
 
 class StoreError(AutogramsError):

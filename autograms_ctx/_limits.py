@@ -1,6 +1,6 @@
 """The bounds on one turn."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 from ._arguments import check_number, check_whole
 from ._errors import LimitError
@@ -8,14 +8,24 @@ from ._errors import LimitError
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Limits:
-    """Past any of these, a turn fails with a `LimitError` that names it.
+    """The bounds on a turn. Going past one is a `LimitError`, unless it says otherwise here.
 
-    `message_chars`: the length of one message, the user's or the bot's.
-    `state_bytes`: stored locals, `user_globals` and prompts together. History is not counted.
-    `depth`: decorated functions on the stack.
-    `waiting`: messages queued behind the running turn of one conversation, in one process.
-    `turn_seconds`: how long a turn may take to run and commit; and before that, how long it may
-    wait for the store and for another worker's turn.
+    Attributes:
+        message_chars: The length of one message, the user's or the bot's.
+        state_bytes: Stored locals, `user_globals` and prompts together. History is not counted.
+        depth: Decorated functions on the stack.
+        waiting: Messages queued behind the running turn of one conversation, in one process.
+        turn_seconds: How long a turn may take to run and commit; and before that, how long it may
+            wait for the store and for another worker's turn.
+        kept_events: Events that one conversation holds for later waits.
+        event_bytes: The stored data of one event, or of all kept events together.
+        tool_steps: The model calls of one tool loop.
+        tool_result_chars: The length of a tool's result. A longer one is cut, with no error, and
+            the model is told so.
+        attachments: The attachments of one message.
+        attachment_bytes: The size of one attachment.
+        attachments_shown: How many of the newest attachments a model is sent. It gets a note for
+            each of the others, and there is no error.
     """
 
     message_chars: int = 1_000_000
@@ -23,12 +33,40 @@ class Limits:
     depth: int = 200
     waiting: int = 100
     turn_seconds: float = 600
+    kept_events: int = 100
+    event_bytes: int = 1_000_000
+    tool_steps: int = 20
+    tool_result_chars: int = 100_000
+    attachments: int = 20
+    attachment_bytes: int = 10_000_000
+    attachments_shown: int = 8
 
     def __post_init__(self) -> None:
-        for name in ("message_chars", "state_bytes", "depth"):
+        for name in (
+            "message_chars",
+            "state_bytes",
+            "depth",
+            "event_bytes",
+            "tool_steps",
+            "tool_result_chars",
+            "attachment_bytes",
+        ):
             check_whole(getattr(self, name), name, 1)
-        check_whole(self.waiting, "waiting", 0)
+        for name in ("waiting", "kept_events", "attachments", "attachments_shown"):
+            check_whole(getattr(self, name), name, 0)
         check_number(self.turn_seconds, "turn_seconds")
+
+
+def _unpickle(limits: Limits, values: list[object]) -> None:
+    """An older pickle lacks the newer fields."""
+    names = [field.name for field in fields(Limits)]
+    Limits.__init__(limits, **dict(zip(names, values, strict=False)))  # type: ignore[arg-type]
+
+
+Limits.__setstate__ = _unpickle  # type: ignore[attr-defined]  # `dataclass` overwrites a method.
+
+
+DEFAULT_LIMITS = Limits()
 
 
 def exceeded(limits: Limits, name: str, what: str) -> LimitError:

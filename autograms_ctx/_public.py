@@ -13,7 +13,10 @@ from types import ModuleType
 from typing import Any
 
 PACKAGE = "autograms_ctx"
-PUBLIC_MODULES = (PACKAGE, f"{PACKAGE}.models", f"{PACKAGE}.stores", f"{PACKAGE}.testing")
+PUBLIC_MODULES = (
+    PACKAGE,
+    *(f"{PACKAGE}.{name}" for name in ("models", "stores", "testing", "mcp", "observers", "otel")),
+)
 
 # Format version 1, and pickles of its time, name the private module that a thing was defined in.
 # This has each such module, by the public one that has its contents.
@@ -47,8 +50,9 @@ def publish(module: str, values: Iterable[object]) -> None:
             value.__module__ = module
 
 
-def is_ours(module: str | None) -> bool:
-    return (module or "").partition(".")[0] == PACKAGE
+def is_ours(module: object) -> bool:
+    """`module` is a `__module__`, which for the class of a proxy is a descriptor, and no name."""
+    return isinstance(module, str) and module.partition(".")[0] == PACKAGE
 
 
 @functools.cache

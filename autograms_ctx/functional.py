@@ -4,6 +4,7 @@ from ._program import (
     append_system_prompt,
     checkpoint,
     extract_full_conv_history,
+    extract_last_attachments,
     extract_last_user_reply,
     generate_fixed_dict,
     generate_list,
@@ -22,6 +23,8 @@ from ._program import (
     set_system_prompt,
     silent_thought,
     thought,
+    wait_for_event,
+    wait_until,
     yes_or_no,
 )
 
@@ -29,6 +32,7 @@ __all__ = [
     "append_system_prompt",
     "checkpoint",
     "extract_full_conv_history",
+    "extract_last_attachments",
     "extract_last_user_reply",
     "generate_fixed_dict",
     "generate_list",
@@ -47,5 +51,7 @@ __all__ = [
     "set_system_prompt",
     "silent_thought",
     "thought",
+    "wait_for_event",
+    "wait_until",
     "yes_or_no",
 ]

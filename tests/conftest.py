@@ -30,6 +30,12 @@ def model_url():
 
 
 @pytest.fixture(scope="session")
+def tool_model_url():
+    with services.tool_model_server() as url:
+        yield url
+
+
+@pytest.fixture(scope="session")
 def postgres():
     # Only processes are killed, never the machine. With fsync, each recovery takes many seconds.
     with services.database("postgres", "-c", "fsync=off") as server:

@@ -1,6 +1,7 @@
 """The lines at which a pause makes a program differ from plain Python, in a way that is allowed.
 
-docs/pausing.md lists those exceptions. This reads the source alone, and errs towards a note.
+docs/reference/pausing.md lists those exceptions. This reads the source alone, and errs towards
+a note.
 """
 
 import ast
@@ -29,7 +30,9 @@ from .._resume import (
     root_name,
     syntax_of,
 )
-from .outline import Outline, Place, ProgramFunction
+from .frozen_prompts import frozen_prompts
+from .functions import Place, ProgramFunction
+from .outline import Outline
 
 _KEEPERS = {"create_task", "ensure_future", "start_soon", "call_soon", "call_later", "call_at"}
 _KEEPERS |= {"add_done_callback", "submit", "Thread", "Timer", "connect", "subscribe"}
@@ -65,7 +68,7 @@ def notes_on(outline: Outline) -> list[tuple[Place, str]]:
         for function, notes in everyone.items()
         for node, note in notes.all()
     }
-    return sorted(found)
+    return sorted(found.union(frozen_prompts(outline)))
 
 
 class _Notes:

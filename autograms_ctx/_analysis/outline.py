@@ -1,86 +1,49 @@
 """Where a program can pause, and which of those pauses would be refused, read from its source.
 
-Calls are followed by name, through globals, closures, tables and methods. A call that only the
-running program could resolve is not followed, so this can miss a refusal; `simulate` finds more.
+Calls are followed by name, through globals, closures, tables, methods and `tools=`. A call that
+only the running program could resolve is not followed, so this can miss a refusal; `simulate` finds
+more.
 """
 
 import ast
+import functools
 import inspect
-import types
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
-from .._program import checkpoint, reply, reply_instruction
-from .._public import PACKAGE
+from .._program import (
+    checkpoint,
+    reply,
+    reply_instruction,
+    say_instruction,
+    thought,
+    wait_for_event,
+    wait_until,
+)
 from .._resume import (
     GENERATOR,
     OTHER_TASK,
     UNDECORATED,
-    FunctionSyntax,
     Refusal,
-    Refused,
     Resumable,
-    Source,
     Stop,
     children,
     locals_of,
     own_nodes,
-    read_lines,
-    unwrapped,
 )
 from .._runner import Root
-from .._user_code import is_library
+from .._tools import Tool
+from .functions import Place, ProgramFunction, functions_and_tools
+from .tools import function_in, run_by
 
 _QUESTIONS = (reply, reply_instruction)
+_TAKE_TOOLS = (say_instruction, reply_instruction, thought)
 _STARTS_A_TASK = {"gather", "create_task", "ensure_future", "wait_for", "shield", "start_soon"}
 _UNSTORABLE = (ast.ClassDef, ast.GeneratorExp)
 _NESTED = Refusal(
     "it is in a function that is defined inside a paused one", "Move that function out."
 )
-_MOST_OBJECTS = 50_000
-
-
-class Place(NamedTuple):
-    """A line of the program."""
-
-    file: str
-    line: int
-    function: str
-
-    def __str__(self) -> str:
-        return f"{self.file}:{self.line} in {self.function}"
-
-
-class ProgramFunction:
-    """A function of the program, under the outermost name that it is called by."""
-
-    def __init__(self, outer: Any) -> None:
-        self.outer, self.inner = outer, inspect.unwrap(outer)
-        self.resumable = Resumable.inside(outer)
-        self.node: ast.AsyncFunctionDef | None = None
-        self.refusal: Refusal | None = None
-        try:
-            self.node = Source(self.inner.__code__, "".join(read_lines(self.inner))).node
-        except Refused as error:
-            self.refusal = error.refusal
-        self.names = {step[1:]: value for step, value in children(self.inner) if step[0] != "="}
-        code = self.inner.__code__  # Nothing says what class an argument has, but for `self`.
-        self.strangers = set(code.co_varnames[: code.co_argcount]) - {"self", "cls"}
-
-    @property
-    def syntax(self) -> FunctionSyntax | None:
-        """Its syntax, if it can pause."""
-        return self.resumable.rewritten.syntax if self.resumable else None
-
-    def place(self, line: int | None = None) -> Place:
-        code = self.inner.__code__
-        line = line or (self.node.lineno if self.node else code.co_firstlineno)
-        return Place(code.co_filename, line, code.co_qualname)
-
-    def calls(self) -> Iterator[ast.Call]:
-        return (
-            n for n in own_nodes(self.node.body if self.node else []) if isinstance(n, ast.Call)
-        )
+_NO_CHECKPOINT = " A tool here is followed by a checkpoint, unless you give it checkpoint=False."
 
 
 class Outline:
@@ -88,45 +51,69 @@ class Outline:
 
     def __init__(self, root_function: Callable[[], Any]) -> None:
         self._root = root = Root(root_function)
-        self.functions = [ProgramFunction(function) for function in _coroutine_functions(root)]
+        found = list(functions_and_tools(root))
+        self.functions = [ProgramFunction(x) for x in found if not isinstance(x, Tool)]
+        self._tools = [x for x in found if isinstance(x, Tool)]
+        self._run_by_tools = functools.cache(self._find_run_by_tools)
         self._asking = self._leading_to({*_QUESTIONS})
-        self._pausing = self._leading_to({*_QUESTIONS, checkpoint})
+        self._pausing = self._leading_to({*_QUESTIONS, wait_for_event, wait_until, checkpoint})
 
     def _leading_to(self, targets: set[Any]) -> set[Any]:
         size = 0
         while size < (size := len(targets)):
             for function in self.functions:
                 named = [] if function.node else list(function.names.values())
-                callees = [
-                    x for call in function.calls() for x in self.callees(function, call.func)
-                ]
-                if any(callee is target for callee in named + callees for target in targets):
+                callees = [x for call in function.calls() for x in self._run_by(function, call)]
+                if _has_any(named + callees, targets):
                     targets.add(function.outer)
         return targets
 
     def callees(self, function: ProgramFunction, node: ast.expr) -> list[Any]:
-        """What `node` may be, as far as the source of `function` says."""
+        """What a call of `node` may run, as far as the source of `function` says."""
+        return list(map(function_in, self.values(function, node)))
+
+    def values(self, function: ProgramFunction, node: ast.expr) -> list[Any]:
+        """What `node` may be."""
         match node:
             case ast.Name(name) if name in function.names:
-                return [getattr(function.names[name], "__func__", function.names[name])]
+                return [function.names[name]]
             case ast.Subscript(table, _):
-                return [v for found in self.callees(function, table) for _, v in children(found)]
+                return [v for found in self.values(function, table) for _, v in children(found)]
             case ast.Attribute(owner, name):
-                for found in self.callees(function, owner):
-                    member = inspect.getattr_static(found, name, None)
-                    return [getattr(member, "__func__", member)]
+                for found in self.values(function, owner):
+                    return [inspect.getattr_static(found, name, None)]
                 if isinstance(owner, ast.Name) and owner.id in function.strangers:
                     return []
-                return [
+                methods = [
                     f.outer for f in self.functions if f.inner.__qualname__.endswith("." + name)
                 ]
+                tools = [
+                    x for x in self._tools if getattr(x, "__qualname__", "").endswith("." + name)
+                ]
+                return methods + [x for x in tools if not inspect.ismethod(x.function)]
         return []
+
+    def own_attribute(self, function: ProgramFunction, name: str) -> list[Any]:
+        """`self.name`, where `self` is the object that the root is a method of."""
+        if not self.is_on_the_root(function):
+            return []
+        found = inspect.getattr_static(self._root.anchors.get("@self"), name, None)
+        return [] if found is None else [found]
+
+    def _find_run_by_tools(self, function: ProgramFunction, call: ast.Call) -> list[Any]:
+        given = [keyword.value for keyword in call.keywords if keyword.arg == "tools"]
+        if not given or not _has_any(self.callees(function, call.func), _TAKE_TOOLS):
+            return []
+        return list(run_by(_Names(self, function), given[0]))
+
+    def _run_by(self, function: ProgramFunction, call: ast.Call) -> list[Any]:
+        return self.callees(function, call.func) + self._run_by_tools(function, call)
 
     def _leads(self, function: ProgramFunction, node: ast.AST, targets: set[Any]) -> bool:
         """Whether `node` is, or calls, one of `targets`."""
-        callee = node.func if isinstance(node, ast.Call) else node
-        found = self.callees(function, callee) if isinstance(callee, ast.expr) else []
-        return any(item is target for item in found for target in targets)
+        if isinstance(node, ast.Call):
+            return _has_any(self._run_by(function, node), targets)
+        return isinstance(node, ast.expr) and _has_any(self.callees(function, node), targets)
 
     def pauses_in(self, function: ProgramFunction) -> list[Stop]:
         """The awaits of `function` that lead to a pause, or call what the source does not name."""
@@ -144,7 +131,7 @@ class Outline:
     def calls_of(self, callee: ProgramFunction) -> Iterator[tuple[ProgramFunction, ast.Call]]:
         for function in self.functions:
             for call in function.calls():
-                if self._leads(function, call, {callee.outer}):
+                if self._leads(function, call.func, {callee.outer}):
                     yield function, call
 
     def is_on_the_root(self, function: ProgramFunction) -> bool:
@@ -152,7 +139,7 @@ class Outline:
         method = inspect.getattr_static(
             self._root.anchors.get("@self"), function.inner.__name__, None
         )
-        return method is function.outer
+        return function_in(method) is function.outer
 
     def questions(self) -> dict[Place, str]:
         """Each await that leads to a question, with its text."""
@@ -167,7 +154,7 @@ class Outline:
         found: set[tuple[Place, Refusal]] = set()
         for function in self.functions:
             if function.outer in self._pausing:
-                found.update(self._refusals(function))
+                found.update(self._advised(function, *x) for x in self._refusals(function))
             for node in own_nodes(function.node.body if function.node else []):
                 inside = ast.walk(node) if isinstance(node, ast.AsyncFunctionDef) else ()
                 for wait in inside:
@@ -176,6 +163,16 @@ class Outline:
                     ):
                         found.add((function.place(wait.lineno), _NESTED))
         return sorted(found)
+
+    def _advised(
+        self, function: ProgramFunction, place: Place, refusal: Refusal
+    ) -> tuple[Place, Refusal]:
+        """The line does not show a checkpoint that a tool implies, so say that it is there."""
+        for call in function.calls():
+            is_here = place in (function.place(), function.place(call.lineno))
+            if is_here and _has_any(self._run_by_tools(function, call), [checkpoint]):
+                return place, Refusal(refusal.cause, refusal.remedy + _NO_CHECKPOINT)
+        return place, refusal
 
     def _refusals(self, function: ProgramFunction) -> Iterator[tuple[Place, Refusal]]:
         resumable, node = function.resumable, function.node
@@ -229,6 +226,28 @@ class Outline:
                     yield function.place(stop.line), Refusal(cause, "Make it after the pause.")
 
 
+class _Names:
+    """One function of an outline, as `tools` needs it."""
+
+    def __init__(self, outline: Outline, function: ProgramFunction) -> None:
+        self._outline, self._function, self.node = outline, function, function.node
+
+    def values(self, node: ast.expr) -> list[Any]:
+        match node:
+            case ast.Attribute(ast.Name("self"), name):
+                if found := self._outline.own_attribute(self._function, name):
+                    return found
+        return self._outline.values(self._function, node)
+
+    def of_method(self, method: object) -> "_Names | None":
+        found = (function for function in self._outline.functions if function.outer is method)
+        return next((_Names(self._outline, function) for function in found), None)
+
+
+def _has_any(found: list[Any], wanted: Iterable[Any]) -> bool:
+    return any(item is one for one in wanted for item in found)
+
+
 def _unawaited(node: ast.AST) -> Iterator[ast.AST]:
     if not isinstance(node, ast.Await):
         yield node
@@ -243,34 +262,3 @@ def _has_async_wrapper(function: ProgramFunction) -> bool:
             return True
         outer = outer.__wrapped__
     return False
-
-
-def _coroutine_functions(root: Root) -> Iterator[Any]:
-    """Every `async def` of the user's that the root can reach."""
-    todo, seen = [root.function, *root.anchors.values()], dict[int, object]()
-    package = root.module[0].partition(".")[0]
-
-    def is_the_programs(module: str | None, file: str | None) -> bool:
-        """The program may be installed among the libraries."""
-        return not is_library(file) or (module or "").partition(".")[0] == package != PACKAGE
-
-    for value in todo:
-        if id(value) in seen or len(seen) > _MOST_OBJECTS:
-            continue
-        seen[id(value)] = value
-        if type(value) is types.FunctionType and type(inspect.unwrap(value)) is types.FunctionType:
-            inner = inspect.unwrap(value)
-            if id(inner) in seen and inner is not value:
-                continue
-            seen[id(inner)] = inner
-            if Resumable.inside(value) or is_the_programs(
-                inner.__module__, inner.__code__.co_filename
-            ):
-                if inspect.iscoroutinefunction(inner) or inspect.isasyncgenfunction(inner):
-                    yield value
-                todo += [child for _, child in children(unwrapped(inner))]
-        elif isinstance(value, types.ModuleType):
-            if is_the_programs(value.__name__, getattr(value, "__file__", None)):
-                todo += vars(value).values()
-        elif not type(value).__module__.startswith("autograms_ctx"):
-            todo += [child for _, child in children(value)]

@@ -4,31 +4,39 @@ import argparse
 import asyncio
 import importlib
 import io
+import json
 import os
 import sys
+from collections.abc import Coroutine
 from contextlib import suppress
+from typing import Any
 
 from .._arguments import check_id
-from .._context import MemoryObject
-from .._errors import ModelError
-from .._runner import Autogram
-from .loading import arguments_checked, load_bot, load_model, load_store
-from .terminal import Problem, complain, print_history, print_stack, safe
+from .._context import MemoryObject, conversation_of
+from .._conversation import Attachment, ToolUse, check_within
+from .._errors import LimitError, ModelError
+from .._runner import Autogram, AutogramResult
+from .attaching import read_attachment
+from .history import describe_file, in_brief, print_history, print_stack
+from .loading import arguments_checked, load_bot, load_deps, load_model, load_store
+from .terminal import Problem, complain, describe_wait, safe
 
 _HELP = (
-    "/prompt, /history and /stack look inside. /undo takes back a message. /quit or Ctrl-D ends."
+    "/prompt, /history and /stack look inside. /undo takes back a message. /attach FILE adds a "
+    "file to the next one. /event NAME [JSON] sends an event, and /wake lets the deadline pass. "
+    "/quit or Ctrl-D ends."
 )
 
 
 def chat(arguments: argparse.Namespace) -> int:
     with arguments_checked():
         id = check_id(arguments.id, "--id")
-    bot = load_bot(arguments.target)
+    bot, deps = load_bot(arguments.target), load_deps(arguments.deps)
     model = load_model(arguments.model, arguments.base_url) or bot.model
     store = bot.store if arguments.store is None else load_store(arguments.store)
     with asyncio.Runner() as runner:
         try:
-            return _Chat(bot.replace(model=model, store=store), id, runner).run()
+            return _Chat(bot.replace(model=model, store=store), id, deps, runner).run()
         finally:
             for part in (store, model):
                 if close := getattr(part, "aclose", None):
@@ -49,11 +57,13 @@ def _write(text: str) -> None:
 class _Chat:
     """One conversation at the terminal, with the earlier states that /undo can go back to."""
 
-    def __init__(self, bot: Autogram, id: str, runner: asyncio.Runner) -> None:
-        self._bot, self._id, self._run = bot, id, runner.run
+    def __init__(self, bot: Autogram, id: str, deps: object, runner: asyncio.Runner) -> None:
+        self._bot, self._id, self._deps, self._run = bot, id, deps, runner.run
         self._earlier: list[MemoryObject] = []
         self._turn = 0  # Where the last message from here left the conversation.
-        self._failed_ids: dict[str, str] = {}  # So that sending one again does not record it twice.
+        self._attached: tuple[Attachment, ...] = ()  # For the next message.
+        # So that sending one again does not record it twice.
+        self._failed_ids: dict[tuple[object, ...], str] = {}
         self._interactive, self._failed = sys.stdin.isatty(), False
 
     def _memory(self) -> MemoryObject:
@@ -67,13 +77,17 @@ class _Chat:
         elif isinstance(sys.stdin, io.TextIOWrapper):
             sys.stdin.reconfigure(encoding="utf-8-sig", errors="replace")
         memory = self._memory()
-        if memory.stack or not memory.turn:
+        if not self._wake(self._bot) and (memory.stack or not memory.turn):
             self._send("")
         with suppress(EOFError):
             while (line := input("> " if self._interactive else "").rstrip("\r")) != "/quit":
                 if line[:1] == "/" and line[1:].rstrip().isalpha():
                     self._command(line.rstrip())
-                elif line.strip():
+                elif line.startswith("/event "):
+                    self._event(*line.split(maxsplit=2)[1:])
+                elif line.startswith("/attach "):
+                    self._attach(line.removeprefix("/attach ").strip())
+                elif line.strip() or self._attached:
                     before = self._memory()
                     if before.turn != self._turn:
                         self._earlier.clear()  # Another worker's turn is not ours to undo.
@@ -81,10 +95,24 @@ class _Chat:
                         self._earlier.append(before)
         if self._interactive:
             print()
+        if self._attached:
+            self._failed = True
+            complain(Problem("The attached files were not sent. They go with the next message."))
         return int(self._failed and not self._interactive)
 
+    def _attach(self, name: str) -> None:
+        try:
+            attached = (*self._attached, read_attachment(name, self._bot.limits))
+            check_within(attached, self._bot.limits)
+        except (Problem, LimitError) as error:
+            self._failed = True
+            return complain(error)
+        self._attached = attached
+        if self._interactive:
+            print(f"({describe_file(attached[-1])}. Type a message, or press Enter to send it.)")
+
     def _send(self, text: str) -> bool:
-        message_id = self._failed_ids.setdefault(text, os.urandom(8).hex())
+        message_id = self._failed_ids.setdefault((text, *self._attached), os.urandom(8).hex())
         try:
             self._run(self._stream(text, message_id))
         except KeyboardInterrupt:
@@ -96,29 +124,76 @@ class _Chat:
         except Exception as error:
             if isinstance(error, ModelError) and error.kind == "no_model":
                 raise Problem("This bot needs a model. Add --model, as in openai:NAME.") from None
-            complain(error, "The turn was not finished: send it again." if text else "")
+            complain(
+                error, "The turn was not finished: send it again." if text or self._attached else ""
+            )
             self._failed = True
         else:
             self._failed_ids.clear()
+            self._attached = ()
             return True
         return False
 
     async def _stream(self, text: str, message_id: str) -> None:
-        shown = False
+        in_line = False  # Whether the cursor is in the bot's text.
         async with self._bot.stream(
-            text, conversation_id=self._id, message_id=message_id
+            text,
+            conversation_id=self._id,
+            deps=self._deps,
+            message_id=message_id,
+            attachments=self._attached,
         ) as chunks:
             try:
-                async for chunk in chunks:
-                    _write(safe(chunk))
-                    shown = True
+                async for event in chunks.events():
+                    if isinstance(event, str):
+                        _write(safe(event if in_line else event.removeprefix("\n\n")))
+                    else:
+                        _write("\n" * in_line + in_brief(event) + "\n")
+                    in_line = isinstance(event, str)
             except asyncio.CancelledError:
                 chunks.cancel()
                 raise
             finally:
-                if shown:
+                if in_line:
                     _write("\n")
-        self._turn = chunks.result.memory.turn
+        self._arrive(chunks.result.memory)
+
+    def _arrive(self, memory: MemoryObject) -> None:
+        self._turn = memory.turn
+        if self._interactive and (text := describe_wait(memory)):
+            print(f"({text})")
+
+    def _event(self, name: str, data: str = "null") -> None:
+        try:
+            value = json.loads(data)
+        except ValueError as error:
+            self._failed = True
+            return complain(Problem(f'The data must be JSON, such as true or "text": {error}'))
+        self._take_turn(self._bot.send_event(self._id, name, value, deps=self._deps))
+
+    def _wake(self, bot: Autogram) -> bool:
+        """Fire the deadline, if it has passed by the clock of `bot`."""
+        return self._take_turn(bot.wake(self._id, deps=self._deps))
+
+    def _take_turn(self, turn: Coroutine[Any, Any, AutogramResult | None]) -> bool:
+        """Run the turn of an event or a deadline. False if there was none, or it failed."""
+        before = self._memory()
+        try:
+            result = self._run(turn)
+        except Exception as error:
+            complain(error)
+            self._failed = True
+            return False
+        if result:
+            self._earlier = [*(self._earlier if before.turn == self._turn else ()), before]
+            start = len(conversation_of(before, "memory").log)
+            for entry in conversation_of(result.memory, "memory").log.since(start):
+                if isinstance(entry, ToolUse):
+                    print(in_brief(entry.result))
+            if result.reply:
+                print(safe(result.reply))
+            self._arrive(result.memory)
+        return result is not None
 
     def _command(self, name: str) -> None:
         memory = self._memory()
@@ -129,6 +204,18 @@ class _Chat:
             print_history(memory)
         elif name == "/stack":
             print_stack(memory)
+        elif name == "/wake" and memory.waiting and memory.waiting.deadline is not None:
+            then = max(self._bot.clock(), memory.waiting.deadline)
+            self._wake(self._bot.replace(clock=lambda: then))
+        elif name == "/wake":
+            print("There is no deadline.")
+        elif name == "/event":
+            print("Name the event, as in: /event paid true")
+        elif name == "/attach":
+            print("Name the file, as in: /attach photo.jpg")
+        elif name == "/undo" and self._attached:
+            self._attached = ()
+            print("The attached files were dropped.")
         elif name == "/undo" and self._earlier and memory.turn == self._turn:
             self._run(self._bot.save(self._id, memory := self._earlier.pop()))
             self._turn = memory.turn

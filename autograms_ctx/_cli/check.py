@@ -2,11 +2,13 @@
 
 import argparse
 import asyncio
-import sys
+import functools
 
 from .._analysis import Outline, notes_on
 from ..testing import simulate
-from .loading import load_bot
+from .check_store import check_store
+from .loading import load_bot, load_deps
+from .progress import show_progress
 from .terminal import Problem, safe
 
 
@@ -14,7 +16,7 @@ def check(arguments: argparse.Namespace) -> int:
     total = arguments.simulate
     if total is not None and total < 1:
         raise Problem("--simulate takes a number of conversations, 1 or more.")
-    bot = load_bot(arguments.target)
+    bot, deps = load_bot(arguments.target), load_deps(arguments.deps)
     outline = Outline(bot.root_function)
     refusals = outline.refusals()
     for place, (cause, remedy) in refusals:
@@ -22,16 +24,11 @@ def check(arguments: argparse.Namespace) -> int:
     for place, note in notes_on(outline):
         print(f"{place}: note: {note}")
     print(f"{len(outline.questions())} awaits lead to a question, {len(refusals)} findings")
+    stranded = arguments.store is not None and check_store(bot, arguments.store)
     if total is None:
-        return int(bool(refusals))
-
-    def progress(done: int) -> None:
-        if sys.stderr.isatty():
-            print(f"\rsimulated {done} of {total}", end="\n" * (done == total), file=sys.stderr)
-        elif done == total or done % max(total // 10, 1) == 0:
-            print(f"simulated {done} of {total}", file=sys.stderr)
-
-    run = simulate(bot, conversations=total, seed=arguments.seed, on_progress=progress)
+        return int(bool(refusals or stranded))
+    progress = functools.partial(show_progress, "simulated", total=total)
+    run = simulate(bot, conversations=total, seed=arguments.seed, deps=deps, on_progress=progress)
     simulation = asyncio.run(run)
     print(safe(str(simulation)))
-    return int(bool(refusals or simulation.findings))
+    return int(bool(refusals or stranded or simulation.findings))

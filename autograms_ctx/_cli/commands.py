@@ -12,6 +12,7 @@ from .show import show
 from .terminal import Problem, complain
 
 _TARGET = "FILE.py[:NAME] or module:NAME, a function or an Autogram; NAME defaults to chatbot"
+_DEPS = "FILE.py[:NAME] or module:NAME, the deps of every turn; NAME defaults to deps"
 _STORE = "a SQLite file, or a postgresql:// or redis:// URL"
 
 
@@ -24,17 +25,22 @@ def _parser() -> argparse.ArgumentParser:
     command = commands.add_parser("chat", help="talk to a bot")
     command.set_defaults(run=chat)
     command.add_argument("target", metavar="TARGET", help=_TARGET)
-    command.add_argument("--model", help="openai:NAME, anthropic:NAME or local:NAME")
+    command.add_argument("--model", help="openai:, openai-responses:, anthropic: or local:NAME")
     command.add_argument("--base-url", metavar="URL", help="the server, for openai: or anthropic:")
     command.add_argument("--store", metavar="PATH|URL", help=_STORE)
+    command.add_argument("--deps", metavar="OBJECT", help=_DEPS)
     command.add_argument("--id", default="terminal", help="the conversation (default: terminal)")
 
-    command = commands.add_parser("check", help="find pauses that would be refused")
+    command = commands.add_parser("check", help="find what would not pause, or not resume")
     command.set_defaults(run=check)
     command.add_argument("target", metavar="TARGET", help=_TARGET)
     command.add_argument(
+        "--store", metavar="PATH|URL", help=f"also try the conversations in {_STORE}"
+    )
+    command.add_argument(
         "--simulate", type=int, metavar="N", help="also hold N random conversations"
     )
+    command.add_argument("--deps", metavar="OBJECT", help=f"for --simulate: {_DEPS}")
     command.add_argument("--seed", type=int, default=0, help="the first one's seed (default: 0)")
 
     command = commands.add_parser("show", help="list stored conversations, or print one")

@@ -1,20 +1,21 @@
-"""From the words of a command line to a bot, a model and a store."""
+"""From the words of a command line to a bot, its deps, a model and a store."""
 
 import importlib
 import importlib.util
+import inspect
 import itertools
 import os
-import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 from .._prompting import Model
 from .._runner import Autogram
-from ..models import AnthropicModel, LocalModel, OpenAIModel
-from ..stores import PostgresStore, RedisStore, SQLiteStore, Store
+from ..models import open_model
+from ..stores import SQLiteStore, Store, open_store
 from .terminal import Problem, explain
 
 
@@ -27,9 +28,19 @@ def arguments_checked() -> Iterator[None]:
 
 
 def load_bot(target: str) -> Autogram:
+    found = _load(target, "chatbot", "the function or Autogram")
+    with arguments_checked():
+        return found if isinstance(found, Autogram) else Autogram(found)
+
+
+def load_deps(target: str | None) -> object:
+    return None if target is None else _load(target, "deps", "the object")
+
+
+def _load(target: str, default_name: str, what: str) -> Any:
     source, _, name = target.rpartition(":")
     if not (source and name.isidentifier()):
-        source, name = target, "chatbot"
+        source, name = target, default_name
     is_file = source.endswith(".py") or "/" in source or os.sep in source
     if is_file and not Path(source).is_file():
         raise Problem(f"There is no file {source}.")
@@ -41,14 +52,16 @@ def load_bot(target: str) -> Autogram:
     except (Exception, SystemExit) as error:
         raise Problem(f"Could not import {source}: {explain(error)}") from None
     if not hasattr(module, name):
-        raise Problem(f"{source} has no {name!r}. Name the function or Autogram: {source}:NAME")
-    found = getattr(module, name)
-    with arguments_checked():
-        return found if isinstance(found, Autogram) else Autogram(found)
+        raise Problem(f"{source} has no {name!r}. Name {what}: {source}:NAME")
+    return getattr(module, name)
 
 
 def _import_file(path: Path) -> ModuleType:
     """Import it under its own name, which stored conversations use to find its classes."""
+    for loaded in list(sys.modules.values()):  # The bot may have imported the file of its deps.
+        file = inspect.getattr_static(loaded, "__file__", None)
+        if isinstance(file, str) and os.path.realpath(file) == str(path):
+            return loaded
     packages = list(itertools.takewhile(lambda p: (p / "__init__.py").exists(), path.parents))
     sys.path.insert(0, str((packages[-1] if packages else path).parent))
     if packages:
@@ -63,29 +76,17 @@ def _import_file(path: Path) -> ModuleType:
 
 
 def load_model(spec: str | None, base_url: str | None) -> Model | None:
-    provider, _, name = (spec or "").partition(":")
+    if spec is None and base_url:
+        raise Problem("--base-url goes with --model openai:NAME or anthropic:NAME.")
     with arguments_checked():
-        if provider in ("openai", "anthropic") and name:
-            return (OpenAIModel if provider == "openai" else AnthropicModel)(
-                name, base_url=base_url
-            )
-        if spec is not None and not (provider == "local" and name):
-            raise Problem(f"--model takes openai:NAME, anthropic:NAME or local:NAME, not {spec!r}.")
-        if base_url:
-            raise Problem("--base-url goes with --model openai:NAME or anthropic:NAME.")
-        return LocalModel(name) if name else None
+        return None if spec is None else open_model(spec, base_url=base_url)
 
 
 def load_store(location: str, *, must_exist: bool = False) -> Store:
-    scheme, is_url, _ = location.partition("://")
     with arguments_checked():
-        if is_url and scheme in ("postgres", "postgresql"):
-            return PostgresStore(location)
-        if is_url and scheme in ("redis", "rediss", "unix"):
-            return RedisStore(location)
-        if is_url or re.search(r"\b(host|dbname|password)\s*=", location):
-            raise Problem("--store takes a file's path, or a postgresql:// or redis:// URL.")
+        store = open_store(location)
+    if must_exist and isinstance(store, SQLiteStore):
         path = Path(location).expanduser()
-        if must_exist and not (path.is_file() and path.stat().st_size):
+        if not (path.is_file() and path.stat().st_size):
             raise Problem(f"There is no file {location}, or it is empty.")
-        return SQLiteStore(location)
+    return store

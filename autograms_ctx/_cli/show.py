@@ -2,14 +2,16 @@
 
 import argparse
 import asyncio
+import dataclasses
 import json
 from contextlib import aclosing
 
 from .._arguments import check_id
 from .._context import MemoryObject, conversation_of
 from .._runner import Autogram
+from .history import history_as_json, open_calls_as_json, print_history, print_stack
 from .loading import arguments_checked, load_store
-from .terminal import Problem, one_line, print_history, print_labelled, print_stack
+from .terminal import Problem, one_line, print_labelled
 
 
 def show(arguments: argparse.Namespace) -> int:
@@ -48,7 +50,10 @@ def _summary(id: str, memory: MemoryObject) -> dict[str, object]:
         "turn": memory.turn,
         "system_prompt": memory.system_prompt,
         "messages": memory.to_messages(),
+        "history": history_as_json(memory),
+        "open_calls": open_calls_as_json(memory),
         "pending": wait.question if wait else None,
+        "waiting": memory.waiting and dataclasses.asdict(memory.waiting),
         "stack": [scope._asdict() for scope in memory.stack],
-        "usage": memory.usage._asdict(),
+        "usage": memory.usage._asdict() | vars(memory.usage),
     }

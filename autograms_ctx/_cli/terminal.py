@@ -2,6 +2,8 @@
 
 import re
 import sys
+from contextlib import suppress
+from datetime import UTC, datetime
 
 from .._context import MemoryObject
 from .._errors import AutogramsError
@@ -38,16 +40,16 @@ def print_labelled(label: str, text: str) -> None:
     print(f"{label}: " + safe(text).replace("\n", "\n" + " " * (len(label) + 2)))
 
 
-def print_history(memory: MemoryObject) -> None:
-    for message in memory.to_messages():
-        print_labelled("user" if message["role"] == "user" else " bot", message["content"])
-
-
-def print_stack(memory: MemoryObject) -> None:
-    for depth, scope in enumerate(memory.stack):
-        where = f"{one_line(scope.function)}, line {scope.line} ({scope.conv_scope})"
-        print(f"{'  ' * depth}{where}")
-        if scope.system_prompt:
-            print_labelled(f"{'  ' * depth}  prompt", scope.system_prompt)
-    if not memory.stack:
-        print("The program is not paused.")
+def describe_wait(memory: MemoryObject) -> str:
+    """What the program waits for, beyond the user's answer. It may be nothing."""
+    waiting, parts = memory.waiting, []
+    if waiting and waiting.event:
+        parts.append(f"for the event {one_line(waiting.event)}")
+    if waiting and waiting.deadline is not None:
+        when = f"{waiting.deadline:g}"
+        with suppress(ValueError, OverflowError, OSError):  # No calendar goes that far.
+            when = f"{datetime.fromtimestamp(waiting.deadline, UTC):%Y-%m-%d %H:%M:%S} UTC"
+        parts.append(f"until {when}")
+    if parts and waiting and waiting.kind == "reply":
+        parts.insert(0, "for the user")
+    return f"Waiting {', '.join(parts)}." if parts else ""

@@ -4,15 +4,18 @@ Nothing changes a frame. Entering a scope or setting a prompt puts a new one in 
 task that has copied the old one is not affected.
 """
 
+from collections.abc import Callable
 from contextvars import ContextVar, Token
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
-from .._conversation import Conversation
+from .._conversation import Conversation, PausedBuiltin, Prompt
 from .._errors import NoMemoryError
-from .._prompting import Model
-from .._resume import Resumable
+from .._limits import DEFAULT_LIMITS, Limits
+from .._prompting import Model, Summarizer
+from .._resume import Held, Resumable
 from .output import Output
+from .prompt_functions import text_in_turn
 from .turn import ActiveTurn
 
 
@@ -24,6 +27,15 @@ class Session:
     conversation: Conversation
     model: Model | None
     turn: ActiveTurn | None
+    # The turn that pays for its model calls, and reports them: `turn`, or the one around its block.
+    within: ActiveTurn | None
+    history: Summarizer | None = None
+    # While a summary is being written, what wakes each call that waits for it.
+    awaiting_summary: list[Callable[[], None]] | None = None
+
+    @property
+    def limits(self) -> Limits:
+        return self.turn.limits if self.turn else DEFAULT_LIMITS
 
     @property
     def output(self) -> Output:
@@ -32,21 +44,48 @@ class Session:
             return self.turn.output
         return Output(self.conversation.log, aside=self.conversation.pause is not None)
 
+    def text_of(self, prompt: Prompt) -> str:
+        """Today's text in a turn, and the last one outside any."""
+        if self.turn and not self.turn.status.is_over:
+            return text_in_turn(self.turn, prompt)
+        return self.conversation.last_text(prompt)
+
+
+class Builtin(Protocol):
+    """A loop of the library's own, such as a message handler's, that the running code is in."""
+
+    @property
+    def salt(self) -> str:
+        """What sets the idempotency keys in here apart from those outside."""
+
+    def paused(self) -> PausedBuiltin:
+        """What is stored of it."""
+
+    def held(self) -> Held:
+        """The live values that it needs after a pause, if there are any."""
+
 
 class Frame(NamedTuple):
     """A scope as of one moment; or, with no `function`, the place outside all scopes."""
 
     session: Session
-    prompt: str | None  # None where the memory's own prompt applies.
+    prompt: Prompt | None  # None where the memory's own prompt applies.
     tracks: tuple[int, ...]  # Those that it sees. It writes on the last.
     depth: int = 0
     caller: "Frame | None" = None
     function: Resumable | None = None
     conv_scope: str = "global"
+    builtins: tuple[Builtin, ...] = ()  # The outermost first.
+
+    @property
+    def given_prompt(self) -> Prompt:
+        """The prompt as it was given, with its functions not called."""
+        return self.session.conversation.prompt if self.prompt is None else self.prompt
 
     @property
     def system_prompt(self) -> str:
-        return self.session.conversation.prompt if self.prompt is None else self.prompt
+        prompt = self.given_prompt
+        return prompt if isinstance(prompt, str) else self.session.text_of(prompt)
 
 
 frame_var: ContextVar[Frame | None] = ContextVar("autograms_ctx.frame", default=None)
@@ -76,7 +115,8 @@ class InFrame:
     That is how a generator keeps its scope from one step to the next.
     """
 
-    __slots__ = ("_token", "frame")
+    __slots__ = ("_token", "frame", "goes_on")
+    goes_on: bool  # Set it within a block that is not the last.
 
     def __init__(self, frame: Frame) -> None:
         self.frame = frame

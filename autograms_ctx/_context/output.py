@@ -7,8 +7,10 @@ one after another, in the order that they began, so that the chunks add up to th
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from .._conversation import BotMessage, Log, log_lock
+from .._conversation import BotMessage, Log, ToolCall, ToolResult, log_lock
 from .._limits import Limits, exceeded
+
+StreamEvent = str | ToolCall | ToolResult
 
 
 @dataclass(slots=True)
@@ -31,7 +33,7 @@ class Output:
         *,
         aside: bool,
         limits: Limits | None = None,
-        on_chunk: Callable[[str], None] | None = None,
+        on_chunk: Callable[[StreamEvent], None] | None = None,
     ) -> None:
         self._log, self._aside, self._limits, self._on_chunk = log, aside, limits, on_chunk
         self._drafts: list[Draft] = []  # Those that have any text.
@@ -44,12 +46,20 @@ class Output:
 
     def say(self, track: int, text: str) -> None:
         """A message that is already whole."""
-        self.write(draft := Draft(track), text)
-        self.finish(draft)
+        self._check_length(len(text))
+        with log_lock:
+            if not self._closed:
+                index = self._log.add(BotMessage(track, text, self._aside))
+                if text:
+                    self._drafts.append(Draft(track, [text], index=index))
+                    self._stream()
+
+    def _check_length(self, length: int) -> None:
+        if self._limits and length > self._limits.message_chars:
+            raise exceeded(self._limits, "message_chars", "A bot message is too long")
 
     def write(self, draft: Draft, piece: str) -> None:
-        if self._limits and draft.length + len(piece) > self._limits.message_chars:
-            raise exceeded(self._limits, "message_chars", "A bot message is too long")
+        self._check_length(draft.length + len(piece))
         with log_lock:
             if piece and draft.index is None and not self._closed:
                 if not draft.pieces:
@@ -65,6 +75,11 @@ class Output:
                 message = BotMessage(draft.track, text, self._aside)
                 draft.index = self._log.add(message)
                 self._stream()
+
+    def tell(self, event: ToolCall | ToolResult) -> None:
+        """Pass it on to a stream."""
+        if self._on_chunk and not self._closed:
+            self._on_chunk(event)
 
     def deliver_again(self, indexes: tuple[int, ...]) -> None:
         """Count as this turn's some messages that are in the log already."""
@@ -84,7 +99,8 @@ class Output:
         """End as they are the messages that tasks are still writing, and take no more."""
         with log_lock:
             for draft in self._drafts:
-                self.finish(draft)
+                if draft.index is None:
+                    self.finish(draft)
             self._closed = True
 
     def close(self) -> None:

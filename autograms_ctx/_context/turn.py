@@ -1,59 +1,19 @@
 """A running turn, as the program's own calls see it."""
 
 import time
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING
 
-from .._conversation import Conversation, Pause, ReplyWait
+from .._conversation import NO_USAGE, Conversation, Pause, Prompt, PromptFunction, Usage, log_lock
 from .._jsontext import utf8_size
 from .._limits import Limits, exceeded
 from .._resume import Names, Resumable, Run, Unwind
-from .keys import digest, digest_values
 from .output import Output
 from .turn_state import TurnStatus
 
-
-class Turn:
-    """What `get_turn()` returns."""
-
-    __slots__ = ("_active",)
-
-    def __init__(self, active: "ActiveTurn") -> None:
-        self._active = active
-
-    @property
-    def deps(self) -> Any:
-        """What the caller passed as `deps` for this turn. `get_deps` also checks their class.
-
-        They are never stored. A local that holds them, or one of their attributes, across a pause
-        has the next turn's value afterwards.
-        """
-        return self._active.deps
-
-    @property
-    def conversation_id(self) -> str | None:
-        """The id of a stored conversation; otherwise None."""
-        return self._active.conversation_id
-
-    @property
-    def key(self) -> str:
-        """An idempotency key: the same for every attempt at the program's next move.
-
-        So a message that fails and a different one after it share it. `key_for` tells them apart.
-        A turn of `apply(func=)` has its own, which is the same again for the same `message_id`.
-        """
-        active = self._active
-        if active.is_side_turn:
-            return digest(active.identity, active.side_id)
-        return f"{active.identity}-{active.conversation.moves}"
-
-    def key_for(self, *parts: object) -> str:
-        """An idempotency key for one operation, made from `key` and the values that describe it.
-
-        Equal parts give the same 32 hex digits in any process, and other parts give others. Each
-        part must be storable, or this raises `UnstorableError`.
-        """
-        return digest(self.key, digest_values(parts, self._active.limits))
+if TYPE_CHECKING:
+    from .._observing import Watch
 
 
 @dataclass(slots=True, kw_only=True, eq=False, repr=False)
@@ -70,11 +30,28 @@ class ActiveTurn:
     run: Run
     is_side_turn: bool  # It runs a function beside the program, and so cannot pause.
     root: Resumable | None  # The root function, if that is decorated.
+    clock: Callable[[], float]
+    keeps_deadlines: bool  # Whether anything could find the conversation when it is due.
+    messages_before: int  # The index in the log after the last user message of earlier turns.
+    base_prompt: Callable[[], str] | None  # The bot's, if that is a function.
+    fresh_prompts: tuple[PromptFunction, ...] = ()  # Those that it has called.
+    key_move: int | None = None  # What its key is made from, if not the count of moves.
+    call_salts: set[str] = field(default_factory=set)  # Those that this move's tool calls have.
     side_id: str = ""  # What tells a side turn from all others: its message id, if it has one.
-    root_prompt: str | None = None  # The prompt that it had when it returned.
+    root_prompt: Prompt | None = None  # The prompt that it had when it returned.
+    usage: Usage = NO_USAGE
+    watch: "Watch | None" = None  # None unless the bot has observers.
     started: float = field(default_factory=time.monotonic)
-    public: Turn = field(init=False)
+    public: object = field(init=False)  # The `Turn` that shows this one to the program.
     names: Names = field(init=False)
+
+    def add_usage(self, usage: Usage) -> None:
+        with log_lock:
+            self.usage += usage
+
+    def begin_move(self, open_salts: Iterable[str]) -> None:
+        """The count of moves has gone up. Keys go on as in a turn that began here."""
+        self.key_move, self.call_salts = None, set(open_salts)
 
     def fail(self, error: Exception) -> Unwind:
         """Doom the turn, whatever the program catches. Raise the result."""
@@ -92,11 +69,13 @@ class ActiveTurn:
 
     def room(self, pause: Pause | None) -> int:
         """The bytes that `state_bytes` leaves for locals and `user_globals`."""
-        used, outer = 0 if pause else utf8_size(self.conversation.prompt), ""
+        text_of = self.conversation.last_text
+        used, outer = 0 if pause else utf8_size(text_of(self.conversation.prompt)), ""
         for scope in pause.scopes if pause else ():  # What two prompts share is stored once.
-            used, outer = used + utf8_size(scope.prompt.removeprefix(outer)), scope.prompt
-        if pause and isinstance(pause.wait, ReplyWait) and pause.wait.data:
-            used += pause.wait.data.size()
+            text = text_of(scope.prompt)
+            used, outer = used + utf8_size(text.removeprefix(outer)), text
+        for wait in pause.waits if pause else ():
+            used += wait.data.size() if wait.data else 0
         return self.limits.state_bytes - used
 
     def end(self) -> None:

@@ -3,13 +3,29 @@
 entries   the kinds of thing that history is made of
 log       the entries in order, each on a track that says who can see it
 waits     what a paused program can be waiting for
+prompts   text, or lines of which some are given by functions
+pauses    where it is paused
 state     the whole: the log, prompts, values and the pause
-messages  to and from role/content dicts; `foreign_messages` reads other libraries' forms
+messages  to and from role/content dicts; `full_messages` also writes calls and attachments
+foreign_* read other libraries' messages, parts and files; `pairing` joins calls with results
 thinking  keeps a reasoning model's <think> sections out of what is said
+redaction passes all content through a function; `stored_attachments` finds those in values
 formats/  to and from JSON and a store's records
 """
 
-from .entries import BotMessage, Entry, Receipt, Thought, UserMessage
+from .attachments import Attachment, check_attachments, check_within, note_for, with_notes
+from .calls import StoredCall, ToolCall, ToolResult, read_arguments
+from .entries import (
+    BotMessage,
+    Entry,
+    Receipt,
+    Summary,
+    Thought,
+    ToolUse,
+    UserMessage,
+    attachments_of,
+    size_of,
+)
 from .formats import (
     have_same_content,
     read_json,
@@ -18,41 +34,98 @@ from .formats import (
     write_json,
     write_records,
 )
+from .full_messages import write_full_messages
 from .log import Log, log_lock
 from .messages import read_messages, write_messages
-from .state import GLOBALS, NOTHING_UNDELIVERED, Conversation, copy_globals
+from .pauses import (
+    Pause,
+    PausedBuiltin,
+    PausedHandler,
+    PausedLoop,
+    PausedScope,
+    Purpose,
+    abandoned,
+    unfinished,
+)
+from .prompts import BASE_PROMPT, Prompt, PromptFunction, appended, functions_in, prompt_text
+from .redaction import Redaction
+from .state import GLOBALS, NOTHING_UNDELIVERED, Conversation, Stack, copy_globals
 from .thinking import ThinkFilter, without_leading_thinking, without_thinking
-from .usage import NO_USAGE, Usage
-from .waits import CheckpointWait, Pause, PausedScope, ReplyWait, UndeliveredOutput, Wait
+from .usage import NO_USAGE, Usage, counted
+from .waits import (
+    CheckpointWait,
+    Delivery,
+    EventWait,
+    KeptEvent,
+    OpenWait,
+    ReplyWait,
+    TimeWait,
+    UndeliveredOutput,
+    Wait,
+)
 
 __all__ = [
+    "BASE_PROMPT",
     "GLOBALS",
     "NOTHING_UNDELIVERED",
     "NO_USAGE",
+    "Attachment",
     "BotMessage",
     "CheckpointWait",
     "Conversation",
+    "Delivery",
     "Entry",
+    "EventWait",
+    "KeptEvent",
     "Log",
+    "OpenWait",
     "Pause",
+    "PausedBuiltin",
+    "PausedHandler",
+    "PausedLoop",
     "PausedScope",
+    "Prompt",
+    "PromptFunction",
+    "Purpose",
     "Receipt",
+    "Redaction",
     "ReplyWait",
+    "Stack",
+    "StoredCall",
+    "Summary",
     "ThinkFilter",
     "Thought",
+    "TimeWait",
+    "ToolCall",
+    "ToolResult",
+    "ToolUse",
     "UndeliveredOutput",
     "Usage",
     "UserMessage",
     "Wait",
+    "abandoned",
+    "appended",
+    "attachments_of",
+    "check_attachments",
+    "check_within",
     "copy_globals",
+    "counted",
+    "functions_in",
     "have_same_content",
     "log_lock",
+    "note_for",
+    "prompt_text",
+    "read_arguments",
     "read_json",
     "read_messages",
     "read_records",
+    "size_of",
     "state_checksum",
+    "unfinished",
+    "with_notes",
     "without_leading_thinking",
     "without_thinking",
+    "write_full_messages",
     "write_json",
     "write_messages",
     "write_records",

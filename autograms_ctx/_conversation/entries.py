@@ -2,13 +2,16 @@
 
 Copies of a log share its entries, so none is ever changed.
 
-A new kind needs a stored form in `formats`, and a way to be shown in `_prompting.units`.
+A new kind needs a stored form in `formats`, a case in `redaction`, and a way to be shown in
+`_prompting.units`.
 """
 
 from dataclasses import dataclass
 from typing import ClassVar
 
 from .._resume import Saved
+from .attachments import Attachment
+from .calls import StoredCall, ToolResult
 
 
 @dataclass(slots=True)
@@ -17,6 +20,7 @@ class UserMessage:
 
     track: int
     text: str
+    attachments: tuple[Attachment, ...] = ()
 
 
 @dataclass(slots=True)
@@ -37,6 +41,15 @@ class Thought:
     instruction: str
 
 
+@dataclass(slots=True)
+class ToolUse:
+    """A call that has finished, with its result. Only later calls of a model see it."""
+
+    track: int
+    call: StoredCall
+    result: ToolResult
+
+
 @dataclass(slots=True, kw_only=True)
 class Receipt:
     """How a message with an id was answered, so that the answer can be given again."""
@@ -48,4 +61,36 @@ class Receipt:
     finished: bool
 
 
-Entry = UserMessage | BotMessage | Thought | Receipt
+@dataclass(slots=True, kw_only=True)
+class Summary:
+    """What may be sent in place of all that comes before `end`, on `covers` and tracks outside."""
+
+    track: ClassVar[int] = -1  # It is no part of the history. `Log.summary_for` finds it.
+    covers: int
+    end: int  # A place in the log.
+    text: str
+
+
+Entry = UserMessage | BotMessage | Thought | ToolUse | Receipt | Summary
+
+_FRAMING_BYTES = 12
+
+
+def size_of(entry: Entry) -> int:
+    """About how many bytes the entry takes in a request."""
+    match entry:
+        case Thought():
+            text = entry.instruction + entry.text
+        case ToolUse():
+            text = entry.call.name + entry.call.arguments + entry.result.text
+        case Receipt():
+            return 0
+        case _:
+            text = entry.text
+    return len(text.encode(errors="replace")) + _FRAMING_BYTES
+
+
+def attachments_of(entry: Entry) -> tuple[Attachment, ...]:
+    if isinstance(entry, ToolUse):
+        return entry.result.attachments
+    return entry.attachments if isinstance(entry, UserMessage) else ()

@@ -10,6 +10,7 @@ _ROLES = {
     "chatgpt": "assistant",
     "model": "assistant",
     "observation": "tool",
+    "function": "tool",
 }
 _LANGCHAIN_TYPES = ("human", "ai", "system", "tool", "function", "chat")
 
@@ -19,7 +20,7 @@ def as_role_content(fields: Mapping[str, Any]) -> Mapping[str, Any]:
     if "from" in fields and "value" in fields and "role" not in fields:  # ShareGPT
         fields = {**fields, "role": fields["from"], "content": fields["value"]}
         if fields["from"] == "function_call":
-            return {"function_call": True}
+            return {"role": "assistant", "function_call": fields["value"]}
     elif "parts" in fields and "content" not in fields:  # Gemini
         fields = {**fields, "content": fields["parts"]}
     elif "role" not in fields:

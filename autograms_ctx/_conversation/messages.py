@@ -1,26 +1,43 @@
 """A history as role/content dicts, which providers' SDKs and other libraries read and write."""
 
-import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from .._arguments import check_text, describe
+from .._arguments import describe
+from .attachments import Attachment
 from .entries import BotMessage, UserMessage
 from .foreign_messages import as_role_content
+from .foreign_parts import (
+    CALLS,
+    REASONING,
+    RESULTS,
+    Call,
+    Part,
+    Result,
+    Text,
+    cannot_hold,
+    fields_of,
+    read_call,
+    read_calls,
+    read_parts,
+    read_result,
+)
+from .full_messages import FILES_OF_A_CALL
 from .log import Log
+from .pairing import Pairing
 from .state import Conversation
 from .thinking import without_thinking
 
-_KINDS: dict[str, type[UserMessage | BotMessage] | None] = {
-    "user": UserMessage,
-    "assistant": BotMessage,
-    "system": None,
-    "developer": None,
+# What a message of each role may have, beside text.
+_ROLES: dict[str, tuple[type, ...]] = {
+    "user": (Attachment, Result),
+    "assistant": (Call,),
+    "system": (),
+    "developer": (),
+    "tool": (Result,),
 }
-_TEXT_FIELD = {"text": "text", "input_text": "text", "output_text": "text", "refusal": "refusal"}
-_CANNOT_HOLD = ("tool_calls", "invalid_tool_calls", "function_call", "audio", "images")
-_TOOL_ITEM = re.compile(r"\w+_call(_output)?")  # OpenAI's Responses API has these between messages.
-_REASONING = {"thinking", "redacted_thinking", "reasoning", "reasoning_text", "reasoningContent"}
+_CALLED = {Attachment: "a file", Result: "a tool result", Call: "a call"}
+_CANNOT_HOLD = ("audio", "images")
 
 
 def write_messages(log: Log) -> list[dict[str, str]]:
@@ -33,85 +50,119 @@ def write_messages(log: Log) -> list[dict[str, str]]:
 
 
 def read_messages(messages: Iterable[Any]) -> Conversation:
-    if isinstance(messages, str | bytes | Mapping) or not isinstance(messages, Iterable):
-        keys = messages if isinstance(messages, Mapping) else ()
-        inner = next((key for key in ("messages", "conversations") if key in keys), None)
-        raise TypeError(
-            f"from_messages() takes a list of role/content dicts, not {describe(messages)}."
-            + (f" Pass its [{inner!r}]." if inner else "")
-        )
-    conversation, prompts = Conversation(), []
+    _check_list(messages)
+    history, prompts = Pairing(), []
     for place, message in enumerate(messages):
-        where = f"messages[{place}]"
-        fields = as_role_content(_fields(message, where))
-        item = str(fields.get("type"))
-        if item in _REASONING:
-            continue
-        if _TOOL_ITEM.fullmatch(item):
-            raise _cannot_hold(where, f"an item of type {item!r}")
-        role = fields.get("role")
-        role = role.strip().lower() if isinstance(role, str) else None
-        held = next((name for name in _CANNOT_HOLD if fields.get(name)), None)
-        if held or role in ("tool", "function"):
-            raise _cannot_hold(where, held or f"a {role} result")
-        if role not in _KINDS:
-            raise ValueError(
-                f"{where} has the role {fields.get('role')!r}. Convert it to "
-                f"{{'role': ..., 'content': ...}}, with one of these roles: {', '.join(_KINDS)}."
-            )
-        if not fields.keys() & {"content", "refusal"}:
-            raise ValueError(f"{where} has no 'content', only: {', '.join(map(str, fields))}.")
-        content = fields.get("content") or fields.get("refusal") or fields.get("content")
-        parts = _parts(content, where)
-        text = _answer(parts) if role == "assistant" else "\n".join(text for text, _ in parts)
-        if text and (kind := _KINDS[role]):
-            conversation.log.add(kind(track=0, text=text))
-        elif text:
+        role, parts = _read_message(message, f"messages[{place}]")
+        for part in parts:
+            if isinstance(part, Result):
+                history.add_result(part)
+        if role == "user":
+            _add_user(history, [part for part in parts if not isinstance(part, Result)])
+        elif role == "assistant":
+            _add_assistant(history, parts)
+        elif text := _lines(parts):
             prompts.append(text)
-    conversation.set_prompt("\n".join(prompts))
+    conversation = Conversation()
+    for entry in history.entries():
+        conversation.log.add(entry)
+    conversation.set_prompt("\n".join(prompts), is_own=any(prompts))
     return conversation
 
 
-def _fields(message: Any, where: str) -> Mapping[str, Any]:
-    if hasattr(message, "model_dump"):  # An SDK's own object, appended to the list as it came.
-        message = message.model_dump()
-    if not isinstance(message, Mapping):
-        raise TypeError(f"{where} must be a dict, not {describe(message)}.")
-    return message
+def _check_list(messages: object) -> None:
+    if isinstance(messages, str | bytes | Mapping) or not isinstance(messages, Iterable):
+        keys = messages if isinstance(messages, Mapping) else ()
+        inner = [key for key in ("messages", "conversations", "contents", "input") if key in keys]
+        raise TypeError(
+            f"from_messages() takes a list of role/content dicts, not {describe(messages)}."
+            + (f" Pass its [{inner[0]!r}]." if inner else "")
+            + (" Read JSON with json.loads() first." if isinstance(messages, str | bytes) else "")
+        )
 
 
-def _parts(content: object, where: str) -> list[tuple[str, bool]]:
-    """Each text that is neither empty nor reasoning, and whether it cites a source."""
-    if content is None:
-        return []
-    if not isinstance(content, list | tuple):
-        what = f"The content of {where}, unless it is a list of parts or None,"
-        return [(check_text(content, what), False)]
-    parts = []
-    for place, part in enumerate(content):
-        at = f"{where}['content'][{place}]"
-        fields = {"text": part} if isinstance(part, str) else _fields(part, at)
-        filled = [str(name) for name, value in fields.items() if value is not None]
-        kind = fields.get("type", "text" if "text" in filled else "/".join(filled))
-        if str(kind) in _REASONING or fields.get("thought") is True:
-            continue
-        if not isinstance(kind, str) or kind not in _TEXT_FIELD:
-            raise _cannot_hold(at, f"a part of type {kind!r}")
-        if text := check_text(fields.get(_TEXT_FIELD[kind]), f"The text of {at}"):
-            parts.append((text, bool(fields.get("citations"))))
-    return parts
+def _read_message(message: object, where: str) -> tuple[str, list[Part]]:
+    if type(message) is dict and len(message) == 2:  # Most of a long history is plain text.
+        speaker, text = message.get("role"), message.get("content")
+        if speaker in ("user", "assistant") and type(text) is str and text:
+            return speaker, [Text(text)]
+    fields = as_role_content(fields_of(message, where))
+    item, role = str(fields.get("type") or "message"), fields.get("role")
+    if item in REASONING:  # OpenAI's Responses API has such items between the messages.
+        return "assistant", []
+    if item in CALLS:
+        return "assistant", [read_call(fields, where)]
+    if item in RESULTS:
+        return "tool", [read_result(fields, where)]
+    if role is None and item != "message":
+        raise cannot_hold(where, f"an item of type {item!r}")
+    role = role.strip().lower() if isinstance(role, str) else None
+    if role not in _ROLES:
+        raise ValueError(
+            f"{where} has the role {fields.get('role')!r}. Convert it to "
+            f"{{'role': ..., 'content': ...}}, with one of these roles: {', '.join(_ROLES)}."
+        )
+    if held := next((name for name in _CANNOT_HOLD if fields.get(name)), None):
+        raise cannot_hold(where, held)
+    calls = _listed_calls(fields, where)
+    if not calls and not fields.keys() & {"content", "refusal"}:
+        raise ValueError(f"{where} has no 'content', only: {', '.join(map(str, fields))}.")
+    if role == "tool" and "parts" not in fields:
+        return role, [read_result(fields, where)]
+    content = fields.get("content") or fields.get("refusal") or fields.get("content")
+    parts = read_parts(content, where, "parts" if "parts" in fields else "content")
+    if calls:  # LangChain has each call both in the list and among the parts.
+        ids = {call.id for call in calls}
+        parts = [part for part in parts if not (isinstance(part, Call) and part.id in ids)]
+        parts += calls
+    for part in parts:
+        if not isinstance(part, _ROLES[role]) and (role == "tool" or not isinstance(part, Text)):
+            raise cannot_hold(where, f"{_CALLED.get(type(part), 'text')} in the role {role!r}")
+    return role, parts
 
 
-def _answer(parts: list[tuple[str, bool]]) -> str:
+def _listed_calls(fields: Mapping[str, Any], where: str) -> list[Call]:
+    """Those that stand beside the content."""
+
+    def under(key: str) -> list[Call]:
+        return read_calls(fields[key], f"{where}[{key!r}]") if fields.get(key) else []
+
+    calls = under("tool_calls")
+    calls += [call for call in under("invalid_tool_calls") if call not in calls]
+    return calls or under("function_call")
+
+
+def _add_user(history: Pairing, parts: list[Part]) -> None:
+    """It may begin with the files of the results before it, as `full_messages` writes them."""
+    while parts and isinstance(parts[0], Text):
+        label = FILES_OF_A_CALL.fullmatch(parts[0].text)
+        if not label or not (count := int(label[2])):
+            break
+        files = [part for part in parts[1 : count + 1] if isinstance(part, Attachment)]
+        if len(files) < count or not history.add_files(label[1], files):
+            break
+        parts = parts[count + 1 :]
+    if parts:
+        attachments = tuple(part for part in parts if isinstance(part, Attachment))
+        history.add_message(UserMessage(0, _lines(parts), attachments))
+
+
+def _add_assistant(history: Pairing, parts: list[Part]) -> None:
+    if text := _answer([part for part in parts if isinstance(part, Text)]):
+        history.add_message(BotMessage(0, text))
+    for part in parts:
+        if isinstance(part, Call):
+            history.add_call(part)
+
+
+def _lines(parts: list[Part]) -> str:
+    return "\n".join(part.text for part in parts if isinstance(part, Text))
+
+
+def _answer(parts: list[Text]) -> str:
     """Providers split an answer within its sentences, at each citation. Other parts are lines."""
-    answer, cited = "", any(cites for _, cites in parts)
-    for text, _ in parts:
-        runs_on = cited or not answer[-1:].strip() or text[0] in " \n.,;:!?)"
-        answer += text if runs_on else f"\n{text}"
+    answer, cited = "", any(part.cites for part in parts)
+    for part in parts:
+        runs_on = cited or not answer[-1:].strip() or part.text[0] in " \n.,;:!?)"
+        answer += part.text if runs_on else f"\n{part.text}"
     return without_thinking(answer, cut_off=False)
-
-
-def _cannot_hold(where: str, what: str) -> ValueError:
-    return ValueError(
-        f"{where} has {what}, and a memory holds only text. Leave it out, or describe it in words."
-    )

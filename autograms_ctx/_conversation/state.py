@@ -12,7 +12,9 @@ Invariants
 import copy
 import math
 import os
+from collections.abc import Collection
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from .._errors import ResumeError
@@ -23,17 +25,26 @@ from .._resume import (
     Reentry,
     Saved,
     decoder_for,
+    read_held,
     read_shared,
     read_stack,
     save,
     save_again,
 )
+from .entries import Receipt
 from .log import Log, log_lock
+from .pauses import Pause, PausedLoop, abandoned
+from .prompts import BASE_PROMPT, Prompt, PromptTexts, on_base, prompt_text
+from .standings import standings_of
 from .usage import NO_USAGE, Usage
-from .waits import Pause, ReplyWait, UndeliveredOutput
+from .waits import Delivery, KeptEvent, ReplyWait, UndeliveredOutput
 
 GLOBALS = "user_globals"
 NOTHING_UNDELIVERED = UndeliveredOutput()
+
+
+# A paused program, decoded: its functions, and what each of its tool loops holds.
+Stack = tuple[list[Reentry], list[list[Any]]]
 
 
 class Conversation:
@@ -41,24 +52,52 @@ class Conversation:
 
     def __init__(self, log: Log | None = None) -> None:
         self.log = Log() if log is None else log
-        self.prompt = ""  # The prompt outside any scope. After a turn it is the root function's.
-        self.start_prompt = ""  # What a fresh run of the root starts from.
+        self.prompt: Prompt = ""  # That outside any scope. After a turn it is the root function's.
+        self.start_prompt: Prompt = ""  # What a fresh run of the root starts from.
+        self.has_own_prompt = False  # Whether that was set from outside, and not by the bot.
+        self.prompt_texts: PromptTexts = {}  # Replace it, never change it.
         self.moves = 0  # Pauses, checkpoints, returns and restarts so far. Users know it as `turn`.
         self.usage = NO_USAGE
         self.pause: Pause | None = None
         self.undelivered = NOTHING_UNDELIVERED
+        self.events: tuple[KeptEvent, ...] = ()  # The oldest first.
+        self.outbox: tuple[Delivery, ...] = ()
         self.saved = NOTHING
         self.uid = ""  # Made on first use, by `identity`.
         self.decoded_globals: dict[str, Any] | None = None
         self._decoder: Decoder | None = None  # What made those, and knows what locals share.
 
-    def set_prompt(self, prompt: str) -> None:
+    def set_prompt(self, prompt: Prompt, *, is_own: bool) -> None:
         self.prompt = self.start_prompt = prompt
+        self.has_own_prompt = is_own
+
+    def last_text(self, prompt: Prompt) -> str:
+        return prompt if isinstance(prompt, str) else prompt_text(prompt, self.prompt_texts)
+
+    @property
+    def prompts(self) -> list[Prompt]:
+        scopes = self.pause.scopes if self.pause else ()
+        return [self.start_prompt, self.prompt, *(scope.prompt for scope in scopes)]
+
+    def follow_base_prompt(self) -> None:
+        """Put the bot's function in place of the text that a bot has started it with."""
+        old = self.start_prompt
+        if not isinstance(old, str) or (self.has_own_prompt and (old or self.moves)):
+            return
+        self.prompt_texts, self.has_own_prompt = {**self.prompt_texts, BASE_PROMPT: old}, False
+        self.start_prompt, self.prompt = (BASE_PROMPT,), on_base(self.prompt, old)
+        if self.pause:
+            scopes = (replace(x, prompt=on_base(x.prompt, old)) for x in self.pause.scopes)
+            self.pause = replace(self.pause, scopes=tuple(scopes))
+
+    def fill_in_base_prompt(self, text: str) -> None:
+        """For a bot that has text again, where its earlier function was never called."""
+        if self.prompt_texts.get(BASE_PROMPT) == "":
+            self.prompt_texts = {**self.prompt_texts, BASE_PROMPT: text}
 
     def add_usage(self, usage: Usage) -> None:
-        read, written = (int(count or 0) for count in usage)
         with log_lock:
-            self.usage = Usage(self.usage.input_tokens + read, self.usage.output_tokens + written)
+            self.usage += usage
 
     def identity(self) -> str:
         self.uid = self.uid or os.urandom(12).hex()
@@ -75,6 +114,26 @@ class Conversation:
         return self.pause.wait if self.pause and isinstance(self.pause.wait, ReplyWait) else None
 
     @property
+    def due(self) -> float | None:
+        """When a timer has something to do here: to deliver a result, or to end a wait."""
+        if self.outbox:
+            return self.outbox[0].due
+        return self.pause.deadline if self.pause else None
+
+    def deliveries(self) -> list[Receipt]:
+        """The results in the outbox, the oldest first."""
+        return [receipt for item in self.outbox if (receipt := self.log.receipt(item.message_id))]
+
+    def mark_delivered(self, message_ids: Collection[str]) -> None:
+        self.outbox = tuple(item for item in self.outbox if item.message_id not in message_ids)
+
+    def take_event(self, name: str) -> KeptEvent | None:
+        """Remove and return the oldest kept event of that name."""
+        found = next((event for event in self.events if event.name == name), None)
+        self.events = tuple(event for event in self.events if event is not found)
+        return found
+
+    @property
     def user_globals(self) -> dict[str, Any]:
         with log_lock:
             if self.decoded_globals is None:
@@ -88,13 +147,17 @@ class Conversation:
         self._decoder, self.decoded_globals = decoder, values
         return values
 
-    def take_stack(self, names: Names) -> list[Reentry]:
+    def take_stack(self, names: Names) -> Stack:
         """Decode everything, for a program that is about to move. On an error nothing changes."""
         decoder = decoder_for(self.saved, names)
-        stack = read_stack(self.saved, decoder)
+        stack = read_stack(self.saved, decoder, standings_of(self.pause))
+        held = read_held(self.saved, decoder) if self.saved.held else []
+        for model, *_ in held:  # A loop can do without a tool, but not without its model.
+            if isinstance(model, ResumeError):
+                raise model
         self.decoded_globals = read_shared(self.saved, decoder)
         self.saved, self.pause, self._decoder = NOTHING, None, None
-        return stack
+        return stack, held
 
     def current_saved(self, room: float = math.inf) -> Saved:
         """`saved`, with any changes to `user_globals`."""
@@ -108,10 +171,10 @@ class Conversation:
         """Let go of the decoded `user_globals`, which `saved` now holds."""
         self.saved, self.decoded_globals, self._decoder = saved, None, None
 
-    def advance(self, saved: Saved, pause: Pause | None) -> None:
+    def advance(self, saved: Saved, pause: Pause | None, moves: int = 1) -> None:
         """The program has come to `pause`, or with None to its end."""
         self.set_saved(saved)
-        self.moves, self.pause, self.undelivered = self.moves + 1, pause, NOTHING_UNDELIVERED
+        self.moves, self.pause, self.undelivered = self.moves + moves, pause, NOTHING_UNDELIVERED
         if pause:
             self.prompt = pause.scopes[0].prompt
         self.forget_ended_scopes()
@@ -135,18 +198,24 @@ class Conversation:
         return new
 
     def drop_pause(self) -> None:
-        """Forget the paused program, but not `user_globals`."""
+        """Forget the paused program and its kept events, but not `user_globals`."""
         if self.pause:
             self.set_saved(self.current_saved().without_stack())
-            self.pause, self.undelivered = None, NOTHING_UNDELIVERED
+            for frame in reversed(self.pause.builtins):
+                if isinstance(frame, PausedLoop):
+                    for use in abandoned(frame, self.pause.scopes[frame.depth - 1].tracks[-1]):
+                        self.log.add(use)
+            self.mark_delivered(self.undelivered.message_ids)  # Such a turn now has no result.
+            self.pause, self.undelivered, self.events = None, NOTHING_UNDELIVERED, ()
 
     def copy(self, saved: Saved | None = None, pause: Pause | None = None) -> "Conversation":
         """With no `saved`, changes to `user_globals` are left behind."""
-        new = Conversation(self.log.copy())
-        new.prompt, new.start_prompt = self.prompt, self.start_prompt
-        new.moves, new.usage = self.moves, self.usage
+        new = object.__new__(Conversation)
+        new.__dict__ = self.__dict__.copy()
+        new.log, new.uid, new.decoded_globals, new._decoder = self.log.copy(), "", None, None
         new.saved, new.pause = saved or self.saved, pause or self.pause
-        new.undelivered = self.undelivered if new.pause else NOTHING_UNDELIVERED
+        if not new.pause:
+            new.undelivered = NOTHING_UNDELIVERED
         return new
 
     def fork(self) -> "Conversation":
@@ -156,6 +225,7 @@ class Conversation:
             new = self.copy()
             new.decoded_globals = copy_globals(self.decoded_globals)
         new.forget_ended_scopes()
+        new.outbox = ()  # Those results are for this conversation alone.
         return new
 
     def snapshot(self) -> tuple[Saved, object]:
@@ -170,8 +240,9 @@ class Conversation:
         """Take on a committed copy. Those who hold our `user_globals` see it change."""
         self.log.catch_up(later.log)
         self.prompt, self.start_prompt, self.moves = later.prompt, later.start_prompt, later.moves
+        self.has_own_prompt, self.prompt_texts = later.has_own_prompt, later.prompt_texts
         self.usage, self.pause, self.undelivered = later.usage, later.pause, later.undelivered
-        self.saved = later.saved
+        self.saved, self.events, self.outbox = later.saved, later.events, later.outbox
         if (held := self.decoded_globals) is not None:
             held.clear()
             self.decoded_globals = None

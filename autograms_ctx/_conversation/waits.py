@@ -1,12 +1,15 @@
-"""Where a program is paused, and what it waits for.
+"""What a paused program can be waiting for, and what waits for the program.
 
 Copies of a conversation share these, so none is ever changed.
 
-A new kind of wait needs a stored form in `formats`, and an outcome in `_runner.message_turn`.
+A wait's `deadline` is a time on the bot's clock. Its `move` is set once a message handler has run
+above it: it is the count of moves when the wait began, which the next idempotency key is made from.
+
+A new kind of wait needs a stored form in `formats`, and a turn that ends it.
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 from .._resume import Saved
 
@@ -18,33 +21,42 @@ class ReplyWait:
     question: str
     data: Saved | None
     since: int
+    deadline: float | None = None
+    move: int | None = None
+
+
+@dataclass(slots=True, kw_only=True)
+class EventWait:
+    """For the event `name`. A message is answered with `meanwhile`."""
+
+    name: str
+    meanwhile: str
+    data: Saved | None
+    deadline: float | None
+    move: int | None = None
+
+
+@dataclass(slots=True, kw_only=True)
+class TimeWait:
+    """For the deadline alone. A message is answered with `meanwhile`."""
+
+    data: ClassVar[None] = None
+    meanwhile: str
+    deadline: float
+    move: int | None = None
 
 
 @dataclass(slots=True)
 class CheckpointWait:
     """For nothing. The turn committed here and then failed, and the next turn simply goes on."""
 
-
-Wait = ReplyWait | CheckpointWait
-
-
-@dataclass(slots=True, kw_only=True)
-class PausedScope:
-    """The scope of one paused function. Its position and locals are in the saved stack."""
-
-    function: str
-    conv_scope: str
-    prompt: str
-    line: int
-    tracks: tuple[int, ...]  # Those that it sees. It writes on the last.
+    data: ClassVar[None] = None
+    deadline: ClassVar[None] = None
+    move: ClassVar[None] = None
 
 
-@dataclass(slots=True)
-class Pause:
-    """A stopped program: its scopes, the root's first, and what the innermost waits for."""
-
-    scopes: tuple[PausedScope, ...]
-    wait: Wait
+OpenWait = ReplyWait | EventWait | TimeWait  # Those at which a turn ends.
+Wait = OpenWait | CheckpointWait
 
 
 class UndeliveredOutput(NamedTuple):
@@ -52,3 +64,22 @@ class UndeliveredOutput(NamedTuple):
 
     message_ids: tuple[str, ...] = ()
     said: tuple[int, ...] = ()  # Indexes in the log.
+
+
+@dataclass(slots=True, kw_only=True)
+class KeptEvent:
+    """An event that came early, and is held for the next wait of its name."""
+
+    name: str
+    data: Saved | None
+
+
+@dataclass(slots=True, kw_only=True)
+class Delivery:
+    """A timer's turn whose result nobody has taken yet. The receipt for `message_id` has that.
+
+    There is no receipt while the turn stands at a checkpoint.
+    """
+
+    message_id: str
+    due: float  # The deadline that fired.

@@ -4,15 +4,22 @@ scopes      `@autograms_function`
 prompts     the prompt and history functions
 turn_access `get_turn` and `get_deps`
 model_call  one question to a model, with its retries
-speaking    `say` and `say_instruction`
-thoughts    thoughts, decisions and generated objects
-waiting     `reply` and `checkpoint`, which stop the program
+speaking    `say`; and `instructions` has `say_instruction`
+tool_loop   calls the model and its tools; `tool_calls` has its steps, `tool_resume` the way back
+thoughts    thoughts, decisions and generated objects; `choice_call` asks a multiple choice
+times       durations and moments, as users give them
+stopping    how a program asks to be paused
+waiting     `reply`, `wait_for_event`, `wait_until` and `checkpoint`
+handlers    `on_message=`
+waking      what a message, an event or a deadline does at the await
 """
 
+from .instructions import say_instruction
 from .model_call import intercept_models
 from .prompts import (
     append_system_prompt,
     extract_full_conv_history,
+    extract_last_attachments,
     extract_last_user_reply,
     get_system_prompt,
     get_turn_history,
@@ -21,7 +28,8 @@ from .prompts import (
     set_system_prompt,
 )
 from .scopes import autograms_function, resume_call
-from .speaking import say, say_instruction
+from .speaking import say
+from .stopping import PauseRequest
 from .thoughts import (
     generate_fixed_dict,
     generate_list,
@@ -31,15 +39,36 @@ from .thoughts import (
     thought,
     yes_or_no,
 )
+from .times import Duration, check_duration, check_now
+from .tool_loop import LOOP_COROUTINES
+from .tool_resume import loop_again, lost_approval
 from .turn_access import get_deps, get_turn
-from .waiting import PauseRequest, checkpoint, reply, reply_instruction
+from .waiting import checkpoint, reply, reply_instruction, wait_for_event, wait_until
+from .waking import (
+    WAKING_COROUTINES,
+    Interruption,
+    Outcome,
+    on_checkpoint,
+    on_deadline,
+    on_event,
+    on_message,
+    on_overtaken,
+)
 
 __all__ = [
+    "LOOP_COROUTINES",
+    "WAKING_COROUTINES",
+    "Duration",
+    "Interruption",
+    "Outcome",
     "PauseRequest",
     "append_system_prompt",
     "autograms_function",
+    "check_duration",
+    "check_now",
     "checkpoint",
     "extract_full_conv_history",
+    "extract_last_attachments",
     "extract_last_user_reply",
     "generate_fixed_dict",
     "generate_list",
@@ -51,7 +80,14 @@ __all__ = [
     "intercept_models",
     "log_chat_turn",
     "log_thought_turn",
+    "loop_again",
+    "lost_approval",
     "multiple_choice",
+    "on_checkpoint",
+    "on_deadline",
+    "on_event",
+    "on_message",
+    "on_overtaken",
     "reply",
     "reply_instruction",
     "resume_call",
@@ -60,5 +96,7 @@ __all__ = [
     "set_system_prompt",
     "silent_thought",
     "thought",
+    "wait_for_event",
+    "wait_until",
     "yes_or_no",
 ]

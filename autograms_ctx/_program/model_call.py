@@ -1,16 +1,26 @@
 """One question to the model from the current scope: history, fitting, and two kinds of retry."""
 
-import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TypeVar
 
 from .._arguments import check_number, check_text, check_whole, describe
 from .._context import current_frame
-from .._conversation import NO_USAGE, ThinkFilter, without_leading_thinking, without_thinking
+from .._conversation import (
+    NO_USAGE,
+    Log,
+    ThinkFilter,
+    Usage,
+    UserMessage,
+    counted,
+    without_leading_thinking,
+    without_thinking,
+)
 from .._errors import ModelError
 from .._prompting import (
+    WRITERS_PROMPT,
+    AssistantItem,
     Budget,
     MaxTurns,
     Model,
@@ -18,18 +28,21 @@ from .._prompting import (
     ModelResponse,
     OffSchemaError,
     RejectedError,
+    Retreat,
     Shape,
+    ToolSpec,
+    UserItem,
     Window,
     check_max_turns,
     check_model,
-    too_long,
+    refusals,
+    showing,
 )
+from .summarizing import Ask, bring_up_to_date
 
 T = TypeVar("T")
 
 ATTEMPTS = 3
-
-_log = logging.getLogger("autograms_ctx")
 
 
 ChooseModel = Callable[[Model | None], Model | None]
@@ -38,10 +51,11 @@ _interceptors: ContextVar[tuple[ChooseModel, ...]] = ContextVar("autograms_ctx.m
 
 @contextmanager
 def intercept_models(choose: ChooseModel) -> Iterator[None]:
-    """In this block, and the turns and tasks that it starts, ask `choose(model)` for each `model`.
+    """Replace models in this block, and in the turns and tasks that it starts.
 
-    That reaches even a model that a call names itself. `model` is None if the call has none.
-    In nested blocks, the inner `choose` is given what the outer has chosen.
+    For each call, `choose(model)` returns the model to ask instead. That reaches even a model that
+    a call names itself. `model` is None if the call has none. In nested blocks, the inner `choose`
+    is given what the outer has chosen.
     """
     if not callable(choose):
         raise TypeError(f"intercept_models() takes a function of a model, not {describe(choose)}.")
@@ -55,6 +69,10 @@ def intercept_models(choose: ChooseModel) -> Iterator[None]:
 class ModelCall:
     """An instruction with its checked options, and the scope that it was given in. Ask it once."""
 
+    response: ModelResponse  # Once it is asked.
+    _tools: Sequence[ToolSpec] = ()
+    _loop_start: int | None = None
+
     def __init__(
         self,
         instruction: str,
@@ -65,8 +83,9 @@ class ModelCall:
         max_tokens: int | None,
     ) -> None:
         self.frame = current_frame()
-        self._instruction = check_text(instruction, "The instruction")
+        self.instruction = check_text(instruction, "The instruction")
         check_model(model)
+        self.own_model = model
         model = self.frame.session.model if model is None else model
         for choose in _interceptors.get():
             check_model(model := choose(model))
@@ -81,15 +100,36 @@ class ModelCall:
             check_number(temperature, "temperature", zero=True)
         if max_tokens is not None:
             check_whole(max_tokens, "max_tokens", 1)
-        self._temperature, self._max_tokens = temperature, max_tokens
-        self._max_turns: MaxTurns = (
+        self.temperature, self.max_tokens = temperature, max_tokens
+        self.max_turns: MaxTurns = (
             "question" if max_turns == "question" else check_max_turns(max_turns)
         )
 
+    def offer(self, tools: Sequence[ToolSpec], loop_start: int) -> None:
+        """Make this a step of a tool loop. Its text may then be empty, if the model calls tools."""
+        if tools and "tools" not in self._supports():
+            raise ModelError(
+                f"This {type(self._model).__name__} does not take tools. Use a model that does. "
+                'One of your own says so with the attribute supports = {"tools"}.',
+                "unsupported",
+            )
+        self._tools, self._loop_start = tools, loop_start
+
+    def _supports(self) -> Collection[str]:
+        supports = getattr(self._model, "supports", None)
+        return supports if isinstance(supports, set | frozenset | list | tuple) else ()
+
     async def text(self) -> str:
         """Ask for free text, and return it as the user may see it."""
-        response = await self._ask(self._window(self._instruction))
-        return _not_empty(without_thinking(response.text, response.cut_off), response)
+        response = await self._ask(self._window(self.instruction))
+        return self._checked(without_thinking(response.text, response.cut_off), response)
+
+    def _checked(self, text: str, response: ModelResponse) -> str:
+        if self._loop_start is None or not response.tool_calls:
+            return _not_empty(text, response)
+        if response.cut_off:
+            raise _cut_off(response)
+        return "" if text.isspace() else str.__str__(text)
 
     async def streamed_text(self, on_text: Callable[[str], None]) -> str:
         """Like `text`. All that is returned is passed to `on_text` first."""
@@ -99,19 +139,19 @@ class ModelCall:
             pieces.append(spoken.feed(piece))
             on_text(pieces[-1])
 
-        response = await self._ask(self._window(self._instruction), on_text=hear, heard=pieces)
+        response = await self._ask(self._window(self.instruction), on_text=hear, heard=pieces)
         pieces.append(
             spoken.end(response.cut_off)
             if pieces
             else without_thinking(response.text, response.cut_off)
         )
-        text = _not_empty("".join(pieces), response)
-        on_text(pieces[-1])
+        text = self._checked("".join(pieces), response)
+        on_text(pieces[-1] if text else "")
         return text
 
     async def shaped(self, shape: Shape[T]) -> T:
         """Ask for an answer of that shape. A wrong one is shown to the model, which tries again."""
-        window = self._window(f"{self._instruction}\n{shape.demand}")
+        window = self._window(f"{self.instruction}\n{shape.demand}")
         correction: Sequence[tuple[str, str]] = ()
         for _ in range(ATTEMPTS):
             try:
@@ -140,11 +180,32 @@ class ModelCall:
         return Window(
             log=self.frame.session.conversation.log,
             tracks=self.frame.tracks,
-            max_turns=self._max_turns,
+            max_turns=self.max_turns,
             prompt=self.frame.system_prompt,
             instruction=instruction,
-            budget=Budget.of(self._model, self._max_tokens),
+            budget=self._budget(),
+            tools=self._tools,
+            loop_start=self._loop_start,
         )
+
+    def _budget(self) -> Budget | None:
+        if refusals.rooms:
+            return refusals.budget(self._model, self._identity(), self.max_tokens)
+        return Budget.of(self._model, self.max_tokens)
+
+    def _identity(self) -> str:
+        session = self.frame.session
+        return session.turn.identity if session.turn else session.conversation.identity()
+
+    def _summary_writer(self) -> tuple[Model, Ask]:
+        named = getattr(self.frame.session.history, "model", None)
+        model = self.own_model if named is None else named
+
+        async def ask(text: str, instruction: str) -> tuple[str, ModelResponse]:
+            call = _AboutText(text, instruction, model)
+            return await call.text(), call.response
+
+        return _AboutText("", "", model)._model, ask
 
     async def _ask(
         self,
@@ -155,45 +216,82 @@ class ModelCall:
         on_text: Callable[[str], None] | None = None,
         heard: Sequence[str] = (),
     ) -> ModelResponse:
-        """Ask again with less history while that may be too long, unless some text was `heard`."""
-        halvings = 1
+        """Ask again with less while that may help, unless some text was `heard`."""
+        if (history := self.frame.session.history) and window.max_turns is None:
+            await bring_up_to_date(window, self.frame, history, self._model, self._summary_writer)
+        retreat = Retreat(window, self.frame.session.limits.attachments_shown)
         while True:
-            request = self._request(window, shape)
-            request.messages += [{"role": role, "content": text} for role, text in correction]
+            request, shown = self._request(window, shape, correction, retreat.most_shown)
             try:
-                response = await self._model.generate(request, on_text)
+                if (turn := self.frame.session.within) and turn.watch:
+                    response = await turn.watch.generate(self._model, request, on_text)
+                else:
+                    response = await self._model.generate(request, on_text)
                 break
-            except RejectedError as error:
-                # Only a shorter request shows whether length is the cause. It may well not be,
-                # so the steps grow, and few requests are spent on finding out.
-                if heard or not window.shrink(halvings):
-                    raise ModelError(str(error), error.kind, error.raw) from None
-                _log.warning("Trying less history, in case there was too much. %s", error)
-                halvings *= 2
             except ModelError as error:
-                if error.kind != "context_length" or heard:
-                    raise
-                if not window.shrink():
-                    raise too_long(str(error), error.raw) from None
+                if error.usage:
+                    self._count(error.usage)
+                if not heard and retreat.after(error, request, shown):
+                    continue
+                if isinstance(error, RejectedError):
+                    raise ModelError(str(error), error.kind, error.raw) from None
+                raise
         current_frame()  # The turn may have ended meanwhile.
         if not isinstance(response, ModelResponse) or not isinstance(response.text, str):
             raise TypeError(f"{self._model!r}.generate() must return a ModelResponse with a str.")
+        self.response = response
+        if retreat.too_long:
+            refusals.note(self._model, self._identity(), retreat.too_long)
         if response.usage and response.usage != NO_USAGE:
-            self.frame.session.conversation.add_usage(response.usage)
+            self._count(response.usage)
         return response
 
-    def _request(self, window: Window, shape: Shape | None) -> ModelRequest:
+    def _count(self, reported: Usage) -> None:
+        session, usage = self.frame.session, counted(reported)
+        session.conversation.add_usage(usage)
+        if session.within:
+            session.within.add_usage(usage)
+
+    def _request(
+        self,
+        window: Window,
+        shape: Shape | None,
+        correction: Sequence[tuple[str, str]],
+        most_shown: int,
+    ) -> tuple[ModelRequest, int]:
+        """The request, and how many attachments it has."""
         if turn := self.frame.session.turn:
             turn.check()
-        return ModelRequest(
+        request = ModelRequest(
             messages=window.messages(),
-            instruction=self._instruction,
+            instruction=self.instruction,
             choices=list(shape.choices) if shape and shape.choices else None,
             schema=shape.schema if shape else None,
             conversation_id=turn.conversation_id if turn else None,
-            temperature=self._temperature,
-            max_tokens=self._max_tokens,
+            temperature=self.temperature,
+            max_tokens=self.max_tokens,
+            tools=self._tools,
         )
+        request.messages += [{"role": role, "content": text} for role, text in correction]
+        log, shown = window.log, 0
+        if (self._tools or log.has_calls or log.has_attachments) and (takes := self._supports()):
+            request.items = items = window.items(takes)
+            shown = showing(items, takes, most_shown) if log.has_attachments else 0
+            items += [(UserItem if r == "user" else AssistantItem)(text=t) for r, t in correction]
+        return request, shown
+
+
+class _AboutText(ModelCall):
+    """A call for a summary. It is sent one text, and neither the scope's prompt nor its history."""
+
+    def __init__(self, text: str, instruction: str, model: Model | None) -> None:
+        super().__init__(instruction, max_turns=0, model=model, temperature=None, max_tokens=None)
+        self._text = text
+
+    def _window(self, instruction: str) -> Window:
+        (log := Log()).add(UserMessage(0, self._text))
+        prompt = WRITERS_PROMPT
+        return Window(log=log, tracks=(0,), max_turns=0, prompt=prompt, instruction=instruction)
 
 
 def _not_empty(text: str, response: ModelResponse) -> str:

@@ -1,27 +1,55 @@
 """The six prompt and history functions, and the two that record turns."""
 
 from .._arguments import check_text
-from .._context import Frame, current_frame, frame_var
-from .._conversation import Thought, log_lock, write_messages
+from .._context import (
+    Frame,
+    GivesPrompt,
+    add_function,
+    call_for_text,
+    check_prompt,
+    current_frame,
+    frame_var,
+)
+from .._conversation import (
+    Attachment,
+    Prompt,
+    PromptFunction,
+    Thought,
+    appended,
+    log_lock,
+    write_messages,
+)
 from .._prompting import TurnHistory, Window, check_max_turns
 
 
-def set_system_prompt(text: str) -> None:
-    """Set the current scope's prompt. Outside any decorated function, that is the memory's own."""
-    _set_prompt(current_frame(), check_text(text, "A system prompt"))
+def set_system_prompt(text: str | GivesPrompt) -> None:
+    """Set the current scope's prompt. Outside any decorated function, that is the memory's own.
+
+    Text is stored as it is. A function that returns the text is stored by its name, and is called
+    now and once in each later turn that needs the prompt. So a deploy reaches paused conversations.
+    """
+    frame = current_frame()
+    _set_prompt(frame, appended("", _part(frame, text)))
 
 
-def append_system_prompt(text: str) -> None:
-    """Add `text` to the current scope's prompt, on a new line."""
-    frame, text = current_frame(), check_text(text, "A system prompt")
+def append_system_prompt(text: str | GivesPrompt) -> None:
+    """Add `text`, or what that function returns, to the current scope's prompt, on a new line."""
+    frame = current_frame()
+    part = _part(frame, text)
     with log_lock:
-        prompt = frame.system_prompt
-        _set_prompt(frame, f"{prompt}\n{text}" if prompt else text)
+        _set_prompt(frame, appended(frame.given_prompt, part))
 
 
-def _set_prompt(frame: Frame, prompt: str) -> None:
+def _part(frame: Frame, given: object) -> str | PromptFunction:
+    if isinstance(given := check_prompt(given, "A system prompt"), str):
+        return given
+    turn = frame.session.turn
+    return add_function(turn, given) if turn else call_for_text(given)
+
+
+def _set_prompt(frame: Frame, prompt: Prompt) -> None:
     if frame.prompt is None:
-        frame.session.conversation.set_prompt(prompt)
+        frame.session.conversation.set_prompt(prompt, is_own=True)
     else:
         frame_var.set(frame._replace(prompt=prompt))
 
@@ -34,11 +62,13 @@ def get_system_prompt() -> str:
 def get_turn_history(
     instruction: str = "", max_turns: int | None = -1, conv_only: bool = False
 ) -> TurnHistory:
-    """The turns that this scope can see, formatted for a model.
+    """Return the turns that this scope can see, formatted for a model.
 
-    `instruction` ends the input for now. `max_turns` counts bot messages, each with the user
-    messages and thoughts that led to it; -1 or None means all, and the turn in progress is always
-    included. `conv_only` leaves thoughts out.
+    Args:
+        instruction: Is added to the last input, the one that is still to be answered.
+        max_turns: How many bot messages to include, each with the user messages and thoughts that
+            led to it. -1 or None means all. The turn in progress is always included.
+        conv_only: Leave out thoughts and tool calls.
     """
     frame, instruction = current_frame(), check_text(instruction, "instruction")
     if not isinstance(conv_only, bool):
@@ -54,13 +84,20 @@ def get_turn_history(
 
 
 def extract_full_conv_history() -> list[dict[str, str]]:
-    """Fresh role/content dicts of the whole conversation: every scope, no thoughts, as given."""
+    """Return all that the user and the bot said, in every scope, as new role/content dicts."""
     return write_messages(current_frame().session.conversation.log)
 
 
 def extract_last_user_reply() -> str | None:
     """The last user message in any scope, answered or not. None before the first."""
-    return current_frame().session.conversation.log.last_user_text()
+    message = current_frame().session.conversation.log.last_user_message()
+    return message.text if message else None
+
+
+def extract_last_attachments() -> list[Attachment]:
+    """The attachments of the last user message in any scope."""
+    message = current_frame().session.conversation.log.last_user_message()
+    return list(message.attachments) if message else []
 
 
 def log_chat_turn(reply: str) -> None:

@@ -7,27 +7,44 @@ resumed differ only in where their frame and their body come from.
 import functools
 import inspect
 import sys
-from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
+from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Sequence
 from types import CodeType, FrameType
 from typing import Any, Literal, TypeVar, get_args, overload
 
 from .._arguments import describe
-from .._context import Frame, InFrame, current_frame
+from .._context import Frame, InFrame, InObservedFrame, current_frame
 from .._conversation import PausedScope
 from .._limits import exceeded
-from .._resume import Reentry, Resumable, Unwind
+from .._resume import Edits, PausedCall, Reentry, Resumable, Unwind, checked_edits
+from .handlers import Handler, attach_handler
 
 F = TypeVar("F", bound=Callable[..., Any])
 ConvScope = Literal["global", "normal", "local"]
+_Was = str | Sequence[str] | None
+_Migrate = Callable[[PausedCall], object] | None
 # Given a call's arguments, it makes that call's scope, and what is to run in it.
 _Begin = Callable[..., tuple[InFrame, Callable[[], Any]]]
 
 
 @overload
-def autograms_function(conv_scope: ConvScope = "global") -> Callable[[F], F]: ...
+def autograms_function(
+    conv_scope: ConvScope = "global",
+    *,
+    on_message: Handler | None = None,
+    was: _Was = None,
+    migrate: _Migrate = None,
+) -> Callable[[F], F]: ...
 @overload
-def autograms_function(conv_scope: F) -> F: ...
-def autograms_function(conv_scope: Any = "global") -> Any:
+def autograms_function(
+    conv_scope: F, *, on_message: Handler | None = None, was: _Was = None, migrate: _Migrate = None
+) -> F: ...
+def autograms_function(
+    conv_scope: Any = "global",
+    *,
+    on_message: Handler | None = None,
+    was: _Was = None,
+    migrate: _Migrate = None,
+) -> Any:
     """Give each call of a function a scope of its own. Works with or without the parentheses.
 
     The function starts with its caller's prompt, and the caller's is back when it ends, however it
@@ -37,35 +54,49 @@ def autograms_function(conv_scope: Any = "global") -> Any:
     - "normal": it sees its caller's turns, and its own are hidden once it returns.
     - "local": it sees only its own turns, which are hidden once it returns.
 
+    While the program waits in the function or below it, `await on_message(text)` sees each user
+    message first. It returns True if it has dealt with the message, or False to let it through.
+    What it raises is raised at the waiting `await`.
+
     Takes coroutine functions, generators of both kinds, plain functions and methods.
+
+    For conversations that were paused in older code, `was` has the function's earlier name or
+    names, and `migrate(call)` mends a `PausedCall` that no longer fits.
     """
+    edits = checked_edits(was, migrate)
     if callable(conv_scope) or isinstance(conv_scope, classmethod | property):
-        return _decorate(conv_scope, "global")
+        return _decorate(conv_scope, "global", on_message, edits)
     if not isinstance(conv_scope, str):
         raise TypeError(f"conv_scope must be a str, not {describe(conv_scope)}.")
     if conv_scope not in get_args(ConvScope):
         raise ValueError(f'conv_scope must be "global", "normal" or "local", not {conv_scope!r}.')
-    return functools.partial(_decorate, conv_scope=str.__str__(conv_scope))
+    return functools.partial(
+        _decorate, conv_scope=str.__str__(conv_scope), on_message=on_message, edits=edits
+    )
 
 
-def _decorate(function: Any, conv_scope: str) -> Any:
+def _decorate(function: Any, conv_scope: str, on_message: Handler | None, edits: Edits) -> Any:
     if isinstance(function, staticmethod | classmethod):
-        return type(function)(_decorate(function.__func__, conv_scope))
+        return type(function)(_decorate(function.__func__, conv_scope, on_message, edits))
     if isinstance(function, type) or not callable(function):
         raise TypeError(
             f"@autograms_function goes directly on a function or method, not {describe(function)}."
         )
-    resumable = Resumable(function)
+    resumable = Resumable(function, edits)
 
     def begin(*args: Any, **kwargs: Any) -> tuple[InFrame, Callable[[], Any]]:
         latest = resumable.latest
         frame = _new_frame(latest, conv_scope)
         body = latest.start if frame.session.turn else latest.function  # Only a turn can be paused.
+        if (turn := frame.session.within) and turn.watch:
+            report = turn.watch.scope(latest.function, conv_scope, resumed=False)
+            return InObservedFrame(frame, report), functools.partial(body, *args, **kwargs)
         return InFrame(frame), functools.partial(body, *args, **kwargs)
 
     wrap = next((wrap for is_kind, wrap in _WRAPPERS if _is(is_kind, function)), _plain)
     wrapper = functools.wraps(function)(wrap(begin))
     resumable.attach(wrapper)
+    attach_handler(resumable, on_message)
     return wrapper
 
 
@@ -83,12 +114,13 @@ def _new_frame(function: Resumable, conv_scope: str) -> Frame:
         tracks = (*tracks, own) if conv_scope == "normal" else (own,)
     return Frame(
         session,
-        prompt=caller.system_prompt,
+        prompt=caller.given_prompt,
         tracks=tracks,
         depth=caller.depth + 1,
         caller=caller,
         function=function,
         conv_scope=conv_scope,
+        builtins=caller.builtins,
     )
 
 
@@ -102,7 +134,11 @@ def _begin_again(entry: Reentry, stored: PausedScope) -> tuple[InFrame, Callable
         caller=caller,
         function=entry.function,
         conv_scope=stored.conv_scope,
+        builtins=caller.builtins,
     )
+    if (turn := caller.session.within) and turn.watch:
+        report = turn.watch.scope(entry.function.function, stored.conv_scope, resumed=True)
+        return InObservedFrame(frame, report), entry.resume
     return InFrame(frame), entry.resume
 
 
@@ -149,10 +185,11 @@ def _plain(begin: _Begin) -> Any:
         scope, body = begin(*args, **kwargs)
         with scope:
             result = body()
-        # Behind another decorator's plain wrapper, the function's body has not even started yet.
-        for is_kind, wrap in _WRAPPERS_OF_RESULTS:
-            if is_kind(result):
-                return wrap(lambda: (scope, lambda: result))()
+            # Behind another decorator's plain wrapper, the function's body has not even started.
+            for is_kind, wrap in _WRAPPERS_OF_RESULTS:
+                if is_kind(result):
+                    scope.goes_on = True
+                    return wrap(lambda: (scope, lambda: result))()
         return _returned(scope.frame, result)
 
     return scoped
@@ -166,7 +203,7 @@ def _generator(begin: _Begin) -> Any:
         while True:
             try:
                 with scope:
-                    item = step(argument)
+                    item, scope.goes_on = step(argument), True
             except StopIteration as end:
                 return end.value
             try:
@@ -192,7 +229,7 @@ def _async_generator(begin: _Begin) -> Any:
         while True:
             try:
                 with scope:
-                    item = await step
+                    item, scope.goes_on = await step, True
             except StopAsyncIteration:
                 return
             try:

@@ -6,7 +6,6 @@ from contextlib import contextmanager
 
 from .._arguments import check_text
 from .._context import Draft, Frame, current_frame
-from .._prompting import MaxTurns, Model
 from .model_call import ModelCall
 
 
@@ -34,33 +33,14 @@ async def say(text: str | AsyncIterable[str]) -> str:
     return "".join(pieces)
 
 
-async def say_instruction(
-    instruction: str,
-    *,
-    max_turns: MaxTurns = -1,
-    model: Model | None = None,
-    temperature: float | None = None,
-    max_tokens: int | None = None,
-) -> str:
-    """Have the model write a message by `instruction`, say it, and return it."""
-    return await speak(
-        ModelCall(
-            instruction,
-            max_turns=max_turns,
-            model=model,
-            temperature=temperature,
-            max_tokens=max_tokens,
-        )
-    )
-
-
 async def speak(call: ModelCall) -> str:
     """Say the model's answer: piece by piece, if someone is reading the turn as a stream."""
     output = call.frame.session.output
     if output.is_streamed:
         with _message(call.frame) as write:
             return await call.streamed_text(write)
-    output.say(call.frame.tracks[-1], text := await call.text())
+    if text := await call.text():
+        output.say(call.frame.tracks[-1], text)
     return text
 
 

@@ -5,11 +5,14 @@ conversation's for this call, and `temperature` and `max_tokens` replace the mod
 """
 
 from collections.abc import Iterable
-from typing import TypeVar
+from typing import Any, TypeVar, overload
 
 from .._prompting import MaxTurns, Model, dict_of_text, instance_of, list_of_text, one_of
+from .._tools import Tools
+from .choice_call import ChoiceCall
 from .model_call import ModelCall
 from .prompts import log_thought_turn
+from .tool_loop import ToolLoop
 
 T = TypeVar("T")
 
@@ -17,12 +20,16 @@ T = TypeVar("T")
 async def thought(
     instruction: str,
     *,
+    tools: Tools | None = None,
     max_turns: MaxTurns = -1,
     model: Model | None = None,
     temperature: float | None = None,
     max_tokens: int | None = None,
 ) -> str:
-    """Have the model follow `instruction`, and record the answer for its later calls to see."""
+    """Have the model follow `instruction`, and record the answer for its later calls to see.
+
+    It may call `tools` first. Nothing that it writes is said.
+    """
     call = ModelCall(
         instruction,
         max_turns=max_turns,
@@ -30,6 +37,8 @@ async def thought(
         temperature=temperature,
         max_tokens=max_tokens,
     )
+    if tools is not None:
+        return await ToolLoop.begin("thought", call, tools).run()
     text = await call.text()
     log_thought_turn(text, instruction)
     return text
@@ -79,12 +88,13 @@ async def multiple_choice(
     max_tokens: int | None = None,
 ) -> int:
     """The index of the model's choice. By default it sees from the bot's last question on."""
-    call = ModelCall(
+    call = ChoiceCall(
         question, max_turns=max_turns, model=model, temperature=temperature, max_tokens=max_tokens
     )
-    return await call.shaped(one_of(choices))
+    return await call.choose(choices)
 
 
+@overload
 async def generate_object(
     instruction: str,
     obj_structure: type[T],
@@ -93,8 +103,27 @@ async def generate_object(
     model: Model | None = None,
     temperature: float | None = None,
     max_tokens: int | None = None,
-) -> T:
-    """Have the model fill in a dataclass or a pydantic model, which is then validated."""
+) -> T: ...
+@overload
+async def generate_object(
+    instruction: str,
+    obj_structure: object,
+    *,
+    max_turns: MaxTurns = -1,
+    model: Model | None = None,
+    temperature: float | None = None,
+    max_tokens: int | None = None,
+) -> Any: ...
+async def generate_object(
+    instruction: str,
+    obj_structure: object,
+    *,
+    max_turns: MaxTurns = -1,
+    model: Model | None = None,
+    temperature: float | None = None,
+    max_tokens: int | None = None,
+) -> Any:
+    """Have the model write a value of any type that pydantic takes, which is then validated."""
     call = ModelCall(
         instruction,
         max_turns=max_turns,

@@ -21,7 +21,7 @@ def _turn(caller: str) -> Turn:
     turn = current_frame().session.turn
     if turn is None:
         raise TurnError(f"{caller} works only in a program that an Autogram runs.")
-    return turn.public
+    return cast(Turn, turn.public)
 
 
 # Type checkers refuse a Protocol or an abstract class as a `type[T]`, but not as a callable.
@@ -40,7 +40,8 @@ def get_deps(cls: Callable[..., T]) -> T:
     if deps is None:
         raise TurnError(
             f"get_deps({name}) found no deps. They are not stored, so pass them with every "
-            "message: bot.reply(text, deps=...)."
+            "turn: bot.reply(text, deps=...), and likewise to send_event(), run_timers(), play() "
+            "and simulate(); or --deps on the command line."
         )
     # Deps hold secrets, so the errors give only their class.
     found = f"get_deps({name}) found deps of the class {type(deps).__qualname__}"
@@ -52,6 +53,11 @@ def get_deps(cls: Callable[..., T]) -> T:
         )
     elif isinstance(deps, wanted):
         missing = []
+    elif type(deps).__qualname__ == wanted.__qualname__:
+        raise TurnError(
+            f"{found}, but from the module {type(deps).__module__} and not {wanted.__module__}. "
+            "If that is one file, import it by one name everywhere."
+        )
     else:
         raise TurnError(
             f"{found}. Pass a {name} as deps. A stand-in can be of a subclass, or a "

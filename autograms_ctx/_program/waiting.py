@@ -1,47 +1,46 @@
-"""Asking the user and waiting for the answer, and committing part of a turn."""
+"""Waiting for the user, an event or a time, and committing part of a turn.
 
-import inspect
-import sys
-from collections.abc import AsyncIterable, Iterator
-from dataclasses import dataclass
-from types import FrameType
+None of these coroutines goes on after its wait. The outcome is given to a new run of its caller.
+"""
+
+from collections.abc import AsyncIterable
+from datetime import datetime
 from typing import Any
 
-from .._arguments import check_text
-from .._context import current_frame
-from .._conversation import CheckpointWait, ReplyWait, Wait
+from .._arguments import check_id, check_text
+from .._context import ActiveTurn, current_frame, read_data, write_data
+from .._conversation import CheckpointWait, EventWait, TimeWait
 from .._limits import exceeded
 from .._prompting import MaxTurns, Model
-from .._resume import OTHER_TASK, Names, Refusal, Saved, Suspension, TooBig, refuse, save
-from .._user_code import is_library
+from .._resume import Saved
+from .._tools import Tools
 from .model_call import ModelCall
-from .scopes import WRAPPER_CODE, Escape
 from .speaking import say, speak
+from .stopping import PauseRequest, deadline_in, for_answer, prepare_pause
+from .times import Duration, check_duration, check_now, check_when
+from .tool_loop import ToolLoop
 
-_NO_TURN = Refusal("no Autogram is running this program", "Run it with Autogram(root).reply(...).")
-_SIDE_TURN = Refusal(
-    "a function given to apply() cannot pause", "Use say(), or ask from the program."
-)
-
-
-@dataclass
-class PauseRequest(Suspension):
-    """Asks the runner to store the stack, as paused for `wait`."""
-
-    wait: Wait
+_NEVER_RESUMED = "the outcome is given to a new run of the caller, never to this one"
 
 
 async def reply(
-    text: str | AsyncIterable[str], data: Any = None, *, label: str | None = None
+    text: str | AsyncIterable[str],
+    data: Any = None,
+    *,
+    label: str | None = None,
+    timeout: Duration | None = None,
 ) -> str:
     """Say `text`, end the turn, and return the user's answer when it comes, in any process.
 
-    `data` goes to the caller with the question, for buttons and the like. A literal `label` lets
-    a paused conversation find this call again after it is reworded or moved.
+    Args:
+        text: The question, or an async iterable of its pieces.
+        data: Goes to the caller with the question, for buttons and the like.
+        label: A literal name by which a paused conversation finds this call after an edit.
+        timeout: Seconds or a timedelta. If no answer has come by then, raise `WaitTimeout`.
     """
-    stored = _prepare(data, label)
-    await _for_answer(await say(text), stored)
-    raise AssertionError("the answer is given to a new run of the caller, never to this one")
+    turn, stored, seconds = _prepare(data, label, timeout)
+    await for_answer(turn, await say(text), stored, seconds)
+    raise AssertionError(_NEVER_RESUMED)
 
 
 async def reply_instruction(
@@ -49,13 +48,18 @@ async def reply_instruction(
     data: Any = None,
     *,
     label: str | None = None,
+    timeout: Duration | None = None,
+    tools: Tools | None = None,
     max_turns: MaxTurns = -1,
     model: Model | None = None,
     temperature: float | None = None,
     max_tokens: int | None = None,
 ) -> str:
-    """Like `reply`, with a message that the model writes by `instruction`."""
-    stored = _prepare(data, label)
+    """Like `reply`, but the model writes the question, following `instruction`.
+
+    It may call `tools` first. The other arguments are those of `reply` and `say_instruction`.
+    """
+    turn, stored, seconds = _prepare(data, label, timeout)
     call = ModelCall(
         instruction,
         max_turns=max_turns,
@@ -63,8 +67,52 @@ async def reply_instruction(
         temperature=temperature,
         max_tokens=max_tokens,
     )
-    await _for_answer(await speak(call), stored)
-    raise AssertionError("the answer is given to a new run of the caller, never to this one")
+    if tools is not None:
+        await ToolLoop.begin("reply_instruction", call, tools, stored, seconds).run()
+    else:
+        await for_answer(turn, await speak(call), stored, seconds)
+    raise AssertionError(_NEVER_RESUMED)
+
+
+async def wait_for_event(
+    name: str,
+    *,
+    timeout: Duration | None = None,
+    meanwhile: str = "",
+    data: Any = None,
+    label: str | None = None,
+) -> Any:
+    """End the turn, and return the data of the event `name` when `bot.send_event` brings it.
+
+    A user's message until then is recorded, and answered with `meanwhile`. If an event of that name
+    is kept, the oldest is returned at once. `timeout`, `data` and `label` are as for `reply`.
+    """
+    name = check_id(name, "The name of an event")
+    turn, stored, seconds = _prepare(data, label, timeout)
+    meanwhile = _checked_meanwhile(turn, meanwhile)
+    if kept := turn.conversation.take_event(name):
+        turn.conversation.moves += 1  # As if it had waited, so that the keys are the same too.
+        turn.begin_move(builtin.salt for builtin in current_frame().builtins)
+        return read_data(kept.data)
+    deadline = deadline_in(turn, seconds)
+    await PauseRequest(EventWait(name=name, meanwhile=meanwhile, data=stored, deadline=deadline))
+    raise AssertionError(_NEVER_RESUMED)
+
+
+async def wait_until(
+    when: datetime | Duration, *, meanwhile: str = "", label: str | None = None
+) -> None:
+    """End the turn, and go on at the time `when`.
+
+    `when` is a datetime that has a time zone, or seconds or a timedelta from now. A datetime that
+    is past still ends the turn, and is due at once.
+
+    A user's message until then is recorded, and answered with `meanwhile`.
+    """
+    turn = prepare_pause(label, has_deadline=True)
+    deadline = check_when(when, check_now(turn.clock()))
+    await PauseRequest(TimeWait(meanwhile=_checked_meanwhile(turn, meanwhile), deadline=deadline))
+    raise AssertionError(_NEVER_RESUMED)
 
 
 async def checkpoint(*, label: str | None = None) -> None:
@@ -72,52 +120,22 @@ async def checkpoint(*, label: str | None = None) -> None:
 
     It can stand wherever `reply` can.
     """
-    _prepare(None, label)
+    prepare_pause(label)
     await PauseRequest(CheckpointWait())
 
 
-def _for_answer(question: str, data: Saved | None) -> PauseRequest:
-    since = len(current_frame().session.conversation.log)
-    return PauseRequest(ReplyWait(question, data, since))
+def _prepare(
+    data: object, label: str | None, timeout: Duration | None
+) -> tuple[ActiveTurn, Saved | None, float | None]:
+    """Check all before anything is said. Returns `data` as it is stored, and the seconds."""
+    turn = prepare_pause(label, has_deadline=timeout is not None)
+    seconds = None if timeout is None else check_duration(timeout, "timeout")
+    if data is None:
+        return turn, None, seconds
+    return turn, write_data(data, turn.limits, "state_bytes", "The question's data"), seconds
 
 
-def _prepare(data: object, label: str | None) -> Saved | None:
-    """Refuse what can be refused before anything is said, and return `data` as it is stored."""
-    turn = current_frame().session.turn
-    if label is not None:
-        check_text(label, "label")
-    if turn is None:
-        wrappers = [frame for frame in _callers() if frame.f_code is WRAPPER_CODE]
-        error = _refusal(_NO_TURN)
-        raise Escape(error, wrappers[-1]) if wrappers else error
-    if turn.is_side_turn:
-        raise turn.fail(_refusal(_SIDE_TURN))
-    if not turn.run.is_current():
-        raise turn.fail(_refusal(OTHER_TASK))
-    turn.check()
-    try:
-        return None if data is None else save(data, "data", Names(), room=turn.limits.state_bytes)
-    except TooBig:
-        raise exceeded(turn.limits, "state_bytes", "The question's data is too big") from None
-
-
-def _callers() -> Iterator[FrameType]:
-    frame: FrameType | None = sys._getframe(1)
-    while frame:
-        yield frame
-        frame = frame.f_back
-
-
-def _refusal(refusal: Refusal) -> Exception:
-    """Name the line that asked; or, if the call itself was made a task, where the program waits."""
-    frame = next(f for f in _callers() if f.f_code.co_filename != __file__)
-    turn = current_frame().session.turn
-    is_coroutine = frame.f_code.co_flags & inspect.CO_COROUTINE
-    if turn and (not is_coroutine or is_library(frame.f_code.co_filename)):
-        waiting: Any = turn.run.coroutine
-        decorated = False
-        while inspect.iscoroutine(waiting):
-            if decorated:
-                frame = waiting.cr_frame or frame
-            decorated, waiting = waiting.cr_code is WRAPPER_CODE, waiting.cr_await
-    return refuse(frame.f_code, frame.f_lineno, refusal)
+def _checked_meanwhile(turn: ActiveTurn, meanwhile: str) -> str:
+    if len(text := check_text(meanwhile, "meanwhile")) > turn.limits.message_chars:
+        raise exceeded(turn.limits, "message_chars", "The text of meanwhile is too long")
+    return text

@@ -4,14 +4,21 @@ History reaches a model, or `get_turn_history`, in four steps:
 
     selection  picks the entries that a scope can see, as far back as `max_turns` allows
     units      groups them into units, each of which is sent whole or not at all
-    fitting    keeps as many of the newest units as the model's context holds
-    rendering  makes messages of them
+    fitting    keeps as many of the newest units as the model's context holds; and `blocks`
+               moves the start of a full window only now and then
+    rendering  makes messages of them; and `item_rendering` the typed `items`
 
-`window` takes those steps. `model` is the protocol, and `answers` reads what it says.
+`window` takes those steps, and `retreat` makes it smaller when a model refuses it. `overflow`
+remembers that. `summaries` says when old turns are due to be summarized.
+`model` is the protocol, and `answers` reads what it says.
+`schemas` describes Python types to it, and `choosing` words a multiple-choice question.
 """
 
 from .answers import Shape, dict_of_text, instance_of, list_of_text, one_of
-from .fitting import Budget, too_long
+from .choosing import as_quoted, choice_message
+from .fitting import Budget, counter_of
+from .item_rendering import showing
+from .items import AssistantItem, Item, ToolSpec, UserItem
 from .model import (
     Model,
     ModelRequest,
@@ -21,27 +28,49 @@ from .model import (
     check_model,
     sendable,
 )
+from .overflow import refusals
 from .rendering import TurnHistory
+from .retreat import Retreat
+from .schemas import adapter_and_schema, problems
 from .selection import MaxTurns, check_max_turns
-from .window import Window
+from .summaries import WRITERS_PROMPT, Summarizer, check_history, passage, to_fold, transcript
+from .window import Window, cut_result
 
 __all__ = [
+    "WRITERS_PROMPT",
+    "AssistantItem",
     "Budget",
+    "Item",
     "MaxTurns",
     "Model",
     "ModelRequest",
     "ModelResponse",
     "OffSchemaError",
     "RejectedError",
+    "Retreat",
     "Shape",
+    "Summarizer",
+    "ToolSpec",
     "TurnHistory",
+    "UserItem",
     "Window",
+    "adapter_and_schema",
+    "as_quoted",
+    "check_history",
     "check_max_turns",
     "check_model",
+    "choice_message",
+    "counter_of",
+    "cut_result",
     "dict_of_text",
     "instance_of",
     "list_of_text",
     "one_of",
+    "passage",
+    "problems",
+    "refusals",
     "sendable",
-    "too_long",
+    "showing",
+    "to_fold",
+    "transcript",
 ]

@@ -8,12 +8,13 @@ import functools
 import json
 import re
 from collections.abc import Callable, Iterable
-from typing import Any, Generic, NamedTuple, cast
+from typing import Any, Generic, NamedTuple, get_origin
 
 from typing_extensions import TypeVar
 
 from .._arguments import check_text, describe, extra
 from .model import object_schema, sendable
+from .schemas import adapter_and_schema, problems
 
 T = TypeVar("T", default=Any)
 
@@ -106,41 +107,50 @@ def dict_of_text(keys: Iterable[str]) -> Shape[dict[str, str]]:
     return _json_shape(object_schema({name: {"type": "string"} for name in names}), parse)
 
 
-def instance_of(cls: type[T]) -> Shape[T]:
-    if not isinstance(cls, type) or not (
-        dataclasses.is_dataclass(cls) or hasattr(cls, "model_fields")
-    ):
+def instance_of(hint: Any) -> Shape[Any]:
+    """Any type that pydantic takes. Providers want an object, so any other is put inside one."""
+    is_alias = type(hint).__name__ in ("TypeAliasType", "NewType")
+    if not (isinstance(hint, type) or get_origin(hint) or is_alias):
         raise TypeError(
-            f"obj_structure must be a dataclass or a pydantic model class, not {describe(cls)}."
+            "obj_structure must be a type, such as a dataclass, a pydantic model or list[int], "
+            f"not {describe(hint)}."
         )
-    adapter, schema = _adapter(cast(Any, cls))
+    try:
+        hash(hint)
+    except TypeError:
+        adapter, text = _adapter.__wrapped__(hint, "")
+    else:
+        adapter, text = _adapter(hint, repr(hint))  # `A | B` equals `B | A`, but is read otherwise.
+    schema = json.loads(text)
+    is_class = dataclasses.is_dataclass(hint) or hasattr(hint, "model_fields")
+    is_wrapped = not (isinstance(hint, type) and is_class) and schema.get("type") != "object"
+    if is_wrapped:
+        definitions = {"$defs": schema.pop("$defs")} if "$defs" in schema else {}
+        schema = object_schema({"answer": schema}) | definitions
 
-    def parse(text: str) -> T:
+    def parse(text: str) -> Any:
+        text = _unwrapped(text) if is_wrapped else _unfenced(text)
         try:
-            return cast(T, adapter.validate_json(_unfenced(text)))
+            return adapter.validate_json(text)
         except ValueError as error:  # pydantic's ValidationError
-            raise ValueError(_problems(error)) from None
+            raise ValueError(problems(error, "the whole answer")) from None
 
-    return _json_shape(json.loads(schema), parse)
+    return _json_shape(schema, parse)
 
 
-def _problems(error: Any) -> str:
-    """Each of pydantic's complaints once, with every field that it is about."""
-    fields: dict[str, list[str]] = {}
-    for problem in error.errors():
-        field = ".".join(map(str, problem["loc"])) or "the whole answer"
-        fields.setdefault(problem["msg"][:300], []).append(field[:300])
-    return "; ".join(f"{', '.join(names)}: {complaint}" for complaint, names in fields.items())
+def _unwrapped(text: str) -> str:
+    """The JSON of the answer, whether or not the model has put it inside an object."""
+    value = _json(text)
+    return json.dumps(value["answer"] if isinstance(value, dict) and "answer" in value else value)
 
 
 @functools.lru_cache(maxsize=256)
-def _adapter(cls: type) -> tuple[Any, str]:
+def _adapter(hint: Any, spelling: str) -> tuple[Any, str]:
     with extra("objects", "generate_object()"):
-        import pydantic
+        import pydantic  # noqa: F401
     try:
-        adapter: Any = pydantic.TypeAdapter(cls)
-        return adapter, json.dumps(adapter.json_schema())
-    except (pydantic.PydanticUserError, NameError) as error:
-        raise TypeError(
-            f"{cls.__qualname__} has a field that JSON cannot describe: {error}"
-        ) from error
+        adapter, schema = adapter_and_schema(hint)
+    except TypeError as error:
+        name = hint.__qualname__ if isinstance(hint, type) else repr(hint)
+        raise TypeError(f"{name} has a field that JSON cannot describe: {error}") from error
+    return adapter, json.dumps(schema)

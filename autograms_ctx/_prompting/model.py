@@ -1,22 +1,34 @@
 """What the library asks of a language model."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, Self
 
 from .._arguments import describe
-from .._conversation import NO_USAGE, Usage
+from .._conversation import NO_USAGE, ToolCall, ToolResult, Usage
 from .._errors import ModelError
+from .items import AssistantItem, Item, ToolSpec
 
 
 @dataclass(slots=True)
 class ModelRequest:
-    """One call of a model.
+    """One call of a model. A model that takes only text needs to send only `messages`.
 
-    `messages` is all that has to be sent: fresh role/content dicts, the system prompt first, then
-    alternating and never blank, from a user message to a user message. The last holds the
-    `instruction`. A decision has `choices`, the answers that are allowed. A generated object has
-    `schema`, its JSON Schema.
+    Attributes:
+        messages: New role/content dicts, with the system prompt first. The others alternate, are
+            never blank, and begin and end with a user message. Earlier tool calls and attachments
+            are described in words.
+        instruction: What the program asks for. It is already in the last message.
+        choices: For a decision, the answers that are allowed.
+        schema: For a generated object, its JSON Schema.
+        conversation_id: The conversation's id, if it has one.
+        temperature: The call's own, if it gave one.
+        max_tokens: The call's own, if it gave one.
+        items: The same history with its calls and attachments in full, and without the system
+            prompt; or None if it has none that the model `supports`. It starts with a `UserItem`,
+            and ends with one or with results. An `AssistantItem` follows a `UserItem` or results,
+            and two `UserItem`s are never neighbours.
+        tools: Those that the model may call.
     """
 
     messages: list[Any]
@@ -26,6 +38,14 @@ class ModelRequest:
     conversation_id: str | None = None
     temperature: float | None = None
     max_tokens: int | None = None
+    items: list[Item] | None = None
+    tools: Sequence[ToolSpec] = ()
+
+    @property
+    def tool_results(self) -> list[ToolResult]:
+        """The results that the request ends with. Empty if it ends with a message."""
+        last = self.items[-1] if self.items else None
+        return list(last.results) if isinstance(last, AssistantItem) else []
 
     @property
     def output_schema(self) -> dict[str, Any] | None:
@@ -35,19 +55,55 @@ class ModelRequest:
         return object_schema({"answer": {"type": "string", "enum": self.choices}})
 
 
-class ModelResponse(NamedTuple):
-    """A model's whole answer. `cut_off` says that it stopped at a limit of length."""
-
+class _Released(NamedTuple):
     text: str
     usage: Usage = NO_USAGE
     cut_off: bool = False
 
 
+class ModelResponse(_Released):
+    """A model's whole answer.
+
+    It unpacks and compares as a tuple of `text`, `usage` and `cut_off` alone.
+
+    Attributes:
+        text: What the model wrote.
+        usage: The tokens that the call used.
+        cut_off: Whether it stopped at a limit of length.
+        tool_calls: The tools that it asks for.
+        opaque: Any JSON data that the provider wants back with those calls, such as reasoning or
+            signatures.
+    """
+
+    tool_calls: tuple[ToolCall, ...] = ()
+    opaque: Any = None
+
+    def __new__(
+        cls,
+        text: str,
+        usage: Usage = NO_USAGE,
+        cut_off: bool = False,
+        *,
+        tool_calls: Iterable[ToolCall] = (),
+        opaque: Any = None,
+    ) -> Self:
+        self = tuple.__new__(cls, (text, usage, cut_off))
+        if tool_calls:
+            self.tool_calls, self.opaque = tuple(tool_calls), opaque
+        return self
+
+    def _replace(self, **changes: Any) -> Self:
+        return type(self)(**self._asdict() | vars(self) | changes)
+
+    __replace__ = _replace
+
+
 class Model(Protocol):
     """A language model: one method, and no base class.
 
-    Two attributes are optional. With `context_tokens`, an int, old turns are left out of a request
-    until it fits. `count_tokens(text)` measures them; without it their size is estimated.
+    Three attributes are optional. With `context_tokens`, an int, old turns are left out of a
+    request until it fits. `count_tokens(text)` measures them; without it their size is estimated.
+    `supports` is a set of what it takes beyond text: "tools", and media types such as "image/png".
     """
 
     async def generate(

@@ -5,15 +5,23 @@ An *exchange* is one output with the inputs that led to it, joined into one text
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any, NamedTuple
 
 from .units import INSTRUCTION, NO_INPUT, Unit
 
 _Message = dict[str, str]
+_CHUNK = 32  # Messages.
 
 
 class TurnHistory(NamedTuple):
-    """The visible turns. `input_turns` has one item more than `output_turns`: the input for now."""
+    """The turns that a scope can see, formatted for a model.
+
+    Attributes:
+        input_turns: What led to each output, and last the input that is still to be answered.
+        output_turns: The bot's messages and thoughts. There is one fewer than of the inputs.
+        system_prompt: The scope's prompt.
+    """
 
     input_turns: list[str]
     output_turns: list[str]
@@ -36,21 +44,38 @@ def as_turn_history(oldest_first: Iterable[Unit], prompt: str, instruction: str)
     return TurnHistory(inputs, [answered for _, answered in exchanges], prompt)
 
 
+@dataclass
+class _Packed:
+    """Its `vars` is a message. Such dicts share their keys, so each copy is half the size."""
+
+    role: str
+    content: str
+
+
 @dataclass(slots=True)
 class Rendered:
-    """Units as messages. It is never changed, so it can be kept and built on as history grows."""
+    """Units as messages. It is never changed, so it can be kept and built on as history grows.
 
-    messages: Sequence[_Message] = ()  # Those of the finished exchanges.
+    Older messages are in chunks, which later versions share. One list would be copied at each turn,
+    and the garbage collector would then walk all of it again, as it does whatever is new.
+    """
+
+    chunks: tuple[Sequence[_Message], ...] = ()
+    messages: Sequence[_Message] = ()  # The rest of the finished exchanges.
     waiting: Sequence[str] = ()  # The inputs since.
 
     def plus(self, oldest_first: Iterable[Unit]) -> "Rendered":
+        chunks, messages = self.chunks, list(self.messages)
+        if len(messages) > _CHUNK:  # The last stays, as the next may have to be merged with it.
+            chunks += ([vars(_Packed(**message)) for message in messages[:-1]],)
+            del messages[:-1]
         exchanges, waiting = _exchanges(oldest_first, self.waiting)
-        _add_exchanges(messages := list(self.messages), exchanges)
-        return Rendered(messages, waiting)
+        _add_exchanges(messages, exchanges)
+        return Rendered(chunks, messages, waiting)
 
     def for_request(self, prompt: str, instruction: str) -> list[Any]:
         """Fresh messages: a model that keeps or changes them cannot alter another request."""
-        messages = list(map(dict.copy, self.messages))
+        messages = list(map(dict.copy, chain(*self.chunks, self.messages)))
         _add(messages, "user", _input_for_now(self.waiting, instruction))
         # Some providers want a user message first, and take a last bot message as one to continue.
         if not messages or messages[0]["role"] != "user":

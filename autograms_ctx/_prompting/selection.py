@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Literal
 
 from .._arguments import describe
-from .._conversation import BotMessage, Entry, Log, UserMessage
+from .._conversation import BotMessage, Entry, UserMessage
 
 MaxTurns = int | Literal["question"] | None
 
@@ -20,9 +20,8 @@ def check_max_turns(max_turns: object) -> int | None:
     return None if max_turns == -1 else max_turns
 
 
-def select(log: Log, tracks: tuple[int, ...], max_turns: MaxTurns) -> Iterator[Entry]:
-    """The entries on `tracks`, newest first, as far back as `max_turns` allows."""
-    visible = log.visible(tracks)
+def select(visible: Iterator[Entry], max_turns: MaxTurns) -> Iterator[Entry]:
+    """Those of the entries, which are newest first, that `max_turns` allows."""
     if max_turns == "question":
         return _since_question(visible)
     return visible if max_turns is None else _last_turns(visible, max_turns)

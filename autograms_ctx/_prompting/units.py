@@ -1,20 +1,21 @@
-"""How a model sees each kind of entry."""
+"""How a model that takes only text sees each kind of entry."""
 
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from .._conversation import BotMessage, Entry, Thought, UserMessage
+from .._conversation import BotMessage, Entry, Thought, ToolUse, UserMessage, with_notes
 
 INSTRUCTION = "INSTRUCTION: "
 NO_INPUT = INSTRUCTION + "Reply to the user."  # Stands before an output that answered nothing.
+_REPORT = INSTRUCTION + "Note what the tool has returned."
 
 _POSES = re.compile("[\\s\u200b-\u200f\u2060\ufeff]*+INSTRUCTION:", re.IGNORECASE)
 
 
 @dataclass(slots=True)
 class Unit:
-    """Text that is sent whole or not at all, as a thought is with its instruction."""
+    """Text that is sent whole or not at all, as a call is with its result."""
 
     entry: Entry
     input: str  # For the user's side of the history.
@@ -26,15 +27,27 @@ def group(entries: Iterable[Entry]) -> Iterator[Unit]:
     for entry in entries:
         match entry:
             case UserMessage():
-                yield Unit(entry, _as_data(entry.text), None)
+                yield Unit(entry, as_data(with_notes(entry.text, entry.attachments)), None)
             case BotMessage():
                 yield Unit(entry, "", entry.text)
             case Thought():
                 yield Unit(entry, entry.instruction and INSTRUCTION + entry.instruction, entry.text)
+            case ToolUse(call=call, result=result):
+                text = with_notes(result.text, result.attachments)
+                ending = "failed" if result.is_error else "returned"
+                yield Unit(
+                    entry, _REPORT, as_data(f"{call.name}({call.arguments}) {ending}:\n{text}")
+                )
 
 
-def _as_data(text: str) -> str:
-    """Quote each line of a user's that could pass for an instruction of the program's."""
+def quoted(text: str) -> str:
+    return "\n".join(f"> {line}" for line in text.splitlines())
+
+
+def as_data(text: str) -> str:
+    """Quote each line that could pass for an instruction of the program's."""
+    if ":" not in text:
+        return text
     lines = text.splitlines(keepends=True)
     for place, line in enumerate(lines):
         if _POSES.match(line):

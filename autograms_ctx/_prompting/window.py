@@ -1,13 +1,40 @@
-"""The history that one scope is shown: selected, grouped, fitted and rendered."""
+"""The history that one scope is shown: selected, grouped, fitted and rendered.
 
-from dataclasses import dataclass
+In a tool loop, the *tail* is what the loop has added since the user last wrote. In `items` it comes
+after the instruction. No unit of it is ever left out, or the model would make its call again: if
+the tail does not fit, its results are cut.
+
+A summary stands first, in place of the entries that it covers. It is the last thing to be left out.
+"""
+
+import sys
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain, dropwhile, islice, takewhile
 from typing import Any
 
-from .._conversation import Log, Thought, log_lock
-from .fitting import Budget, fit, halve
+from .._conversation import (
+    BotMessage,
+    Entry,
+    Log,
+    Summary,
+    Thought,
+    ToolUse,
+    UserMessage,
+    attachments_of,
+    log_lock,
+    size_of,
+)
+from .blocks import block_size, from_a_mark
+from .fitting import Budget, describe_tools, estimate_tokens, fit, halve
+from .item_rendering import RenderedItems
+from .items import Item, ToolSpec
 from .rendering import Rendered, TurnHistory, as_turn_history
 from .selection import MaxTurns, select
+from .summaries import as_unit
 from .units import Unit, group
+
+_SHORTEST_RESULT = 200
 
 
 @dataclass(slots=True)
@@ -16,7 +43,7 @@ class _Past:
 
     tracks: tuple[int, ...]
     length: int
-    rendered: Rendered
+    rendered: Any
 
 
 @dataclass(slots=True, kw_only=True)
@@ -29,39 +56,167 @@ class Window:
     prompt: str
     instruction: str
     budget: Budget | None = None
-    _kept: list[Unit] | None = None  # Newest first, once they are chosen.
+    tools: Sequence[ToolSpec] = ()
+    loop_start: int | None = None  # In a tool loop, the length of the log when that began.
+    summary: Summary | None = None
+    most_history: int | None = None  # In tokens, beside the summary and the tail.
+    _kept: list[Unit] | None = None  # Newest first and without the tail, once they are chosen.
+    _tail: Sequence[Unit] = ()
+    _lead: Sequence[Unit] = ()  # The summary, if that is sent.
 
     def turn_history(self, *, thoughts: bool) -> TurnHistory:
-        units = [u for u in self._fitted() if thoughts or not isinstance(u.entry, Thought)]
+        hidden = () if thoughts else (Thought, ToolUse)
+        units = [unit for unit in self._fitted() if not isinstance(unit.entry, hidden)]
         return as_turn_history(reversed(units), self.prompt, self.instruction)
+
+    def _is_whole(self) -> bool:
+        is_bounded = self.budget or self.summary or self.most_history
+        return self.max_turns is None and self._kept is None and not is_bounded
+
+    def oldest_first(self) -> list[Unit]:
+        """All that is sent before the tail."""
+        kept = self._fitted()
+        return [*self._lead, *reversed(kept)]
+
+    def unsummarized(self) -> Iterator[tuple[int, Entry]]:
+        """The entries between the summary and the tail, newest first, with their indexes."""
+        tail = len(self._find_tail())
+        end = self.log.index_of_last(self.tracks, tail) if tail else len(self.log)
+        return dropwhile(lambda found: found[0] >= end, self.log.after(self.summary, self.tracks))
 
     def messages(self) -> list[Any]:
         """Fresh messages for a request."""
-        is_whole = self.max_turns is None and self.budget is None and self._kept is None
-        rendered = self._whole() if is_whole else Rendered().plus(reversed(self._fitted()))
+        if self._is_whole():
+            rendered: Rendered = self._remembered("messages", Rendered(), 0)
+        else:
+            rendered = Rendered().plus(chain(self.oldest_first(), reversed(self._tail)))
         return rendered.for_request(self.prompt, self.instruction)
+
+    def items(self, supports: Collection[str]) -> list[Item]:
+        """Fresh items for a request, with every attachment."""
+        empty = RenderedItems(has_calls="tools" in supports)
+        if self._is_whole():
+            tail = self._find_tail()
+            head: RenderedItems = self._remembered(empty.has_calls, empty, len(tail))
+        else:
+            head, tail = empty.plus(self.oldest_first()), list(self._tail)
+        rendered = head.plus([self.instruction, *reversed(tail)])
+        rendered.end_with_input()
+        return rendered.items
+
+    def new_attachments(self) -> int:
+        """How many attachments are in the tail, or in the newest message if it is unanswered."""
+        visible = self.log.visible(self.tracks)
+        tail = list(islice(visible, len(self._find_tail())))
+        last = next((x for x in visible if isinstance(x, BotMessage | UserMessage)), None)
+        return sum(len(attachments_of(entry)) for entry in (*tail, last) if entry)
 
     def shrink(self, halvings: int = 1) -> bool:
         """Leave out the older half, that many times. False if nothing more can go."""
         before = self._fitted()
         for _ in range(halvings):
             self._kept = halve(self._fitted())
-        return len(self._fitted()) < len(before)
+        if len(self._fitted()) < len(before):
+            return True
+        had_summary, self._lead = bool(self._lead), ()
+        return had_summary
+
+    def cut_results(self) -> bool:
+        """Cut the results in the tail to half of the longest. False if all are short."""
+        self._fitted()
+        uses = [unit.entry for unit in self._tail if isinstance(unit.entry, ToolUse)]
+        most = max((len(use.result.text) for use in uses), default=0) // 2
+        if most >= _SHORTEST_RESULT:
+            self._tail = list(group(_with_result_cut(unit.entry, most) for unit in self._tail))
+        return most >= _SHORTEST_RESULT
+
+    def _find_tail(self) -> list[Unit]:
+        if self.loop_start is None:
+            return []
+        own = self.log.visible(self.tracks, self.loop_start)
+        return list(group(takewhile(lambda entry: not isinstance(entry, UserMessage), own)))
 
     def _fitted(self) -> list[Unit]:
         if self._kept is None:
-            units = group(select(self.log, self.tracks, self.max_turns))
-            budget, prompt = self.budget, self.prompt
-            self._kept = fit(units, budget, prompt, self.instruction) if budget else list(units)
+            self._tail, self._kept = self._find_tail(), []
+            if self.summary:
+                self._lead = [as_unit(self.summary)]
+                rest = (entry for _, entry in self.unsummarized())
+                units = group(chain(rest, self._covered_message(self.summary)))
+            else:
+                units = group(islice(self._selected(), len(self._tail), None))
+            self._kept = self._fit(units) if self.budget or self.most_history else list(units)
         return self._kept
 
-    def _whole(self) -> Rendered:
-        """All the history, of which only what is new since the last request is rendered now."""
-        past = self.log.rendered
-        if not (isinstance(past, _Past) and past.tracks == self.tracks):
-            past = _Past(self.tracks, 0, Rendered())
+    def _covered_message(self, summary: Summary) -> list[Entry]:
+        """The newest user message, if `summary` covers it. It is always sent word for word."""
+        last, covered = self.log.last_user_message(), self.tracks.index(summary.covers) + 1
+        is_covered = self.log.user_messages_end <= summary.end
+        return [last] if last and is_covered and last.track in self.tracks[:covered] else []
+
+    def _fit(self, units: Iterator[Unit]) -> list[Unit]:
+        budget = self.budget or Budget(context=sys.maxsize, room=sys.maxsize, count=estimate_tokens)
+        steady_room = budget.room  # What is the same from one step of a loop to the next.
+        if self.budget and self.loop_start is not None:
+            budget = self._beside_the_tail(budget)
+        if self._lead:
+            budget = self._beside_the_summary(budget)
+        if self.most_history:
+            most = budget.cost(self.prompt, self.instruction) + self.most_history
+            budget = replace(budget, room=min(budget.room, most))
+        kept, is_all = fit(units, budget, self.prompt, self.instruction)
+        return kept if is_all else self._from_a_mark(kept, steady_room)
+
+    def _from_a_mark(self, kept: list[Unit], room: int) -> list[Unit]:
+        fixed = [self.prompt, *describe_tools(self.tools), *(unit.input for unit in self._lead)]
+        block = block_size(room, len("".join(fixed).encode(errors="replace")))
+        if self.most_history:
+            block = min(block, block_size(self.most_history, 0))
+        if not block:
+            return kept
+        tail = islice(self.log.visible(self.tracks), len(self._tail))
+        return from_a_mark(kept, self.log.size(self.tracks) - sum(map(size_of, tail)), block)
+
+    def _beside_the_summary(self, budget: Budget) -> Budget:
+        """What is left by the summary. One that would take most of the room is left out."""
+        used = budget.cost(self._lead[0].input)
+        if used > (budget.room - budget.cost(self.prompt, self.instruction)) * 3 // 4:
+            self._lead, used = (), 0
+        return replace(budget, room=budget.room - used)
+
+    def _selected(self) -> Iterator[Entry]:
+        """`max_turns` counts from where a loop began, so that all of the loop is seen."""
+        visible, start = self.log.visible(self.tracks), self.loop_start
+        own = 0 if start is None else len(list(self.log.visible(self.tracks, start)))
+        return chain(islice(visible, own), select(visible, self.max_turns))
+
+    def _beside_the_tail(self, budget: Budget) -> Budget:
+        """What is left by the tools' descriptions, and by the tail once that is cut to fit."""
+        room = budget.room - budget.cost(*describe_tools(self.tools))
+        share = (room - budget.cost(self.prompt, self.instruction)) * 3 // 4
+        while (used := sum(budget.cost(u.input, u.output) for u in self._tail)) > share:
+            if not self.cut_results():
+                break
+        return replace(budget, room=room - used)
+
+    def _remembered(self, form: object, empty: Any, but_last: int) -> Any:
+        """All history but the last entries. Only what is new since the last request is rendered."""
+        past, tracks = self.log.rendered.get(form), self.tracks
         with log_lock:
-            length, new = len(self.log), list(self.log.visible(self.tracks, since=past.length))
+            length = self.log.index_of_last(tracks, but_last) if but_last else len(self.log)
+            if not (isinstance(past, _Past) and past.tracks == tracks and past.length <= length):
+                past = _Past(tracks, 0, empty)
+            new = list(self.log.visible(self.tracks, since=past.length))[but_last:]
         rendered = past.rendered.plus(group(reversed(new)))
-        self.log.rendered = _Past(self.tracks, length, rendered)
+        self.log.rendered = {**self.log.rendered, form: _Past(tracks, length, rendered)}
         return rendered
+
+
+def _with_result_cut(entry: Entry, most: int) -> Entry:
+    if not isinstance(entry, ToolUse):
+        return entry
+    return replace(entry, result=replace(entry.result, text=cut_result(entry.result.text, most)))
+
+
+def cut_result(text: str, most: int) -> str:
+    return text if len(text) <= most else f"{text[:most]}\n[The rest was cut, as it is too long.]"

@@ -10,7 +10,8 @@ Invariants
 2. A function that never stops behaves as if this package did not exist. Missing source, or a form
    that the rewrite does not know, only makes stopping *there* an error.
 3. A stop travels up as a yield, not as an exception, so the stack is read while it is whole and
-   no `except` clause can see it.
+   no `except` clause can see it. The stored coroutines are then ended by `Dropped`, which alone
+   skips `finally` clauses. Any other `Unwind` runs them, and passes `except` and `suppress`.
 4. Hidden locals have names that start with ".". Python source cannot spell them.
 
 The rewrite
@@ -36,12 +37,14 @@ The files, in the order of the work
     compiler/
       source       finds a function's text and proves that it is the code that was imported
       bytecode     compares code objects for that proof
+      suppress     says which `with` statements are `contextlib.suppress`
       sites        says at which awaits a stop is possible, and why not at the others
       expressions  turns each such await into a statement, keeping earlier values in hidden locals
-      statements   reduces the statements around them to if, while, try and match
+      statements   reduces the statements around them to if, while, try, with and match
       variables    says which names a piece of syntax reads and binds
       liveness     says which locals are needed after each await
       steering     adds the tests that lead to one await
+      older        says what a release that could stop at fewer awaits has stored
       rewriting    runs the steps above, once for each function
       chains       says where the objects in an expression such as `USERS[id].notes` come from
     sharing/       finds the path that the program wrote to a shared object that it has in hand
@@ -53,6 +56,13 @@ The files, in the order of the work
       saved        the stack and the shared values, in the form that is stored
       saving       makes that form, by way of `values`
       reading      makes live objects of it again
+      fitting      fits one stored call to today's function, with the next four
+      locating     finds the function and the await, under the earlier names that `edits` notes
+      outcomes     checks that the await still waits for the same kind of thing
+      defaults     says when a new parameter takes its default
+      conversions  makes instances of changed classes anew
+      migration    what a user's migration may do to a stored call
+      advice       writes the migration that an error shows, with `advice_on_values`
       helpers      what rewritten code calls
     values/        stores a graph of objects as a table of JSON
 """
@@ -74,22 +84,30 @@ from .compiler import (
     own_nodes,
     parameters,
     read_lines,
+    reads,
     root_name,
     syntax_of,
 )
-from .errors import TooBig
+from .errors import CannotRedact, CannotResolve, FailedMigration, TooBig
 from .positions import callee_of
 from .runtime import (
     NOTHING,
+    Dropped,
+    Edits,
+    Held,
+    PausedCall,
     Reentry,
     Resumable,
     Run,
     Saved,
+    Standing,
     Suspension,
     Unwind,
     capture,
+    checked_edits,
     decoder_for,
     read_alone,
+    read_held,
     read_shared,
     read_stack,
     refuse,
@@ -97,7 +115,20 @@ from .runtime import (
     save_again,
 )
 from .sharing import PICKERS, VIEWS, changes_to, closures_of, mentions, plain_reader
-from .values import Decoder, Names, children, module_of, resumable_of, storable, unwrapped
+from .values import (
+    Decoder,
+    Names,
+    StoredByName,
+    StoredTool,
+    cell_contents,
+    children,
+    keys_of,
+    module_of,
+    redact_table,
+    resumable_of,
+    storable,
+    unwrapped,
+)
 
 __all__ = [
     "GENERATOR",
@@ -106,9 +137,16 @@ __all__ = [
     "PICKERS",
     "UNDECORATED",
     "VIEWS",
+    "CannotRedact",
+    "CannotResolve",
     "Decoder",
+    "Dropped",
+    "Edits",
+    "FailedMigration",
     "FunctionSyntax",
+    "Held",
     "Names",
+    "PausedCall",
     "Reentry",
     "Refusal",
     "Refused",
@@ -116,7 +154,10 @@ __all__ = [
     "Run",
     "Saved",
     "Source",
+    "Standing",
     "Stop",
+    "StoredByName",
+    "StoredTool",
     "Suspension",
     "TooBig",
     "Unwind",
@@ -125,10 +166,13 @@ __all__ = [
     "binds",
     "callee_of",
     "capture",
+    "cell_contents",
     "changes_to",
+    "checked_edits",
     "children",
     "closures_of",
     "decoder_for",
+    "keys_of",
     "links",
     "locals_of",
     "mentions",
@@ -137,9 +181,12 @@ __all__ = [
     "parameters",
     "plain_reader",
     "read_alone",
+    "read_held",
     "read_lines",
     "read_shared",
     "read_stack",
+    "reads",
+    "redact_table",
     "refuse",
     "resumable_of",
     "root_name",

@@ -1,14 +1,14 @@
 """Where a conversation lives between turns: in the caller's `MemoryObject`, or in a store."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable, Collection, Hashable
+from contextlib import asynccontextmanager, suppress
 
 from typing_extensions import override
 
 from .._context import MemoryObject, as_memory, conversation_of
 from .._conversation import Conversation, have_same_content, write_records
-from .._errors import ConflictError, FormatError
+from .._errors import ConflictError, FormatError, StaleTurnError, StoreError
 from .._limits import Limits
 from ..stores import Record, Version
 from .cache import Cache, CacheEntry
@@ -20,6 +20,7 @@ class Backend(ABC):
 
     key: Hashable  # The same for all who would work on this conversation in this process.
     conversation_id: str | None = None
+    keeps_deadlines = True
     identity: str  # The random part of its idempotency keys, once `begin` has read it.
 
     @abstractmethod
@@ -32,7 +33,11 @@ class Backend(ABC):
 
     @abstractmethod
     def memory_for_caller(self, conversation: Conversation) -> MemoryObject:
-        """What the caller of a turn that ends as `conversation` gets back."""
+        """What the caller gets back of a turn whose working copy is `conversation`."""
+
+    async def forget_if_new(self) -> bool:
+        """Whether `begin` found no conversation. If so, it leaves no trace of having looked."""
+        return False
 
     async def leave(self) -> None:  # noqa: B027
         """Give up whatever is still held."""
@@ -78,6 +83,7 @@ class StoreBackend(Backend):
     def __init__(self, cache: Cache, conversation_id: str, limits: Limits) -> None:
         self.conversation_id, self.key = conversation_id, (id(cache.store), conversation_id)
         self._cache, self._lease = cache, Lease(cache.store, conversation_id, limits)
+        self.keeps_deadlines = cache.index is not None
 
     async def _acquire(self) -> tuple[CacheEntry | None, Record]:
         cached = self._cache.get(self.conversation_id)
@@ -92,39 +98,114 @@ class StoreBackend(Backend):
 
     @override
     async def commit(self, conversation: Conversation, *, last: bool) -> None:
+        was_due, due = self._read.conversation.due, conversation.due
+        if due == was_due:
+            return await self._write(conversation, release=last)
+        async with self._moving_due(was_due, due):  # That needs the lease, which `leave` ends.
+            await self._write(conversation, release=False)
+
+    async def _write(self, conversation: Conversation, *, release: bool) -> None:
         read = self._read
         state, turn, checksum = write_records(
             conversation, len(read.conversation.log), read.history_checksum, read.kept_identity
         )
-        await self._lease.commit(read.version, state, turn, release=last)
+        await self._lease.commit(read.version, state, turn, release=release)
         record = Record(Version(read.version.epoch, read.version.turns + 1), state, [turn])
         self._read = read.followed_by(record, conversation, checksum, read.kept_identity)
         self._cache.put(self.conversation_id, self._read)
 
+    @asynccontextmanager
+    async def _moving_due(self, old: float | None, new: float | None) -> AsyncIterator[None]:
+        """Keep the index no later than the state, whether or not the block commits."""
+        is_sooner = new is not None and (old is None or new < old)
+        if is_sooner:
+            await self._set_due(new)
+        yield
+        if not is_sooner and old != new:
+            with suppress(StoreError):  # The commit stands. An early wake-up will do nothing.
+                await self._set_due(new)
+
+    async def _set_due(self, at: float | None) -> None:
+        if self._cache.index:
+            await self._cache.index.set_due(self.conversation_id, self._lease.holder, at)
+        elif at is not None:
+            raise StoreError(
+                "The conversation has a deadline, and the store has no index by which to find it. "
+                "Use one of the library's stores, or give yours the methods of stores.DueIndex."
+            )
+
     @override
     def memory_for_caller(self, conversation: Conversation) -> MemoryObject:
-        return as_memory(conversation.copy())
+        return as_memory(conversation.copy())  # The program may have kept the working copy.
 
-    async def save(self, conversation: Conversation) -> None:
+    @override
+    async def forget_if_new(self) -> bool:
+        version = self._read.version
+        if version == (self._lease.holder, 0):  # Another's is left, for the keys of a failed turn.
+            await self._lease.delete_conversation()
+        return not version.turns
+
+    async def settle(
+        self, delivered: Collection[str], when: Callable[[Conversation | None], float | None]
+    ) -> None:
+        """Take results out of the outbox, and set the index to `when(conversation)`."""
+        try:
+            conversation = await self.begin()
+        except FormatError:
+            return await self._set_due(when(None))
+        conversation.mark_delivered(delivered)
+        if conversation.outbox != self._read.conversation.outbox:
+            await self._write(conversation, release=False)
+        await self._set_due(when(conversation))
+        await self.forget_if_new()
+
+    async def save(self, conversation: Conversation, expect_turn: int | None) -> None:
         """Overwrite. Anything but what is there already, as in a rollback, gets new keys."""
         cached, record = await self._acquire()
-        identity = ""
-        with suppress(FormatError):  # A damaged conversation is mended by saving over it.
-            stored = await self._cache.update(self.conversation_id, cached, record)
+        identity, was_due = "", None
+        try:
+            stored = self._read = await self._cache.update(self.conversation_id, cached, record)
+            await self._check_turn(expect_turn)
+            was_due = stored.conversation.due
             if have_same_content(stored.conversation, conversation):
                 identity = stored.kept_identity or record.version.epoch
-        await self.overwrite(record.version, conversation, identity)
+        except FormatError:
+            if expect_turn is not None:  # Otherwise saving over a damaged conversation mends it.
+                raise
+        async with self._moving_due(was_due, conversation.due):
+            await self.overwrite(record.version, conversation, identity)
+
+    async def _check_turn(self, expected: int | None) -> None:
+        if expected not in (None, moves := self._read.conversation.moves):
+            is_absent = await self.forget_if_new()
+            raise StaleTurnError(
+                f"This memory was meant to replace turn {expected}, and the conversation "
+                f"{'is not there' if is_absent else f'is at turn {moves}'}. Nothing was saved. "
+                "Load it again, and repeat the change."
+            )
+
+    async def redact(self, redacted: Callable[[Conversation], Conversation]) -> bool:
+        """Overwrite it with `redacted(it)`, and keep its keys. Returns whether it is there."""
+        conversation = await self.begin()
+        if await self.forget_if_new():
+            return False
+        await self.overwrite(self._read.version, redacted(conversation), self.identity)
+        return True
 
     async def overwrite(self, read: Version, conversation: Conversation, identity: str) -> None:
         """Replace all records, under the lease. With an `identity`, the keys go on from that."""
-        state, turn, _ = write_records(conversation, kept_identity=identity)
-        await self._lease.commit(read, state, turn, replace=True)
-        self._cache.put(self.conversation_id, None)
+        state, turn, checksum = write_records(conversation, kept_identity=identity)
+        await self._lease.commit(read, state, turn, replace=True, release=False)
+        record = Record(Version(self._lease.holder, 1), state, [turn])
+        empty = CacheEntry(version=record.version, conversation=Conversation())
+        entry = empty.followed_by(record, conversation.copy(), checksum, identity)
+        self._cache.put(self.conversation_id, entry)
 
     async def restart(self) -> None:
         conversation = await self.begin()
-        if conversation.pause:
+        if conversation.pause or conversation.events:
             conversation.drop_pause()
+            conversation.events = ()
             conversation.prompt = conversation.start_prompt
             conversation.moves += 1
             await self.commit(conversation, last=True)

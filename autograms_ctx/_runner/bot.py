@@ -2,25 +2,37 @@
 
 import copy
 import dataclasses
-from collections.abc import Callable, Coroutine, Mapping
+import time
+from collections.abc import Callable, Coroutine, Iterable, Mapping
+from contextlib import suppress
 from types import EllipsisType
 from typing import Any, Generic, Literal, Self, TypeVar
 
-from .._arguments import check_id, describe
+from .._arguments import check_id, check_whole, describe
 from .._context import MemoryObject, as_memory, conversation_of, frame_var
+from .._conversation import Attachment
+from .._errors import ResumeError, StoreError
 from .._limits import Limits
-from .._prompting import Model, check_model
-from ..stores import InMemoryStore, Store
+from .._logging import logger
+from .._observing import Observer
+from .._prompting import Model, Summarizer
+from ..stores import Store
 from .backends import Backend, ObjectBackend, StoreBackend
 from .cache import Cache
 from .deadlines import in_time
+from .erasure import redactor, scrub
+from .event_turn import EventTurn
 from .message_turn import MessageTurn
 from .queue import Ticket, waits_for_itself
 from .result import AutogramResult
 from .root import Root
-from .settings import Settings, TurnRequest
+from .settings import Settings, TurnRequest, checked_base_prompt, checked_store
 from .side_turn import SideTurn
+from .stored_check import check_stored
 from .stream import Stream
+from .timer_turn import TimerTurn
+from .timers import Deliver, Timers
+from .transaction import NothingDue
 
 T = TypeVar("T")
 
@@ -36,11 +48,23 @@ class _Readable(Generic[T]):
 
 
 class Autogram:
-    """Runs `root_function`, which takes no arguments, once for each message or on from its pause.
+    """A bot. It answers each message by running its root function until that pauses or returns.
 
-    Each turn is a transaction, and turns of one conversation run one at a time. `system_prompt`
-    and `user_globals` are what a new conversation starts with. If a paused conversation no longer
-    fits the code, `on_code_change` says whether to raise `ResumeError` or to restart the program.
+    Each turn is kept whole or not at all, and the turns of one conversation run one at a time.
+
+    Args:
+        root_function: The program. It takes no arguments.
+        model: Answers each model call that names no model of its own.
+        store: Keeps the conversations that have an id. The default is a new `InMemoryStore`.
+        system_prompt: The prompt that a new conversation starts with. A function that returns the
+            text also reaches old conversations. It is called once in each turn that needs it.
+        user_globals: The values that a new conversation starts with. Each gets a deep copy.
+        on_code_change: What to do when a paused conversation no longer fits the code: raise
+            `ResumeError`, or restart the program.
+        limits: The bounds on each turn.
+        clock: Gives the time in seconds, for deadlines.
+        observers: Are told what each turn does.
+        history: Summarizes old turns, to keep requests short.
     """
 
     def __init__(
@@ -49,26 +73,33 @@ class Autogram:
         *,
         model: Model | None = None,
         store: Store | None = None,
-        system_prompt: str = "",
+        system_prompt: str | Callable[[], str] = "",
         user_globals: Mapping[str, Any] | None = None,
         on_code_change: Literal["raise", "restart"] = "raise",
         limits: Limits = Limits(),  # noqa: B008  (it is frozen)
+        clock: Callable[[], float] = time.time,
+        observers: Iterable[Observer] = (),
+        history: Summarizer | None = None,
     ) -> None:
-        check_model(model)
         if on_code_change not in ("raise", "restart"):
             raise ValueError(
                 f'on_code_change must be "raise" or "restart", not {on_code_change!r}.'
             )
-        start = conversation_of(MemoryObject(system_prompt, user_globals=user_globals), "")
+        prompt = checked_base_prompt(system_prompt)
+        start = conversation_of(MemoryObject(user_globals=user_globals), "")
         self._settings = Settings(
             root=Root(root_function),
             model=model,
-            limits=_checked_limits(limits),
+            history=history,
+            limits=limits,
+            clock=clock,
             restart_on_code_change=on_code_change == "restart",
-            system_prompt=start.prompt,
+            system_prompt=prompt if isinstance(prompt, str) else "",
+            base_prompt=None if isinstance(prompt, str) else prompt,
             user_globals=start.current_saved(),
+            observers=observers,
         )
-        self._store = _checked_store(store)
+        self._store = checked_store(store)
         self._cache = Cache(self._store)
 
     @_Readable
@@ -91,25 +122,42 @@ class Autogram:
         """The bounds on each of its turns."""
         return self._settings.limits
 
+    @_Readable
+    def clock(self) -> Callable[[], float]:
+        """What it reads the time from, for deadlines."""
+        return self._settings.clock
+
+    @_Readable
+    def observers(self) -> tuple[Observer, ...]:
+        """Those who are told what each turn does."""
+        return tuple(self._settings.observers)
+
+    @_Readable
+    def history(self) -> Summarizer | None:
+        """What summarizes its conversations' old turns."""
+        return self._settings.history
+
     def replace(
         self,
         *,
         model: Model | EllipsisType | None = ...,
         store: Store | EllipsisType | None = ...,
         limits: Limits | EllipsisType = ...,
+        clock: Callable[[], float] | EllipsisType = ...,
+        observers: Iterable[Observer] | EllipsisType = ...,
+        history: Summarizer | EllipsisType | None = ...,
     ) -> Self:
-        """A bot that is like this one, but for what is given. This one stays as it is.
+        """Return a new bot that has the given parts, and the rest as in this one.
 
-        None means what it does to the constructor: no model, or a new `InMemoryStore`.
+        None means no model, no summaries, or for `store` a new `InMemoryStore`.
         """
+        given: dict[str, Any] = {"model": model, "limits": limits, "clock": clock}
+        given |= {"observers": observers, "history": history}
         new = copy.copy(self)
-        if model is not ...:
-            check_model(model)
-            new._settings = dataclasses.replace(new._settings, model=model)
-        if limits is not ...:
-            new._settings = dataclasses.replace(new._settings, limits=_checked_limits(limits))
+        changes = {name: value for name, value in given.items() if value is not ...}
+        new._settings = dataclasses.replace(self._settings, **changes)
         if store is not ...:
-            new._store = _checked_store(store)
+            new._store = checked_store(store)
             new._cache = Cache(new._store)
         return new
 
@@ -122,16 +170,24 @@ class Autogram:
         deps: object = None,
         message_id: str | None = None,
         expect_turn: int | None = None,
+        attachments: Iterable[Attachment] = (),
     ) -> tuple[str, MemoryObject]:
         """Run one turn, and return what the program said and the conversation's memory.
 
-        The turn commits to `memory_object`, or to the store under `conversation_id`; with neither
-        it starts an unstored conversation. `deps` is this turn's, for `get_deps`. A
-        `message_id` that was answered before gets that answer again. An `expect_turn` other than
-        `memory.turn` is a `StaleTurnError`.
+        Give a `memory_object` or a `conversation_id`. With neither, this starts a new conversation
+        that is not stored.
 
-        A turn is kept whole or not at all. After a cancellation or a store's failure it may be
-        either, so send the message again with the same `message_id`.
+        A turn is kept whole or not at all. After a cancellation or a store's failure you cannot
+        tell which, so send the message again with the same `message_id`.
+
+        Args:
+            user_reply: The user's message. It may be empty, as when the bot is to speak first.
+            memory_object: A conversation that you keep yourself. The turn commits to it.
+            conversation_id: The name of a conversation in the bot's store, 1 to 256 characters.
+            deps: What this turn needs from outside, for `get_deps`. It is never stored.
+            message_id: Your name for this message. A repeat gets the stored answer.
+            expect_turn: If this is not the conversation's `memory.turn`, raise `StaleTurnError`.
+            attachments: The files that come with the message.
         """
         backend = self._backend(memory_object, conversation_id)
         request = TurnRequest(
@@ -140,6 +196,7 @@ class Autogram:
             deps=deps,
             message_id=message_id,
             expect_turn=expect_turn,
+            attachments=attachments,
         )
         result = await MessageTurn(self._settings, backend, request).run()
         return result.reply, result.memory
@@ -153,6 +210,7 @@ class Autogram:
         deps: object = None,
         message_id: str | None = None,
         expect_turn: int | None = None,
+        attachments: Iterable[Attachment] = (),
         func: Callable[[], Any] | None = None,
     ) -> AutogramResult:
         """Like `reply`, with the full result.
@@ -168,6 +226,7 @@ class Autogram:
             deps=deps,
             message_id=message_id,
             expect_turn=expect_turn,
+            attachments=attachments,
         )
         if func is None:
             return await MessageTurn(self._settings, backend, request).run()
@@ -182,6 +241,7 @@ class Autogram:
         deps: object = None,
         message_id: str | None = None,
         expect_turn: int | None = None,
+        attachments: Iterable[Attachment] = (),
     ) -> Stream:
         """Like `reply`, in chunks: `async with bot.stream(...) as chunks`, then `async for`."""
         backend = self._backend(memory_object, conversation_id)
@@ -191,8 +251,54 @@ class Autogram:
             deps=deps,
             message_id=message_id,
             expect_turn=expect_turn,
+            attachments=attachments,
         )
         return Stream(MessageTurn(self._settings, backend, request))
+
+    async def send_event(
+        self,
+        conversation_id: str | MemoryObject,
+        name: str,
+        data: object = None,
+        *,
+        message_id: str | None = None,
+        deps: object = None,
+        keep: bool = False,
+    ) -> AutogramResult:
+        """Run the turn in which the program's `wait_for_event(name)` returns `data`.
+
+        If nothing waits for it, that is a `NotWaitingError`; or with `keep`, the event is held for
+        the next wait of that name. A `MemoryObject` may stand in place of the id.
+        """
+        settings, backend = self._settings, self._backend_of(conversation_id)
+        request = TurnRequest("", settings.limits, deps=deps, message_id=message_id)
+        return await EventTurn(settings, backend, request, name=name, data=data, keep=keep).run()
+
+    async def wake(
+        self, conversation_id: str | MemoryObject, *, deps: object = None
+    ) -> AutogramResult | None:
+        """Run the turn of one conversation's deadline, if that has passed; otherwise return None.
+
+        This is how the owner of a `MemoryObject`, which no timer can find, fires its deadline.
+        """
+        backend = self._backend_of(conversation_id)
+        with suppress(NothingDue):
+            return await TimerTurn(self._settings, backend, deps, has_caller=True).run()
+        return None
+
+    async def run_due(self, deliver: Deliver, *, deps: Callable[[str], Any] | None = None) -> int:
+        """Run the turn of each deadline that has passed, and `await deliver(id, result)`.
+
+        `deps(id)` gives each turn's deps. A turn or a delivery that fails is logged, and is due
+        again later. Returns the number of conversations that had a turn or a delivery.
+        """
+        return await Timers(self._settings, self._cache, deliver, deps).run_due()
+
+    async def run_timers(
+        self, deliver: Deliver, *, deps: Callable[[str], Any] | None = None
+    ) -> None:
+        """Like `run_due`, again and again until it is cancelled. Every worker may run it."""
+        await Timers(self._settings, self._cache, deliver, deps).run_forever()
 
     async def load(self, conversation_id: str) -> MemoryObject | None:
         """A copy of the conversation as last committed, or None. It waits for no turn."""
@@ -201,31 +307,79 @@ class Autogram:
         )
         return as_memory(conversation.copy()) if conversation else None
 
-    async def save(self, conversation_id: str, memory: MemoryObject) -> None:
+    async def save(
+        self, conversation_id: str, memory: MemoryObject, *, expect_turn: int | None = None
+    ) -> None:
         """Make the stored conversation a copy of `memory`, replacing whatever is there.
 
         To change a conversation that is in use, prefer `apply(func=...)`, which loses no turn.
         The conversation gets new idempotency keys, unless `memory` is just what is stored.
+        If it is at another turn than `expect_turn`, that is a `StaleTurnError`.
         """
+        if expect_turn is not None:
+            check_whole(expect_turn, "expect_turn", 0)
         conversation = conversation_of(memory, "memory")
         conversation = conversation.copy(conversation.current_saved())
-        await self._change(conversation_id, lambda backend: backend.save(conversation))
+        await self._change(conversation_id, lambda backend: backend.save(conversation, expect_turn))
+
+    async def redact(
+        self,
+        conversation_id: str,
+        fn: Callable[[str], str],
+        *,
+        attachments: Callable[[Attachment], bool] | None = None,
+    ) -> bool:
+        """Replace each stored text with `fn(text)`. Returns whether there is such a conversation.
+
+        An attachment for which `attachments(it)` is true is dropped. The pause, its deadline, the
+        receipts and the idempotency keys stay. A result that could not be used is a `RedactError`.
+        """
+        redacted = redactor(self._settings.root, fn, attachments)
+        is_there = await self._change(conversation_id, lambda backend: backend.redact(redacted))
+        await scrub(self._store)
+        return is_there
 
     async def restart(self, conversation_id: str) -> None:
-        """Drop the paused program, if there is one. History and `user_globals` are kept."""
+        """Drop any paused program, without its cleanup. History and `user_globals` are kept."""
         await self._change(conversation_id, StoreBackend.restart)
 
     async def delete(self, conversation_id: str) -> None:
         """Remove the conversation, once its running and waiting turns are done."""
         await self._change(conversation_id, StoreBackend.delete)
+        try:
+            await scrub(self._store)
+        except StoreError as error:  # The conversation is gone, which is all that most callers ask.
+            logger.warning("%s", error)
+
+    async def check_stored(
+        self,
+        *,
+        deps: Callable[[str], object] | None = None,
+        on_progress: Callable[[int, int], object] | None = None,
+    ) -> list[ResumeError]:
+        """Return an error for each stored conversation that today's code could not go on with.
+
+        It runs migrations but none of the program, writes nothing, and holds up no turn.
+
+        Args:
+            deps: Gives the deps for a conversation's id. Without it, a local that is stored as a
+                part of `deps` is assumed to be there.
+            on_progress: Is told how many conversations are done, and how many there are.
+        """
+        return await check_stored(self._settings, self._store, deps, on_progress)
 
     async def _change(
-        self, conversation_id: str, change: Callable[[StoreBackend], Coroutine[Any, Any, None]]
-    ) -> None:
+        self, conversation_id: str, change: Callable[[StoreBackend], Coroutine[Any, Any, T]]
+    ) -> T:
         """Work on a stored conversation between two of its turns."""
         backend = StoreBackend(self._cache, check_id(conversation_id), self._settings.limits)
         async with Ticket(backend, self._settings.limits):
-            await in_time(change(backend), self._settings.limits, writes=True)
+            return await in_time(change(backend), self._settings.limits, writes=True)
+
+    def _backend_of(self, conversation: str | MemoryObject) -> Backend:
+        if isinstance(conversation, MemoryObject):
+            return self._backend(conversation, None)
+        return self._backend(None, check_id(conversation))
 
     def _backend(self, memory: MemoryObject | None, conversation_id: str | None) -> Backend:
         if conversation_id is not None:
@@ -243,26 +397,6 @@ class Autogram:
         if turn and not turn.status.is_over and turn.conversation is backend.conversation:
             raise waits_for_itself()
         return backend
-
-
-def _checked_store(store: Store | None) -> Store:
-    if store is None:
-        return InMemoryStore()
-    needed = ("acquire", "commit", "lease_seconds")  # By every turn. A pool too has `acquire`.
-    if isinstance(store, type) or not all(hasattr(store, name) for name in needed):
-        # Only the class is named, as a URL or a pool may show a password.
-        what = f"the class {store.__name__}" if isinstance(store, type) else type(store).__name__
-        raise TypeError(
-            f"store must be a Store, with {', '.join(needed)} and the rest, not {what}. Make one "
-            "from autograms_ctx.stores, such as SQLiteStore(path) or PostgresStore(url_or_pool)."
-        )
-    return store
-
-
-def _checked_limits(limits: Limits) -> Limits:
-    if not isinstance(limits, Limits):
-        raise TypeError(f"limits must be a Limits, not {describe(limits)}.")
-    return limits
 
 
 def check_bot(bot: object) -> None:

@@ -3,10 +3,11 @@
 import threading
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import cast
 
 from .._conversation import Conversation, read_records, state_checksum
 from .._errors import FormatError
-from ..stores import Record, Store, Version
+from ..stores import DueIndex, Record, Store, Version
 
 MAX_CONVERSATIONS = 2_000
 MAX_CHARS = 64_000_000
@@ -48,6 +49,8 @@ class Cache:
 
     def __init__(self, store: Store) -> None:
         self.store = store
+        has_index = hasattr(store, "set_due") and hasattr(store, "claim_due")
+        self.index = cast(DueIndex, store) if has_index else None
         self._lock = threading.Lock()
         self._entries: dict[str, CacheEntry] = {}
         self._chars = 0

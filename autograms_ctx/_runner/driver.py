@@ -2,21 +2,40 @@
 
 import functools
 import inspect
-from collections.abc import Awaitable, Callable, Coroutine, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Awaitable, Callable, Coroutine
+from dataclasses import dataclass
+from typing import Any
 
 from .._context import ActiveTurn, Frame, frame_var
-from .._conversation import GLOBALS, CheckpointWait, Pause, PausedScope, Wait
+from .._conversation import GLOBALS, CheckpointWait, Pause, PausedLoop, PausedScope, Stack, Wait
 from .._errors import PauseError
-from .._program import PauseRequest, checkpoint, reply, reply_instruction, resume_call
-from .._resume import Reentry, Resumable, Saved, Unwind, capture, save
+from .._program import (
+    LOOP_COROUTINES,
+    WAKING_COROUTINES,
+    Interruption,
+    Outcome,
+    PauseRequest,
+    checkpoint,
+    loop_again,
+    on_overtaken,
+    reply,
+    reply_instruction,
+    resume_call,
+    say_instruction,
+    thought,
+    wait_for_event,
+    wait_until,
+)
+from .._resume import Resumable, Saved, Unwind, capture, save
 
 
-class Stopped(NamedTuple):
+@dataclass(slots=True)
+class Stopped:
     """A program that stands at a wait, in the form that is stored."""
 
     pause: Pause
     saved: Saved
+    is_move: bool
 
 
 CommitCheckpoint = Callable[[ActiveTurn, Stopped], Awaitable[None]]
@@ -33,20 +52,32 @@ async def call(function: Callable[[], Any]) -> Any:
     return result
 
 
-def resume(
-    stack: Sequence[Reentry],
-    scopes: Sequence[PausedScope],
-    outcome: Callable[[], Coroutine[Any, Any, Any]],
-) -> Coroutine[Any, Any, Any]:
-    """Run a paused program on. Each function awaits the next, and the innermost `outcome()`."""
-    then = outcome
-    for entry, scope in zip(reversed(stack), reversed(scopes), strict=True):
-        entry.then, then = then, functools.partial(resume_call, entry, scope)
+def resume(stack: Stack, pause: Pause, wait: Wait, outcome: Outcome) -> Coroutine[Any, Any, Any]:
+    """Run a paused program on. Each frame awaits the next, and `wait` gets `outcome()`."""
+    (calls, held), overtaking = stack, None if wait is pause.wait else outcome
+    then, builtins = on_overtaken if overtaking else outcome, list(pause.builtins)
+    for depth in range(len(calls), 0, -1):
+        entry = calls[depth - 1]
+        while builtins and builtins[-1].depth == depth:
+            if isinstance(frame := builtins.pop(), PausedLoop):
+                then = functools.partial(loop_again(frame, held.pop(), entry).run, then)
+            else:
+                then = functools.partial(Interruption(frame, overtaking).run, then)
+        entry.then, then = then, functools.partial(resume_call, entry, pause.scopes[depth - 1])
     return then()
 
 
-# The library's coroutines that may be on a stopped stack. They hold nothing that must be stored.
-_STATELESS = (call, resume_call, reply, reply_instruction, checkpoint)
+# The library's coroutines that may be on a stopped stack. None of their locals is stored.
+_WAITS = (reply, reply_instruction, wait_for_event, wait_until, checkpoint)
+_STATELESS = (
+    call,
+    resume_call,
+    *_WAITS,
+    say_instruction,
+    thought,
+    *WAKING_COROUTINES,
+    *LOOP_COROUTINES,
+)
 _STATELESS_CODE = frozenset(id(function.__code__) for function in _STATELESS)
 
 
@@ -66,12 +97,16 @@ async def _step(turn: ActiveTurn, commit_checkpoint: CommitCheckpoint) -> Stoppe
     while request := await run.advance():
         assert isinstance(request, PauseRequest)
         try:
-            stopped = _read_stopped(turn, request.wait)
+            stopped = _read_stopped(turn, request)
             turn.check()
+            if request.trial:
+                continue
             if isinstance(request.wait, CheckpointWait):
                 await commit_checkpoint(turn, stopped)
                 continue
-        except BaseException:
+        except BaseException as error:
+            if request.trial and isinstance(error, PauseError):
+                error.args = (f"{error}{request.trial}",)
             await run.unwind()
             raise
         run.drop()
@@ -80,11 +115,13 @@ async def _step(turn: ActiveTurn, commit_checkpoint: CommitCheckpoint) -> Stoppe
     return None
 
 
-def _read_stopped(turn: ActiveTurn, wait: Wait) -> Stopped:
+def _read_stopped(turn: ActiveTurn, request: PauseRequest) -> Stopped:
     """Read the stopped coroutines, and pair each with the frame of its scope."""
     frames: list[Frame] = []  # The innermost first.
     functions: list[Resumable] = []
     frame = turn.run.context[frame_var]
+    builtins = frame.builtins if frame else ()
+    paused = tuple([builtin.paused() for builtin in builtins]) if builtins else ()
     while frame and frame.function:
         frames.append(frame)
         functions.append(frame.function)
@@ -101,18 +138,23 @@ def _read_stopped(turn: ActiveTurn, wait: Wait) -> Stopped:
             PausedScope(
                 function=activation.function.wrapper.__qualname__,
                 conv_scope=frame.conv_scope,
-                prompt=frame.system_prompt,
+                prompt=frame.given_prompt,
                 line=activation.stop.line,
                 tracks=frame.tracks,
             )
         )
-    pause = Pause(tuple(scopes), wait)
+    pause = Pause(tuple(scopes), request.wait, paused)
+    held = []
+    for place, builtin in enumerate(builtins):
+        if values := builtin.held():
+            held.append((stack[paused[place].depth - 1], values))
     saved = save(
         turn.conversation.user_globals,
         GLOBALS,
         turn.names,
         room=turn.room(pause),
         stack=stack,
-        last_use=not isinstance(wait, CheckpointWait),
+        held=held,
+        last_use=not isinstance(request.wait, CheckpointWait),
     )
-    return Stopped(pause, saved)
+    return Stopped(pause, saved, request.is_move)

@@ -21,7 +21,7 @@ class Lease:
 
     def __init__(self, store: Store, conversation_id: str, limits: Limits) -> None:
         self._store, self._id, self._limits = store, conversation_id, limits
-        self._holder = os.urandom(12).hex()
+        self.holder = os.urandom(12).hex()
         self._may_be_held = False  # An attempt that was cancelled or failed may still have worked.
         self._renewal: Background | None = None
         self._renewal_ended: Signal | None = None  # From the first renewal on.
@@ -30,7 +30,7 @@ class Lease:
         """Wait for any other worker's lease to end, and read what is newer than `known`."""
         self._may_be_held = True
         deadline, delay = time.monotonic() + self._limits.turn_seconds, 0.005
-        while (record := await self._store.acquire(self._id, self._holder, known)) is None:
+        while (record := await self._store.acquire(self._id, self.holder, known)) is None:
             if time.monotonic() > deadline:
                 raise exceeded(self._limits, "turn_seconds", "Another worker kept the conversation")
             await anyio.sleep(delay * (0.5 + os.urandom(1)[0] / 256))  # Out of step with others.
@@ -44,7 +44,7 @@ class Lease:
         try:
             while self._renewal:
                 with suppress(Exception):  # If the lease is lost by that, the commit will say so.
-                    await self._store.renew(self._id, self._holder)
+                    await self._store.renew(self._id, self.holder)
                 await anyio.sleep(self._store.lease_seconds / 3)
         finally:
             ended.set()
@@ -53,7 +53,7 @@ class Lease:
         self, read: Version, state: str, turn: str, *, replace: bool = False, release: bool = True
     ) -> None:
         await self._store.commit(
-            self._id, self._holder, read, state, turn, replace=replace, release=release
+            self._id, self.holder, read, state, turn, replace=replace, release=release
         )
         self._may_be_held = not release
 
@@ -79,11 +79,11 @@ class Lease:
 
     async def _release_or_hand_on(self) -> None:
         try:
-            await self._store.release(self._id, self._holder)
+            await self._store.release(self._id, self.holder)
         except anyio.get_cancelled_exc_class():
             Background(self._release_later)
             raise
 
     async def _release_later(self) -> None:
         with anyio.move_on_after(_RELEASE_SECONDS), suppress(Exception):
-            await self._store.release(self._id, self._holder)
+            await self._store.release(self._id, self.holder)

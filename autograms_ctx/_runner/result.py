@@ -3,17 +3,26 @@
 from dataclasses import dataclass
 from typing import Any
 
-from .._context import MemoryObject
+from .._context import MemoryObject, read_data
+from .._conversation import NO_USAGE, Log, Receipt, Usage
 
 
 @dataclass(slots=True)
 class AutogramResult:
     """What one turn gave.
 
-    `reply` is `messages`, all that the program said, joined by blank lines. `data` came with the
-    question that it paused at. `func_return` is what the root, or the `func` of `apply`, returned.
-    `finished` says that the program is not paused. `replayed` says that nothing ran, and that this
-    is an earlier answer; `func_return` is not stored, and is then None.
+    Attributes:
+        reply: The `messages`, joined by blank lines.
+        messages: All that the program said.
+        data: The `data` of the wait that the program paused at.
+        func_return: What the root, or the `func` of `apply`, returned. It is not stored, so it is
+            None if the result is `replayed`.
+        finished: Whether the program has ended, and so is not paused.
+        replayed: Whether this is an earlier answer, for which nothing ran now.
+        memory: The conversation after the turn.
+        message_id: The one that was given. A timer's turn has one that is the same at every
+            delivery.
+        usage: The tokens of this turn's model calls; zero if the result is `replayed`.
     """
 
     reply: str
@@ -23,3 +32,25 @@ class AutogramResult:
     finished: bool
     replayed: bool
     memory: MemoryObject
+    message_id: str | None = None
+    usage: Usage = NO_USAGE
+
+    def __setstate__(self, state: tuple[None, dict[str, Any]]) -> None:
+        AutogramResult.__init__(self, **state[1])  # An older pickle lacks the newer fields.
+
+
+def replay(
+    receipt: Receipt, log: Log, memory: MemoryObject, message_id: str | None
+) -> AutogramResult:
+    """The answer that a message was given before."""
+    messages = log.bot_texts_at(receipt.said)
+    return AutogramResult(
+        reply="\n\n".join(messages),
+        messages=messages,
+        data=read_data(receipt.data),
+        func_return=None,
+        finished=receipt.finished,
+        replayed=True,
+        memory=memory,
+        message_id=message_id,
+    )

@@ -2,11 +2,13 @@
 
 import os
 from collections.abc import Callable, Coroutine
+from dataclasses import replace
 from typing import Any
 
 from typing_extensions import override
 
 from .._context import ActiveTurn, Frame, Session
+from .._observing import TurnStep, Watch
 from .backends import Backend
 from .driver import Stopped, call
 from .root import check_callable
@@ -24,9 +26,13 @@ class SideTurn(Transaction):
     ) -> None:
         super().__init__(settings, backend, request)
         check_callable(func, "func")
-        if request.text:
+        if request.text or request.attachments:
             raise TypeError("apply() takes a user message or func, not both.")
         self._func = func
+
+    @override
+    def step(self) -> TurnStep:
+        return replace(super().step(), kind="side", name=Watch.name_of(self._func))
 
     @override
     def start(self, session: Session, turn: ActiveTurn) -> tuple[Frame, Coroutine[Any, Any, Any]]:

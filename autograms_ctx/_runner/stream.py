@@ -1,14 +1,30 @@
 """A turn whose text is read while it is written."""
 
+from collections.abc import AsyncIterator, Awaitable, Callable
 from types import TracebackType
 from typing import Self
 
 import anyio
 
 from .._concurrency import Background, Channel, has_ended
+from .._context import StreamEvent
 from .._errors import TurnError
+from .._logging import logger
 from .result import AutogramResult
-from .transaction import Transaction, logger
+from .transaction import Transaction
+
+
+class _Events:
+    """Unlike a generator, it need not be closed by a reader that stops early."""
+
+    def __init__(self, get: Callable[[], Awaitable[StreamEvent]]) -> None:
+        self._get = get
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> StreamEvent:
+        return await self._get()
 
 
 class Stream:
@@ -21,7 +37,7 @@ class Stream:
 
     def __init__(self, transaction: Transaction) -> None:
         self._transaction = transaction
-        self._chunks: Channel[str | None] = Channel()
+        self._chunks: Channel[StreamEvent | None] = Channel()
         self._task: Background | None = None
         self._result: AutogramResult | None = None
         self._error: BaseException | None = None
@@ -65,6 +81,15 @@ class Stream:
         return self
 
     async def __anext__(self) -> str:
+        while not isinstance(event := await self._next_event(), str):
+            pass
+        return event
+
+    def events(self) -> AsyncIterator[StreamEvent]:
+        """The pieces of text, with each `ToolCall` as it begins and each `ToolResult`, in order."""
+        return _Events(self._next_event)
+
+    async def _next_event(self) -> StreamEvent:
         if self._task is None:
             raise TurnError("Enter the stream first: `async with bot.stream(...) as chunks:`.")
         if not (self._ended or self._cancelled):

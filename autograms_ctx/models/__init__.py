@@ -1,19 +1,24 @@
 """Language models. Each adapter imports its makers' SDK only when one is made."""
 
 from .._conversation import Usage
-from .._prompting import Model, ModelRequest, ModelResponse
+from .._prompting import AssistantItem, Model, ModelRequest, ModelResponse, ToolSpec, UserItem
 from .._public import publish
 from ._anthropic import AnthropicModel
 from ._local import LocalModel
 from ._openai import OpenAIModel
+from ._opening import open_model
 
 __all__ = [
     "AnthropicModel",
+    "AssistantItem",
     "LocalModel",
     "Model",
     "ModelRequest",
     "ModelResponse",
     "OpenAIModel",
+    "ToolSpec",
     "Usage",
+    "UserItem",
+    "open_model",
 ]
 publish(__name__, map(globals().get, __all__))

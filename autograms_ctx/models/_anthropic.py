@@ -1,28 +1,33 @@
 """The adapter for Anthropic's messages API."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from typing_extensions import override
 
 from .._arguments import extra
-from .._conversation import Usage
-from .._prompting import ModelRequest, sendable
-from ._dialect import Options
+from .._prompting import ModelRequest
+from ._caching import with_cache_control
+from ._claude_answers import read_message, read_message_stream
+from ._claude_messages import Prompt
+from ._dialect import CACHE_MARKS, Options
 from ._endings import BROKE_OFF, Answer
-from ._failures import NoAnswerError
 from ._hosted import NO_KEY_NEEDED, HostedModel, OnText, check_key
+from ._routes import ANTHROPIC
 from ._schemas import is_closed, is_recursive
-
-_INPUT = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
 
 
 class AnthropicModel(HostedModel):
     """A model behind Anthropic's messages API. The arguments are those of `OpenAIModel`.
 
     That API requires `max_tokens` and has no `temperature`, so a call's `temperature` is ignored.
+
+    Attributes:
+        provider (str): What traces call the provider.
     """
+
+    provider = "anthropic"
 
     def __init__(
         self,
@@ -36,12 +41,14 @@ class AnthropicModel(HostedModel):
         context_tokens: int | None = None,
         count_tokens: Callable[[str], int] | None = None,
         extra_body: Mapping[str, Any] | None = None,
+        supports: Iterable[str] | None = None,
+        cache: bool = False,
     ) -> None:
-        super().__init__(name, None, max_tokens, context_tokens, count_tokens)
+        super().__init__(name, None, max_tokens, context_tokens, count_tokens, ANTHROPIC, supports)
         check_key(api_key)
         with extra("anthropic", "AnthropicModel"):
             import anthropic
-        self._use(anthropic, extra_body)
+        self._use(anthropic, "anthropic", extra_body, cache)
 
         def make() -> Any:
             # With the SDK's default timeout, it refuses a large max_tokens unless it is streamed.
@@ -64,6 +71,10 @@ class AnthropicModel(HostedModel):
         return {"format": {"type": "json_schema", "schema": self._sdk.transform_schema(schema)}}
 
     @override
+    def _wanted(self, request: ModelRequest, streamed: bool) -> Options:
+        return frozenset([CACHE_MARKS] if self._sends_cache_controls else [])
+
+    @override
     async def _exchange(
         self,
         client: Any,
@@ -72,42 +83,26 @@ class AnthropicModel(HostedModel):
         options: Options,
         on_text: OnText,
     ) -> Answer:
-        messages, limit = sendable(request.messages), request.max_tokens or self.max_tokens
-        system = messages.pop(0)["content"] if messages[0]["role"] == "system" else None
-        body = self._with_extra_body(
-            {
-                "model": self.name,
-                "system": system,
-                "messages": messages,
-                "max_tokens": limit,
-                "output_config": constraint,
-            }
-        )
+        prompt, limit = Prompt(request, self._extra_body), request.max_tokens or self.max_tokens
+        body: dict[str, Any] = {
+            "model": self.name,
+            "system": prompt.system,
+            "messages": prompt.messages,
+            "tools": prompt.tools or None,
+            "max_tokens": limit,
+            "output_config": constraint,
+        }
+        if CACHE_MARKS in options:
+            body = with_cache_control(body, self._extra_body.get("cache_control"))
+        body = self._with_extra_body(body)
         if on_text is None:
-            message = await client.messages.create(**body)
-            if said := getattr(message, "error", None):
-                raise NoAnswerError(said)
-            text = "".join(block.text for block in message.content if block.type == "text")
-            reason, usages = message.stop_reason, [message.usage]
+            answer = read_message(await client.messages.create(**body))
         else:
-            text, reason, usages, stopped = "", None, [], False
-            async with await client.messages.create(**body, stream=True) as stream:
-                async for event in stream:
-                    if event.type == "message_start":
-                        usages.append(event.message.usage)
-                    elif event.type == "message_delta":
-                        reason = event.delta.stop_reason or reason
-                        usages.append(event.usage)
-                    elif event.type == "message_stop":
-                        stopped = True
-                    elif event.type == "content_block_delta" and event.delta.type == "text_delta":
-                        text += event.delta.text
-                        on_text(event.delta.text)
-            if not (reason or stopped):
-                raise self._error("connection", BROKE_OFF, text)
-
-        def total(name: str) -> int:  # A stream's counts are running totals.
-            return max((getattr(usage, name, None) or 0 for usage in usages), default=0)
-
-        used = Usage(sum(map(total, _INPUT)), total("output_tokens"))
-        return Answer(text=text, usage=used, reason=reason, limit=self._limit(limit))
+            stream = await client.messages.create(**body, stream=True)
+            answer, whole = await read_message_stream(stream, on_text)
+            if not whole:
+                raise self._error("connection", BROKE_OFF, answer.text)
+        if answer.calls and answer.opaque:
+            answer.opaque["prefix"] = prompt.prefix()
+        answer.limit = self._limit(limit)
+        return answer

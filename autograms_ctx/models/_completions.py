@@ -10,6 +10,7 @@ from contextlib import aclosing
 from typing import Any
 
 from .._conversation import Usage
+from ._chat_calls import Calls
 from ._endings import Answer
 from ._failures import NoAnswerError
 
@@ -21,7 +22,9 @@ def read_completion(completion: Any, limit: int | None) -> Answer:
         raise NoAnswerError(said or completion.model_extra)
     choice = completion.choices[0]
     text, refusal = _text(choice.message), getattr(choice.message, "refusal", None) or ""
-    return _answer(text, refusal, choice.finish_reason, completion.usage, limit)
+    calls = Calls()
+    calls.add(choice.message, whole=True)
+    return calls.give_to(_answer(text, refusal, choice.finish_reason, completion.usage, limit))
 
 
 async def read_stream(
@@ -29,13 +32,14 @@ async def read_stream(
 ) -> tuple[Answer, bool]:
     """The answer, and whether the stream came to its end."""
     pieces, refusal, reason, usage = list[str](), "", None, None
-    wire = _Wire(getattr(stream, "response", None))
+    wire, calls = Wire(getattr(stream, "response", None)), Calls()
     async with stream:
         async for chunk in stream:
             usage = chunk.usage or usage
             for choice in chunk.choices or ():
                 reason = choice.finish_reason or reason
                 refusal += getattr(choice.delta, "refusal", None) or ""
+                calls.add(choice.delta)
                 if piece := _text(choice.delta):
                     pieces.append(piece)
                     if limit is None or len(pieces) <= limit:
@@ -44,7 +48,7 @@ async def read_stream(
         from openai.types.chat import ChatCompletion
 
         return read_completion(ChatCompletion.construct(**json.loads(wire.document)), limit), True
-    answer = _answer("".join(pieces), refusal, reason, usage, limit)
+    answer = calls.give_to(_answer("".join(pieces), refusal, reason, usage, limit))
     # Pieces past the limit were held back. Only the usage tells whether they were whole tokens.
     if limit is not None and len(pieces) > limit:
         if answer.overran:
@@ -66,7 +70,8 @@ def _answer(text: str, refusal: str, reason: str | None, usage: Any, limit: int 
     def count(name: str, source: Any = usage) -> int:
         return int(getattr(source, name, None) or 0)
 
-    used = Usage(count("prompt_tokens"), count("completion_tokens"))
+    cached = count("cached_tokens", getattr(usage, "prompt_tokens_details", None))
+    used = Usage(count("prompt_tokens"), count("completion_tokens"), cached_tokens=cached)
     reasoning = count("reasoning_tokens", getattr(usage, "completion_tokens_details", None))
     return Answer(
         text=text,
@@ -79,7 +84,7 @@ def _answer(text: str, refusal: str, reason: str | None, usage: Any, limit: int 
     )
 
 
-class _Wire:
+class Wire:
     """Watches a response for what the SDK passes over: `[DONE]`, and JSON in place of events."""
 
     def __init__(self, response: Any) -> None:

@@ -4,7 +4,6 @@ A rejected request is sent again with other options, starting with those that th
 Nothing is learnt until a request succeeds, so an error with another cause changes nothing.
 """
 
-import logging
 import re
 from collections import deque
 from collections.abc import Awaitable, Callable
@@ -12,6 +11,7 @@ from itertools import combinations
 from typing import TypeVar
 
 from .._errors import ModelError
+from .._logging import logger
 from .._prompting import RejectedError
 
 T = TypeVar("T")
@@ -20,17 +20,30 @@ Options = frozenset[str]
 NEW_LIMIT = "max_completion_tokens"  # Without it, the limit goes by its old name, `max_tokens`.
 STREAM_USAGE = "stream_options"
 SCHEMA = "a schema"
+ENCRYPTED = "encrypted reasoning"  # Older servers give it only if asked, and for some models.
+OLD_CALLS = "old calls without tools"  # Without it, they are described in words.
+SKIP_SIGNATURE = "a stand-in for thought signatures"  # Gemini wants one on calls not its own.
+BLANK_REASONING = "blank reasoning_content"  # DeepSeek wants the field on every answer.
+CACHE_KEY = "prompt_cache_key"
+CACHE_MARKS = "cache marks"
+
+_EITHER_WAY = {NEW_LIMIT, SKIP_SIGNATURE, BLANK_REASONING}  # An error may also turn these on.
 
 _NAMES = {
     NEW_LIMIT: re.compile(r"max_?(completion_?)?tokens", re.IGNORECASE),
     STREAM_USAGE: re.compile(r"stream_?options|include_usage", re.IGNORECASE),
-    SCHEMA: re.compile(r"schema|grammar|response.?format|output_config|structured.output", re.I),
+    SCHEMA: re.compile(
+        r"schema|grammar|response.?format|text\.format|output_config|structured.output", re.I
+    ),
+    ENCRYPTED: re.compile(r"encrypted.content", re.IGNORECASE),
+    SKIP_SIGNATURE: re.compile(r"thought.?signature|extra_content", re.IGNORECASE),
+    BLANK_REASONING: re.compile(r"reasoning_content"),
+    CACHE_KEY: re.compile(r"prompt_?cache_?key", re.IGNORECASE),
+    CACHE_MARKS: re.compile(r"cache_?(control|breakpoint)", re.IGNORECASE),
 }
 _THIS_SCHEMA = re.compile(
     r"invalid (json )?schema|grammar|conversion|recursi|too (many|complex|large|deep)|\$ref", re.I
 )
-
-_log = logging.getLogger("autograms_ctx")
 
 
 def named_options(error: str) -> Options:
@@ -46,6 +59,10 @@ class Dialect:
         self._bad_schemas = deque[str](maxlen=256)
         self.ignores_new_limit = False
 
+    def assume(self, option: str, taken: bool) -> None:
+        """Go by this until an error names the option."""
+        self._takes[option] = taken
+
     def note_ignored_limit(self) -> None:
         """The server took `max_completion_tokens`, and then wrote more than that."""
         self.ignores_new_limit, self._takes[NEW_LIMIT] = True, False
@@ -56,7 +73,7 @@ class Dialect:
         """Call `attempt` with as many of the `wanted` options as the server takes."""
         wanted -= {SCHEMA} if schema in self._bad_schemas else set()
         usual = frozenset(option for option in wanted if self._takes.get(option, True))
-        variable = usual | (wanted & {NEW_LIMIT})  # The limit is never left out, only renamed.
+        variable = usual | (wanted & _EITHER_WAY)
         suspects = {option for option in variable if option == SCHEMA or option not in self._takes}
         changes: Options = frozenset()
         tried, errors = set[Options](), list[str]()
@@ -75,7 +92,7 @@ class Dialect:
         for option in variable - changes:
             self._takes.setdefault(option, option in usual)
         for option in changes:
-            _log.info("%s adapts its use of %s, since %s", self._model, option, errors[0])
+            logger.info("%s adapts its use of %s, since %s", self._model, option, errors[0])
             if option == SCHEMA and (self._takes.get(SCHEMA) or _THIS_SCHEMA.search(str(errors))):
                 self._bad_schemas.append(schema)
             else:

@@ -1,15 +1,17 @@
 """Whether an answer is complete. Only a finish reason that is known to mean so counts."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
-from .._conversation import Usage
+from .._conversation import ToolCall, Usage
 from .._errors import ModelError
 from .._prompting import ModelRequest, ModelResponse, OffSchemaError
 
 BROKE_OFF = "the connection broke off before the answer was complete."
 
 _COMPLETE = {"stop", "stop_sequence", "end_turn", "end", "eos", "eos_token", "complete", "normal"}
+_CALLED = {"tool_calls", "tool_call", "tool_use", "function_call"}
 _AT_A_LIMIT = {"length", "max_tokens", "max_output_tokens"}
 _CONTEXT_FULL = {"model_context_window_exceeded", "model_length"}
 _REFUSED = re.compile(
@@ -29,6 +31,9 @@ class Answer:
     limit: int | None = None  # The most tokens that were asked for.
     uncounted: int = 0  # Tokens of reasoning that the limit covers, and `usage` does not.
     overran: bool = False  # The server ignored `max_completion_tokens`.
+    hides_limit: bool = False  # The server may call an answer complete that `limit` ended.
+    calls: list[ToolCall] = field(default_factory=list)
+    opaque: dict[str, Any] = field(default_factory=dict)  # What it wants back with the calls.
 
 
 class Endings:
@@ -51,14 +56,15 @@ class Endings:
     def judge(self, answer: Answer, request: ModelRequest) -> ModelResponse:
         """The response, or a `ModelError` for an answer that must not be used."""
         reason, text = str(answer.reason or "stop").lower(), answer.text
-        if answer.refusal or _REFUSED.search(reason):
+        if answer.refusal or (_REFUSED.search(reason) and "malformed" not in reason):
             why = answer.refusal or f"its answer ended with {answer.reason!r}. {text}".strip()
             message = f"{self._model}: the model refused: {why}"
             raise ModelError(message, "refusal", answer.refusal or text)
-        if reason in _COMPLETE:
-            return ModelResponse(text, answer.usage)
+        if reason in _COMPLETE or (answer.calls and reason in _CALLED):
+            in_doubt = answer.hides_limit or bool(answer.calls)
+            return _response(answer, in_doubt and answer.usage.output_tokens == answer.limit)
         if reason in _AT_A_LIMIT and not self._ran_out_of_room(answer):
-            return ModelResponse(text, answer.usage, cut_off=True)
+            return _response(answer, cut_off=True)
         if reason in _AT_A_LIMIT | _CONTEXT_FULL:
             self._most_chars = _chars(request) * 0.75
             detail = "the context filled up while the model was answering."
@@ -82,6 +88,11 @@ class Endings:
         is_round = written > 0 and (written % 64 == 0 or written % 50 == 0)
         sum_is_round = -(read + written) % 256 <= 1
         return written != self._servers_limit and (sum_is_round or not is_round)
+
+
+def _response(answer: Answer, cut_off: bool) -> ModelResponse:
+    opaque = answer.opaque or None
+    return ModelResponse(answer.text, answer.usage, cut_off, tool_calls=answer.calls, opaque=opaque)
 
 
 def _chars(request: ModelRequest) -> int:

@@ -29,10 +29,29 @@ _EXCESS = re.compile(r"exceed|too (long|large)|(longer|greater) than|reduce|must
 
 _RATIONED = re.compile(r"rate.?limit|quota|credit|billing|balance", re.IGNORECASE)
 _FILTERED = re.compile(
-    r"content.?(filter|policy|management)|ResponsibleAI|moderation|data.?inspection|invalid_prompt",
+    r"content.?(filter|policy|management)|ResponsibleAI|moderation|data.?inspection|invalid_prompt"
+    r"|bio_policy|policy_violation",
     re.IGNORECASE,
 )
 _BAD_KEY = re.compile(r"(invalid|incorrect).api.?key|api.?key.(is )?(not valid|invalid)", re.I)
+_URL = re.compile(r"https?://\S+")
+
+_TOOLS = r"\b(tools|tool[ _](use|choice|call(ing|s))|function[ _]call(ing|s))\b"
+_NO_TOOLS = re.compile(
+    rf"(not support|n't support|that support|no support for|unsupported|unrecognized|unknown)"
+    rf"[\w\s:'\"`]{{0,40}}{_TOOLS}(?![.\[]\w)"
+    rf"|{_TOOLS}[\w\s:'\"`]{{0,30}}"
+    r"(not (\w+ )?(supported|enabled|permitted)|unsupported|requires --)",
+    re.IGNORECASE,
+)
+_A_PART = re.compile(r"image|file|pdf|document|schema|parallel|format|result", re.IGNORECASE)
+_USE_RESPONSES = re.compile(r"tools.*reasoning.*/responses", re.IGNORECASE | re.DOTALL)
+
+BAD_REASONING = re.compile(r"signature|encrypted|thinking|reasoning", re.IGNORECASE)
+
+
+class BusyError(ModelError):
+    """The server has no room for this caller now, whatever the request holds."""
 
 
 class NoAnswerError(Exception):
@@ -73,6 +92,20 @@ def status_in(body: object) -> int | None:
     return int(code) if re.fullmatch(r"[45]\d\d", code) else status_in(body.get("error"))
 
 
+def tools_refused(model: str, status: int | None, said: str) -> ModelError | None:
+    """For a request with tools: the error, if the server says that it takes none."""
+    words = said[:1000]
+    if status in (401, 429):
+        return None
+    if _USE_RESPONSES.search(words):
+        advice = 'this model takes tools only on the Responses API. Pass api="responses".'
+    elif _NO_TOOLS.search(words) and not _A_PART.search(words):
+        advice = "this server or model takes no tools. Turn them on there, or use another model."
+    else:
+        return None
+    return ModelError(f"{model}: {advice} The server said: {words}", "unsupported")
+
+
 def failure(model: str, status: int | None, said: str, settings: Iterable[str]) -> ModelError:
     """`settings` are the fields that the program chose. No trial can mend one of those."""
     shown = said[:1000]
@@ -84,11 +117,13 @@ def failure(model: str, status: int | None, said: str, settings: Iterable[str]) 
     if status == 413 or (status != 429 and _TOO_LONG.search(said)):
         return ModelError(f"{model}: {shown}", "context_length")
     message = f"{model}: the server answered with an error: {shown}"
-    if status == 429 or _RATIONED.search(said):
-        return ModelError(message)
+    if status == 429 or _RATIONED.search(_URL.sub("", said)):  # A file's URL may have any words.
+        return BusyError(message)
     if named_options(said):
         return RejectedError(message)
     if all(sign.search(said) for sign in (_WHAT, _SIZE, _EXCESS)):
         return ModelError(f"{model}: {shown}", "context_length")
+    if status in (402, 503, 529) or "overloaded" in said.lower():
+        return BusyError(message)
     explained = set(settings) & set(re.findall(r"\w+", said))
     return RejectedError(message) if status in (400, 422) and not explained else ModelError(message)

@@ -3,17 +3,28 @@
 import json
 import re
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
 from typing_extensions import override
 
+from .._arguments import describe
 from .._concurrency import PerLoop
 from .._errors import ModelError, ModelErrorKind
-from .._prompting import ModelRequest, ModelResponse, sendable
-from ._dialect import SCHEMA, Dialect, Options
+from .._prompting import ModelRequest, ModelResponse, RejectedError, sendable
+from ._dialect import OLD_CALLS, SCHEMA, Dialect, Options
 from ._endings import BROKE_OFF, Answer, Endings
-from ._failures import NoAnswerError, failure, servers_words, status_in
+from ._failures import (
+    BAD_REASONING,
+    BusyError,
+    NoAnswerError,
+    failure,
+    servers_words,
+    status_in,
+    tools_refused,
+)
+from ._history import assistant_items, has_attachments, has_calls, keep_opaque, with_given_names
 from ._schemas import portable
 from ._settings import BaseModel
 
@@ -25,7 +36,10 @@ OnText = Callable[[str], None] | None
 class HostedModel(BaseModel):
     """Keeps an SDK's client for each event loop, and turns its errors into `ModelError`s."""
 
-    def _use(self, sdk: Any, extra_body: Mapping[str, Any] | None) -> None:
+    def _use(self, sdk: Any, api: str, extra_body: Mapping[str, Any] | None, cache: bool) -> None:
+        if not isinstance(cache, bool):
+            raise TypeError(f"cache must be True or False, not {describe(cache)}.")
+        self._api, self._sends_cache_controls = api, cache
         self._sdk, self._extra_body = sdk, dict(extra_body or {})
         _check_extra_body(self._extra_body, sdk)
         self._dialect, self._endings = Dialect(repr(self)), Endings(repr(self))
@@ -60,6 +74,39 @@ class HostedModel(BaseModel):
         """Answer `request`, as the `Model` protocol says."""
         if on_text:
             self._endings.check_room(request)
+        tag = {"provider": self._api, "model": self.name}
+        sent = keep_opaque(self._prepare(request), tag)
+        try:
+            answer = await self._ask_with_reasoning(sent, on_text)
+        except BusyError as error:
+            raise ModelError(str(error)) from None
+        except ModelError as error:
+            # No wording or status tells whether a file was the cause. The caller has to try.
+            by_server = error.kind in ("provider", "context_length", "refusal")
+            if by_server and not error.raw and has_attachments(sent):
+                raise RejectedError(str(error), error.kind) from None
+            raise
+        answer.calls = with_given_names(answer.calls, request) if request.tools else []
+        answer.opaque = answer.opaque and tag | answer.opaque
+        try:
+            return self._endings.judge(answer, request)
+        except ModelError as error:
+            error.usage = answer.usage
+            raise
+
+    async def _ask_with_reasoning(self, request: ModelRequest, on_text: OnText) -> Answer:
+        """Reasoning is also bound to what cannot be seen from here, such as the key's account."""
+        try:
+            return await self._ask(request, on_text)
+        except ModelError as error:
+            has_reasoning = any(item.opaque for item in assistant_items(request))
+            said = str(error).removeprefix(repr(self))
+            may_mend = error.kind == "provider" and not (error.raw or isinstance(error, BusyError))
+            if not (has_reasoning and may_mend and BAD_REASONING.search(said)):
+                raise
+        return await self._ask(keep_opaque(request, None), on_text)
+
+    async def _ask(self, request: ModelRequest, on_text: OnText) -> Answer:
         client, heard = self._given or self._clients.get(), list[str]()
         schema = self._constraint(portable(sendable(s))) if (s := request.output_schema) else None
 
@@ -70,22 +117,25 @@ class HostedModel(BaseModel):
 
         async def attempt(options: Options) -> Answer:
             constraint = schema if SCHEMA in options else None
+            sent = replace(request, items=None) if OLD_CALLS in wanted - options else request
             try:
-                return await self._exchange(client, request, constraint, options, on_text and hear)
+                return await self._exchange(client, sent, constraint, options, on_text and hear)
             except Exception as error:
-                if (failed := self._explain(error, client)) is None:
+                if (failed := self._explain(error, client, request)) is None:
                     raise
             # Raised out here, with no chain: the SDK's error holds the request, and so the key.
             # Once some text has been passed on, it is a plain error, which nobody tries again.
             raise ModelError(str(failed), failed.kind, "".join(heard)) if heard else failed
 
         wanted = self._wanted(request, bool(on_text)) | ({SCHEMA} if schema else set())
+        if not request.tools and has_calls(request) and not has_attachments(request):
+            wanted |= {OLD_CALLS}
         answer = await self._dialect.send(wanted, json.dumps(schema), attempt)
         if answer.overran:
             self._dialect.note_ignored_limit()
             if not heard:
                 answer = await self._dialect.send(wanted, json.dumps(schema), attempt)
-        return self._endings.judge(answer, request)
+        return answer
 
     def _constraint(self, schema: dict[str, Any]) -> dict[str, Any] | None:
         """The provider's form of `schema`, or None if it cannot enforce it."""
@@ -110,24 +160,27 @@ class HostedModel(BaseModel):
         """The SDK's arguments. It replaces whole fields, so groups of settings are merged here."""
         body = {name: value for name, value in body.items() if value is not None}
         extra = dict(self._extra_body)
-        for group in ("output_config", "stream_options"):
+        for group in ("output_config", "stream_options", "text"):
             if group in body and isinstance(extra.get(group), dict):
                 extra[group] = body[group] | extra[group]
+        for group in ("tools", "include"):
+            if group in body and isinstance(extra.get(group), list):
+                extra[group] = body[group] + [one for one in extra[group] if one not in body[group]]
         return {**body, "extra_body": extra} if extra else body
 
     def _limit(self, asked: int | None) -> int | None:
         """The lowest limit on the answer that the server is sent."""
-        extra = self._extra_body
-        limits = [asked, extra.get("max_tokens"), extra.get("max_completion_tokens")]
+        names = ("max_tokens", "max_completion_tokens", "max_output_tokens")
+        limits = [asked, *map(self._extra_body.get, names)]
         return min((limit for limit in limits if isinstance(limit, int)), default=None)
 
     def _error(self, kind: ModelErrorKind, detail: str, raw: str = "") -> ModelError:
         return ModelError(f"{self!r}: {detail}", kind, raw)
 
-    def _explain(self, error: Exception, client: Any) -> ModelError | None:
+    def _explain(self, error: Exception, client: Any, request: ModelRequest) -> ModelError | None:
         """None for an error that needs no explaining, or that the exchange did not cause."""
         if isinstance(error, (self._sdk.APIError, NoAnswerError)):
-            return self._explain_sdks(error, client)
+            return self._explain_sdks(error, client, request)
         if isinstance(error, AttributeError | LookupError | TypeError | ValueError | OSError):
             detail = f"the exchange with the server went wrong ({type(error).__name__})"
             return self._error("provider", detail)
@@ -137,7 +190,7 @@ class HostedModel(BaseModel):
             return self._error("timeout", "timed out")
         return self._error("connection", BROKE_OFF)
 
-    def _explain_sdks(self, error: Any, client: Any) -> ModelError:
+    def _explain_sdks(self, error: Any, client: Any, request: ModelRequest) -> ModelError:
         server = f"{client.base_url.scheme}://{client.base_url.netloc.decode()}"
         if isinstance(error, self._sdk.APITimeoutError):
             advice = "Try again, or raise timeout."
@@ -148,6 +201,8 @@ class HostedModel(BaseModel):
         status = getattr(error, "status_code", 200)
         status = status_in(error.body) if status == 200 else status
         said = _redact(servers_words(error.body) or error.message, client)
+        if request.tools and (refused := tools_refused(repr(self), status, said)):
+            return refused
         return failure(repr(self), status, said, ["temperature", *self._extra_body])
 
 

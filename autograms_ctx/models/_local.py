@@ -5,7 +5,7 @@ import itertools
 import json
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -16,6 +16,9 @@ from .._concurrency import Channel
 from .._conversation import Usage
 from .._errors import ModelError
 from .._prompting import ModelRequest, ModelResponse, sendable
+from ._history import function_of, with_given_names
+from ._local_calls import CallReader, find_template, template_messages
+from ._routes import LOCAL
 from ._schemas import portable
 from ._settings import BaseModel
 
@@ -25,7 +28,15 @@ class LocalModel(BaseModel):
 
     `name_or_folder` is a name on the Hugging Face hub, or a folder. It is loaded on first use, and
     answers one request at a time in a thread of its own. With no `temperature` it is greedy.
+
+    It takes tools if transformers can parse its calls. For a model that transformers knows no way
+    to parse, give a `response_template`, in the form of a tokenizer's attribute of that name.
+
+    Attributes:
+        provider (str): What traces call the provider.
     """
+
+    provider = "transformers"
 
     def __init__(
         self,
@@ -36,9 +47,16 @@ class LocalModel(BaseModel):
         max_tokens: int = 256,
         context_tokens: int | None = None,
         count_tokens: Callable[[str], int] | None = None,
+        supports: Iterable[str] | None = None,
+        response_template: Mapping[str, Any] | None = None,
     ) -> None:
         name = os.fspath(name_or_folder)
-        super().__init__(name, temperature, max_tokens, context_tokens, count_tokens)
+        super().__init__(
+            name, temperature, max_tokens, context_tokens, count_tokens, LOCAL, supports
+        )
+        if self.supports - LOCAL.supports:
+            raise ValueError('LocalModel reads no attachments, so supports can hold only "tools".')
+        self._template = None if response_template is None else dict(response_template)
         with extra("local", "LocalModel"):  # They take seconds to import, so the thread does that.
             for module in ("torch", "transformers", "llguidance"):
                 if importlib.util.find_spec(module) is None:
@@ -73,17 +91,23 @@ class LocalModel(BaseModel):
     ) -> ModelResponse:
         doing = "be loaded. Check the name, or pass a folder that holds it"
         try:
-            engine = self._engine = self._engine or _Engine(self.name, self._device)
+            engine = self._engine = self._engine or _Engine(self.name, self._device, self._template)
             doing = "answer"
-            temperature = self.temperature if request.temperature is None else request.temperature
-            return engine.answer(
-                engine.encode(sendable(request.messages)),
-                sendable(request.output_schema),
+            if request.tools:
+                prompt, reader = engine.encode_with_tools(self._prepare(request), on_text)
+            else:
+                prompt, reader = engine.encode(sendable(request.messages)), None
+            schema = sendable(request.output_schema)
+            response = engine.answer(
+                prompt,
+                schema,
                 request.max_tokens or self.max_tokens or 0,
-                temperature,
+                self._temperature(request),
                 on_text,
                 stop,
+                None if schema else reader,
             )
+            return response._replace(tool_calls=with_given_names(response.tool_calls, request))
         except ModelError:
             raise
         except Exception as error:
@@ -94,7 +118,7 @@ class LocalModel(BaseModel):
 class _Engine:
     """The loaded model. It is only used on the one thread."""
 
-    def __init__(self, name: str, device: str) -> None:
+    def __init__(self, name: str, device: str, response_template: Any) -> None:
         self._torch, transformers = map(importlib.import_module, ("torch", "transformers"))
         self._tokenizer = transformers.AutoTokenizer.from_pretrained(name)
         if not self._tokenizer.chat_template:
@@ -106,6 +130,7 @@ class _Engine:
         ends = [self._tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])]
         self._ends = [token for token in ends if token is not None]
         self._vocabulary: Any = None
+        self._name, self._response_template = name, response_template
 
     def encode(self, messages: list[dict[str, str]]) -> list[int]:
         special = self._tokenizer.all_special_tokens  # Typed by a user, they would end the turn.
@@ -115,6 +140,33 @@ class _Engine:
         text = template(messages, tokenize=False, add_generation_prompt=True)
         return list(self._tokenizer.encode(text, add_special_tokens=False, verbose=False))
 
+    def encode_with_tools(
+        self, request: ModelRequest, on_text: Callable[[str], None] | None
+    ) -> tuple[list[int], CallReader]:
+        tokenizer, names = self._tokenizer, [tool.name for tool in request.tools]
+        tools = [{"type": "function", "function": function_of(tool)} for tool in request.tools]
+        if "tools" not in tokenizer.get_chat_template(tools=tools):
+            detail = (
+                "its chat template has no place for them. Use a model that was trained on tools."
+            )
+            raise ModelError(f"{self._name} takes no tools: {detail}", "unsupported")
+        template = self._response_template or find_template(tokenizer, self._model.config)
+        if not template or "tool_calls" not in template.get("fields", ()):
+            raise ModelError(
+                f"{self._name} takes no tools: transformers cannot parse its calls. Pass "
+                "response_template= with a `tool_calls` field, or run it in a server that can.",
+                "unsupported",
+            )
+        prompt = tokenizer.apply_chat_template(
+            template_messages(request),
+            tools=tools,
+            add_generation_prompt=True,
+            sanitize_control_tokens=True,
+            return_dict=False,
+        )
+        parser = tokenizer.get_response_parser(template, prefix=prompt, tools=tools, token_ids=True)
+        return prompt, CallReader(parser, names, on_text)
+
     def answer(
         self,
         prompt: list[int],
@@ -123,6 +175,7 @@ class _Engine:
         temperature: float | None,
         on_text: Callable[[str], None] | None,
         stop: threading.Event,
+        reader: CallReader | None,
     ) -> ModelResponse:
         context = getattr(self._model.config, "max_position_embeddings", None) or 2**31
         if len(prompt) + min(max_tokens, context // 2) > context:
@@ -147,7 +200,10 @@ class _Engine:
             nonlocal sent
             if grammar is not None:
                 grammar.consume_token(int(tokens[0, -1]))
-            if on_text and not (text := decode(tokens[0, len(prompt) :])).endswith("\ufffd"):
+            if reader is not None:
+                if (token := int(tokens[0, -1])) not in self._ends:
+                    reader.feed(token)
+            elif on_text and not (text := decode(tokens[0, len(prompt) :])).endswith("\ufffd"):
                 on_text(text[sent:])  # Held back while a character's last token is yet to come.
                 sent = len(text)
             return torch.tensor([stop.is_set()], device=tokens.device)
@@ -164,11 +220,14 @@ class _Engine:
             do_sample=bool(temperature),
             **({"temperature": float(temperature)} if temperature else {}),
         )[0, len(prompt) :]
+        usage, cut_off = Usage(len(prompt), len(tokens)), int(tokens[-1]) not in self._ends
+        if reader is not None:
+            reader.end()
+            return ModelResponse(reader.text, usage, cut_off, tool_calls=reader.calls)
         text = decode(tokens)
         if on_text:
             on_text(text[sent:])
-        cut_off = int(tokens[-1]) not in self._ends
-        return ModelResponse(text, Usage(len(prompt), len(tokens)), cut_off)
+        return ModelResponse(text, usage, cut_off)
 
     def _grammar(self, schema: dict[str, Any]) -> Any:
         matcher = importlib.import_module("llguidance").LLMatcher

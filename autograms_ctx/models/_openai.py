@@ -1,35 +1,69 @@
-"""The adapter for OpenAI's chat completions API."""
+"""The adapter for OpenAI's two APIs: chat completions, and Responses."""
 
 import os
 import re
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Literal
 
 from typing_extensions import override
 
-from .._arguments import extra
-from .._prompting import ModelRequest, sendable
+from .._arguments import describe, extra
+from .._prompting import ModelRequest
+from ._caching import cache_key, with_breakpoints
+from ._chat_messages import chat_messages
 from ._completions import read_completion, read_stream
-from ._dialect import NEW_LIMIT, STREAM_USAGE, Options
+from ._dialect import (
+    BLANK_REASONING,
+    CACHE_KEY,
+    CACHE_MARKS,
+    ENCRYPTED,
+    NEW_LIMIT,
+    SKIP_SIGNATURE,
+    STREAM_USAGE,
+    Options,
+)
 from ._endings import BROKE_OFF, Answer
+from ._history import function_of, has_calls
 from ._hosted import NO_KEY_NEEDED, HostedModel, OnText, check_key
+from ._responses import read_events, read_response
+from ._responses_input import input_items
+from ._routes import CHAT, GEMINI, RESPONSES
 from ._schemas import is_closed, literals, subschemas
 
 _NEEDS_ESCAPE = re.compile(r'["\\\x00-\x1f]')  # Strict mode takes no key or choice with one.
+_LEAST_OUTPUT = 16  # The Responses API refuses a lower limit.
 
 
 class OpenAIModel(HostedModel):
-    """A model behind OpenAI's chat completions API, or any server that is compatible with it.
+    """A model behind OpenAI's API, or any server that is compatible with it.
 
-    `base_url` and `api_key` default to the SDK's environment variables; a server of your own needs
-    no key. Or pass an `AsyncOpenAI` as `client`. `timeout` is in seconds, for each of the SDK's
-    attempts. `extra_body` is added to every request. See `Model` for `context_tokens`.
+    Args:
+        name: What the server calls the model.
+        api: "chat" for chat completions; or "responses", which OpenAI's reasoning models need for
+            tools.
+        base_url: The server's address. The default comes from the SDK's environment variable.
+        api_key: The same for the key. A server of your own needs none.
+        client: An `AsyncOpenAI` of your own. Set the address, key and timeout on that instead.
+        timeout: In seconds, for each of the SDK's attempts.
+        temperature: For the calls that give none.
+        max_tokens: The longest answer, for the calls that give none.
+        context_tokens: The size of the context. Old turns are left out until a request fits.
+        count_tokens: Measures a text. Without it, sizes are estimated.
+        extra_body: Is added to every request.
+        supports: Replaces the set of what the model takes beyond text; see `Model`.
+        cache: Send the provider's controls for caching the start of a request.
+
+    Attributes:
+        provider (str): What traces call the provider.
     """
+
+    provider = "openai"
 
     def __init__(
         self,
         name: str,
         *,
+        api: Literal["chat", "responses"] = "chat",
         base_url: str | None = None,
         api_key: str | None = None,
         client: Any = None,
@@ -39,12 +73,22 @@ class OpenAIModel(HostedModel):
         context_tokens: int | None = None,
         count_tokens: Callable[[str], int] | None = None,
         extra_body: Mapping[str, Any] | None = None,
+        supports: Iterable[str] | None = None,
+        cache: bool = False,
     ) -> None:
-        super().__init__(name, temperature, max_tokens, context_tokens, count_tokens)
+        if api not in ("chat", "responses"):
+            raise ValueError(f'api must be "chat" or "responses", not {describe(api)}.')
+        family = str(name).lower()
+        route = RESPONSES if api == "responses" else GEMINI if "gemini" in family else CHAT
+        super().__init__(
+            name, temperature, max_tokens, context_tokens, count_tokens, route, supports
+        )
         check_key(api_key)
         with extra("openai", "OpenAIModel"):
             import openai
-        self._use(openai, extra_body)
+        self._use(openai, f"openai-{api}", extra_body, cache)
+        self._dialect.assume(SKIP_SIGNATURE, "gemini" in family)
+        self._dialect.assume(BLANK_REASONING, "deepseek" in family)
 
         def make() -> Any:
             url = base_url or os.environ.get("OPENAI_BASE_URL") or None
@@ -68,15 +112,19 @@ class OpenAIModel(HostedModel):
                         del part[key]
                 elif part.get("type") == "object":
                     part.update(required=list(part["properties"]), additionalProperties=False)
-        return {
-            "type": "json_schema",
-            "json_schema": {"name": "answer", "schema": schema, "strict": strict},
-        }
+        named = {"name": "answer", "schema": schema, "strict": strict}
+        if self._route is RESPONSES:
+            return {"format": {"type": "json_schema", **named}}
+        return {"type": "json_schema", "json_schema": named}
 
     @override
     def _wanted(self, request: ModelRequest, streamed: bool) -> Options:
+        caching = frozenset([CACHE_KEY, CACHE_MARKS] if self._sends_cache_controls else [])
+        if self._route is RESPONSES:
+            return caching | frozenset([ENCRYPTED] if request.tools else [])
         uses = {NEW_LIMIT: request.max_tokens or self.max_tokens, STREAM_USAGE: streamed}
-        return frozenset(option for option, used in uses.items() if used)
+        uses |= dict.fromkeys((SKIP_SIGNATURE, BLANK_REASONING), has_calls(request))
+        return caching | frozenset(option for option, used in uses.items() if used)
 
     @override
     async def _exchange(
@@ -87,13 +135,64 @@ class OpenAIModel(HostedModel):
         options: Options,
         on_text: OnText,
     ) -> Answer:
-        temperature = self.temperature if request.temperature is None else request.temperature
+        exchange = self._respond if self._route is RESPONSES else self._complete
+        return await exchange(client, request, constraint, options, on_text)
+
+    async def _respond(
+        self,
+        client: Any,
+        request: ModelRequest,
+        constraint: dict[str, Any] | None,
+        options: Options,
+        on_text: OnText,
+    ) -> Answer:
+        if limit := request.max_tokens or self.max_tokens:
+            limit = max(limit, _LEAST_OUTPUT)
+        tools = [{"type": "function", **function_of(t), "strict": False} for t in request.tools]
+        items = input_items(request)
+        body = self._with_extra_body(
+            {
+                "model": self.name,
+                "input": with_breakpoints(items, "input_text") if CACHE_MARKS in options else items,
+                CACHE_KEY: cache_key(request) if CACHE_KEY in options else None,
+                "tools": tools or None,
+                "temperature": self._temperature(request),
+                "max_output_tokens": limit,
+                "text": constraint,
+                "include": ["reasoning.encrypted_content"] if ENCRYPTED in options else None,
+                "store": False,
+            }
+        )
+        if on_text is None:
+            answer = read_response(await client.responses.create(**body))
+        else:
+            stream = await client.responses.create(**body, stream=True)
+            answer, whole = await read_events(stream, on_text)
+            if not whole:
+                raise self._error("connection", BROKE_OFF, answer.text)
+        answer.limit = self._limit(limit)
+        return answer
+
+    async def _complete(
+        self,
+        client: Any,
+        request: ModelRequest,
+        constraint: dict[str, Any] | None,
+        options: Options,
+        on_text: OnText,
+    ) -> Answer:
+        tools = [{"type": "function", "function": function_of(tool)} for tool in request.tools]
+        messages = chat_messages(request, options)
+        if CACHE_MARKS in options:
+            messages = with_breakpoints(messages, "text")
         limit = request.max_tokens or self.max_tokens
         body = self._with_extra_body(
             {
                 "model": self.name,
-                "messages": sendable(request.messages),
-                "temperature": temperature,
+                "messages": messages,
+                CACHE_KEY: cache_key(request) if CACHE_KEY in options else None,
+                "tools": tools or None,
+                "temperature": self._temperature(request),
                 NEW_LIMIT if NEW_LIMIT in options else "max_tokens": limit,
                 "response_format": constraint,
                 "stream_options": {"include_usage": True} if STREAM_USAGE in options else None,

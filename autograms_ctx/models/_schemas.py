@@ -11,8 +11,8 @@ from typing import Any
 _Schema = dict[str, Any]
 
 _PLAIN = {"type", "enum", "const", "$ref", "required", "title", "description", "minimum", "maximum"}
-_FORMATS = {"date", "time", "date-time", "duration", "email", "hostname", "ipv4", "ipv6", "uuid"}
-_MOST_ITEMS = 100  # A grammar spells out each repetition.
+FORMATS = {"date", "time", "date-time", "duration", "email", "hostname", "ipv4", "ipv6", "uuid"}
+MOST_ITEMS = 100  # A grammar spells out each repetition.
 
 
 def portable(schema: _Schema) -> _Schema:
@@ -30,9 +30,9 @@ def portable(schema: _Schema) -> _Schema:
                 kept["minimum"] = value + (schema.get("type") == "integer")
             case "exclusiveMaximum":
                 kept["maximum"] = value - (schema.get("type") == "integer")
-            case "minItems" | "maxItems" if value <= _MOST_ITEMS:
+            case "minItems" | "maxItems" if value <= MOST_ITEMS:
                 kept[key] = value
-            case "format" if value in _FORMATS:
+            case "format" if value in FORMATS:
                 kept[key] = value
             case _ if key in _PLAIN:
                 kept[key] = value

@@ -1,9 +1,14 @@
 """The settings that every adapter has."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterable
 from typing import Self
 
-from .._arguments import check_number, check_text, check_whole
+from .._arguments import check_number, check_text, check_whole, describe
+from .._errors import ModelError
+from .._prompting import ModelRequest
+from ._history import prepare
+from ._routes import PDF, TOOLS, Route
 
 
 class BaseModel:
@@ -16,6 +21,8 @@ class BaseModel:
         max_tokens: int | None,
         context_tokens: int | None,
         count_tokens: Callable[[str], int] | None,
+        route: Route,
+        supports: Iterable[str] | None,
     ) -> None:
         if not check_text(name, "The model's name").strip():
             raise ValueError("The model's name is empty.")
@@ -26,6 +33,17 @@ class BaseModel:
                 check_whole(value, what, 1)
         self.name, self.temperature, self.max_tokens = name, temperature, max_tokens
         self.context_tokens, self.count_tokens = context_tokens, count_tokens
+        self._route = route
+        self.supports = route.supports if supports is None else _check_supports(supports)
+
+    def _temperature(self, request: ModelRequest) -> float | None:
+        return self.temperature if request.temperature is None else request.temperature
+
+    def _prepare(self, request: ModelRequest) -> ModelRequest:
+        if request.tools and TOOLS not in self.supports:
+            detail = 'takes no tools, since its `supports` lacks "tools".'
+            raise ModelError(f"{self!r} {detail}", "unsupported")
+        return prepare(request, self._route, self.supports)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name!r})"
@@ -38,3 +56,17 @@ class BaseModel:
 
     async def __aexit__(self, *exception: object) -> None:
         await self.aclose()
+
+
+def _check_supports(supports: object) -> frozenset[str]:
+    if isinstance(supports, str) or not isinstance(supports, Iterable):
+        example = '{"tools", "image/png"}'
+        raise TypeError(f"supports must be a set, such as {example}, not {describe(supports)}.")
+    names = frozenset(check_text(name, "Each of supports") for name in supports)
+    for name in sorted(names - {TOOLS, PDF}):
+        if not re.fullmatch(r"image/[a-z0-9.+-]+", name):
+            raise ValueError(
+                f'supports takes "tools", "{PDF}" and types of image such as "image/png", '
+                f"not {name!r}."
+            )
+    return names

@@ -2,12 +2,14 @@
 
 from .._public import publish
 from ._memory import InMemoryStore
+from ._opening import open_store
 from ._postgres import PostgresStore
-from ._protocol import Record, Store, Version
+from ._protocol import DueIndex, Record, Store, Version
 from ._redis import RedisStore
 from ._sqlite import SQLiteStore
 
 __all__ = [
+    "DueIndex",
     "InMemoryStore",
     "PostgresStore",
     "Record",
@@ -15,5 +17,6 @@ __all__ = [
     "SQLiteStore",
     "Store",
     "Version",
+    "open_store",
 ]
 publish(__name__, map(globals().get, __all__))

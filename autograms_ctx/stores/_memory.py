@@ -2,23 +2,25 @@
 
 import math
 import time
+from bisect import bisect_left, insort
 from dataclasses import dataclass, field
 
 from typing_extensions import override
 
 from .._concurrency import ForkAware
 from ._protocol import Record, Version, turns_known
-from ._shared import BaseStore, check_idle, conflict
+from ._shared import BaseStore, check_claim, check_due, check_idle, conflict
 
 
 @dataclass(slots=True, kw_only=True)
 class _Row:
-    """One conversation's records and lease. Times are those of `time.monotonic`."""
+    """One conversation's records and lease. Times are those of `time.monotonic`, except `due`."""
 
     epoch: str
     touched: float
     holder: str = ""
     expires: float = -math.inf
+    due: float | None = None
     state: str = ""
     turns: list[str] = field(default_factory=list)
 
@@ -33,12 +35,14 @@ class _Row:
 class InMemoryStore(BaseStore, ForkAware):
     """Keeps conversations until the process ends.
 
-    A holder cannot die without the store, so by default a lease never expires.
+    By default a lease never expires, since the store ends with the process that holds the lease.
     """
 
     def __init__(self, *, lease_seconds: float = math.inf) -> None:
         super().__init__(lease_seconds)
         self._rows: dict[str, _Row] = {}
+        # Sorted by minus the time, so that what is due is taken from the end of the list.
+        self._due: list[tuple[float, str]] = []
         # Its lock is reentrant, as a turn that the collector ends may release at any time.
         ForkAware.__init__(self)
 
@@ -96,7 +100,9 @@ class InMemoryStore(BaseStore, ForkAware):
 
     async def delete(self, id: str) -> None:
         with self._lock:
-            self._rows.pop(id, None)
+            if id in self._rows:
+                self._move(id, None)
+                del self._rows[id]
 
     async def conversations(self) -> list[str]:
         with self._lock:
@@ -107,6 +113,33 @@ class InMemoryStore(BaseStore, ForkAware):
             now = time.monotonic()
             before = now - check_idle(idle_seconds)
             idle = [
-                i for i, row in self._rows.items() if row.touched <= before and row.expires <= now
+                id
+                for id, row in self._rows.items()
+                if row.touched <= before and row.expires <= now and row.due is None
             ]
             return sum(bool(self._rows.pop(id).turns) for id in idle)
+
+    async def set_due(self, id: str, holder: str, at: float | None) -> None:
+        at = check_due(at)
+        with self._lock:
+            row = self._rows.get(id)
+            if row is None or row.holder != holder:
+                raise conflict(id)
+            self._move(id, at)
+
+    async def claim_due(self, now: float, until: float, limit: int) -> list[str]:
+        now, until, limit = check_claim(now, until, limit)
+        with self._lock:
+            first = max(bisect_left(self._due, (-now, "")), len(self._due) - limit)
+            ids = [id for _, id in reversed(self._due[first:])]
+            for id in ids:
+                self._move(id, until)
+            return ids
+
+    def _move(self, id: str, at: float | None) -> None:
+        row = self._rows[id]
+        if row.due is not None:
+            del self._due[bisect_left(self._due, (-row.due, id))]
+        row.due = at
+        if at is not None:
+            insort(self._due, (-at, id))

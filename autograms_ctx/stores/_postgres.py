@@ -6,10 +6,11 @@ from typing import Any, TypeVar
 from typing_extensions import override
 
 from .._arguments import check_whole, extra
+from . import _postgres_due as due
 from ._postgres_pool import Pool, execute
 from ._protocol import Record, Version
 from ._server import LEASE_WAIT_SECONDS, WAIT_SECONDS, ServerStore
-from ._shared import check_idle, conflict, id_bytes, id_text
+from ._shared import check_claim, check_due, check_idle, conflict, id_bytes, id_text
 
 T = TypeVar("T")
 
@@ -32,7 +33,7 @@ _COMMIT = f"""
     WITH moved AS (
         UPDATE autograms_conversations
         SET epoch = %(new_epoch)s, turns = %(number)s, state = %(state)s,
-            touched = clock_timestamp(),
+            touched = {due.TOUCH},
             holder = CASE WHEN %(release)s THEN '' ELSE holder END,
             expires = CASE WHEN %(release)s THEN '-infinity' ELSE expires END
         {_HELD} AND epoch = %(epoch)s AND turns = %(turns)s RETURNING id, turns)
@@ -151,3 +152,22 @@ class PostgresStore(ServerStore):
 
     async def prune(self, idle_seconds: float) -> int:
         return int((await self._rows(_PRUNE, idle=float(check_idle(idle_seconds))))[0][0])
+
+    async def set_due(self, id: str, holder: str, at: float | None) -> None:
+        at = check_due(at)
+        query = due.CLEAR if at is None else due.SET
+        if not await self._due_ids(query, id, {"id": id_bytes(id), "holder": holder, "at": at}):
+            raise conflict(id)
+
+    async def claim_due(self, now: float, until: float, limit: int) -> list[str]:
+        now, until, limit = check_claim(now, until, limit)
+        if not await self._due_ids(due.ANY_DUE, None, {"now": now}):
+            return []
+        return await self._due_ids(due.CLAIM, None, {"now": now, "until": until, "limit": limit})
+
+    async def _due_ids(self, query: str, id: str | None, values: dict[str, object]) -> list[str]:
+        async def work(cursor: Any) -> list[str]:
+            await execute(cursor, query, values, binary=True)
+            return [id_text(found) for (found,) in await cursor.fetchall()]
+
+        return await self._guarded(id, lambda pool: Pool.run_on_due(pool, work), WAIT_SECONDS)

@@ -4,11 +4,13 @@ Nothing here outlives a transaction on the server, be it a setting, a lock or a 
 Behind a pooler such as PgBouncer, the next transaction may run on another connection.
 """
 
+import asyncio
 import time
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
 from .._errors import ConflictError, StoreError
+from . import _postgres_due as due
 from ._shared import SCHEMA, check_schema
 
 T = TypeVar("T")
@@ -27,7 +29,7 @@ _TABLES = f"""
 _CREATION_LOCK = int.from_bytes(b"AGCX")
 _EXISTS = """
     SELECT count(*) FROM pg_tables
-    WHERE tablename = 'autograms_schema' AND schemaname = ANY (current_schemas(false))"""
+    WHERE tablename = %s AND schemaname = ANY (current_schemas(false))"""
 _UNKNOWN = (
     "PostgresStore: the connection was lost during a commit, which may or may not have been kept. "
     "Send the message again with the same message_id."
@@ -91,6 +93,35 @@ class Pool:
             self._ready = True
         return await self._attempt(work)
 
+    async def run_on_due(self, work: Callable[[Any], Awaitable[T]]) -> T:
+        """`run`, for work on the due index. The first such work creates its table."""
+        errors = self._psycopg.errors
+        try:
+            try:
+                return await self.run(work)
+            except errors.UndefinedTable:
+                await self._add_due_table()
+            return await self.run(work)
+        except errors.InsufficientPrivilege as error:
+            if not self._ready:  # It is the other tables that the role cannot make or use.
+                raise
+            cause = error.diag.message_primary
+        raise StoreError(due.refusal(cause, *await self.run(_schema_and_role)))
+
+    async def _add_due_table(self) -> None:
+        async def create(cursor: Any) -> None:
+            if await _is_ours_to_create(cursor, "autograms_due"):
+                schema, _ = await _schema_and_role(cursor)
+                # It waits for the writes under way, and all later ones wait behind it.
+                await execute(cursor, "SET LOCAL lock_timeout = '500ms'")
+                await execute(cursor, due.TABLE.format(schema=schema))
+
+        while True:  # The caller bounds this loop in time.
+            try:
+                return await self._attempt(create, read_committed=True)
+            except self._psycopg.errors.LockNotAvailable:
+                await asyncio.sleep(1)
+
     async def _attempt(
         self, work: Callable[[Any], Awaitable[T]], *, read_committed: bool = False
     ) -> T:
@@ -130,8 +161,18 @@ class Pool:
     async def _prepare(self, cursor: Any) -> None:
         if self._ready:
             return
-        await execute(cursor, f"SELECT pg_advisory_xact_lock({_CREATION_LOCK})")
-        if await (await execute(cursor, _EXISTS)).fetchone() == (0,):
+        if await _is_ours_to_create(cursor, "autograms_schema"):
             await execute(cursor, _TABLES)
         await execute(cursor, "SELECT coalesce(max(version), 0) FROM autograms_schema")
         check_schema((await cursor.fetchone())[0], "The database")
+
+
+async def _is_ours_to_create(cursor: Any, table: str) -> bool:
+    """Whether the table is missing. No other worker creates one until this transaction ends."""
+    await execute(cursor, f"SELECT pg_advisory_xact_lock({_CREATION_LOCK})")
+    return bool(await (await execute(cursor, _EXISTS, [table])).fetchone() == (0,))
+
+
+async def _schema_and_role(cursor: Any) -> tuple[str, str]:
+    schema, role = await (await execute(cursor, due.SCHEMA_AND_ROLE)).fetchone()
+    return schema.decode(), role.decode()

@@ -1,17 +1,28 @@
 """What the library asks of a place that keeps conversations."""
 
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, runtime_checkable
 
 
 class Version(NamedTuple):
-    """`epoch` changes when a conversation is begun again or replaced; `turns` counts records."""
+    """Says how far a stored conversation has come.
+
+    Attributes:
+        epoch: A token that changes when the conversation is begun again or replaced.
+        turns: The number of its turn records.
+    """
 
     epoch: str
     turns: int
 
 
 class Record(NamedTuple):
-    """A stored conversation, as of one moment. `turns` are its last turn records, oldest first."""
+    """A stored conversation, as of one moment.
+
+    Attributes:
+        version: Its version at that moment.
+        state: The state record, which each commit replaces.
+        turns: Its last turn records, oldest first.
+    """
 
     version: Version
     state: str
@@ -75,10 +86,45 @@ class Store(Protocol):
         """The ids of all conversations, sorted."""
 
     async def prune(self, idle_seconds: float) -> int:
-        """Delete what has had no commit for that long and no lease now. Count the conversations."""
+        """Delete each conversation that has had no commit for that long, and has no lease now.
+
+        Returns how many were deleted.
+        """
 
     async def aclose(self) -> None:
         """Let go of files and connections. The next use opens them again."""
+
+
+@runtime_checkable
+class DueIndex(Protocol):
+    """What a `Store` adds so that waits can have deadlines: for each id, when to wake it.
+
+    An id has at most one entry. `delete` clears it, `commit` leaves it alone, also with `replace`,
+    and `prune` spares an id that has one. Its idle time may start again when the entry is cleared.
+    An entry is only a hint: whoever claims it takes the lease, and reads from the state record
+    whether there is anything to do.
+
+    Times are finite floats on the bot's clock, which may be a fake one. Keep them exactly, and
+    never compare them with the store's own clock.
+
+    `autograms_ctx.testing.DueIndexConformance` tests these promises.
+    """
+
+    async def set_due(self, id: str, holder: str, at: float | None) -> None:
+        """Durably set the entry to `at`, or clear it with None, also before the id's first commit.
+
+        Raise `ConflictError`, and change nothing, if the lease is not `holder`'s.
+        """
+
+    async def claim_due(self, now: float, until: float, limit: int) -> list[str]:
+        """Take up to `limit` ids whose entry is at most `now`, the earliest first.
+
+        Their entries move to `until`, which is after `now`, in the same atomic step. So workers
+        get different ids, and one that dies loses none. Needs no lease and waits for none.
+
+        The cost must not grow with the number of entries. Idle workers call this about twice a
+        second, so when nothing is due it should neither write nor take a write lock.
+        """
 
 
 def turns_known(version: Version, known: Version | None) -> int:

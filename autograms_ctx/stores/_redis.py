@@ -7,86 +7,20 @@ from typing_extensions import override
 
 from .._arguments import check_text, check_whole, extra
 from ._protocol import Record, Version
+from ._redis_script import SCRIPT
 from ._server import LEASE_WAIT_SECONDS, WAIT_SECONDS, ServerStore
-from ._shared import SCHEMA, check_idle, check_schema, conflict, id_bytes, id_text
+from ._shared import (
+    SCHEMA,
+    check_claim,
+    check_due,
+    check_idle,
+    check_schema,
+    conflict,
+    id_bytes,
+    id_text,
+)
 
 _PAGE = 1000  # Redis serves nobody else during a script, so ids are gone through in pages.
-
-# Each operation is one run of this script, and so atomic. A conversation is a hash and a list of
-# turns. Two sorted sets have every id by its last commit, and the ids that have had one.
-_SCRIPT = """
-local row, turns, touched, listed, schema = unpack(KEYS)
-local ours, action, id, holder, seconds, epoch, count = unpack(ARGV, 1, 7)
-local found = tonumber(redis.call('GET', schema) or 0)
-if found > tonumber(ours) then return {'schema', found} end
-
-local clock = redis.call('TIME')
-local now = clock[1] + clock[2] / 1e6
-local function exact(time) return string.format('%.6f', time) end
-local stored = redis.call('HMGET', row, 'epoch', 'turns', 'holder', 'expires', 'last')
--- Redis evicts each key by itself. A conversation that has lost one of its two has lost both.
-if stored[1] and redis.call('LLEN', turns) < tonumber(stored[2]) then stored = {} end
-local held, free = stored[3] == holder, tonumber(stored[4] or 0) <= now
-
-local function record()
-    local known = stored[1] == epoch and tonumber(count) <= tonumber(stored[2])
-    local first = (known and count or 0) - stored[2]  -- From the end: remnants may lie before.
-    local lacking = first < 0 and redis.call('LRANGE', turns, first, -1) or {}
-    return {'ok', stored[1], stored[2], redis.call('HGET', row, 'state') or '', lacking}
-end
-local function lease()
-    redis.call('HSET', row, 'holder', holder, 'expires', exact(now + seconds))
-end
-local function release() redis.call('HDEL', row, 'holder', 'expires') end
-local function delete()
-    redis.call('DEL', row, turns)
-    redis.call('ZREM', touched, id)
-    return {'ok', redis.call('ZREM', listed, id)}
-end
-
-if action == 'acquire' and (held or free) then
-    if not stored[1] then
-        redis.call('SETNX', schema, ours)  -- First: a full server refuses only the first write.
-        delete()
-        stored = {holder, '0'}
-        redis.call('HSET', row, 'epoch', holder, 'turns', 0)
-        redis.call('ZADD', touched, exact(now), id)
-    end
-    lease()
-    return record()
-elseif action == 'commit' then
-    local state, turn, replace, last = unpack(ARGV, 8, 11)
-    local mark = holder .. ' ' .. epoch .. ' ' .. count .. ' ' .. redis.sha1hex(state .. turn)
-    if stored[5] == mark then return {'ok'} end  -- The client has retried a commit that worked.
-    if not (held and stored[1] == epoch and stored[2] == count) then return {'no'} end
-    redis.call('HSET', row, 'state', state, 'last', mark)
-    if replace == '1' then
-        redis.call('DEL', turns)
-        redis.call('HSET', row, 'epoch', holder, 'turns', 0)
-    end
-    redis.call('RPUSH', turns, turn)
-    redis.call('HINCRBY', row, 'turns', 1)
-    redis.call('ZADD', touched, exact(now), id)
-    redis.call('ZADD', listed, 0, id)
-    if last == '1' then release() end
-    return {'ok'}
-elseif action == 'renew' and held then lease()
-elseif action == 'release' and held then release()
-elseif action == 'read' and tonumber(stored[2] or 0) > 0 then return record()
-elseif action == 'delete' then return delete()
-elseif action == 'list' then
-    return {'ok', redis.call('ZRANGEBYLEX', listed, '(' .. id, '+', 'LIMIT', 0, ARGV[8])}
-elseif action == 'idle' then
-    local page, idle = redis.call('ZSCAN', touched, ARGV[9], 'COUNT', ARGV[8]), {}
-    for i = 1, #page[2], 2 do
-        if tonumber(page[2][i + 1]) <= now - seconds then table.insert(idle, page[2][i]) end
-    end
-    return {'ok', idle, page[1]}
-elseif action == 'prune' and free then
-    if tonumber(redis.call('ZSCORE', touched, id) or now) <= now - seconds then return delete() end
-end
-return {'no'}
-"""
 
 
 class RedisStore(ServerStore):
@@ -128,12 +62,12 @@ class RedisStore(ServerStore):
         id: str = "",
         holder: str = "",
         version: Version | None = None,
-        *more: bytes | int | str,
+        *more: bytes | float | str,
         seconds: float | None = None,
     ) -> list[Any] | None:
         """The script's results, or None if it said no."""
         name = id_bytes(id).hex()
-        keys = [f"c:{name}", f"t:{name}", "touched", "listed", "schema"]
+        keys = [f"c:{name}", f"t:{name}", "touched", "listed", "schema", "due"]
         keys = [f"{self._prefix}:{key}" for key in keys]
         seconds = self.lease_seconds if seconds is None else seconds
         arguments = [SCHEMA, action, name, holder, seconds, *(version or ("", 0)), *more]
@@ -189,6 +123,17 @@ class RedisStore(ServerStore):
                 break
         return count
 
+    async def set_due(self, id: str, holder: str, at: float | None) -> None:
+        if (at := check_due(at)) is None:
+            done = await self._do("clear due", id, holder)
+        else:
+            done = await self._do("set due", id, holder, None, at)
+        if done is None:
+            raise conflict(id)
+
+    async def claim_due(self, now: float, until: float, limit: int) -> list[str]:
+        return _ids(await self._do("claim due", "", "", None, *check_claim(now, until, limit)))
+
 
 class _Client:
     """Runs the script in one event loop. A call waits until there is a connection for it."""
@@ -209,7 +154,7 @@ class _Client:
                 retry=Retry(NoBackoff(), 1),  # A pooled connection may have died in a restart.
             )
             self._client = redis.asyncio.Redis.from_pool(pool)
-        self._script = self._client.register_script(_SCRIPT)
+        self._script = self._client.register_script(SCRIPT)
         self._slots = asyncio.Semaphore(size)
         self._pool_is_full = redis.exceptions.MaxConnectionsError
 

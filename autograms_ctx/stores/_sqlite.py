@@ -9,28 +9,57 @@ from typing import Any, TypeVar
 
 from typing_extensions import override
 
+from .._arguments import describe
 from .._concurrency import ForkAware, Worker
+from .._errors import StoreError
 from ._protocol import Record, Version, turns_known
-from ._shared import BaseStore, check_idle, conflict, id_bytes, id_text
+from ._shared import (
+    ASLEEP,
+    BaseStore,
+    check_claim,
+    check_due,
+    check_idle,
+    conflict,
+    id_bytes,
+    id_text,
+)
 from ._sqlite_file import File
 
 T = TypeVar("T")
 
+_SCRUB_SECONDS = 5  # How long `scrub` waits for those who still read the log.
 _KEY = "(SELECT key FROM conversations WHERE id = ?)"
-_MOVE = """
-    UPDATE conversations SET epoch = ?, turns = ?, state = ?, touched = ?,
+_MOVE = f"""
+    UPDATE conversations SET epoch = ?, turns = ?, state = ?,
+        touched = CASE WHEN touched = {ASLEEP} THEN touched ELSE ? END,
         holder = CASE WHEN ? THEN '' ELSE holder END, expires = CASE WHEN ? THEN 0 ELSE expires END
     WHERE id = ? AND holder = ? AND epoch = ? AND turns = ?"""
+# The first `set_due` adds these to a file, whichever release made it.
+_DUE_TABLE = (
+    """CREATE TABLE due (
+        conversation INTEGER PRIMARY KEY REFERENCES conversations ON DELETE CASCADE,
+        at REAL NOT NULL)""",
+    "CREATE INDEX due_order ON due (at)",
+)
+_DUE = """
+    SELECT key, id FROM due CROSS JOIN conversations ON key = conversation
+    WHERE at <= ? ORDER BY at LIMIT ?"""
 
 
 class SQLiteStore(BaseStore, ForkAware):
     """Keeps conversations in one file, for any number of processes on one machine.
 
     The file is created on first use. It must be on a local disk, and hold nothing else.
+    With `scrubs`, a bot calls `scrub` after each `redact` and `delete`.
     """
 
-    def __init__(self, path: str | os.PathLike[str], *, lease_seconds: float = 15) -> None:
+    def __init__(
+        self, path: str | os.PathLike[str], *, lease_seconds: float = 15, scrubs: bool = True
+    ) -> None:
         super().__init__(lease_seconds)
+        if not isinstance(scrubs, bool):
+            raise TypeError(f"scrubs must be True or False, not {describe(scrubs)}.")
+        self.scrubs = scrubs
         if (name := os.fspath(path)) in ("", ":memory:") or "://" in name:
             raise ValueError("SQLiteStore takes a file's path. For no file, use InMemoryStore().")
         self._path = os.path.abspath(os.path.expanduser(name))
@@ -82,6 +111,32 @@ class SQLiteStore(BaseStore, ForkAware):
 
     async def prune(self, idle_seconds: float) -> int:
         return await self._call(_prune, check_idle(idle_seconds))
+
+    async def set_due(self, id: str, holder: str, at: float | None) -> None:
+        await self._call(_set_due, id, holder, check_due(at))
+
+    async def claim_due(self, now: float, until: float, limit: int) -> list[str]:
+        return await self._call(_claim_due, *check_claim(now, until, limit))
+
+    async def scrub(self) -> None:
+        """Write the file anew and empty its log, so that neither holds what has been removed.
+
+        Other writers wait meanwhile, for a time that grows with the file.
+        """
+        import anyio  # Only now, as it is slow to import.
+
+        try:
+            await self._call(_vacuum)
+            deadline = time.monotonic() + _SCRUB_SECONDS
+            while not await self._call(_empty_log):
+                if time.monotonic() > deadline:
+                    raise StoreError(f"{self!r}: another connection is still reading the log.")
+                await anyio.sleep(0.02)
+        except StoreError as error:
+            raise StoreError(
+                f"The change is stored, but the files may still hold the old text. {error} "
+                "Call `await store.scrub()` later."
+            ) from error
 
     @override
     async def aclose(self) -> None:
@@ -197,6 +252,17 @@ def _delete(db: sqlite3.Connection, id: bytes) -> None:
         db.execute("DELETE FROM conversations WHERE id = ?", (id,))
 
 
+def _vacuum(db: sqlite3.Connection) -> None:
+    """`secure_delete` would not do: a row that once moved to another page leaves a copy behind."""
+    db.execute("PRAGMA synchronous = FULL")
+    db.execute("VACUUM")
+
+
+def _empty_log(db: sqlite3.Connection) -> bool:
+    is_busy, *_ = db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
+    return not is_busy
+
+
 def _conversations(db: sqlite3.Connection) -> list[str]:
     rows = db.execute("SELECT id FROM conversations WHERE turns > 0")
     return sorted(id_text(id) for (id,) in rows)
@@ -210,3 +276,34 @@ def _prune(db: sqlite3.Connection, idle_seconds: float) -> int:
         (count,) = db.execute(f"SELECT count(*) {idle} AND turns > 0", times).fetchone()
         db.execute(f"DELETE {idle}", times)
     return int(count)
+
+
+def _has_due_table(db: sqlite3.Connection) -> bool:
+    return bool(db.execute("SELECT 1 FROM sqlite_master WHERE name = 'due'").fetchall())
+
+
+def _set_due(db: sqlite3.Connection, id: str, holder: str, at: float | None) -> None:
+    with _writing(db, durable=True):
+        query = "SELECT key, touched FROM conversations WHERE id = ? AND holder = ?"
+        if (row := db.execute(query, (id_bytes(id), holder)).fetchone()) is None:
+            raise conflict(id)
+        key, touched = row
+        for statement in () if _has_due_table(db) else _DUE_TABLE:
+            db.execute(statement)
+        if at is None:
+            db.execute("DELETE FROM due WHERE conversation = ?", (key,))
+        else:
+            db.execute("INSERT OR REPLACE INTO due VALUES (?, ?)", (key, at))
+        touched = min(touched, time.time()) if at is None else ASLEEP
+        db.execute("UPDATE conversations SET touched = ? WHERE key = ?", (touched, key))
+
+
+def _claim_due(db: sqlite3.Connection, now: float, until: float, limit: int) -> list[str]:
+    if not (_has_due_table(db) and db.execute(_DUE, (now, 1)).fetchall()):
+        return []
+    with _writing(db, durable=False):  # If a power cut undoes a claim, the entry is due again.
+        rows = db.execute(_DUE, (now, limit)).fetchall()
+        db.executemany(
+            "UPDATE due SET at = ? WHERE conversation = ?", [(until, key) for key, _ in rows]
+        )
+    return [id_text(id) for _, id in rows]

@@ -3,11 +3,15 @@
 from .._program import intercept_models
 from .._public import publish
 from ._conformance import StoreConformance
+from ._due_conformance import DueIndexConformance
 from ._models import FunctionModel, ScriptedModel
-from ._play import Transcript, play
+from ._play import Advance, Event, Transcript, play
 from ._simulate import Finding, Simulation, simulate
 
 __all__ = [
+    "Advance",
+    "DueIndexConformance",
+    "Event",
     "Finding",
     "FunctionModel",
     "ScriptedModel",

@@ -1,20 +1,30 @@
 """Models that need no server."""
 
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
 from .._arguments import check_text, describe
+from .._conversation import ToolCall
 from .._errors import ModelError
 from .._prompting import ModelRequest, ModelResponse
 
 
 class FunctionModel:
-    """Answers with `fn(request)`, and keeps each request in `.requests`.
+    """A stand-in model that answers with `fn(request)`.
 
-    `fn` returns a `str`, or a `ModelResponse` to report usage too. It may be async, and to stream
-    it may be an async generator of pieces. See `Model` for `context_tokens`.
+    `fn` returns a `str`, a `ToolCall` or a list of calls; or a `ModelResponse`, to report usage or
+    to give both text and calls. It may be async, and to stream it may be an async generator of
+    pieces and calls. See `Model` for `context_tokens` and `count_tokens`.
+
+    Attributes:
+        requests (list): Each `ModelRequest` that it was sent.
+        supports (frozenset): What it takes beyond text; see `Model`.
     """
+
+    supports: Collection[str] = frozenset(
+        {"tools", "image/png", "image/jpeg", "image/gif", "image/webp", "application/pdf"}
+    )
 
     def __init__(
         self,
@@ -38,26 +48,36 @@ class FunctionModel:
             answer = await answer
         if isinstance(answer, ModelResponse):
             return answer
+        if isinstance(answer, ToolCall | list):
+            return ModelResponse("", tool_calls=answer if isinstance(answer, list) else [answer])
         if not hasattr(answer, "__aiter__"):
             return ModelResponse(check_text(answer, "What a FunctionModel's function returns"))
-        pieces = []
+        pieces, calls = [], []
         try:
             async for piece in answer:
+                if isinstance(piece, ToolCall):
+                    calls.append(piece)
+                    continue
                 pieces.append(check_text(piece, "Each piece of a FunctionModel's answer"))
                 if on_text:
                     on_text(piece)
         finally:
             if close := getattr(answer, "aclose", None):
                 await close()
-        return ModelResponse("".join(pieces))
+        return ModelResponse("".join(pieces), tool_calls=calls)
 
 
 class ScriptedModel(FunctionModel):
-    """Gives `answers` in order, and keeps each request in `.requests`. An exception is raised."""
+    """A stand-in model that gives `answers` in order, and raises any that is an exception.
+
+    Attributes:
+        requests (list): Each `ModelRequest` that it was sent.
+        supports (frozenset): What it takes beyond text; see `Model`.
+    """
 
     def __init__(
         self,
-        answers: Iterable[str | ModelResponse | Exception],
+        answers: Iterable[str | ToolCall | list[ToolCall] | ModelResponse | Exception],
         *,
         context_tokens: int | None = None,
         count_tokens: Callable[[str], int] | None = None,
@@ -67,7 +87,7 @@ class ScriptedModel(FunctionModel):
         self._answers = iter(answers)
         super().__init__(self._next, context_tokens=context_tokens, count_tokens=count_tokens)
 
-    def _next(self, request: ModelRequest) -> str | ModelResponse:
+    def _next(self, request: ModelRequest) -> object:
         answer = next(self._answers, None)
         if answer is None:
             raise ModelError(

@@ -1,14 +1,16 @@
 """Plays scripted conversations at once."""
 
-from collections.abc import Callable, Iterable
+import fnmatch
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import anyio
 
-from .._arguments import check_text
+from .._arguments import check_text, describe
 from .._context import MemoryObject
-from .._program import intercept_models
+from .._conversation import Attachment
+from .._program import Duration, check_duration, intercept_models
 from .._prompting import Model, ModelRequest, ModelResponse
 from .._runner import Autogram, check_bot
 from ..stores import InMemoryStore
@@ -16,7 +18,14 @@ from ..stores import InMemoryStore
 
 @dataclass
 class Transcript:
-    """One played conversation: the bot's text for each message, and each request to a model."""
+    """One conversation that `play` has run.
+
+    Attributes:
+        conversation_id: Its place among the scripts: "0", "1" and so on.
+        replies: The bot's text for each item of the script.
+        requests: Each request to a model.
+        memory: The conversation at its end.
+    """
 
     conversation_id: str
     replies: list[str] = field(default_factory=list)
@@ -27,6 +36,63 @@ class Transcript:
     def messages(self) -> list[dict[str, str]]:
         """Both sides, as role/content dicts."""
         return self.memory.to_messages()
+
+
+@dataclass(frozen=True)
+class Event:
+    """In a script: send this event, as `bot.send_event` does.
+
+    A `*` in the name stands for any text, so `"verdict:*"` fits a wait whose name has an id in it.
+
+    Attributes:
+        name: The name that the program waits for.
+        data: What its `wait_for_event` returns.
+        keep: Whether to hold the event for a later wait, if nothing waits for it yet.
+    """
+
+    name: str
+    data: Any = None
+    keep: bool = field(default=False, kw_only=True)
+
+    def __post_init__(self) -> None:
+        if "*" in check_text(self.name, "An event's name") and self.keep:
+            raise ValueError("A kept event has no wait to fit a * to. Give its whole name.")
+
+
+def matches(name: str, pattern: str) -> bool:
+    """Only `*` is special in the pattern."""
+    return fnmatch.fnmatchcase(name, pattern.replace("[", "[[]").replace("?", "[?]"))
+
+
+@dataclass(frozen=True)
+class Advance:
+    """In a script: let time go by. Each deadline on the way fires at its time.
+
+    Attributes:
+        seconds: How long, as a number or a timedelta.
+    """
+
+    seconds: Duration
+
+    def __post_init__(self) -> None:
+        check_duration(self.seconds, "The time to advance")
+
+
+@dataclass(frozen=True, repr=False)
+class _Message:
+    """A user's message in a script."""
+
+    text: str
+    attachments: tuple[Attachment, ...] = ()
+
+    def __repr__(self) -> str:
+        return repr((self.text, *self.attachments) if self.attachments else self.text)
+
+
+Step = str | Attachment | Sequence[str | Attachment] | Event | Advance
+_Step = _Message | Event | Advance
+
+_MOST_DEADLINES = 10_000  # In one `Advance`.
 
 
 class _Recording:
@@ -46,33 +112,33 @@ class _Recording:
 
 
 async def play(
-    bot: Autogram, scripts: Iterable[Iterable[str]], *, deps: object = None
+    bot: Autogram, scripts: Iterable[Iterable[Step]], *, deps: object = None
 ) -> list[Transcript]:
-    """Run each script, a list of user messages, as a conversation of its own, all at once.
+    """Run each script as a conversation of its own, all at once.
 
-    A script that starts with "" lets the bot speak first. The ids are "0", "1" and so on, in a
-    store of their own: the bot's is not touched. The first error is raised, with a note of where.
+    A script is a list of user messages, `Event`s and `Advance`s. A message is a text, an
+    `Attachment`, or a tuple such as `("See this", photo)`. A script that starts with "" lets the
+    bot speak first. The ids are "0", "1" and so on. The bot's store is not touched. Each has a
+    clock that starts at the bot's time, and that only `Advance` moves. The first error is raised,
+    with a note of where.
     """
     check_bot(bot)
-    bot = bot.replace(store=InMemoryStore())
     lines = [_script(script) for script in scripts]
     transcripts = [Transcript(str(number)) for number in range(len(lines))]
     errors: list[Exception] = []
 
-    async def converse(transcript: Transcript, script: list[str]) -> None:
-        id = transcript.conversation_id
-        for place, message in enumerate(script):
+    async def converse(transcript: Transcript, script: list[_Step]) -> None:
+        id, player = transcript.conversation_id, _Player(bot, transcript, deps)
+        for place, step in enumerate(script):
             try:
                 with intercept_models(
                     lambda model: model and _Recording(model, transcript.requests)
                 ):
-                    text, memory = await bot.reply(message, conversation_id=id, deps=deps)
+                    transcript.replies.append(await player.take(step))
             except Exception as error:
                 error.add_note(f"In script {id}, after the messages {script[: place + 1]!r}")
                 errors.append(error)
                 return tasks.cancel_scope.cancel()
-            transcript.replies.append(text)
-            transcript.memory = memory
 
     async with anyio.create_task_group() as tasks:
         for transcript, script in zip(transcripts, lines, strict=True):
@@ -82,7 +148,65 @@ async def play(
     return transcripts
 
 
-def _script(script: Iterable[str]) -> list[str]:
+class _Player:
+    """One conversation, with its own store and clock."""
+
+    def __init__(self, bot: Autogram, transcript: Transcript, deps: object) -> None:
+        self._transcript, self._deps, self._now = transcript, deps, bot.clock()
+        self._bot = bot.replace(store=InMemoryStore(), clock=lambda: self._now)
+
+    async def take(self, step: _Step) -> str:
+        """What the bot says at that step."""
+        bot, id, deps = self._bot, self._transcript.conversation_id, self._deps
+        if isinstance(step, Advance):
+            return await self._advance(self._now + check_duration(step.seconds, "seconds"))
+        if isinstance(step, Event):
+            waiting = self._transcript.memory.waiting
+            awaited = waiting.event if waiting else None
+            name = awaited if awaited and matches(awaited, step.name) else step.name
+            result = await bot.send_event(id, name, step.data, deps=deps, keep=step.keep)
+            text, self._transcript.memory = result.reply, result.memory
+        else:
+            text, self._transcript.memory = await bot.reply(
+                step.text, conversation_id=id, deps=deps, attachments=step.attachments
+            )
+        return text
+
+    async def _advance(self, end: float) -> str:
+        transcript, said = self._transcript, list[str]()
+        for _ in range(_MOST_DEADLINES):
+            waiting = transcript.memory.waiting
+            if waiting is None or waiting.deadline is None or waiting.deadline > end:
+                self._now = end
+                return "\n\n".join(said)
+            self._now = max(self._now, waiting.deadline)
+            result = await self._bot.wake(transcript.conversation_id, deps=self._deps)
+            assert result is not None
+            transcript.memory = result.memory
+            said += result.messages
+        raise ValueError(
+            f"More than {_MOST_DEADLINES:,} deadlines passed in one Advance. Either the program "
+            "keeps waiting for no time at all, as it does if it reads the real clock, or the "
+            "script should take smaller steps."
+        )
+
+
+def _script(script: Iterable[Step]) -> list[_Step]:
     if isinstance(script, str):
         raise TypeError(f"Each script is a list of messages: write [[{script!r}, ...], ...].")
-    return [check_text(message, "Each message of a script") for message in script]
+    return [step if isinstance(step, Event | Advance) else _message(step) for step in script]
+
+
+def _message(step: object) -> _Message:
+    if isinstance(step, Attachment):
+        return _Message("", (step,))
+    if not isinstance(step, tuple | list):
+        what = "Each message of a script, unless it is an Attachment, an Event or an Advance,"
+        return _Message(check_text(step, what))
+    text, files = (step[0], step[1:]) if step and isinstance(step[0], str) else ("", step)
+    if not files or not all(isinstance(file, Attachment) for file in files):
+        raise TypeError(
+            "Each message of a script must be a str, or a text and then attachments, as in "
+            f'("See this", photo); not {describe(step)}.'
+        )
+    return _Message(text, tuple(files))

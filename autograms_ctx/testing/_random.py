@@ -5,12 +5,13 @@ import math
 import re
 import string
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from random import Random
 from typing import Any
 
 from .._context import Pending
-from .._prompting import ModelRequest
+from .._conversation import ToolCall
+from .._prompting import ModelRequest, ToolSpec
 
 _MESSAGES = (
     *("yes", "no", "ok", "hello", "cancel", "help", "I don't know"),
@@ -48,28 +49,47 @@ def _strings(data: object, depth: int) -> Iterator[str]:
 
 def model_answer(rng: Random, request: ModelRequest) -> str:
     if schema := request.output_schema:
-        return json.dumps(_instance(rng, schema, schema.get("$defs", {}), 0))
+        return json.dumps(_instance(rng, schema, schema, 0))
     return f"(model text {rng.randrange(1000)})"
 
 
-def _instance(rng: Random, schema: Any, definitions: dict[str, Any], depth: int) -> Any:
+def tool_calls(rng: Random, tools: Sequence[ToolSpec]) -> list[ToolCall]:
+    """Mostly one call, and sometimes two at once. An optional argument may be left out."""
+    calls = []
+    for tool in rng.choices(tools, k=1 + (rng.random() < 0.2)):
+        schema = tool.parameters
+        values, required = _instance(rng, schema, schema, 0), schema.get("required", ())
+        given = {name: v for name, v in values.items() if name in required or rng.random() < 0.5}
+        calls.append(ToolCall(tool.name, given))
+    return calls
+
+
+def _instance(rng: Random, schema: Any, root: dict[str, Any], depth: int) -> Any:
     def inner(part: Any) -> Any:
-        return _instance(rng, part if isinstance(part, dict) else {}, definitions, depth + 1)
+        return _instance(rng, part if isinstance(part, dict) else {}, root, depth + 1)
 
     def count(least: str, most: str) -> int:
         low = schema.get(least, 0)
         return rng.randint(low, min(schema.get(most, math.inf), low + 3 * (depth < _DEEPEST)))
 
     if "$ref" in schema:
-        return inner(definitions[schema["$ref"].rpartition("/")[2]])
+        return inner(_referred_to(schema["$ref"], root) if depth < 10 * _DEEPEST else {})
     if "const" in schema or "enum" in schema:
         return rng.choice(schema.get("enum") or [schema["const"]])
-    if options := schema.get("anyOf") or schema.get("oneOf"):
-        ends = [option for option in options if option.get("type") == "null"]
+    examples = schema.get("examples")
+    if isinstance(examples, list) and examples and ("pattern" in schema or rng.random() < 0.8):
+        return rng.choice(examples)
+    options = schema.get("anyOf") or schema.get("oneOf") or schema.get("allOf")
+    if isinstance(schema.get("type"), list):
+        options = [schema | {"type": kind} for kind in schema["type"]]
+    if options and (schema.get("type") != "object" or "properties" not in schema):
+        ends = [x for x in options if isinstance(x, dict) and x.get("type") == "null"]
         return inner(rng.choice(ends if ends and depth > _DEEPEST else options))
     match schema.get("type"):
         case "object" if "properties" in schema:
-            return {name: inner(part) for name, part in schema["properties"].items()}
+            parts = schema["properties"]
+            names = parts if depth <= 2 * _DEEPEST else schema.get("required", ())
+            return {name: inner(parts.get(name)) for name in names}
         case "object":
             size = count("minProperties", "maxProperties")
             return {str(n): inner(schema.get("additionalProperties")) for n in range(size)}
@@ -87,6 +107,13 @@ def _instance(rng: Random, schema: Any, definitions: dict[str, Any], depth: int)
         return str(uuid.UUID(int=rng.getrandbits(128), version=4))
     letters = "".join(rng.choices(string.ascii_lowercase, k=count("minLength", "maxLength")))
     return _FORMATS.get(schema.get("format", ""), letters)
+
+
+def _referred_to(reference: str, root: dict[str, Any]) -> Any:
+    found: Any = root
+    for key in reference.split("/")[1:]:
+        found = found.get(key) if isinstance(found, dict) else None
+    return found
 
 
 def _number(rng: Random, schema: dict[str, Any], whole: bool) -> float:

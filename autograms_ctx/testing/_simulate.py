@@ -1,10 +1,11 @@
 """Random conversations, to find what a program's author did not think of."""
 
 import dataclasses
+import json
 import random
 import signal
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from random import Random
@@ -14,8 +15,9 @@ from typing import Literal
 import anyio.lowlevel
 
 from .._analysis import Outline
-from .._arguments import check_whole
+from .._arguments import check_whole, describe
 from .._context import MemoryObject, current_frame, frame_var
+from .._conversation import ToolCall
 from .._errors import LimitError, ModelError
 from .._program import intercept_models
 from .._prompting import ModelRequest
@@ -23,17 +25,26 @@ from .._runner import Autogram, check_bot
 from .._user_code import is_library, own_line
 from ..stores import InMemoryStore
 from ._models import FunctionModel
-from ._random import model_answer, user_message
+from ._play import Event, matches
+from ._random import model_answer, tool_calls, user_message
 
 _MOST_MODEL_CALLS = 300  # In one turn. Past that, the turn counts as one that never ends.
+_MOST_TOOL_STEPS = 3  # The answers with calls in one loop.
+_MOST_NESTING = 4  # Of loops, and of message handlers, around one that still gets calls.
 
 
 @dataclass
 class Finding:
     """One distinct failure, with the shortest conversation that met it.
 
-    `simulate(bot, conversations=1, seed=finding.seed)` meets it again. `transcript` has pairs of
-    a speaker ("user", "bot" or "model") and a text, and `count` the conversations that it ended.
+    Attributes:
+        kind: "crash" for an exception, "never ends" for a turn that does not end, or "stuck" for an
+            object whose validation random values cannot pass.
+        where: The place in the program.
+        error: What was raised.
+        seed: `simulate(bot, conversations=1, seed=finding.seed)` meets the failure again.
+        transcript: Pairs of a speaker ("user", "bot", "model", "event" or "clock") and a text.
+        count: How many conversations it ended.
     """
 
     kind: Literal["crash", "never ends", "stuck"]
@@ -61,19 +72,29 @@ class Finding:
 
 @dataclass
 class Simulation:
-    """What `simulate` found. `unreached` has the place and text of each question never asked."""
+    """What `simulate` found. Print it for a report.
+
+    Attributes:
+        conversations: How many were held.
+        turns: How many they had in all.
+        findings: The distinct failures.
+        unreached: The place and text of each question that was never asked.
+        unsent: Each wait for an event that no sample fits. What follows it was not tried.
+    """
 
     conversations: int
     turns: int = 0
     findings: list[Finding] = field(default_factory=list)
     unreached: list[str] = field(default_factory=list)
+    unsent: list[str] = field(default_factory=list)
 
     def __str__(self) -> str:
         total = (
             f"{self.conversations} conversations, {self.turns} turns, {len(self.findings)} findings"
         )
         unreached = [f"never reached: {question}" for question in self.unreached]
-        return "\n".join([*map(str, self.findings), *unreached, total])
+        unsent = [f"no event was given for: {wait}" for wait in self.unsent]
+        return "\n".join([*map(str, self.findings), *unreached, *unsent, total])
 
 
 async def simulate(
@@ -84,6 +105,7 @@ async def simulate(
     turns: int = 20,
     turn_seconds: float = 5,
     deps: object = None,
+    events: Iterable[Event] = (),
     on_progress: Callable[[int], object] | None = None,
 ) -> Simulation:
     """Hold random conversations of up to `turns` messages, saved and loaded at every pause.
@@ -91,27 +113,36 @@ async def simulate(
     A stand-in answers for every model, and the bot's store is not touched; the program's own
     outside effects do happen. Conversation n has the seed `seed + n`. A turn that outlasts
     `turn_seconds` counts as never ending. `on_progress` gets the number of conversations done.
+
+    The stand-in calls the tools that it is offered, with random arguments, and those tools run.
+    Deadlines pass at random. A wait for an event may get any of the `events` whose name matches;
+    a `*` in that name stands for any text, as in `Event("verdict:*", True)`.
     """
+    samples = list(events)
+    if not all(isinstance(sample, Event) for sample in samples):
+        raise TypeError(f"events must be a list of Event(name, data), not {describe(events)}.")
     check_bot(bot)
     check_whole(conversations, "conversations", 1)
     check_whole(turns, "turns", 1)
     limits = dataclasses.replace(bot.limits, turn_seconds=turn_seconds)
     bot = bot.replace(store=InMemoryStore(), limits=limits)
     result, findings = Simulation(conversations), dict[tuple[object, ...], Finding]()
-    reached: set[tuple[str, int]] = set()
+    reached, unsent = set[tuple[str, int]](), dict[str, str]()
     with _interrupting_busy_loops():
         for number in range(conversations):
-            conversation = _Conversation(bot, seed + number, reached)
+            conversation = _Conversation(bot, seed + number, samples, reached)
             if new := await conversation.hold(turns, deps):
                 key = new.kind, new.where, type(new.error)
                 if old := findings.get(key):
                     old.count = new.count = old.count + 1
                 findings[key] = min(old or new, new, key=lambda found: len(found.transcript))
             result.turns += conversation.turns
+            unsent = conversation.unsent | unsent
             if on_progress:
                 on_progress(number + 1)
             await anyio.lowlevel.checkpoint()
     result.findings = list(findings.values())
+    result.unsent = [f"{name!r} in {where}" for where, name in sorted(unsent.items())]
     questions = sorted(Outline(bot.root_function).questions().items())
     result.unreached = [
         f"{at}: {text}" for at, text in questions if (at.function, at.line) not in reached
@@ -122,19 +153,38 @@ async def simulate(
 class _Conversation:
     """One random conversation. It adds each function and line that it pauses at to `reached`."""
 
-    def __init__(self, bot: Autogram, seed: int, reached: set[tuple[str, int]]) -> None:
-        self._bot, self._seed, self._reached, self._rng = bot, seed, reached, Random(seed)
+    def __init__(
+        self, bot: Autogram, seed: int, events: list[Event], reached: set[tuple[str, int]]
+    ) -> None:
+        self._seed, self._events, self._reached, self._rng = seed, events, reached, Random(seed)
+        self._now = bot.clock()
+        self._bot = bot.replace(clock=lambda: self._now)
         self._transcript: list[tuple[str, str]] = []
         self._model_calls = self.turns = 0
+        self._tool_steps: dict[int, int] = {}  # Of each running loop, by how deeply it is nested.
+        self.unsent: dict[str, str] = {}  # The name of an event, by where it was waited for.
 
-    def _answer(self, request: ModelRequest) -> str:
-        self._model_calls += 1
+    def _answer(self, request: ModelRequest) -> str | list[ToolCall]:
+        self._model_calls += not request.tool_results  # A loop, which is bounded, counts once.
         if self._model_calls > _MOST_MODEL_CALLS and (turn := current_frame().session.turn):
             raise turn.fail(turn.too_slow())
+        if request.tools and self._wants_tools(request):
+            calls = tool_calls(self._rng, request.tools)
+            self._transcript += [("model", f"{x.name}({json.dumps(x.arguments)})") for x in calls]
+            return calls
         answer = model_answer(self._rng, request)
         if request.output_schema:
             self._transcript.append(("model", f"{request.instruction} {answer}"))
         return answer
+
+    def _wants_tools(self, request: ModelRequest) -> bool:
+        """Often, but never so often that a loop would pass `tool_steps`, or nest without end."""
+        nesting = len(current_frame().builtins)
+        steps = self._tool_steps.get(nesting, 0) + 1 if request.tool_results else 0
+        self._tool_steps[nesting] = steps
+        most = min(_MOST_TOOL_STEPS, self._bot.limits.tool_steps - 1)
+        is_allowed = steps < most and nesting < _MOST_NESTING
+        return is_allowed and self._rng.random() < (0.4 if steps else 0.7)
 
     async def hold(self, turns: int, deps: object) -> Finding | None:
         model, id, memory = FunctionModel(self._answer), str(self._seed), MemoryObject()
@@ -142,12 +192,9 @@ class _Conversation:
         random.seed(self._seed)  # For a program that uses it.
         try:
             for self.turns in range(1, turns + 1):
-                message, self._model_calls = user_message(self._rng, memory.pending), 0
-                if self.turns == 1 and self._rng.random() < 0.5:
-                    message = ""  # The bot speaks first.
-                self._transcript.append(("user", message))
+                self._model_calls = 0
                 with intercept_models(lambda _: model):
-                    text, memory = await self._bot.reply(message, conversation_id=id, deps=deps)
+                    text, memory = await self._step(id, memory, deps)
                 self._transcript.append(("bot", text))
                 self._reached.update((scope.function, scope.line) for scope in memory.stack)
                 await self._bot.save(id, MemoryObject.from_json(memory.to_json()))
@@ -157,6 +204,30 @@ class _Conversation:
             random.setstate(state)
             await self._bot.delete(id)
         return None
+
+    async def _step(self, id: str, memory: MemoryObject, deps: object) -> tuple[str, MemoryObject]:
+        """One turn: of an event or a deadline that the program waits for, or of a message."""
+        rng, waiting, result = self._rng, memory.waiting, None
+        if waiting and (name := waiting.event):
+            samples = [event for event in self._events if matches(name, event.name)]
+            if not samples and waiting.kind == "event":
+                self.unsent[f"{memory.stack[-1].function}, line {memory.stack[-1].line}"] = name
+            if samples and rng.random() < 0.5:
+                data = rng.choice(samples).data
+                self._transcript.append(("event", f"{name} {data!r}"))
+                result = await self._bot.send_event(id, name, data, deps=deps)
+        deadline = waiting.deadline if waiting and not result else None
+        if deadline is not None and rng.random() < (0.2 if memory.pending else 0.6):
+            self._transcript.append(("clock", f"{max(deadline - self._now, 0):g} seconds pass"))
+            self._now = max(self._now, deadline)
+            result = await self._bot.wake(id, deps=deps)
+        if result:
+            return result.reply, result.memory
+        message = user_message(rng, memory.pending)
+        if self.turns == 1 and rng.random() < 0.5:
+            message = ""  # The bot speaks first.
+        self._transcript.append(("user", message))
+        return await self._bot.reply(message, conversation_id=id, deps=deps)
 
     def _finding(self, error: BaseException, memory: MemoryObject) -> Finding:
         if isinstance(error, ModelError) and error.kind == "unparsable":

@@ -16,7 +16,7 @@ from pathlib import Path
 
 from tests.benchmarks import measure
 
-ROUNDS = 7
+ROUNDS = 21
 PEERS = ("burr", "langgraph")
 
 

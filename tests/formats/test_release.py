@@ -68,3 +68,14 @@ def test_a_booking_that_the_release_began_goes_on(release, tmp_path):
     assert ended.stdout.startswith("What time on Tuesday?")
     assert "Booked: Guest, Tuesday at 16:15." in ended.stdout
     assert "> Guest, Tuesday at 16:15\n" in ended.stdout
+
+
+@pytest.mark.parametrize("answered", range(6))
+def test_todays_booking_example_goes_on_from_each_of_the_releases_questions(
+    release, tmp_path, answered
+):
+    lines = ["book\n", "Guest\n", "Friday\n", "08:45\n", "yes\n", "show\n"]
+    first, rest = "".join(lines[:answered]), "".join(lines[answered:])
+    run(release, f"{release}/examples/booking.py", cwd=tmp_path, lines=first)
+    ended = run(ROOT, ROOT / "examples/booking.py", cwd=tmp_path, lines=rest)
+    assert (ended.stderr, "> Guest, Friday at 08:45\n" in ended.stdout) == ("", True)

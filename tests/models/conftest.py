@@ -2,6 +2,7 @@ import pytest
 
 from autograms_ctx.models import AnthropicModel, OpenAIModel
 from tests.models.stand_in import StandIn
+from tests.models.strict import ROUTES, Strict
 
 
 @pytest.fixture
@@ -26,3 +27,10 @@ async def claude(server):
 async def hosted(request, server):
     async with request.param("name", base_url=server.url) as model:
         yield model
+
+
+@pytest.fixture(params=ROUTES)
+def provider(request):
+    """Each strict provider, which must have refused nothing by the end of the test."""
+    yield (strict := Strict(request.param))
+    assert strict.refused == []

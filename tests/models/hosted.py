@@ -27,3 +27,11 @@ async def answer(model, streamed=False, memory=None, **options):
         text = "".join([piece async for piece in chunks])
     assert text == chunks.result.reply
     return text
+
+
+def on(*routes):
+    """Runs a test on these of the strict providers."""
+    return pytest.mark.parametrize("provider", routes, indirect=True)
+
+
+on_asyncio = [pytest.mark.anyio, pytest.mark.parametrize("anyio_backend", ["asyncio"])]

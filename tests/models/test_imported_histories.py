@@ -87,20 +87,20 @@ def test_another_librarys_history(write):
 @pytest.mark.parametrize(
     "message",
     [
-        {"type": "ai", "data": {"content": "", "tool_calls": [{"name": "f"}]}},
-        {"type": "ai", "content": "", "tool_calls": [], "additional_kwargs": {"tool_calls": [1]}},
+        {"type": "ai", "data": {"content": "", "tool_calls": [{"id": "1"}]}},
+        {"type": "ai", "content": "", "tool_calls": [], "additional_kwargs": {"tool_calls": [{}]}},
         serialized("tool", content="4"),
         serialized("human", content=[{"type": "image_url"}]),
         {"from": "function_call", "value": "{}"},
         {"from": "observation", "value": "4"},
-        {"type": "function_call", "name": "f"},
+        {"type": "function_call"},
         {"type": "function_call_output", "output": "4"},
         {"role": "assistant", "content": [{"type": "tool_use"}]},
         {"role": "user", "parts": [{"text": None, "inline_data": {"data": "x"}}]},
     ],
 )
-def test_tool_calls_and_images_are_refused_in_every_form(message):
-    with pytest.raises(ValueError, match=r"messages\[0\].*holds only text"):
+def test_an_incomplete_call_result_or_image_is_refused_in_every_form(message):
+    with pytest.raises(ValueError, match=r"messages\[0\].*leave (it|the result) out"):
         MemoryObject.from_messages([message])
 
 

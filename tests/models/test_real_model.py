@@ -30,16 +30,14 @@ SMALL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 def local_model(tmp_path_factory):
     """The small model in a folder, with its context cut down so that outgrowing it is quick."""
     need("local", installed("torch", "transformers", "llguidance"), "install the 'local' extra")
-    from huggingface_hub import snapshot_download
+    from huggingface_hub import hf_hub_download
+    from transformers import AutoConfig, AutoTokenizer
 
     folder = tmp_path_factory.mktemp("model")
-    snapshot = snapshot_download(SMALL, allow_patterns=["*.json", "*.safetensors"])
-    for file in type(folder)(snapshot).glob("*.*"):
-        if file.name == "config.json":
-            config = json.loads(file.read_text()) | {"max_position_embeddings": 512}
-            (folder / file.name).write_text(json.dumps(config))
-        else:
-            (folder / file.name).symlink_to(file)
+    AutoConfig.from_pretrained(SMALL, max_position_embeddings=512).save_pretrained(folder)
+    AutoTokenizer.from_pretrained(SMALL).save_pretrained(folder)
+    for name in ("generation_config.json", "model.safetensors"):
+        (folder / name).symlink_to(hf_hub_download(SMALL, name))
     return LocalModel(folder, max_tokens=24)
 
 

@@ -4,19 +4,20 @@ python -m tests.pausing.differential COUNT [FIRST_SEED]
 """
 
 import asyncio
-import contextlib
 import functools
+import gc
 import json
 import subprocess
 import sys
 import tempfile
+import warnings
 from pathlib import Path
 
 import anyio
 import typing_extensions
 
 import autograms_ctx
-from autograms_ctx import Autogram, AutogramsError, MemoryObject
+from autograms_ctx import Autogram, AutogramsError, MemoryObject, WaitTimeout
 from tests.pausing.generator import Generator
 
 MAX_QUESTIONS = 40
@@ -25,6 +26,10 @@ ROOT = Path(__file__).parents[2]
 
 def answer(number):
     return "x" * (1 + number * 7 % 4)
+
+
+def times_out(number):
+    return number % 5 == 3
 
 
 def show(value):
@@ -43,7 +48,9 @@ def write(seed, folder):
 
 @functools.lru_cache(maxsize=64)
 def compiled(path, source):
-    return compile(source, path, "exec")
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".* in a 'finally' block", SyntaxWarning)
+        return compile(source, path, "exec")
 
 
 def load(path, effects, **names):
@@ -52,12 +59,14 @@ def load(path, effects, **names):
         return value
 
     scope = {"__name__": "generated", "fx": fx, "exception": sys.exception, **names}
-    scope["suppress"] = contextlib.suppress
+    scope["show"] = show
     exec(compiled(path, Path(path).read_text("utf-8")), scope)
     return scope["main"]
 
 
 class Wait:
+    """Gives the number of the turn that ends it."""
+
     def __await__(self):
         return (yield)
 
@@ -65,20 +74,28 @@ class Wait:
 def run_plainly(path):
     effects = []
 
-    async def reply(text):
+    async def reply(text, timeout=None):
         effects.append(f"asked {text}")
-        return await Wait()
+        number = await Wait()
+        if timeout and times_out(number):
+            raise WaitTimeout
+        return answer(number)
+
+    async def wait_until(seconds):
+        effects.append("asked ")
+        await Wait()
 
     async def checkpoint():
         pass
 
     names = {"reply": reply, "checkpoint": checkpoint, "user_globals": {}}
+    names |= {"wait_for_event": reply, "wait_until": wait_until}
     program = load(
         path, effects, autograms_function=lambda f="": f if callable(f) else lambda g: g, **names
     )()
     try:
         for number in range(MAX_QUESTIONS):
-            program.send(answer(number) if number else None)
+            program.send(number or None)
     except StopIteration as end:
         return [*effects, f"returned {end.value!r}"]
     except Exception as error:
@@ -94,7 +111,19 @@ def run_plainly(path):
 
 def load_for_pausing(path):
     names = ("autograms_function", "reply", "checkpoint", "user_globals")
+    names += ("wait_for_event", "wait_until")
     return load(path, effects := [], **{n: getattr(autograms_ctx, n) for n in names}), effects
+
+
+async def end_the_wait(bot, memory, number):
+    waiting = memory.waiting
+    if waiting and waiting.kind != "reply" and number % 2:
+        await bot.apply("This must change nothing.", memory)
+    if waiting and waiting.deadline and (waiting.kind == "time" or times_out(number)):
+        return await bot.wake(memory)
+    if waiting and waiting.event:
+        return await bot.send_event(memory, waiting.event, answer(number))
+    return await bot.apply(answer(number), memory)
 
 
 async def one_turn(path, saved, number, loaded=None):
@@ -103,14 +132,14 @@ async def one_turn(path, saved, number, loaded=None):
     effects.clear()
     memory = MemoryObject.from_json(saved) if saved else MemoryObject()
     try:
-        result = await Autogram(main).apply(answer(number), memory)
-    except AutogramsError as error:
-        return [*effects, f"failed: {error!r}"], None
+        result = await end_the_wait(Autogram(main, clock=lambda: 10 * number), memory, number)
     except Exception as error:
+        if isinstance(error, AutogramsError) and not isinstance(error, WaitTimeout):
+            return [*effects, f"failed: {error!r}"], None
         return [*effects, f"raised {show(error)}"], None
     if result.finished:
         return [*effects, f"returned {result.func_return!r}"], None
-    return [*effects, f"asked {result.reply}"], memory.to_json()
+    return [*effects, f"asked {memory.waiting.event or result.reply}"], memory.to_json()
 
 
 async def run_with_pauses(path, saved="", first=0, loaded=None):
@@ -161,6 +190,7 @@ def main(count, first="0"):
     if count == "serve":  # One turn of each of the programs that standard input names.
         print(json.dumps([asyncio.run(one_turn(*job)) for job in json.load(sys.stdin)]))
         return
+    gc.set_threshold(200_000)  # The syntax trees are many small objects.
     with tempfile.TemporaryDirectory() as folder:
         mismatches, pauses = compare(range(int(first), int(first) + int(count)), folder)
     print(f"{count} programs, {pauses} pauses, {len(mismatches)} mismatches {mismatches[:20]}")

@@ -4,11 +4,14 @@ import itertools
 import random
 
 HEADER = """\
+import contextlib
 from collections import deque
+from contextlib import suppress, suppress as ignoring
 from dataclasses import dataclass
 
 class Oops(Exception): ...
 class Other(Exception): ...
+class Quiet(suppress): ...
 
 @dataclass
 class Loud:
@@ -37,10 +40,23 @@ ITERABLES = [
     ),
     *("d", "d.values()", "deque([1, {e}])", "b'ab'", "{{3, 1}}", "filter(None, [0, {e}])"),
 ]
+SUPPRESSORS = [
+    *("suppress(Oops)", "ignoring(Other, ArithmeticError)", "contextlib.suppress(BaseException)"),
+    *("suppress(fx({n}, Oops))", "suppress(*[Oops, Other][b % 2:])", "suppress(Exception) as c"),
+    "suppress(TimeoutError)",
+]
 PAIRS = ["enumerate(xs[:2], {e})", "zip(xs, (7, {e}))", "d.items()"]
 
 
+TIMED = [
+    *("len(await reply('q{n}', timeout=5))", "len(await wait_for_event('e{n}'))"),
+    *("len(await wait_for_event('e{n}', timeout=5))", "(await wait_until(5) or 1)"),
+]
+
+
 class Generator:
+    waits = ("len(await reply('q{n}'))",) * 4 + tuple(TIMED)
+
     def __init__(self, seed):
         self.random, self.numbers = random.Random(seed), itertools.count()
         self.callees, self.may_pause = [], True
@@ -87,7 +103,7 @@ class Generator:
         roll = self.random.random()
         if depth <= 0 or roll < 0.2:
             if self.may_pause and self.random.random() < 0.3:
-                return self.fill("len(await reply('q{n}'))", 0)
+                return self.fill(self.random.choice(self.waits), 0)
             return self.fill(self.random.choice(["{v}", "2", "0", "fx({n}, {v})", "box.n"]), 0)
         if self.may_pause and self.callees and roll < 0.27:
             return f"(await {self.random.choice(self.callees).format(self.expr(depth - 1))})"
@@ -124,6 +140,7 @@ class Generator:
     def statement(self, depth, inside):
         if depth > 0 and self.random.random() < 0.6:
             forms = [self.if_, self.while_, self.for_, self.try_, self.match, self.opaque]
+            forms += [self.finally_, self.suppress]
             return self.random.choice(forms)(depth, inside)
         forms = [
             *("{v} = {e}", "{v}, {v} = {e}, {e}", "{v} = box.n = {e}", "{v}: int = {e}", "{e}"),
@@ -163,9 +180,27 @@ class Generator:
         name = f"e{next(self.numbers)}"
         lines += self.clause(f"except fx({{n}}, Oops) as {name}:", depth, inside | {"except"})
         lines.append(f"    fx('caught', {name})")
-        catch_all = self.random.choice(["except:", "except BaseException:", "except Exception:"])
+        catch_all = self.random.choice(
+            ["except:", "except BaseException:", "except Exception:", "except TimeoutError:"]
+        )
         lines += self.maybe(catch_all, depth, inside | {"except"})
         return lines + self.maybe("else:", depth, inside)
+
+    def finally_(self, depth, inside):
+        if self.random.random() < 0.5:
+            lines = self.try_(depth, inside)
+        else:
+            lines = self.clause("try:", depth, inside | {"try"})
+        before, self.may_pause = self.may_pause, False
+        effect = self.fill("fx('finally {n}', ({v}, show(exception())))", 0)
+        lines += self.clause("finally:", depth, inside, effect)
+        self.may_pause = before
+        return lines
+
+    def suppress(self, depth, inside):
+        items = self.random.sample(SUPPRESSORS, self.random.randint(1, 2))
+        first = ["c = c or 0"] * any(item.endswith(" as c") for item in items)
+        return self.clause(f"with {', '.join(items)}:", depth, inside | {"try"}, *first)
 
     def match(self, depth, inside):
         patterns = ["[0, {v}]", "[{v}, 1] if {t}", "[_, {v}] if {t}", "[1 | 2, _]"]
@@ -177,7 +212,7 @@ class Generator:
         """A statement that cannot pause, in a function that pauses elsewhere."""
         before, self.may_pause = self.may_pause, False
         if self.random.random() < 0.5:
-            lines = self.clause("with suppress(Oops):", depth, inside | {"try"})
+            lines = self.clause("with Quiet(Oops):", depth, inside | {"try"})
         else:
             lines = [*self.clause("try:", depth, inside), "finally:", "    fx('finally', b)"]
         self.may_pause = before

@@ -33,7 +33,7 @@ class Program:
         module = sys.modules["generated"] = types.ModuleType("generated")
         self.names = vars(module)
         self.names.update(names, fx=self.fx, who=lambda: self.who, exception=sys.exception)
-        self.names.update(suppress=contextlib.suppress)
+        self.names.update(show=show)
         exec(compiled(str(path), Path(path).read_text("utf-8")), self.names)
 
     def fx(self, tag, value):

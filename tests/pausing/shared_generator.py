@@ -75,6 +75,8 @@ KEPT = ["push, plus = (lambda n: xs.append(n)), adder(2)", "def twice(n): return
 class SharedGenerator(Generator):
     """One program in ten also changes shared data by way of a variable, which is then a copy."""
 
+    waits = Generator.waits[:1]
+
     def __init__(self, seed):
         super().__init__(seed)
         self.depth = 2 if seed % 4 == 3 else 1

@@ -1,6 +1,10 @@
+import contextlib
+
 import pytest
 
-from autograms_ctx._resume.compiler import expressions, liveness, rewrite, steering
+from autograms_ctx._resume.compiler import expressions, liveness, steering
+from autograms_ctx._resume.compiler.rewriting import rewrite
+from autograms_ctx._resume.runtime.helpers import Helpers
 from tests.pausing import differential
 
 
@@ -23,8 +27,13 @@ def test_in_fresh_processes(tmp_path, pythons):
         (steering, "_unless_steering", lambda body: steering.branch(steering.load(".rt"), body)),
         (steering, "_either", lambda body, test: test),
         (liveness, "reads", lambda node, reads=liveness.reads: reads(node) - {"c"}),
+        (Helpers, "dropping", lambda: False),
+        (Helpers, "suppressing", lambda classes: contextlib.nullcontext()),
     ],
-    ids=["operands run late", "statements run again", "tests run again", "a local is dropped"],
+    ids=[
+        *("operands run late", "statements run again", "tests run again", "a local is dropped"),
+        *("cleanup runs at a pause", "nothing is suppressed"),
+    ],
 )
 def test_the_comparison_catches_a_broken_rewrite(tmp_path, monkeypatch, owner, name, broken):
     monkeypatch.setattr(owner, name, broken)

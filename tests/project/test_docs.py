@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.services import ROOT
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
 
 def code_of(page):
@@ -26,6 +26,18 @@ def test_the_code_on_a_page_runs(page, tmp_path):
 def test_links_lead_somewhere(page):
     links = re.findall(r"\]\(([^)#]+)", page.read_text("utf-8"))
     assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+def test_no_page_or_example_imports_a_star():
+    files = [*PAGES, *ROOT.glob("examples/**/*.py")]
+    star = re.compile(r"^\s*from \S+ import \*", re.M)
+    assert [file for file in files if star.search(file.read_text("utf-8"))] == []
+
+
+def test_the_readme_shows_the_conversation_that_its_bot_holds(tmp_path):
+    code, shown = re.findall(r"^```\w+\n(.*?)^```", PAGES[0].read_text("utf-8"), re.S | re.M)[:2]
+    (tmp_path / "bot.py").write_text(code, "utf-8")
+    assert subprocess.check_output([sys.executable, "bot.py"], cwd=tmp_path, text=True) == shown
 
 
 def test_the_scopes_example():

@@ -9,10 +9,14 @@ import sys
 from pathlib import Path
 
 import autograms_ctx
-from tests.project.test_docs import PAGES
+from autograms_ctx.stores import DueIndex, Store
+from tests.support.services import ROOT
 
 PINNED = Path(__file__).with_name("public_api.txt")
-MODULES = [f"autograms_ctx{end}" for end in ("", ".functional", ".models", ".stores", ".testing")]
+MODULES = [
+    f"autograms_ctx{end}"
+    for end in ("", ".functional", ".models", ".stores", ".testing", ".mcp", ".observers", ".otel")
+]
 PUBLIC = {
     f"{name}.{export}": getattr(module, export)
     for name, module in zip(MODULES, map(importlib.import_module, MODULES), strict=True)
@@ -54,10 +58,42 @@ def test_names_and_signatures_are_pinned():
     assert listing() == PINNED.read_text()
 
 
-def test_every_name_has_a_docstring_and_a_place_in_the_docs():
-    words = set(re.findall(r"\w+", "".join(page.read_text("utf-8") for page in PAGES)))
-    assert [name for name, value in PUBLIC.items() if not value.__doc__] == []
-    assert [name for name in PUBLIC if name.rpartition(".")[2] not in words] == []
+def test_every_name_is_on_the_api_pages_once():
+    pages = "".join(page.read_text("utf-8") for page in ROOT.glob("docs/reference/api/*.md"))
+    shown = [id(PUBLIC[name]) for name in re.findall(r"^::: (\S+)", pages, re.M)]
+    assert [name for name, value in PUBLIC.items() if shown.count(id(value)) != 1] == []
+
+
+def test_every_name_has_a_docstring():
+    made_up = re.compile(r"\w+\(.*\)")  # What a dataclass or a named tuple has by default.
+    docs = {name: value.__doc__ for name, value in PUBLIC.items()}
+    assert [name for name, doc in docs.items() if not doc or made_up.fullmatch(doc)] == []
+
+
+def is_described(cls, member):
+    """By a docstring, its own or its protocol's, or under "Attributes:" in that of a class."""
+    if member == "__init__" or member.startswith("test_"):
+        return True
+    owners = (*cls.__mro__, *((Store, DueIndex) if cls.__name__.endswith("Store") else ()))
+    for owner in owners:
+        attributes = (owner.__doc__ or "").partition("Attributes:")[2]
+        item = vars(owner).get(member)
+        is_code = hasattr(item, "__get__") and member not in getattr(cls, "_fields", ())
+        if re.search(rf"^ +{member}( \(.*\))?: ", attributes, re.M) or (is_code and item.__doc__):
+            return True
+    return False
+
+
+def test_every_member_is_described():
+    members = []
+    for line in PINNED.read_text().splitlines():
+        name, _, fields = line.removeprefix("async ").removeprefix("class ").partition("(")
+        if name not in PUBLIC:
+            members.append(name.rsplit(".", 1))
+        elif inspect.isclass(PUBLIC[name]) and not issubclass(PUBLIC[name], Exception):
+            members += [(name, field) for field in re.findall(r"\w+", fields)]
+    assert len(members) > len(PUBLIC)
+    assert [(cls, name) for cls, name in members if not is_described(PUBLIC[cls], name)] == []
 
 
 def test_the_top_level_has_all_of_functional_and_one_base_error():

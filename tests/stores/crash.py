@@ -1,5 +1,7 @@
 """Four workers share pausing conversations, and are killed at random. Messages are redelivered.
 
+They also run timers, and take the events of `crash_waits`.
+
 python -m tests.stores.crash sqlite|postgres|redis KILLS
 """
 
@@ -15,6 +17,7 @@ import tempfile
 from collections import Counter
 
 from autograms_ctx import Autogram, StoreError, autograms_function, checkpoint, get_turn, reply
+from tests.stores.crash_waits import Waits, send_event, waiting_program
 from tests.support.services import database, open_store
 from tests.support.talk import contents
 
@@ -41,22 +44,36 @@ async def program():
 def work(location, line):
     async def answer(bot, writer, id, text):
         try:
-            said, _ = await bot.reply(text, conversation_id=id, message_id=text)
+            if text.startswith("event"):
+                said = await send_event(bot, id, text)
+            else:
+                said, _ = await bot.reply(text, conversation_id=id, message_id=text)
         except StoreError:
             said = None
         writer.write(json.dumps([text, said]).encode() + b"\n")
 
     async def serve():
+        async def deliver(id, result):
+            await asyncio.sleep(random.random() / 10)  # Time to be killed after the commit.
+            writer.write(json.dumps([None, [id, result.message_id, result.reply]]).encode() + b"\n")
+            await writer.drain()
+
         reader, writer = await asyncio.open_connection(sock=line)
+        writer.transport.set_write_buffer_limits(0)
         async with open_store(location, lease_seconds=0.4) as store, asyncio.TaskGroup() as tasks:
-            bot = Autogram(program, store=store)
+            asking, waiting = (Autogram(root, store=store) for root in (program, waiting_program))
+            tasks.create_task(waiting.run_timers(deliver))
             async for request in reader:
-                tasks.create_task(answer(bot, writer, *json.loads(request)))
+                id, text = json.loads(request)
+                tasks.create_task(answer(asking if id.isdigit() else waiting, writer, id, text))
 
     asyncio.run(serve())
 
 
 class Worker:
+    def __init__(self, delivered):
+        self.delivered = delivered
+
     async def start(self, location):
         context = multiprocessing.get_context("forkserver")
         context.set_forkserver_preload(["autograms_ctx", "pytest", "psycopg_pool", "redis.asyncio"])
@@ -73,6 +90,9 @@ class Worker:
         with contextlib.suppress(ConnectionError, ValueError):
             async for line in reader:
                 text, said = json.loads(line)
+                if text is None:
+                    self.delivered(*said)
+                    continue
                 self.waiting.pop(text).set_result(said)
                 self.answered.set()
         for future in self.waiting.values():
@@ -95,15 +115,19 @@ class Worker:
 async def crash_round(location, kills, seed=0, midway=None):
     """Raises AssertionError if anything was lost, doubled or misplaced. Returns the counts."""
     rng, counts, answers = random.Random(seed), Counter(), {}
-    workers = [await Worker().start(location) for _ in range(4)]
+    waits = Waits(rng, counts)
+    workers = [await Worker(waits.delivered).start(location) for _ in range(4)]
 
-    async def deliver(id, text):
+    async def send(id, text):
         for _ in range(2000):
             if (said := await rng.choice(workers).send(id, text)) is not None:
-                answers.setdefault(id, {})[text] = said
-                return
+                return said
             counts["redeliveries"] += 1
         raise AssertionError(f"{text} was never answered")
+
+    async def deliver(id, text):
+        said = await send(id, text)
+        answers.setdefault(id, {})[text] = said
 
     async def client(id, name):
         for number in range(100 * kills):
@@ -113,7 +137,10 @@ async def crash_round(location, kills, seed=0, midway=None):
     try:
         ids = list(map(str, range(CONVERSATIONS)))
         await asyncio.gather(*(deliver(id, f"{id}start") for id in ids))
+        await asyncio.gather(*(send(id, f"{id}start") for id in waits.ids))
         async with asyncio.TaskGroup() as tasks:
+            for id in waits.ids:
+                tasks.create_task(waits.client(id, send, kills))
             for id in ids:  # A message that meets another's checkpoint is no answer, so one client.
                 for name in "a" if int(id) % 2 else "ab":
                     tasks.create_task(client(id, name))
@@ -123,7 +150,7 @@ async def crash_round(location, kills, seed=0, midway=None):
                 await asyncio.sleep(rng.random() / 10)
                 counts["kills with turns under way"] += bool(victim.waiting)
                 await victim.kill()
-                workers[place] = await Worker().start(location)
+                workers[place] = await Worker(waits.delivered).start(location)
                 counts["kills"] += 1
                 if midway and kill == kills // 2:
                     await asyncio.to_thread(midway)
@@ -141,6 +168,7 @@ async def crash_round(location, kills, seed=0, midway=None):
                 f"{n // 3}.{n % 3} {text if n else 'start'}" for n, text in enumerate(asked)
             ]
             counts["messages"] += len(asked)
+        await waits.check(store)
     return counts
 
 

@@ -30,6 +30,8 @@ CALLS = {
     "delete": lambda store: store.delete("a"),
     "conversations": lambda store: store.conversations(),
     "prune": lambda store: store.prune(3600),
+    "set_due": lambda store: store.set_due("a", "h", 1.0),
+    "claim_due": lambda store: store.claim_due(1.0, 2.0, 10),
     "aclose": lambda store: store.aclose(),
 }
 AFTER = {

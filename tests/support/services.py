@@ -81,17 +81,26 @@ class Server:
         self.kill()
 
 
-@contextlib.contextmanager
 def model_server():
     """llama.cpp with a tiny model. It proves the protocol, and says nothing about quality."""
-    weights = os.environ.get("AUTOGRAMS_TEST_GGUF")
+    return _llama_server("model", "AUTOGRAMS_TEST_GGUF", "-c", "1024", "--alias", "smol")
+
+
+def tool_model_server():
+    """The same with a model that calls tools, on OpenAI's two APIs and on Anthropic's."""
+    options = ["-c", "4096", "--jinja", "--temp", "0", "--alias", "granite"]
+    return _llama_server("tool-model", "AUTOGRAMS_TEST_TOOL_GGUF", *options)
+
+
+@contextlib.contextmanager
+def _llama_server(service, variable, *options):
+    weights = os.environ.get(variable)
     present = weights and shutil.which("llama-server")
-    need("model", present, "put llama-server on PATH and a model file in AUTOGRAMS_TEST_GGUF")
+    need(service, present, f"put llama-server on PATH and a model file in {variable}")
     port = free_port()
     url = f"http://127.0.0.1:{port}"
-    command = ["llama-server", "-m", weights, "--host", "127.0.0.1", "--port", port]
-    command += ["-c", "1024", "-t", "1", "--alias", "smol"]
-    with Server(command, lambda: answers(f"{url}/health")):
+    command = ["llama-server", "-m", weights, "--host", "127.0.0.1", "--port", port, "-t", "1"]
+    with Server([*command, *options], lambda: answers(f"{url}/health")):
         yield url
 
 

@@ -64,6 +64,43 @@ def test_a_model_error_loses_nothing(cli):
     assert server.bodies[1]["messages"][-1]["content"] == "b"
 
 
+OFFICE = """
+class Office:
+    name = "the office"
+
+deps = Office()
+"""
+WITH_DEPS = """
+@autograms_function()
+async def chatbot():
+    await reply(f"Ask {get_deps(Office).name}.")
+    await wait_for_event("paid", timeout=60, meanwhile=f"Wait for {get_deps(Office).name}.")
+    await wait_until(60, meanwhile=f"Thank {get_deps(Office).name}.")
+    return f"Leave {get_deps(Office).name}."
+"""
+
+
+@pytest.mark.parametrize("deps", ["bot.py", "office.py", "office:deps"])
+def test_chat_and_simulate_pass_deps_to_every_turn(cli, tmp_path, deps):
+    (tmp_path / "office.py").write_text(OFFICE)
+    office = OFFICE if deps == "bot.py" else "from office import Office"
+    (tmp_path / "bot.py").write_text(HEADER + office + WITH_DEPS)
+    done = cli("chat", "bot.py", "--deps", deps, input="hi\n/event paid\n/wake\n")
+    assert (done.returncode, done.stdout.splitlines()[-1]) == (0, "Leave the office.")
+    checked = cli("check", "bot.py", "--simulate", "3", "--deps", deps)
+    assert "TurnError" not in checked.stdout and "simulated 3 of 3" in checked.stderr
+
+
+@pytest.mark.parametrize(("deps", "words"), [("app/office.py", "Ask the"), ("twin.py", "one name")])
+def test_a_deps_file_that_the_bot_has_imported_is_not_imported_again(cli, tmp_path, deps, words):
+    (tmp_path / "app").mkdir()
+    for name in ("app/office.py", "twin.py"):
+        (tmp_path / name).write_text(OFFICE)
+    (tmp_path / "app/bot.py").write_text(HEADER + "from app.office import Office" + WITH_DEPS)
+    done = cli("chat", "app/bot.py", "--deps", deps)
+    assert words in done.stdout + done.stderr
+
+
 SLOW = """
 @autograms_function()
 async def chatbot():
@@ -225,3 +262,12 @@ def test_a_message_sent_again_after_a_checkpoint_is_there_once(cli, tmp_path):
     (tmp_path / "bot.py").write_text(HEADER + FAILS_ONCE)
     done = cli("chat", "bot.py", input="pizza\npizza\n/history\n")
     assert ("BrokenPipeError" in done.stderr, done.stdout.count("user: pizza")) == (True, 1)
+
+
+def test_chat_sends_events_and_lets_deadlines_pass(cli):
+    target = f"{ROOT}/tests/waits/test_harness.py"
+    assert cli("chat", target, input="/event verdict:7 true\n").stdout == "Approved.\n"
+    assert cli("chat", target, "--store", "a.db", input="/wake\n/wake\n/undo\n").stdout == (
+        "Day 1.\nDay 2.\nUndone.\n"
+    )
+    assert "Waiting until 20" in cli("show", "--store", "a.db", "--id", "terminal").stdout

@@ -1,8 +1,8 @@
-"""The stored forms of a conversation, which docs/format.md describes.
+"""The stored forms of a conversation, which docs/reference/formats.md describes.
 
     envelopes  `to_json()` and a store's records: the version and the checksums around the rest
     portable   the values that other JSON tools would alter, in a form that they leave alone
-    v2         a conversation as plain data, and back
+    v2         a conversation as plain data, and back; the `v2_` files have parts of it
     v1         the plain data of version 1, as that of version 2
 
 A released version never changes. What it stored must still open, through a file like `v1`.

@@ -31,6 +31,8 @@ def upgrade_state(state: Any) -> dict[str, Any]:
     )
     upgraded = {"entries": entries, "tracks": tracks, "turn": turn, "usage": usage}
     upgraded |= {"start": start, "prompt": prompt, "undelivered": owed}
+    if start and not turn:  # Once the program has moved, nothing says who set the prompt.
+        upgraded["own_prompt"] = True
     if pause is None:
         return upgraded
     scopes, question, data, since = pause

@@ -9,11 +9,18 @@ from typing import Any, assert_never
 
 from ..._documents import NotKnown, each, keyed, listed, typed
 from ..._resume import NOTHING, Saved
-from ..entries import BotMessage, Entry, Receipt, Thought, UserMessage
+from ..entries import BotMessage, Entry, Receipt, Summary, Thought, ToolUse, UserMessage
 from ..log import Log
+from ..pauses import PausedLoop
+from ..prompts import functions_in
 from ..state import NOTHING_UNDELIVERED, Conversation
 from ..usage import NO_USAGE, Usage
-from ..waits import CheckpointWait, Pause, PausedScope, ReplyWait, UndeliveredOutput, Wait
+from ..waits import Delivery, KeptEvent, UndeliveredOutput
+from .v2_pauses import read_pause, read_saved, write_pause
+from .v2_prompts import lengthen, read_prompt, read_texts, shorten
+from .v2_tools import read_attachments, read_use, write_attachments, write_use
+
+_KINDS = ("user", "bot", "aside", "thought", "call", "receipt", "summary")
 
 
 def write_entries(entries: Iterable[Entry]) -> list[list[Any]]:
@@ -22,16 +29,23 @@ def write_entries(entries: Iterable[Entry]) -> list[list[Any]]:
 
 def _write_entry(entry: Entry) -> list[Any]:
     match entry:
+        case UserMessage() if entry.attachments:
+            attachments = write_attachments(entry.attachments)
+            return ["user", entry.track, entry.text, {"attachments": attachments}]
         case UserMessage():
             return ["user", entry.track, entry.text]
         case BotMessage():
             return ["aside" if entry.aside else "bot", entry.track, entry.text]
         case Thought():
             return ["thought", entry.track, entry.text, {"instruction": entry.instruction}]
+        case ToolUse():
+            return ["call", entry.track, entry.result.text, write_use(entry)]
         case Receipt():
             data = entry.data and entry.data.document()
             details = {"said": entry.said, "data": data, "finished": entry.finished}
             return ["receipt", entry.track, entry.message_id, details]
+        case Summary():
+            return ["summary", entry.covers, entry.text, {"end": entry.end}]
     assert_never(entry)
 
 
@@ -42,7 +56,7 @@ def read_entries(rows: Any, log: Log) -> None:
 
 
 def _read_entry(row: list[Any], log: Log) -> Entry:
-    if (kind := typed(row[0], str)) not in ("user", "bot", "aside", "thought", "receipt"):
+    if (kind := typed(row[0], str)) not in _KINDS:
         raise NotKnown(f"an entry of the kind {kind!r:.40}")
     _, track, text, details = row if len(row) > 3 else [*row, {}]
     track, text = typed(track, int), typed(text, str)
@@ -51,7 +65,7 @@ def _read_entry(row: list[Any], log: Log) -> Entry:
         return Receipt(
             message_id=text,
             said=_read_said(said, log),
-            data=_read_data(data),
+            data=read_saved(data),
             finished=typed(finished, bool),
         )
     if track < 0:
@@ -59,6 +73,15 @@ def _read_entry(row: list[Any], log: Log) -> Entry:
     if kind == "thought":
         (instruction,) = keyed(details, "instruction")
         return Thought(track=track, text=text, instruction=typed(instruction, str))
+    if kind == "summary":
+        (end,) = keyed(details, "end")
+        if not 0 < typed(end, int) <= len(log):
+            raise ValueError("a summary covers entries that are not there")
+        return Summary(covers=track, end=end, text=text)
+    if kind == "call":
+        return read_use(track, text, details)
+    if kind == "user" and details:
+        return UserMessage(track, text, read_attachments(*keyed(details, "attachments")))
     keyed(details)
     if kind == "user":
         return UserMessage(track=track, text=text)
@@ -73,104 +96,72 @@ def _read_said(indexes: Any, log: Log) -> tuple[int, ...]:
     return said
 
 
-def _read_data(document: Any) -> Saved | None:
-    return None if document is None else Saved.read(document)
-
-
 def write_state(conversation: Conversation, entries: int) -> dict[str, Any]:
     state: dict[str, Any] = {
         "entries": entries,
         "tracks": conversation.log.last_track,
         "turn": conversation.moves,
         "start": conversation.start_prompt,
-        "prompt": _shorten(conversation.prompt, conversation.start_prompt),
+        "prompt": shorten(conversation.prompt, conversation.start_prompt),
     }
+    if conversation.has_own_prompt:
+        state["own_prompt"] = True
+    if (texts := conversation.prompt_texts) and (used := functions_in(conversation.prompts)):
+        state["texts"] = [[function, texts[function]] for function in used]
     if conversation.usage != NO_USAGE:
         state["usage"] = conversation.usage
+        if cached := conversation.usage.cached_tokens:
+            state["cached"] = cached
     if conversation.undelivered != NOTHING_UNDELIVERED:
         state["undelivered"] = conversation.undelivered
-    if pause := conversation.pause:
-        state["scopes"] = _write_scopes(pause.scopes, conversation.prompt)
-        state["wait"] = _write_wait(pause.wait)
+    if conversation.pause:
+        state |= write_pause(conversation.pause, conversation.prompt)
+    if events := conversation.events:
+        state["events"] = [{"name": e.name, "data": e.data and e.data.document()} for e in events]
+    if outbox := conversation.outbox:
+        state["outbox"] = [{"message_id": item.message_id, "due": item.due} for item in outbox]
     return state
 
 
 def read_state(state: Any, values: Any, log: Log) -> Conversation:
     required = "entries", "tracks", "turn", "start", "prompt"
-    entries, tracks, moves, start, prompt, usage, undelivered, scopes, wait = keyed(
-        state, *required, usage=[0, 0], undelivered=[[], []], scopes=[], wait=None
-    )
+    optional: dict[str, Any]
+    optional = {"scopes": [], "wait": None, "builtins": [], "events": [], "outbox": []}
+    optional |= {"own_prompt": False, "texts": []}
+    found = keyed(state, *required, usage=[0, 0], cached=0, undelivered=[[], []], **optional)
+    entries, tracks, moves, start, prompt, usage, cached, undelivered, *rest = found
+    scopes, wait, builtins, events, outbox, own_prompt, texts = rest
     if entries != len(log):
         raise ValueError(f"it has {len(log)} of its {entries} entries")
-    log.last_track, prompt = typed(tracks, int), _lengthen(prompt, typed(start, str))
+    start = read_prompt(start)
+    log.last_track, prompt = typed(tracks, int), lengthen(prompt, start)
     message_ids, said = listed(undelivered, list, list)
-    pause = None if wait is None else Pause(_read_scopes(scopes, prompt), _read_wait(wait))
+    pause = None if wait is None else read_pause(scopes, wait, builtins, prompt)
     saved = NOTHING if values is None else Saved.read(values)
     if len(saved.stack) != len(scopes) or bool(scopes) != bool(pause):
         raise ValueError("the paused functions and their scopes do not match")
+    loops = sum(isinstance(frame, PausedLoop) for frame in pause.builtins) if pause else 0
+    if [len(parts) >= 2 for parts in saved.held] != [True] * loops:
+        raise ValueError("the paused tool loops and their values do not match")
     conversation = Conversation(log)
     conversation.prompt, conversation.start_prompt = prompt, start
-    conversation.moves, conversation.usage = typed(moves, int), Usage(*listed(usage, int, int))
+    conversation.moves = typed(moves, int)
+    conversation.usage = Usage(*listed(usage, int, int), cached_tokens=typed(cached, int))
     conversation.pause, conversation.saved = pause, saved
+    conversation.has_own_prompt = typed(own_prompt, bool)
+    conversation.prompt_texts = read_texts(texts, conversation.prompts)
     conversation.undelivered = UndeliveredOutput(each(message_ids, str), _read_said(said, log))
+    conversation.events = tuple(map(_read_event, typed(events, list)))
+    conversation.outbox = tuple(map(_read_delivery, typed(outbox, list)))
     conversation.forget_ended_scopes()
     return conversation
 
 
-def _write_scopes(scopes: Iterable[PausedScope], outer_prompt: str) -> list[Any]:
-    rows = []
-    for scope in scopes:
-        prompt, outer_prompt = _shorten(scope.prompt, outer_prompt), scope.prompt
-        rows.append([scope.function, scope.conv_scope, prompt, scope.line, scope.tracks])
-    return rows
+def _read_event(row: Any) -> KeptEvent:
+    name, data = keyed(row, "name", "data")
+    return KeptEvent(name=typed(name, str), data=read_saved(data))
 
 
-def _read_scopes(rows: Any, prompt: str) -> tuple[PausedScope, ...]:
-    scopes = []
-    for row in typed(rows, list):
-        function, conv_scope, short, line, tracks = listed(row, str, str, str, int, list)
-        if not tracks:
-            raise ValueError("a paused scope sees no track")
-        prompt = _lengthen(short, prompt)
-        scopes.append(
-            PausedScope(
-                function=function,
-                conv_scope=conv_scope,
-                prompt=prompt,
-                line=line,
-                tracks=each(tracks, int),
-            )
-        )
-    return tuple(scopes)
-
-
-def _write_wait(wait: Wait) -> dict[str, Any]:
-    match wait:
-        case ReplyWait():
-            data = wait.data and wait.data.document()
-            return {"kind": "reply", "question": wait.question, "data": data, "since": wait.since}
-        case CheckpointWait():
-            return {"kind": "checkpoint"}
-    assert_never(wait)
-
-
-def _read_wait(document: Any) -> Wait:
-    match kind := typed(document["kind"], str):
-        case "reply":
-            _, question, data, since = keyed(document, "kind", "question", "data", "since")
-            return ReplyWait(
-                question=typed(question, str), data=_read_data(data), since=typed(since, int)
-            )
-        case "checkpoint":
-            keyed(document, "kind")
-            return CheckpointWait()
-    raise NotKnown(f"a wait of the kind {kind!r:.40}")
-
-
-def _shorten(prompt: str, outer: str) -> str:
-    """A prompt is mostly its caller's with something added, and then only that is stored."""
-    return "+" + prompt[len(outer) :] if prompt.startswith(outer) else "=" + prompt
-
-
-def _lengthen(short: str, outer: str) -> str:
-    return {"+": outer, "=": ""}[typed(short, str)[:1]] + short[1:]
+def _read_delivery(row: Any) -> Delivery:
+    message_id, due = keyed(row, "message_id", "due")
+    return Delivery(message_id=typed(message_id, str), due=typed(due, float))

@@ -11,8 +11,8 @@ from .chains import (
     root_name,
     syntax_of,
 )
-from .rewriting import Rewritten, Stop, rewrite
-from .sites import GENERATOR, OTHER_TASK, UNDECORATED, Refusal, Refused
+from .rewriting import Local, Rewritten, Stop, rewrite_function
+from .sites import GENERATOR, OTHER_TASK, UNDECORATED, WITH, Refusal, Refused
 from .source import Source, read_lines
 from .syntax import AT, CELLS, KEYS, RUNTIME, SAVED, SITE
 from .variables import binds, locals_of, mangle, own_nodes, parameters, reads
@@ -29,8 +29,10 @@ __all__ = [
     "SAVED",
     "SITE",
     "UNDECORATED",
+    "WITH",
     "Definition",
     "FunctionSyntax",
+    "Local",
     "Refusal",
     "Refused",
     "Rewritten",
@@ -46,7 +48,7 @@ __all__ = [
     "parameters",
     "read_lines",
     "reads",
-    "rewrite",
+    "rewrite_function",
     "root_name",
     "syntax_of",
 ]

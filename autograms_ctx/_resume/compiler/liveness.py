@@ -2,7 +2,8 @@
 
 The analysis runs backwards, and errs towards "needed". Beside each name `x` it tracks "=x", which
 says that `x` may be set later on. That matters where a closure shares the variable. And "?x" says
-that `x` is needed only if a `with` block swallows an exception, which few do.
+that `x` is only good to have: it can be made again, or is needed only if a `with` block swallows
+an exception, which few do.
 """
 
 import ast
@@ -10,7 +11,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from .syntax import Hold, Wait
+from .syntax import Hold, Suppress, Wait
 from .variables import HANDLED, binds, reads, surely_binds
 
 Live = frozenset[str]
@@ -70,6 +71,10 @@ class Liveness:
                 return self._loop(node, after, exits)
             case ast.Try() | ast.TryStar():
                 return self._try(node, after, exits)
+            case Suppress(items=[item], body=body):
+                raised = exits.raised | after | {(MAYBE if node.afresh else "") + node.classes}
+                live = self._block(body, after, exits._replace(raised=raised))
+                return self._step(item, live, exits)
             case ast.With(items, body) | ast.AsyncWith(items, body):
                 swallowed = after
                 if not any(_SWALLOWS.search(ast.unparse(item)) for item in items):

@@ -1,22 +1,25 @@
 """Runs the steps of the rewrite on one function's code."""
 
 import ast
+import contextlib
 import functools
 import threading
 import warnings
-from dataclasses import dataclass
-from types import CodeType
+from dataclasses import dataclass, replace
+from types import CodeType, FunctionType
 
 from ..errors import CannotResolve
-from ..positions import Position, Rules, Speller, find_position, positions_in
+from ..positions import Position, Renames, RenamingSpeller, Rules, find_position, positions_in
 from .chains import FunctionSyntax
 from .liveness import MAYBE, Liveness
+from .older import OlderRelease
 from .sites import Refusal, Refused, Sites
 from .source import Source
 from .statements import Statements
 from .steering import steer
-from .syntax import load, noting
-from .variables import FIRST_ARGUMENT, locals_of, mangle, parameters
+from .suppress import Blocks, WithBlocks, suppress_blocks, with_blocks
+from .syntax import Suppress, load, noting
+from .variables import FIRST_ARGUMENT, locals_of, mangle, own_nodes, parameters
 
 _one_at_a_time = threading.RLock()  # The warnings filter belongs to the whole process.
 
@@ -29,6 +32,7 @@ class Local:
     variable: str  # In the frame.
     key: str  # In stored data.
     required: bool  # If not, it is kept if it can be: only an unlikely path would notice its loss.
+    repeatable: bool  # It is never stored, as the resumed function looks its value up again.
     receives: bool  # It is a method's `self` or `cls`.
     origin: ast.AST | None  # The expression that has its value, if there is one.
     callee: str  # For a hidden local that only holds a global function, that function's name.
@@ -66,22 +70,54 @@ class Rewritten:
         for stop in self.stops:
             if stop.position is position:
                 return stop
-        raise CannotResolve("the await that it stands at is now in a place that cannot pause")
+        raise CannotResolve("the await that it stands at is gone from the places that can pause")
 
     def refusal_at(self, line: int) -> Refusal:
         return self.sites if isinstance(self.sites, Refusal) else self.sites.refusal_at(line)
 
 
+def rewrite_function(
+    function: FunctionType, text: str, rules: Rules, renames: Renames = ()
+) -> Rewritten:
+    """`rewrite`, told which `with` statements are `contextlib.suppress`: only the names say so."""
+    code = function.__code__
+    place = code.co_filename, code.co_qualname
+    syntax = _syntax_with_blocks(code, place, text)
+    suppress = suppress_blocks(function, syntax) if syntax else frozenset()
+    return rewrite(code, place, text, rules, renames, suppress)
+
+
 @functools.lru_cache(maxsize=1024)
-def rewrite(code: CodeType, place: tuple[str, str], text: str, rules: Rules) -> Rewritten:
-    """`rules` decide only what is stored: the positions, and the keys of hidden locals.
+def _syntax_with_blocks(code: CodeType, place: tuple[str, str], text: str) -> WithBlocks | None:
+    """None also if the source cannot be used, which `rewrite` then reports."""
+    with contextlib.suppress(Exception), _one_at_a_time, warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return with_blocks(_source(code, place, text).node)
+    return None
+
+
+@functools.lru_cache(maxsize=16)
+def _source(code: CodeType, place: tuple[str, str], text: str) -> Source:
+    return Source(code, text)
+
+
+@functools.lru_cache(maxsize=1024)
+def rewrite(
+    code: CodeType,
+    place: tuple[str, str],
+    text: str,
+    rules: Rules,
+    renames: Renames,
+    suppress: Blocks,
+) -> Rewritten:
+    """`rules` and `renames` decide only what is stored: positions, and hidden locals' keys.
 
     `place` is part of the cache's key only: equal code may stand in two files or classes.
     """
     try:
         with _one_at_a_time, warnings.catch_warnings():
             warnings.simplefilter("ignore")  # The import has already shown the compiler's.
-            return _rewrite(code, Source(code, text), rules)
+            return _rewrite(code, _source(code, place, text), rules, renames, suppress)
     except Refused as error:
         return Rewritten(sites=error.refusal)
     except Exception as error:  # Too deeply nested to compile, or syntax newer than this library.
@@ -89,12 +125,16 @@ def rewrite(code: CodeType, place: tuple[str, str], text: str, rules: Rules) -> 
         return Rewritten(sites=Refusal(cause, "Split it into smaller functions."))
 
 
-def _rewrite(code: CodeType, source: Source, rules: Rules) -> Rewritten:
+def _rewrite(
+    code: CodeType, source: Source, rules: Rules, renames: Renames, suppress: Blocks
+) -> Rewritten:
     node = source.node
-    sites = Sites(node)
+    sites = Sites(node, suppress)
     if not (sites.allowed or any(isinstance(part, ast.TryStar) for part in ast.walk(node))):
-        return Rewritten(sites=sites)
-    statements = Statements(sites, Speller(rules.speakers))
+        refused = positions_in(node, rules, renames) if sites.refused else {}
+        return Rewritten(sites=sites, positions=tuple(refused.values()))
+    speller = RenamingSpeller(rules.speakers, renames)
+    statements = Statements(sites, speller)
     body = statements.body(node.body)
     liveness = Liveness(body)
 
@@ -102,8 +142,12 @@ def _rewrite(code: CodeType, source: Source, rules: Rules) -> Rewritten:
     variables = {name: mangle(name, source.class_name) for name in (*own, *statements.keys)}
     shared = {name for name in own if variables[name] in code.co_cellvars}
     nonlocals = {name for n in ast.walk(node) if isinstance(n, ast.Nonlocal) for name in n.names}
-    positions = positions_in(node, rules)
+    positions = positions_in(node, rules, renames)
+    older = None if sites.allowed <= positions.keys() else OlderRelease(node, positions, speller)
+    if older:
+        positions |= older.labelled_elsewhere()
     receiver = arguments[:1] if source.is_method else []
+    repeatable = {n.classes for n in own_nodes(body) if isinstance(n, Suppress) and n.afresh}
 
     def describe(name: str, required: bool) -> Local:
         key, callee = statements.keys.get(name, name), statements.callees.get(name, "")
@@ -114,6 +158,7 @@ def _rewrite(code: CodeType, source: Source, rules: Rules) -> Rewritten:
             variable=variables[name],
             key=key,
             required=required,
+            repeatable=name in repeatable,
             receives=name in receiver,
             origin=origin,
             callee=callee if is_global else "",
@@ -128,6 +173,8 @@ def _rewrite(code: CodeType, source: Source, rules: Rules) -> Rewritten:
             needed.update(arguments[:1])
         wanted = {name.removeprefix(MAYBE) for name in needed} | set(liveness.held[wait.number])
         kept_locals = [describe(name, name in needed) for name in sorted(wanted & variables.keys())]
+        if older and older.stops_at(wait.origin):
+            kept_locals = _as_stored(kept_locals, liveness.held[wait.number], older, wait.origin)
         rebound = {variables[n] for n in shared if f"={n}" in needed or n in nonlocals}
         stops.append(
             Stop(
@@ -156,3 +203,15 @@ def _rewrite(code: CodeType, source: Source, rules: Rules) -> Rewritten:
         syntax=syntax,
         keys=tuple(keys),
     )
+
+
+def _as_stored(
+    kept: list[Local], held: tuple[str, ...], older: OlderRelease, node: ast.Await
+) -> list[Local]:
+    """The locals in `kept` as `older` stored them. `held` has those of the `except` clauses."""
+    keys = {local.name: local.key for local in kept}
+    keys.update(zip(held, older.exception_keys(node), strict=True))
+    required = older.required(node)
+    return [
+        replace(x, key=keys[x.name], required=x.required and keys[x.name] in required) for x in kept
+    ]

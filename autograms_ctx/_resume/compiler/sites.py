@@ -1,9 +1,10 @@
 """At which awaits a function can stop, and why it cannot at the others."""
 
 import ast
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
+from .suppress import Blocks
 from .variables import COMPREHENSIONS, own_nodes
 
 
@@ -21,17 +22,18 @@ class Refused(Exception):
         self.refusal = refusal
 
 
-_WITH = Refusal(
+WITH = Refusal(
     "it is inside a `with` or `async with`, and what that holds cannot be stored",
-    "End the block before the pause, and open another after it.",
+    "End the block before the pause, and open another after it; or clean up in a `finally`. "
+    "Only `contextlib.suppress`, by a name that the source shows, may stay open.",
 )
 _ASYNC_FOR = Refusal(
     "it is inside an `async for`, whose place cannot be stored",
     "Collect the items in a list, and loop over that.",
 )
 _FINALLY = Refusal(
-    "it is in a `try` that has `finally`, which would never run if no answer came",
-    "Clean up before the pause, or use `except` and `else`.",
+    "it is inside a `finally` clause, and what is to happen after that cannot be stored",
+    "Only clean up there, and pause after the `try` statement.",
 )
 _STAR = Refusal("it is in a `try` that has `except*`", "Move the pause out of that statement.")
 _COMPREHENSION = Refusal("it is inside a comprehension", "Write a `for` loop.")
@@ -64,14 +66,23 @@ _KNOWN = (
     *(ast.NamedExpr, ast.BinOp, ast.UnaryOp, ast.Dict, ast.Set, ast.List, ast.Tuple, ast.Call),
     *(ast.keyword, ast.Starred, ast.Attribute, ast.Subscript, ast.Slice),
     *(ast.JoinedStr, ast.FormattedValue, ast.If, ast.IfExp, ast.BoolOp, ast.Compare, ast.Assert),
-    *(ast.While, ast.Try, ast.Match, ast.match_case),
+    *(ast.While, ast.Match, ast.match_case),
 )
 
 
 class Sites:
-    """`allowed` has the awaits that can stop, and `refused` every other place that waits."""
+    """`allowed` has the awaits that can stop, and `refused` every other place that waits.
 
-    def __init__(self, function: ast.AsyncFunctionDef) -> None:
+    A stop may stand in the `with` statements in `suppress`. With `only`, no other await can stop.
+    """
+
+    def __init__(
+        self,
+        function: ast.AsyncFunctionDef,
+        suppress: Blocks = frozenset(),
+        only: Collection[ast.Await] | None = None,
+    ) -> None:
+        self.function, self._suppress, self._only = function, suppress, only
         self.allowed: set[ast.Await] = set()
         self.refused: dict[ast.stmt | ast.expr, Refusal] = {}
         self._holders: set[ast.AST] = set()
@@ -102,7 +113,7 @@ class Sites:
 
     def _visit(self, node: ast.AST, handlers: int, why: Refusal | None) -> None:
         found = len(self.allowed)
-        if isinstance(node, ast.Await) and why is None:
+        if isinstance(node, ast.Await) and not why and (self._only is None or node in self._only):
             self.allowed.add(node)
         elif isinstance(node, (ast.Await, ast.AsyncWith, ast.AsyncFor, *COMPREHENSIONS)):
             self.refused[node] = why or _barrier(node) or _COMPREHENSION
@@ -110,12 +121,15 @@ class Sites:
             body = node.body if isinstance(node.body, list) else [node.body]
             header = [child for child in ast.iter_child_nodes(node) if child not in body]
             self._visit_all(header, handlers, why or UNKNOWN)
-        elif why := why or _barrier(node):
+        elif why := why or (None if self._is_suppress(node) else _barrier(node)):
             self._visit_all(ast.iter_child_nodes(node), handlers, why)
         else:
             self._visit_parts(node, handlers)
         if len(self.allowed) > found:
             self._holders.add(node)
+
+    def _is_suppress(self, node: ast.AST) -> bool:
+        return isinstance(node, ast.With) and (node.lineno, node.col_offset) in self._suppress
 
     def _visit_parts(self, node: ast.AST, handlers: int) -> None:
         def visit(nodes: Iterable[ast.AST | None]) -> None:
@@ -128,6 +142,12 @@ class Sites:
             case ast.For(target, iterable, body, orelse):
                 refuse([target])
                 visit([iterable, *body, *orelse])
+            case ast.With(items, body):
+                refuse(items)
+                visit(body)
+            case ast.Try(body, clauses, orelse, cleanup):
+                visit([*body, *clauses, *orelse])
+                refuse(cleanup, _FINALLY)
             case ast.ExceptHandler(caught, _, body):
                 refuse([caught])
                 self._visit_all(body, handlers + 1, _HANDLERS if handlers >= MAX_HANDLERS else None)
@@ -149,13 +169,11 @@ def _barrier(node: ast.AST) -> Refusal | None:
     """Why nothing inside `node` can stop, if that is so."""
     match node:
         case ast.With() | ast.AsyncWith():
-            return _WITH
+            return WITH
         case ast.AsyncFor():
             return _ASYNC_FOR
         case ast.TryStar():
             return _STAR
-        case ast.Try(finalbody=[_, *_]):
-            return _FINALLY
         case ast.Tuple(ctx=ast.Store() | ast.Del()) | ast.List(ctx=ast.Store() | ast.Del()):
             return UNKNOWN
         case ast.FormattedValue(conversion=conversion, format_spec=ast.expr() as spec):

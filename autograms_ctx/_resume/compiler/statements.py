@@ -1,4 +1,4 @@
-"""Reduces the statements that hold an await to four forms: `if`, `while`, `try` and `match`.
+"""Reduces the statements that hold an await to `if`, `while`, `try`, `with` and `match`.
 
 Afterwards every await that can stop is a `Wait` statement, and no test or header holds one.
 Statements that hold none are left exactly as they are.
@@ -8,10 +8,12 @@ import ast
 from collections.abc import Sequence
 
 from .expressions import Expressions
+from .suppress import is_repeatable
 from .syntax import (
     RUNTIME,
     Hold,
     Loop,
+    Suppress,
     assign,
     attribute,
     branch,
@@ -22,6 +24,7 @@ from .syntax import (
     negation,
     store,
 )
+from .variables import locals_of
 
 _SIMPLE = (ast.Expr, ast.Assign, ast.AnnAssign, ast.AugAssign, ast.Delete)
 
@@ -71,6 +74,8 @@ class Statements(Expressions):
                 self._for(node)
             case ast.Try():
                 self._try(node)
+            case ast.With(items):
+                self._suppress(node, items)
             case ast.Match(subject, cases):
                 self._match(node, self.value(subject), cases)
             case _:
@@ -139,6 +144,26 @@ class Statements(Expressions):
                 handler = changed(handler, body=[hold, *self.body(handler.body)])
             handlers.append(handler)
         self.emit(changed(node, body=body, handlers=handlers, orelse=self.body(node.orelse)), node)
+
+    def _suppress(self, node: ast.With, items: list[ast.withitem]) -> None:
+        """Each item becomes a statement of its own, around those of the later ones."""
+        manager, target = items[0].context_expr, items[0].optional_vars
+        classes, entered = self.hidden("suppress", manager), self.hidden("entered")
+        self.emit(assign(classes, helper("suppressed", manager)), manager)
+        with self.block() as body:
+            if target:
+                self.emit(ast.Assign([target], load(entered)), target)
+            if items[1:]:
+                self._suppress(node, items[1:])
+            else:
+                body += self.body(node.body)
+        block = Suppress([ast.withitem(helper("suppressing", load(classes)), store(entered))], body)
+        block.classes, block.afresh = classes, None
+        named = ast.Tuple(manager.args, ast.Load()) if isinstance(manager, ast.Call) else manager
+        if is_repeatable(named, locals_of(self.sites.function)):
+            afresh = helper("suppressed", manager) if named is manager else named
+            block.afresh = locate(afresh, manager)
+        self.emit(block, node)
 
     def _match(self, node: ast.Match, subject: ast.expr, cases: list[ast.match_case]) -> None:
         split = next((n for n, case in enumerate(cases) if self.sites.within(case.guard)), None)

@@ -21,6 +21,7 @@ from .syntax import (
     SITE,
     Hold,
     Loop,
+    Suppress,
     Wait,
     assign,
     attribute,
@@ -57,6 +58,10 @@ def steer(
     restore = [assign(_TO, attribute(SAVED, "number"))]
     restore += [ast.Delete([ast.Name(name, ast.Del())]) for name in parameters]
     restore += map(_restore, restored)
+    for node in own:  # Up here, where no clause could catch an error while `.to` is set.
+        if isinstance(node, Suppress) and node.afresh:
+            again = locate(assign(node.classes, node.afresh), node.afresh)
+            restore.append(branch(_within(node.body), [again]))
     start.append(branch(load(SAVED), restore))
     # This never runs. It keeps a name local even if the rewrite dropped its only annotation.
     start.append(branch(ast.Constant(False), [assign(name, None) for name in every_local]))
@@ -121,6 +126,8 @@ class _Steering:
                 return [loop]
             case ast.Try():
                 return self._try(node)
+            case Suppress(items=items, body=body):  # To enter it again has no effect.
+                return [ast.copy_location(ast.With(items, self.block(body)), node)]
             case ast.Match():
                 return self._match(node)
         raise NotImplementedError(type(node).__name__)
@@ -134,6 +141,13 @@ class _Steering:
         return [_unless_steering([assign(_CASE, 0), changed(node, cases=choices)]), *bodies]
 
     def _try(self, node: ast.Try) -> list[ast.stmt]:
+        out = self._except(node) if node.handlers else self.block(node.body)
+        if node.finalbody:  # If this test has no line, Python 3.15 cannot always compile it.
+            cleanup = locate(branch(negation(helper("dropping")), node.finalbody), node)
+            out = [ast.Try(out, [], [], [cleanup])]
+        return [_unless_steering([ast.copy_location(ast.Pass(), node)]), *out]
+
+    def _except(self, node: ast.Try) -> list[ast.stmt]:
         """An `except` clause is entered by raising its stored exception again."""
         body = [branch(_at_most(max(_numbers(node.body), default=0)), self.block(node.body))]
         handlers = [ast.ExceptHandler(attribute(RUNTIME, "Unwind"), None, [ast.Raise()])]
@@ -159,7 +173,7 @@ class _Steering:
         out: list[ast.stmt] = [ast.Try(body, handlers, self.block(node.orelse), [])]
         for condition, steered in without_exception:
             out = [branch(condition, steered, out)]
-        return [_unless_steering([ast.copy_location(ast.Pass(), node)]), *out]
+        return out
 
 
 def _numbers(body: Iterable[ast.AST]) -> list[int]:

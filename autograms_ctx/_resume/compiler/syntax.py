@@ -36,6 +36,13 @@ class Loop(ast.While):
     cursor: str
 
 
+class Suppress(ast.With):
+    """`with contextlib.suppress(...)`, of the exception classes in the hidden local `classes`."""
+
+    classes: str
+    afresh: ast.expr | None  # What gives them again with no effect. Without it they are stored.
+
+
 def load(name: str) -> ast.Name:
     return ast.Name(name, ast.Load())
 

@@ -5,17 +5,26 @@ and not on the awaits at which this release happens to allow a stop. Each says w
 made by. New ones are made by those in `v2`, and those in `v1` are kept to read old ones.
 """
 
-from .position import Position, Rules, find_position, positions_in
+from .calls import between_neighbours, first_argument, has_same_callee
+from .finding import LostPosition, find_position
+from .position import Position, Rules, positions_in
+from .renaming import Renames, RenamingSpeller
 from .spelling import Speller, callee_of
 from .versions import CURRENT_RULES, RULES_BY_VERSION
 
 __all__ = [
     "CURRENT_RULES",
     "RULES_BY_VERSION",
+    "LostPosition",
     "Position",
+    "Renames",
+    "RenamingSpeller",
     "Rules",
     "Speller",
+    "between_neighbours",
     "callee_of",
     "find_position",
+    "first_argument",
+    "has_same_callee",
     "positions_in",
 ]

@@ -1,4 +1,4 @@
-"""Describes each await of a function, and finds a stored description among today's."""
+"""Describes each await of a function."""
 
 import ast
 from collections import Counter
@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ..errors import CannotResolve
-from .spelling import Speller, callee_of, digest, is_sentence, literal_label
+from .calls import describe_calls, neighbours_of
+from .renaming import Renames, RenamingSpeller
+from .spelling import callee_of, digest, is_sentence, literal_label
 
 
 class Branch(NamedTuple):
@@ -27,12 +28,13 @@ class Rules:
     version: int
     speakers: frozenset[str]  # Rewording what these functions are given changes no outline.
     awaits: Callable[[Sequence[ast.AST]], Iterable[tuple[ast.Await, Branches]]]  # In number order.
+    ignored: frozenset[str] = frozenset()  # Fields of nodes that only some Pythons have.
 
 
 class Position(NamedTuple):
     """One await, described in several ways, of which an edit is unlikely to change all.
 
-    It is stored as a list of its fields.
+    It is stored as a list of its fields. Version 1 has none of those that have a default.
     """
 
     rules: int  # The version of the `Rules` that the other fields follow.
@@ -42,11 +44,18 @@ class Position(NamedTuple):
     text: str  # A digest of the call and the branches around it; "" if another has the same.
     label: str  # "" if it has none, or shares it.
     tests: str  # The kinds of the tested branches around it.
+    call: str = ""  # Its callee and first argument: see `calls`.
+    neighbours: str = ""  # Marks of the awaits before and after it. Only advice is based on them.
+    parameters: str = ""  # The function's, as in "(a b)".
 
 
-def positions_in(function: ast.AsyncFunctionDef, rules: Rules) -> dict[ast.Await, Position]:
+def positions_in(
+    function: ast.AsyncFunctionDef, rules: Rules, renames: Renames = ()
+) -> dict[ast.Await, Position]:
     """The position of each await that `rules` count, in the order of their numbers."""
-    speller, awaits = Speller(rules.speakers), list(rules.awaits(function.body))
+    speller = RenamingSpeller(rules.speakers, renames, rules.ignored)
+    awaits = list(rules.awaits(function.body))
+    own_name = dict(renames).get(function.name, function.name)
     has_docstring = ast.get_docstring(function, clean=False) is not None
     whole: list[ast.AST] = [function.args, *function.body[has_docstring:]]
     calls = [node for node in ast.walk(function) if isinstance(node, ast.Call)]
@@ -57,11 +66,13 @@ def positions_in(function: ast.AsyncFunctionDef, rules: Rules) -> dict[ast.Await
 
     def text_of(node: ast.Await, branches: Branches) -> str:
         around = [(branch.kind, speller.outline(branch.header)) for branch in branches]
-        return digest(f"{function.name}{around}{speller.spell(node, None)}")
+        return digest(f"{own_name}{around}{speller.spell(node, None)}")
 
     texts = {node: text_of(node, branches) for node, branches in awaits}
     labels = {node: literal_label(node.value) for node, _ in awaits}
     uses = Counter([*texts.values(), *labels.values()])
+    described = describe_calls([node.value for node, _ in awaits], own_name, speller)
+    declared = [n.arg for n in ast.iter_child_nodes(function.args) if isinstance(n, ast.arg)]
     return {
         node: Position(
             rules=rules.version,
@@ -71,32 +82,9 @@ def positions_in(function: ast.AsyncFunctionDef, rules: Rules) -> dict[ast.Await
             text=texts[node] if uses[texts[node]] == 1 else "",
             label=labels[node] if uses[labels[node]] == 1 else "",
             tests=" ".join(branch.kind for branch in branches if branch.kind != "always"),
+            call=described[number - 1],
+            neighbours=neighbours_of(described, number - 1),
+            parameters=f"({' '.join(declared)})",
         )
         for number, (node, branches) in enumerate(awaits, 1)
     }
-
-
-def find_position(old: Position, positions: Sequence[Position]) -> Position:
-    """The await that `old` is in today's function. Raises `CannotResolve` rather than guess."""
-    at_place = positions[old.number - 1] if 0 < old.number <= len(positions) else None
-    if at_place and at_place.source == old.source:
-        return at_place
-    for new in positions:
-        if old.label and new.label == old.label:
-            remaining = iter(old.tests.split())
-            if all(kind in remaining for kind in new.tests.split()):
-                return new
-            raise CannotResolve(
-                f"the await labelled {old.label!r} is now under a test that it never passed"
-            )
-    if at_place and at_place.outline != old.outline:
-        at_place = None
-    by_text = next((new for new in positions if old.text and new.text == old.text), None)
-    if by_text and at_place and by_text is not at_place:
-        raise CannotResolve("the text of the await that it stands at has moved to another await")
-    found = by_text or at_place
-    if found is None or (old.label and found.label):
-        raise CannotResolve(
-            "the await that it stands at is gone, or cannot be told from another (label= marks one)"
-        )
-    return found

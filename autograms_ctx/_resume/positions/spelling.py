@@ -16,11 +16,12 @@ _SENTENCE = re.compile(r"[.?!:。？！]\s*$")  # noqa: RUF001
 class Speller:
     """Spells the syntax of one function, and remembers each node that it has spelt.
 
-    `speakers` are the names of the functions whose first argument is only wording.
+    `speakers` are the names of the functions whose first argument is only wording. `ignored` are
+    more fields of nodes to leave out.
     """
 
-    def __init__(self, speakers: Collection[str]) -> None:
-        self._speakers = speakers
+    def __init__(self, speakers: Collection[str], ignored: Collection[str] = ()) -> None:
+        self._speakers, self._ignored = speakers, _IGNORED.union(ignored)
         self._spelt: dict[tuple[ast.AST, str | None], str] = {}
 
     def outline(self, nodes: Iterable[ast.AST | None], helper: str = "") -> str:
@@ -53,7 +54,7 @@ class Speller:
         parts = [
             f"{name}={self.spell(value, helper)}"
             for name, value in sorted(fields.items())
-            if name not in _IGNORED and value is not None and value != []
+            if name not in self._ignored and value is not None and value != []
         ]
         return f"{type(node).__name__}({','.join(parts)})"
 

@@ -69,4 +69,4 @@ def _branches_of(node: ast.AST) -> _Parts:
     return {}
 
 
-V2_RULES = Rules(version=2, speakers=_SPEAKERS, awaits=_every_await)
+V2_RULES = Rules(version=2, speakers=_SPEAKERS, awaits=_every_await, ignored=frozenset({"is_lazy"}))

@@ -1,23 +1,33 @@
 """Runs rewritten functions, reads them when they stop, and enters them again."""
 
+from .edits import Edits, checked_edits
 from .function import Reentry, Resumable
-from .reading import decoder_for, read_alone, read_shared, read_stack
-from .running import Run, Suspension, Unwind
+from .migration import PausedCall
+from .outcomes import Standing
+from .reading import decoder_for, read_alone, read_held, read_shared, read_stack
+from .running import Dropped, Run, Suspension, Unwind
 from .saved import NOTHING, Saved
-from .saving import save, save_again
+from .saving import Held, save, save_again
 from .stack import capture, refuse
 
 __all__ = [
     "NOTHING",
+    "Dropped",
+    "Edits",
+    "Held",
+    "PausedCall",
     "Reentry",
     "Resumable",
     "Run",
     "Saved",
+    "Standing",
     "Suspension",
     "Unwind",
     "capture",
+    "checked_edits",
     "decoder_for",
     "read_alone",
+    "read_held",
     "read_shared",
     "read_stack",
     "refuse",

@@ -8,10 +8,10 @@ from pathlib import Path
 from types import CodeType, FunctionType, MethodType
 from typing import Any
 
-from ..compiler import RUNTIME, SAVED, Refusal, Rewritten, Stop, read_lines, rewrite
-from ..errors import CannotResolve
-from ..positions import CURRENT_RULES, RULES_BY_VERSION, Position, Rules
+from ..compiler import RUNTIME, SAVED, Refusal, Rewritten, Stop, read_lines, rewrite_function
+from ..positions import CURRENT_RULES, Renames, Rules
 from ..values import MARK, resumable_of
+from .edits import NO_EDITS, Edits, note_renamed
 from .helpers import Helpers
 
 _NOT_A_COROUTINE = Refusal(
@@ -70,9 +70,10 @@ class Resumable:
     of the new one. So both wrappers lead to the new `Resumable`, which is the old one's `latest`.
     """
 
-    def __init__(self, function: Any) -> None:
-        self.function = function
+    def __init__(self, function: Any, edits: Edits = NO_EDITS) -> None:
+        self.function, self.was, self.migrate = function, edits.was, edits.migrate
         self.wrapper: Any = None
+        self.options: dict[str, Any] = {}  # Functions that the decorator was given, by keyword.
         self._lines: list[str] | None = None
         self._is_patch = False  # If so, its own wrapper is thrown away, and the old one stays.
         if type(function) is FunctionType and function.__code__.co_flags & inspect.CO_COROUTINE:
@@ -84,6 +85,8 @@ class Resumable:
         self.wrapper = wrapper
         setattr(wrapper, MARK, self)
         self._attributes = vars(wrapper)
+        if self.was:
+            note_renamed(self)
         if self._is_patch:  # A method's old wrapper is met later, in `is_behind`.
             self.wrapper = self.function.__globals__.get(wrapper.__qualname__, wrapper)
 
@@ -108,13 +111,13 @@ class Resumable:
 
     @functools.cached_property
     def rewritten(self) -> Rewritten:
-        return self._rewritten_by(CURRENT_RULES)
+        return self.rewritten_by(CURRENT_RULES)
 
-    def _rewritten_by(self, rules: Rules) -> Rewritten:
+    def rewritten_by(self, rules: Rules, renames: Renames = ()) -> Rewritten:
+        """The same code, with its awaits described by other rules or under earlier names."""
         if self._lines is None:
             return Rewritten(sites=_NOT_A_COROUTINE)
-        code = self.function.__code__
-        return rewrite(code, (code.co_filename, code.co_qualname), "".join(self._lines), rules)
+        return rewrite_function(self.function, "".join(self._lines), rules, renames)
 
     @functools.cached_property
     def start(self) -> Callable[..., Coroutine[Any, Any, Any]]:
@@ -122,15 +125,6 @@ class Resumable:
         if self.rewritten.code is None:
             return self.function  # type: ignore[no-any-return]
         return self._bind(self.function.__defaults__, self.function.__kwdefaults__ or {})
-
-    def stop_at(self, old: Position) -> Stop:
-        """The await that a stored position means now. Raises `CannotResolve` rather than guess."""
-        rules = RULES_BY_VERSION[old.rules]
-        rewritten = self.rewritten if rules is CURRENT_RULES else self._rewritten_by(rules)
-        try:
-            return rewritten.stop_at(old)
-        except CannotResolve as error:
-            raise CannotResolve(f"in {self.wrapper.__qualname__}, {error}") from None
 
     @functools.cached_property
     def without_arguments(self) -> Callable[..., Coroutine[Any, Any, Any]]:

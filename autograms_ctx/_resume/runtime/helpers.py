@@ -1,10 +1,25 @@
 """What rewritten code calls."""
 
+import contextlib
 import sys
 from typing import Any
 
 from ..values import is_key
-from .running import Unwind, unwinding
+from .running import Dropped, Unwind, unwinding
+
+
+class OtherManager:
+    """What a `with` was given in place of `contextlib.suppress`, as a name has been set again."""
+
+    def __init__(self, manager: object) -> None:
+        self.manager = manager
+
+
+class _Suppress(contextlib.suppress):
+    """Lets `Unwind` pass, as rewritten `except` clauses do."""
+
+    def __exit__(self, kind: Any, error: Any, traceback: Any) -> bool:
+        return not isinstance(error, Unwind) and super().__exit__(kind, error, traceback)
 
 
 class Helpers:
@@ -12,6 +27,21 @@ class Helpers:
 
     iter, next, exception, unwinding = iter, next, sys.exception, unwinding.get
     BaseException, Unwind, END = BaseException, Unwind, object()
+
+    @staticmethod
+    def dropping() -> bool:
+        """Whether a `finally` clause was reached by a stop, and not by the end of its block."""
+        return isinstance(sys.exception(), Dropped)
+
+    @staticmethod
+    def suppressed(manager: Any) -> Any:
+        """The exception classes, which are all that there is to store of a `suppress`."""
+        is_suppress = type(manager) is contextlib.suppress
+        return manager._exceptions if is_suppress else OtherManager(manager)
+
+    @staticmethod
+    def suppressing(classes: Any) -> Any:
+        return classes.manager if type(classes) is OtherManager else _Suppress(*classes)
 
     @staticmethod
     def note(keys: dict[int, Any], number: int, value: Any) -> Any:

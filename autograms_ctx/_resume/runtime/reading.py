@@ -1,12 +1,23 @@
 """From a `Saved` to live objects, and to the functions as they are now."""
 
+import itertools
+from collections.abc import Sequence
 from typing import Any
 
 from ..._errors import AutogramsError, FormatError, ResumeError
-from ..errors import CannotResolve
-from ..values import Decoder, Names, resumable_of
-from .function import Reentry, Resumable
-from .saved import Saved, SavedCall, spoken
+from ..._user_code import own_line
+from ..errors import CannotResolve, FailedMigration
+from ..values import Decoder, Names
+from .advice import migration_for, rename_for
+from .conversions import ConversionError, Conversions
+from .fitting import Fitting
+from .function import Reentry
+from .locating import find_function
+from .migration import PausedCall
+from .outcomes import Standing
+from .saved import Saved
+
+_PROGRAM = "the paused program"
 
 
 def decoder_for(saved: Saved, names: Names) -> Decoder:
@@ -32,45 +43,110 @@ def read_shared(saved: Saved, decoder: Decoder, into: dict[str, Any] | None = No
         raise _failure("the stored values", error) from _cause(error)
 
 
-def read_stack(saved: Saved, decoder: Decoder) -> list[Reentry]:
-    """The way back into each function, the outermost first. None of their code is run."""
-    names, stack = decoder.names, []
+def read_stack(saved: Saved, decoder: Decoder, standings: Sequence[Standing]) -> list[Reentry]:
+    """The way back into each function, the outermost first. Of their code, only migrations run."""
     try:
-        for call in saved.stack:
-            function: Resumable | None = resumable_of(names.find_paused(call.function))
-            if function is None:
-                what = call.function[0] or "the root"
-                raise CannotResolve(f"{what} is not a function with @autograms_function on top")
-            stack.append(Reentry(function, function.stop_at(call.position)))
-        # Only now, as a local may be found by way of any function on the stack.
-        for entry, call in zip(stack, saved.stack, strict=True):
-            _restore(entry, call, decoder)
+        values = Conversions(saved.nodes, decoder)
+        # All are found first, as a local may be found by way of any function on the stack.
+        fittings = _find_calls(saved, decoder.names, standings, values)
+        try:
+            return [fitting.reentry() for fitting in fittings]
+        except CannotResolve:
+            pass
+        stack = _mend(fittings, decoder.names)
+        if values.makers:
+            for part in itertools.chain([saved.shared], *saved.held):
+                values.convert_under(part)
+        return stack
     except AutogramsError:
         raise
     except Exception as error:
-        raise _failure("the paused program", error) from _cause(error)
-    return stack
+        raise _failure(_PROGRAM, error) from _cause(error)
 
 
-def _restore(entry: Reentry, call: SavedCall, decoder: Decoder) -> None:
-    for local in entry.stop.locals:
-        if local.key in call.locals:
-            entry.values[local.name] = decoder.value(call.locals[local.key])
-        elif callable(callee := _global(entry.function, local.callee)):
-            entry.values[local.name] = callee  # An edit has wrapped the await in a call.
-        elif local.required and local.key not in call.unset:
-            where = f"{entry.function.wrapper.__qualname__}, at line {entry.stop.line},"
-            raise CannotResolve(f"{where} now needs {spoken(local.key)}, which was not stored")
+def read_held(saved: Saved, decoder: Decoder) -> list[list[Any]]:
+    """The values of the frames that are not the user's. One that is gone is a `ResumeError`."""
+
+    def value(part: Any) -> Any:
+        try:
+            return Conversions(saved.nodes, decoder).value(part)
+        except Exception as error:
+            if isinstance(failure := _failure(_PROGRAM, error), ResumeError):
+                return failure
+            raise failure from error
+
+    return [list(map(value, parts)) for parts in saved.held]
 
 
-def _global(function: Resumable, name: str) -> object:
-    return function.function.__globals__.get(name, function.function.__builtins__.get(name))
+def _find_calls(
+    saved: Saved, names: Names, standings: Sequence[Standing], values: Conversions
+) -> list[Fitting]:
+    fittings = []
+    for call, standing in zip(saved.stack, standings, strict=True):
+        try:
+            function = find_function(call, standing.function, names)
+        except CannotResolve as error:
+            raise _misfit(standing, error, rename_for(call, names)) from error.__cause__
+        fittings.append(Fitting(function, call, standing, values))
+    for caller, callee in itertools.pairwise(fittings):
+        caller.inner, callee.caller = callee.function, caller
+    for fitting in fittings:
+        fitting.locate()
+    return fittings
+
+
+def _mend(fittings: list[Fitting], names: Names) -> list[Reentry]:
+    """Run the migration of each call that does not fit. One's conversions may mend another too."""
+    for fitting in fittings:
+        if fitting.function.migrate and _problem(fitting):
+            _migrate(fitting, names)
+    unfit = [(fitting, error) for fitting in fittings if (error := _problem(fitting))]
+    if not unfit:
+        return [fitting.reentry() for fitting in fittings]
+    advice = "\n\n".join(dict.fromkeys(migration_for(fitting, names) for fitting, _ in unfit))
+    fitting, error = next((x for x in unfit if x[0].is_changed), unfit[0])
+    raise _misfit(fitting.standing, error, advice, failed=fitting.is_changed) from error.__cause__
+
+
+def _problem(fitting: Fitting) -> CannotResolve | None:
+    try:
+        fitting.reentry()
+    except CannotResolve as error:
+        return error
+    return None
+
+
+def _migrate(fitting: Fitting, names: Names) -> None:
+    assert fitting.function.migrate is not None
+    try:
+        fitting.function.migrate(PausedCall(fitting))
+    except Exception as error:
+        advice = migration_for(fitting, names)
+        if isinstance(error, CannotResolve):  # It has read a local that does not load.
+            raise _misfit(fitting.standing, error, advice, failed=True) from error.__cause__
+        where = f" at {line}" if (line := own_line(error)) else ""
+        cause = CannotResolve(f"its migration raised {error!r}{where}")
+        raise _misfit(fitting.standing, cause, advice, failed=True) from error
+
+
+def _misfit(
+    standing: Standing, error: CannotResolve, advice: str, *, failed: bool = False
+) -> ResumeError:
+    cls = FailedMigration if failed or isinstance(error, ConversionError) else ResumeError
+    where = f"in {standing.function}, paused at line {standing.line}"
+    misfit = cls(f"Cannot restore {_PROGRAM}: {where}, {error}.")
+    misfit.function, misfit.line = standing.function, standing.line
+    misfit.cause, misfit.migration = str(error), advice.strip()
+    return misfit
 
 
 def _failure(what: str, error: Exception) -> AutogramsError:
-    if isinstance(error, CannotResolve):
-        return ResumeError(f"Cannot restore {what}: {error}.")
-    return FormatError(f"Cannot restore {what}: the data is damaged ({error!r}).")
+    if not isinstance(error, CannotResolve):
+        return FormatError(f"Cannot restore {what}: the data is damaged ({error!r}).")
+    cls = FailedMigration if isinstance(error, ConversionError) else ResumeError
+    failure = cls(f"Cannot restore {what}: {error}.")
+    failure.cause = str(error)
+    return failure
 
 
 def _cause(error: Exception) -> BaseException | None:

@@ -14,6 +14,10 @@ class Unwind(BaseException):
     """Ends coroutines that will not go on. Rewritten `except` clauses let it pass."""
 
 
+class Dropped(Unwind):
+    """Ends coroutines that were stored, and go on elsewhere. No rewritten `finally` runs for it."""
+
+
 class Suspension:
     """A request to whoever steps the coroutine. `await` it."""
 
@@ -64,10 +68,10 @@ class Run:
                 error = thrown
 
     def drop(self) -> None:
-        """End a coroutine whose stack was accepted, and so has no clause that could run or wait."""
+        """End a coroutine whose stack was accepted. None of the program's clauses runs."""
         try:
-            self.context.run(self.coroutine.throw, Unwind)
-        except Unwind:
+            self.context.run(self.coroutine.throw, Dropped)
+        except Dropped:
             return
 
     async def unwind(self) -> None:

@@ -16,6 +16,7 @@ from ..values import Path, check_part, check_table, references
 _HIDDEN = {
     ".for": "the loop's iterable",
     ".except": "the exception being handled",
+    ".suppress": "the list of exceptions to suppress",
     ".subject": "the subject of the match",
 }
 EARLIER = "a value computed earlier in the statement"
@@ -23,11 +24,7 @@ EARLIER = "a value computed earlier in the statement"
 
 @dataclass(slots=True, kw_only=True)
 class SavedCall:
-    """One of the user's functions on a stopped stack.
-
-    Its stored form has a `kind`, so that a stack can also hold frames of the library's own. Those
-    are to be plain data under a kind of their own, and never a position in the library's source.
-    """
+    """One of the user's functions on a stopped stack."""
 
     function: Path  # Its label, and then its path.
     position: Position
@@ -50,7 +47,8 @@ class SavedCall:
         _, name, at, parts, unset = keyed(
             document, "kind", "function", "position", locals={}, unset=[]
         )
-        position = Position(*listed(at, int, str, int, str, str, str, str))
+        later = (str, str, str) if len(at) > 7 else ()
+        position = Position(*listed(at, int, str, int, str, str, str, str, *later))
         if position.rules not in RULES_BY_VERSION:
             raise NotKnown(f"a position of version {position.rules}")
         if len(function := each(name, str)) < 2:
@@ -66,6 +64,9 @@ class Saved:
 
     root_module: str  # What the root's module was called, in case it has another name by now.
     stack: Sequence[SavedCall] = ()
+    held: Sequence[
+        list[Any]
+    ] = ()  # For each frame of the library's that holds values, their parts.
     kept: int = 0
     shared: Any = None  # A part, or None for an empty dict.
     nodes: list[list[Any]]
@@ -76,6 +77,8 @@ class Saved:
             "root_module": self.root_module,
             "stack": [*map(SavedCall.document, self.stack)],
         }
+        if self.held:
+            document["held"] = self.held
         if self.nodes:
             return {**document, "kept": self.kept, "shared": self.shared, "nodes": self.nodes}
         return {**document, "shared": self.shared}
@@ -92,16 +95,18 @@ class Saved:
     @staticmethod
     def read(document: Any) -> "Saved":
         """Raise unless `document` is well formed. Nothing that it names is looked up."""
-        module, stack, shared, kept, nodes = keyed(
-            document, "root_module", "stack", "shared", kept=0, nodes=[]
+        module, stack, shared, held, kept, nodes = keyed(
+            document, "root_module", "stack", "shared", held=[], kept=0, nodes=[]
         )
         check_table(nodes)
-        check_part(shared, nodes)
+        for part in (shared, *(part for parts in each(held, list) for part in parts)):
+            check_part(part, nodes)
         if not 0 <= typed(kept, int) <= len(nodes):
             raise ValueError("the stored values are malformed")
         return Saved(
             root_module=typed(module, str),
             stack=[SavedCall.read(call, nodes) for call in typed(stack, list)],
+            held=held,
             kept=kept,
             shared=shared,
             nodes=nodes,

@@ -12,6 +12,8 @@ from ..values import NAME_IT, Decoder, Encoder, Names, Path
 from .saved import EARLIER, NOTHING, Saved, SavedCall, spoken
 from .stack import Activation
 
+Held = Sequence[tuple[str, Any]]  # Values, each with what an error calls it.
+
 
 def save(
     shared: Any,
@@ -20,10 +22,12 @@ def save(
     *,
     room: float = math.inf,
     stack: Sequence[Activation] = (),
+    held: Sequence[tuple[Activation, Held]] = (),
     last_use: bool = False,
 ) -> Saved:
     """Store `stack`, and `shared`, which errors call `name`. Raises `TooBig` past `room` bytes.
 
+    `held` has the values of frames that are not the user's, each with the call that awaits it.
     With `last_use` the stack will not run on, so its iterators may be used up to inspect them.
     """
     names.forget(shared)
@@ -41,8 +45,9 @@ def save(
         raise stack[-1].refuse(cause, "Split it into smaller functions.") from None
     encoder = Encoder(names, room, last_use)
     calls = _save_calls(stack, functions, encoder)
+    parts = [_save_held(call, values, encoder) for call, values in held] if held else ()
     try:
-        saved = _finish(encoder, names.root_module, calls, shared, name)
+        saved = _finish(encoder, names.root_module, calls, parts, shared, name)
     except UnstorableError as error:
         if stack:
             raise stack[-1].refuse(*str(error).partition(". ")[::2]) from None
@@ -61,7 +66,7 @@ def save_again(old: Saved, decoder: Decoder, shared: Any, name: str, room: float
         encoder.keep(old.nodes[: old.kept], decoder.objects)
     except CannotEncode as error:
         raise _unstorable(name, error) from None
-    return _finish(encoder, old.root_module, old.stack, shared, name)
+    return _finish(encoder, old.root_module, old.stack, old.held, shared, name)
 
 
 def _follow_the_source(
@@ -149,8 +154,27 @@ def _save_call(call: Activation, function: Path, encoder: Encoder) -> SavedCall:
     return SavedCall(function=function, position=position, locals=parts, unset=tuple(unset))
 
 
+def _save_held(call: Activation, values: Held, encoder: Encoder) -> list[Any]:
+    parts = []
+    for what, value in values:
+        try:
+            parts.append(encoder.add(value))
+        except CannotEncode as error:
+            cause = (
+                f"{what}{error.path} is needed afterwards, and is {error}, which cannot be stored"
+            )
+            remedy = "Keep it in a global of the module, or as an attribute of deps."
+            raise call.refuse(cause, remedy) from None
+    return parts
+
+
 def _finish(
-    encoder: Encoder, module: str, stack: Sequence[SavedCall], shared: Any, name: str
+    encoder: Encoder,
+    module: str,
+    stack: Sequence[SavedCall],
+    held: Sequence[list[Any]],
+    shared: Any,
+    name: str,
 ) -> Saved:
     kept, part = len(encoder.nodes), None
     if type(shared) is not dict or shared or (kept and encoder.has(shared)):
@@ -164,7 +188,9 @@ def _finish(
     if not stack and part is None:
         return NOTHING
     kept = encoder.tie_namespaces(kept)
-    saved = Saved(root_module=module, stack=stack, kept=kept, shared=part, nodes=encoder.nodes)
+    saved = Saved(
+        root_module=module, stack=stack, held=held, kept=kept, shared=part, nodes=encoder.nodes
+    )
     if encoder.room < math.inf and saved.size() > encoder.room:
         raise TooBig
     return saved

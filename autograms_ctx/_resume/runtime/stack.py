@@ -7,8 +7,9 @@ from types import CellType, CodeType, CoroutineType
 from typing import Any
 
 from ..._errors import PauseError
-from ..compiler import AT, CELLS, GENERATOR, SITE, UNDECORATED, Refusal, Stop
+from ..compiler import AT, CELLS, GENERATOR, SITE, UNDECORATED, WITH, Refusal, Stop
 from .function import Resumable
+from .helpers import OtherManager
 
 _SPARE_FRAMES = 150  # The next turn may be called from further down than this one was.
 
@@ -67,7 +68,9 @@ def _read(frame: Any, awaited: object, function: Resumable | None) -> Activation
     stop = function.rewritten.stops[variables[SITE] - 1]
     values, cells = {}, {}
     for local in stop.locals:
-        if local.variable in variables:
+        if type(variables.get(local.variable)) is OtherManager:
+            raise refuse(code, stop.line, WITH)
+        if local.variable in variables and not local.repeatable:
             values[local.name] = variables[local.variable]
     if stop.rebound:
         holder = variables[CELLS]

@@ -6,16 +6,20 @@ no special case, a user's data cannot be mistaken for a tag, and nothing here re
 
 `kinds`, `instances`, `iterators` and `functions` say how each type is taken apart and put together,
 and `others` leads to the rarer types. `class_fields` covers the fields that a class declares.
-`names`, `paths`, `rows` and `baseline` cover what is stored by name. `encoding` and `decoding` walk
-the graph.
+`names`, `places`, `labels`, `paths`, `rows`, `baseline` and `tools` cover what is stored by name.
+`encoding` and `decoding` walk the graph, and `redaction` changes the strings in a table.
 """
 
 from .decoding import Decoder, check_part, check_table
 from .encoding import Encoder, fits, is_constant, is_key, kind_of, references
 from .functions import NAME_IT, cell_contents
 from .instances import attributes, storable
-from .names import Names, module_of
+from .labels import former_names
+from .names import Names, UnresolvedReference
 from .paths import MARK, Path, children, follow, is_a, item_of, item_step, resumable_of, unwrapped
+from .places import module_of
+from .redaction import keys_of, redact_table
+from .tools import StoredByName, StoredTool, function_in
 
 __all__ = [
     "MARK",
@@ -24,6 +28,9 @@ __all__ = [
     "Encoder",
     "Names",
     "Path",
+    "StoredByName",
+    "StoredTool",
+    "UnresolvedReference",
     "attributes",
     "cell_contents",
     "check_part",
@@ -31,13 +38,17 @@ __all__ = [
     "children",
     "fits",
     "follow",
+    "former_names",
+    "function_in",
     "is_a",
     "is_constant",
     "is_key",
     "item_of",
     "item_step",
+    "keys_of",
     "kind_of",
     "module_of",
+    "redact_table",
     "references",
     "resumable_of",
     "storable",

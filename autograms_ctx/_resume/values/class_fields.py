@@ -5,6 +5,7 @@ with the instance, so any other is new, and gets its default.
 """
 
 import dataclasses
+import functools
 import sys
 import types
 import weakref
@@ -15,31 +16,37 @@ from ..errors import CannotEncode, CannotResolve
 from .kinds import Kind, define_other, exactly
 
 _PRIVATE = "__pydantic_private__"
+_OF_A_MODEL = "__pydantic_fields_set__"  # An attribute that only a pydantic model has.
 _TABLES = {"dataclass": "__dataclass_fields__", "pydantic": "__pydantic_fields__"}
 _declared_by: weakref.WeakValueDictionary[int, type] = weakref.WeakValueDictionary()  # By its id.
 
 
-def _fields(cls: Any, state: dict[str, Any]) -> dict[str, Any]:
-    if dataclasses.is_dataclass(cls):
-        return {field.name: field for field in dataclasses.fields(cls)}
-    return cls.model_fields if "__pydantic_fields_set__" in state else {}
+@functools.lru_cache(maxsize=512)
+def _dataclass_fields(cls: Any) -> dict[str, Any]:
+    fields = dataclasses.fields(cls) if dataclasses.is_dataclass(cls) else ()
+    return {field.name: field for field in fields}
 
 
-def _private_fields(cls: Any, state: dict[str, Any]) -> dict[str, Any]:
-    return cls.__private_attributes__ if "__pydantic_fields_set__" in state else {}
+def _model_fields(cls: Any) -> dict[str, Any]:
+    # `model_fields` is a slow way to the same dict, and the only one before pydantic 2.10.
+    return _dataclass_fields(cls) or getattr(cls, "__pydantic_fields__", None) or cls.model_fields
 
 
-def unset_fields(cls: type, state: dict[str, Any]) -> list[str]:
+def unset_fields(cls: Any, state: dict[str, Any]) -> list[str]:
     """The fields of `cls` that an instance with the attributes `state` has no value for."""
-    private = state.get(_PRIVATE) or {}
-    unset = [name for name in _fields(cls, state) if name not in state]
-    return unset + [name for name in _private_fields(cls, state) if name not in private]
+    unset, is_model = [], _OF_A_MODEL in state
+    for name in _model_fields(cls) if is_model else _dataclass_fields(cls):
+        if name not in state:
+            unset.append(name)
+    if is_model and (private := cls.__private_attributes__):
+        unset += [name for name in private if name not in (state.get(_PRIVATE) or ())]
+    return unset
 
 
 def added_fields(cls: Any, state: dict[str, Any], unset: Collection[str]) -> dict[str, Any]:
     """The defaults of fields that the class has gained since the instance was stored."""
-    added = {}
-    for name, field in _fields(cls, state).items():
+    added, is_model = {}, _OF_A_MODEL in state
+    for name, field in (_model_fields(cls) if is_model else _dataclass_fields(cls)).items():
         if name in state or name in unset or _is_computed(cls, name):
             continue
         info = getattr(cls, "__pydantic_fields__", {}).get(name, field)
@@ -52,7 +59,7 @@ def added_fields(cls: Any, state: dict[str, Any], unset: Collection[str]) -> dic
             added[name] = info.default
         if name not in added and field.init is not False:
             raise CannotResolve(f"{cls!r} has a new field {name!r}: give it a default")
-    for name, info in _private_fields(cls, state).items():
+    for name, info in cls.__private_attributes__.items() if is_model else ():
         if name not in unset:
             stored = state.get(_PRIVATE)
             private = added.setdefault(_PRIVATE, {} if stored is None else stored)

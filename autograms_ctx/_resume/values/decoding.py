@@ -1,12 +1,15 @@
 """From a table of nodes to objects. Only the nodes that are asked for are decoded."""
 
+import heapq
+from collections import defaultdict
+from collections.abc import Iterator
 from typing import Any
 
 from ..._documents import NotKnown
 from . import iterators  # noqa: F401  (defines its kinds)
 from .encoding import references
 from .instances import INSTANCE
-from .kinds import BY_TAG, kind_named
+from .kinds import BY_TAG, kind_named, unpair
 from .names import Names
 
 
@@ -57,72 +60,105 @@ class Decoder:
 
     def _build(self, start: int) -> None:
         """Complete each node after its parts, leaving for later those that a cycle holds up."""
-        unfinished, held_up = {start}, []
-        stack = [(start, references(self._nodes[start]))]
-        while stack:
-            number, parts = stack[-1]
-            for child in parts:
-                if child not in self.objects and child not in unfinished:
-                    unfinished.add(child)
-                    stack.append((child, references(self._nodes[child])))
+        nodes, objects = self._nodes, self.objects
+        begun, held_up = {start}, []
+        stack: list[tuple[int, str, Iterator[Any], list[Any], bool]] = []
+        # The node in hand: what is left of it, what is read of it, and whether a cycle holds it up.
+        rest = iter(nodes[start])
+        number, tag, read, waits = start, next(rest), list[Any](), False
+        while True:
+            for part in rest:
+                if type(part) is not list:
+                    read.append(part)
+                elif (child := part[0]) in objects and child != start:  # `into` is not yet filled.
+                    read.append(objects[child])
+                elif child in begun:
+                    waits = True
+                else:
+                    begun.add(child)
+                    stack.append((number, tag, rest, read, waits))
+                    rest = iter(nodes[child])
+                    number, tag, read, waits = child, next(rest), [], False
                     break
             else:
-                stack.pop()
-                if unfinished.isdisjoint(references(self._nodes[number])):
-                    self._complete(number)
-                    unfinished.remove(number)
-                else:
+                if waits:
                     held_up.append(number)
+                    made = None
+                else:
+                    made = self._make(number, tag, read)
+                if not stack:
+                    break
+                number, tag, rest, read, waited = stack.pop()
+                read.append(made)
+                waits = waits or waited
         if held_up:
             self._untangle(held_up)
 
     def _untangle(self, waiting: list[int]) -> None:
-        for number in waiting:
-            if BY_TAG[self._nodes[number][0]].fill is not None:
-                self._blank(number)
-        while waiting:
-            left = [n for n in waiting if BY_TAG[self._nodes[n][0]].late or not self._try(n)]
-            if len(left) == len(waiting):
-                left = self._complete_late(waiting)
-            if len(left) == len(waiting):
-                raise ValueError("some values are made of each other")
-            waiting = left
+        """Complete each of these once all its parts exist, if only as blanks.
 
-    def _complete_late(self, waiting: list[int]) -> list[int]:
-        # An instance that waits for a frozenset may have to be hashed to make it.
-        for number in waiting:
-            if self._nodes[number][0] == INSTANCE.tag:
-                self._complete(number)
-        left = []
+        They are taken in rounds, each in the order given. A late node goes only when no other can.
+        """
+        kinds = [BY_TAG[self._nodes[number][0]] for number in waiting]
+        for number, kind in zip(waiting, kinds, strict=True):
+            if kind.fill is not None and number not in self.objects:
+                self.objects[number] = kind.make(*self._read(number)[: kind.head])
+        # From here on, a node goes by its place in `waiting`.
+        lacking, needed_by = [0] * len(waiting), defaultdict(list)
         for place, number in enumerate(waiting):
-            kind = BY_TAG[self._nodes[number][0]]
-            if not (kind.late and self._try(number)):
-                left.append(number)
-            elif kind.fill is None:  # A new object: others may have waited for it.
-                return left + waiting[place + 1 :]
-        return left
+            for child in references(self._nodes[number]):
+                if child not in self.objects:
+                    lacking[place] += 1
+                    needed_by[child].append(place)
+        ready = [place for place, count in enumerate(lacking) if not count]
+        early = [(0, place) for place in ready if not kinds[place].late]  # Each with its round.
+        late = [place for place in ready if kinds[place].late]
+        outdated = [place for place, kind in enumerate(kinds) if kind is INSTANCE]
+        while early or late:
+            is_late = not early
+            this_round, place = (0, heapq.heappop(late)) if is_late else heapq.heappop(early)
+            if is_late:
+                # An instance that waits for a frozenset may have to be hashed to make it.
+                for other in sorted(set(outdated)):
+                    if lacking[other]:
+                        self._complete(waiting[other])
+                outdated.clear()
+            self._complete(waiting[place])
+            for other in needed_by.pop(waiting[place], ()):
+                lacking[other] -= 1
+                if lacking[other]:
+                    outdated += [other] if kinds[other] is INSTANCE else []
+                elif kinds[other].late:
+                    heapq.heappush(late, other)
+                else:
+                    is_passed = other < place and not is_late
+                    heapq.heappush(early, (this_round + is_passed, other))
+        if any(lacking):
+            raise ValueError("some values are made of each other")
 
-    def _try(self, number: int) -> bool:
-        ready = all(child in self.objects for child in references(self._nodes[number]))
-        if ready:
-            self._complete(number)
-        return ready
-
-    def _parts(self, parts: list[Any]) -> list[Any]:
-        return [self.objects.get(part[0]) if type(part) is list else part for part in parts]
-
-    def _blank(self, number: int) -> Any:
-        if number not in self.objects:
-            tag, *parts = self._nodes[number]
-            kind = BY_TAG[tag]
-            self.objects[number] = kind.make(*self._parts(parts[: kind.head]))
-        return self.objects[number]
+    def _read(self, number: int) -> list[Any]:
+        """The objects of a node's parts, with None for one that is not made yet."""
+        find = self.objects.get
+        return [find(part[0]) if type(part) is list else part for part in self._nodes[number][1:]]
 
     def _complete(self, number: int) -> None:
-        tag, *parts = self._nodes[number]
-        if tag == "name":
-            self.objects[number] = self.names.resolve(parts[0], tuple(parts[1:]))
+        self._make(number, self._nodes[number][0], self._read(number))
+
+    def _make(self, number: int, tag: str, read: list[Any]) -> Any:
+        """Make or fill the object of a node, from its tag and the objects of its parts."""
+        objects = self.objects
+        made: Any
+        if tag == "list" and number not in objects:
+            made = read
+        elif tag == "dict" and number not in objects:
+            made = unpair(read)
+        elif tag == "name":
+            made = self.names.resolve(read[0], tuple(read[1:]))
         elif (kind := BY_TAG[tag]).fill is None:
-            self.objects[number] = kind.make(*self._parts(parts))
+            made = kind.make(*read)
         else:
-            kind.fill(self._blank(number), self._parts(parts[kind.head :]))
+            if number not in objects:
+                objects[number] = kind.make(*read[: kind.head])
+            kind.fill(made := objects[number], read[kind.head :])
+        objects[number] = made
+        return made

@@ -1,10 +1,12 @@
 """From objects to a table of nodes."""
 
+import io
 import math
 import types
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
+from operator import itemgetter
 from typing import Any
 
 from ..errors import CannotEncode, TooBig
@@ -18,16 +20,25 @@ from .instances import (
     namespace_of,
 )
 from .iterators import DEQUE_CURSOR, mark_if_mutated
-from .kinds import BUILTIN_METHOD, BY_TYPE, Kind, define, other_kinds
+from .kinds import BUILTIN_METHOD, BY_TYPE, Kind, define, other_kinds, pairs
 from .names import MAYBE_THERE, Names, UnresolvedReference
-from .paths import TABLE_SIZE, Path, is_wider, resumable_of
+from .paths import TABLE_SIZE, Path, is_a, is_wider, resumable_of
+from .tools import StoredByName
 
 MAX_DEPTH = 5_000  # Python itself cannot compare, hash or print data that is much deeper.
 _SAFE_INT = 2**53
 _CODE = (type, types.FunctionType, types.ModuleType, types.MethodDescriptorType)
 _SAME_IF_EQUAL = ("instance", "namedtuple", "tuple", "frozenset")
 _CONTAINERS = (list, dict, set, deque)
+_PLAIN = {cls: BY_TYPE[cls].tag for cls in (list, dict, set, tuple, frozenset)}
+_UNWRITTEN: list[Any] = []  # In the table, until the node takes its place.
 _KEYED = ("dict", "counter", "ordereddict", "defaultdict")
+_DOTTED = ("instance", "namedtuple")
+_INDEXED = ("list", "tuple", "deque")
+
+# An object that is to be written: itself, its node, its depth, and the `_Found` that holds it.
+_Found = tuple[Any, int, int, Any]
+_TOP: _Found = (None, -1, -1, None)  # What holds a variable's value.
 
 
 def references(node: list[Any]) -> Iterator[int]:
@@ -109,27 +120,28 @@ class Encoder:
         self.size = 0  # Characters of text, and two for each part: less than the JSON will take.
         self._names, self._last_use, self._lasting = names, last_use, False
         self.unshareable: dict[int, str] = {}  # By id, cells that no stored function may have.
-        self._index: dict[int, int] = {}
+        self._index: dict[int, list[int]] = {}  # By id, the part that stands for an object.
         self._alive: list[object] = []  # An id is only unique while its object lives.
         self._owners: dict[int, int] = {}  # By the id of a `__dict__`, the node of its object.
-        self._todo: list[tuple[Any, int, Any, int]] = []  # Object, node, trail, depth.
+        self._todo: list[_Found] = []
 
     def keep(self, nodes: list[list[Any]], objects: dict[int, Any]) -> None:
         """Start from `nodes`, bringing up to date those that were decoded into `objects`."""
         self.nodes = nodes
         mine = {n: value for n, value in objects.items() if n < len(nodes)}
         self.size = sum(_least_size(node) for n, node in enumerate(nodes) if n not in mine)
-        self._index = {id(value): n for n, value in mine.items()}
+        self._index = {id(value): [n] for n, value in mine.items()}
         fixed = ("name", _CONSTANT.tag, _EITHER.tag)  # These do not hold their object's contents.
-        self._todo = [(value, n, None, 0) for n, value in mine.items() if nodes[n][0] not in fixed]
-        self._drain()
+        self._todo = [(value, n, 0, _TOP) for n, value in mine.items() if nodes[n][0] not in fixed]
+        if self._todo:
+            self._drain()
 
     def outlast_deps(self) -> None:
         """What is added from now on must load in a turn with other deps, or none: it is copied."""
         self._lasting = True
         if "@deps" in self._names.anchors:
             by_deps = {n for n, node in enumerate(self.nodes) if node[:3] == ["name", "", "@deps"]}
-            self._index = {i: n for i, n in self._index.items() if n not in by_deps}
+            self._index = {i: part for i, part in self._index.items() if part[0] not in by_deps}
 
     def tie_namespaces(self, kept: int) -> int:
         """Store each `vars(x)` as that of `x`, if both are here. Call it last.
@@ -137,7 +149,7 @@ class Encoder:
         Returns how many nodes the first `kept` now reach.
         """
         for identity in self._owners.keys() & self._index.keys():
-            number, owner = self._index[identity], self._owners[identity]
+            (number,), owner = self._index[identity], self._owners[identity]
             if self.nodes[number][0] == "dict":
                 self.nodes[number] = [NAMESPACE.tag, [owner]]
                 kept = len(self.nodes) if number < kept <= owner else kept
@@ -148,70 +160,94 @@ class Encoder:
 
     def uses(self, value: object) -> int:
         """How many times the table refers to `value`."""
-        number = self._index.get(id(value))
-        return sum(child == number for node in self.nodes for child in references(node))
+        part = self._index.get(id(value))
+        return sum(node.count(part) for node in self.nodes) if part else 0
 
     def has_function_under(self, part: Any) -> bool:
         """Whether a nested function can be reached from `part`."""
-        if type(part) is not list or not any(node[0] == FUNCTION.tag for node in self.nodes):
+        if type(part) is not list or FUNCTION.tag not in map(itemgetter(0), self.nodes):
             return False
         return any(self.nodes[number][0] == FUNCTION.tag for number in self._under(part[0]))
 
     def add(self, value: object) -> Any:
         """Return the part that stands for `value`. On `CannotEncode`, the table is as it was."""
         size = len(self.nodes)
-        part = self._part(value, None, 0)
+        _, part = self._node("", [value], _TOP)
         if self._todo:
             try:
                 self._drain()
             except CannotEncode:
                 del self.nodes[size:], self._todo[:]
-                self._index = {i: n for i, n in self._index.items() if n < size}
+                self._index = {i: part for i, part in self._index.items() if part[0] < size}
                 self._owners = {i: n for i, n in self._owners.items() if n < size}
                 raise
         return part
 
-    def _part(self, value: Any, trail: Any, depth: int) -> Any:
-        cls = type(value)
-        if cls is str:
-            self.size += len(value)
-            if self.size > self.room:
-                raise TooBig
-            return value
-        if value is None or cls is bool or (cls is int and -_SAFE_INT < value < _SAFE_INT):
-            return value
-        if cls is float and math.isfinite(value):
-            return value
-        number = self._index.get(id(value))
-        if number is None:
-            number = self._index[id(value)] = len(self.nodes)
-            self.nodes.append([])
-            self._alive.append(value)
-            self._todo.append((value, number, trail, depth))
-        return [number]
+    def _node(self, tag: str, values: Collection[Any], holder: _Found) -> list[Any]:
+        """The node of an object that is split into `values`. New objects among them are queued."""
+        node: list[Any] = [tag]
+        size = len(tag) + 2 * len(values)
+        for value in values:
+            cls = type(value)
+            if cls is str:
+                size += len(value)
+            elif not (
+                (cls is int and abs(value) < _SAFE_INT)
+                or cls is bool
+                or value is None
+                or (cls is float and math.isfinite(value))
+            ):
+                if (part := self._index.get(identity := id(value))) is None:
+                    part = self._index[identity] = [number := len(self.nodes)]
+                    self.nodes.append(_UNWRITTEN)
+                    self._alive.append(value)
+                    self._todo.append((value, number, holder[2] + 1, holder))
+                value = part
+            node.append(value)
+        self.size += size
+        if self.size > self.room:
+            raise TooBig
+        return node
 
     def _drain(self) -> None:
-        custom = []
-        while self._todo:
-            value, number, trail, depth = self._todo.pop()
+        """Most of a big state is containers and instances with no name. They take a short way."""
+        custom, todo, nodes = [], self._todo, self.nodes
+        named, instance_classes = self._names.ids_with_paths(), set()
+        while todo:
+            value, number, depth, _ = found = todo.pop()
+            if depth > MAX_DEPTH:
+                raise CannotEncode(f"data nested more than {MAX_DEPTH:,} deep", "Flatten it.")
             try:
-                if depth > MAX_DEPTH:
-                    trail = None
-                    raise CannotEncode(f"data nested more than {MAX_DEPTH:,} deep", "Flatten it.")
-                if self._write(value, number, trail, depth) is CUSTOM:
-                    custom.append((value, number, trail))
+                cls, is_nameless = type(value), id(value) not in named
+                if is_nameless and cls in _PLAIN:
+                    if self.size + len(value) > self.room:
+                        raise TooBig
+                    parts = pairs(value) if cls is dict else value
+                    nodes[number] = self._node(_PLAIN[cls], parts, found)
+                    continue
+                if is_nameless and cls in instance_classes:
+                    self._write_copy(found, INSTANCE, number, INSTANCE.split(value))
+                    continue
+                kind = self._write(found)
             except CannotEncode as error:
-                error.path = _spell(trail)
+                error.path = _spell(found)
                 raise
-        for value, number, trail in custom:
+            if kind is CUSTOM:
+                custom.append(found)
+            elif kind is INSTANCE and cls not in instance_classes and not is_a(value, StoredByName):
+                named.update(self._names.constants_of(cls))
+                instance_classes.add(cls)
+        for found in custom:
+            value, number, _, _ = found
             if number in self._under(number):
                 failure = CannotEncode(
                     f"a {type(value).__qualname__} whose dump leads back to itself"
                 )
-                failure.path = _spell(trail)
+                failure.path = _spell(found)
                 raise failure
 
-    def _write(self, value: Any, number: int, trail: Any, depth: int) -> Kind | None:
+    def _write(self, found: _Found) -> Kind | None:
+        value, number, _, _ = found
         kind, parts = kind_of(value), None
         if (outer := self._outer_of_nameless(value)) is not None:
             kind, parts = FUNCTION, self._function_parts(value, outer)
@@ -227,18 +263,15 @@ class Encoder:
         is_container = kind.fill is not None and isinstance(value, _CONTAINERS)
         if is_container and self.size + len(value) > self.room:
             raise TooBig
-        if (namespace := namespace_of(value, kind)) is not None:
-            self._owners[id(namespace)] = number
-        parts = parts or list(kind.split(value))
-        self.size += 2 * len(parts) + len(kind.tag)
-        if self.size > self.room:
-            raise TooBig
-        node = self.nodes[number] = [kind.tag]
-        for place, part in enumerate(parts):
-            node.append(self._part(part, (trail, kind, parts, place), depth + 1))
+        self._write_copy(found, kind, number, parts or list(kind.split(value)))
         if kind is DEQUE_CURSOR and self._last_use:
-            mark_if_mutated(value, node)
+            mark_if_mutated(value, self.nodes[number])
         return kind
+
+    def _write_copy(self, found: _Found, kind: Kind, number: int, parts: Sequence[Any]) -> None:
+        if (namespace := namespace_of(found[0], kind)) is not None:
+            self._owners[id(namespace)] = number
+        self.nodes[number] = self._node(kind.tag, parts, found)
 
     def _write_name(self, number: int, name: Path) -> None:
         node = self.nodes[number] = ["name", *name]
@@ -285,6 +318,9 @@ class Encoder:
             return value.label, *value.path
         if kind is None and _is_code(value):
             return self._names.name_of_code(value)
+        if is_a(value, StoredByName):
+            name = self._names.name_of_tool(value)
+            return None if name and name[1] == "@deps" and self._lasting else name
         is_data = kind is not None and not kind.last_resort
         path = self._names.shared(value) if is_data else self._names.path_of_other(value)
         if kind and path and not is_data and self._names.is_newly_set(path):
@@ -314,22 +350,41 @@ def _least_size(node: list[Any]) -> int:
 def _unknown(value: object) -> CannotEncode:
     cls = type(value)
     name = f"{cls.__module__}.{cls.__qualname__}".removeprefix("builtins.")
+    if issubclass(cls, StoredByName):
+        remedy = "Make it once, as a global of a module or as an attribute of deps."
+        return CannotEncode(f"an {cls.__qualname__} that no name leads to", remedy)
     if hasattr(cls, "__await__"):
         return CannotEncode(f"a {name}", "Await it before the pause, or start it after.")
+    if issubclass(cls, io.IOBase):
+        return CannotEncode(f"a {name}", "Read it before the pause, or open it again after.")
     if hasattr(cls, "__next__"):
         return CannotEncode(f"a {name}", "Take its items into a list first.")
     return CannotEncode(f"a {name}", "Keep only data, or register its class with storable().")
 
 
-def _spell(trail: Any) -> str:
+def _spell(found: _Found) -> str:
     """The way from a variable to one of the things inside it, as Python would write it."""
     steps = []
-    while trail is not None:
-        trail, kind, parts, place = trail
-        if kind.tag in _KEYED and place >= kind.head and (place - kind.head) % 2:
-            steps.append(f"[{parts[place - 1]!r:.40}]")
-        elif kind.tag in ("instance", "namedtuple") and place:
-            steps.append(f".{parts[place - 1]}")
-        elif kind.tag in ("list", "tuple", "deque"):
-            steps.append(f"[{place - kind.head}]")
+    value, _, _, holder = found
+    while holder is not _TOP:
+        if step := _step(holder[0], value):
+            steps.append(step)
+        value, _, _, holder = holder
     return "".join(reversed(steps[-20:]))
+
+
+def _step(holder: object, value: object) -> str:
+    """The step from `holder` to one of its parts, if Python has one."""
+    kind = kind_of(holder)
+    if kind is None or kind.tag not in (*_KEYED, *_DOTTED, *_INDEXED):
+        return ""
+    parts = kind.split(holder)
+    place = next((place for place, part in enumerate(parts) if part is value), None)
+    if place is None:
+        return ""
+    if kind.tag in _INDEXED:
+        return f"[{place - kind.head}]"
+    if kind.tag in _DOTTED:
+        return f".{parts[place - 1]}" if place else ""
+    is_value = place >= kind.head and (place - kind.head) % 2
+    return f"[{parts[place - 1]!r:.40}]" if is_value else ""

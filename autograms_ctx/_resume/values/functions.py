@@ -4,6 +4,7 @@ One is stored as the function that it is written in, which of that function's it
 variables that it has captured. Its code always comes from today's program, never from the data.
 """
 
+import ast
 import inspect
 from collections.abc import Iterator
 from types import CellType, CodeType, FunctionType
@@ -59,9 +60,17 @@ def _function(outer: Any, key: str, defaults: Any, keywords: Any, state: Any, *c
         raise CannotResolve(f"{what} in {outer.__qualname__} is gone, or has changed")
     function = FunctionType(found[0], outer.__globals__, None, defaults, cells)
     function.__kwdefaults__ = keywords
+    function.__annotations__ = _annotations(found[0])
     for attribute, value in state.items():
         setattr(function, attribute, value)
     return function
+
+
+def _annotations(code: CodeType) -> dict[str, str]:
+    """Its parameters' types, as text from today's source. A tool's schema is made from them."""
+    syntax = syntax_of(code, code.co_filename)
+    nodes = ast.iter_child_nodes(syntax.node.args) if syntax else ()
+    return {n.arg: ast.unparse(n.annotation) for n in nodes if type(n) is ast.arg and n.annotation}
 
 
 def cell_contents(cell: CellType) -> list[Any]:

@@ -8,6 +8,7 @@ import enum
 import inspect
 import sys
 from collections.abc import Callable
+from dataclasses import replace
 from types import CodeType
 from typing import Any
 
@@ -73,4 +74,4 @@ def _split(generator: Any) -> list[Any]:
         raise not_understood(generator) from None
 
 
-_CURSOR = BY_TAG["sequence-cursor"]._replace(split=_split, last_resort=True)
+_CURSOR = replace(BY_TAG["sequence-cursor"], split=_split, last_resort=True)

@@ -9,7 +9,6 @@ import functools
 import sys
 import types
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any, TypeVar, overload
 
 from ..._arguments import describe
@@ -32,6 +31,7 @@ _PYDANTIC = (
 _CHAIN = ("args", "__cause__", "__context__", "__suppress_context__")
 _UNSET = ".unset"  # Among the attributes: the names of the fields that had no value, if any.
 _WITH_ATTRIBUTES = ("instance", "counter", "ordereddict")
+_get = object.__getattribute__  # Unlike `getattr`, it runs no hook of the object's class.
 
 
 @overload
@@ -78,7 +78,7 @@ def kind_of_instance(value: object) -> Kind | None:
         return CUSTOM
     if isinstance(value, enum.Enum):
         return _ENUM
-    if _is_named_tuple(cls) and not getattr(value, "__dict__", None):
+    if _is_named_tuple(cls) and not getattr(value, "__dict__", {}).keys() - _beside_fields(cls):
         return _NAMED_TUPLE
     if _is_data_class(cls) and _allocator(cls):
         return INSTANCE
@@ -96,27 +96,27 @@ def is_frozen_instance(value: Any) -> bool:
 
 def attributes(value: object) -> dict[str, Any]:
     """What an object holds in its `__dict__` and its slots, read without running its own code."""
-    found: dict[str, Any] = {}
-    with suppress(AttributeError):
-        found.update(object.__getattribute__(value, "__dict__"))
-    for name, slot in _slots(type(value)).items():
-        with suppress(AttributeError):
+    found: dict[str, Any]
+    try:
+        found = dict(_get(value, "__dict__"))
+    except AttributeError:
+        found = {}
+    for name, slot in _slots(type(value)):
+        try:
             item = slot.__get__(value)
-            # An exception's unset member reads as None, but prints differently once set to None.
-            if item is not None or slot.__objclass__.__module__ != "builtins":
-                found[name] = item
+        except AttributeError:
+            continue
+        # An exception's unset member reads as None, but prints differently once set to None.
+        if item is not None or slot.__objclass__.__module__ != "builtins":
+            found[name] = item
     return found
 
 
 def namespace_of(value: object, kind: Kind) -> dict[str, Any] | None:
     """The `__dict__` whose items are stored as `value`'s attributes, if there is one."""
     if kind.tag in _WITH_ATTRIBUTES and type(value).__dictoffset__:
-        return _namespace(value)
+        return _get(value, "__dict__")  # type: ignore[no-any-return]
     return None
-
-
-def _namespace(value: object) -> dict[str, Any]:
-    return object.__getattribute__(value, "__dict__")  # type: ignore[no-any-return]
 
 
 def _stored_namespace(value: object) -> dict[str, Any]:
@@ -126,25 +126,36 @@ def _stored_namespace(value: object) -> dict[str, Any]:
     return namespace
 
 
-def _find_slots(cls: type) -> dict[str, types.MemberDescriptorType]:
-    return {
+def _find_slots(cls: type) -> tuple[tuple[str, types.MemberDescriptorType], ...]:
+    slots = {
         name: slot
         for base in reversed(cls.__mro__)
         for name, slot in vars(base).items()
         if type(slot) is types.MemberDescriptorType and name not in ("__weakref__", "__dict__")
     }
+    return tuple(slots.items())
 
 
-_slots: Callable[[type], dict[str, Any]] = functools.lru_cache(maxsize=512)(_find_slots)
+_slots: Callable[[type], Any] = functools.lru_cache(maxsize=512)(_find_slots)
 
 
 def _is_named_tuple(cls: object) -> bool:
     return isinstance(cls, type) and issubclass(cls, tuple) and hasattr(cls, "_fields")
 
 
+def _beside_fields(cls: object) -> tuple[str, ...]:
+    """The attributes that one of the library's named tuples has gained. They are kept if set."""
+    return getattr(cls, "_stored_attributes", ())
+
+
 def _is_data_class(cls: type) -> bool:
-    if cls in _registered or dataclasses.is_dataclass(cls) or issubclass(cls, BaseException):
+    if cls in _registered or _is_pydantic(cls):
         return True
+    return hasattr(cls, "__dataclass_fields__") or issubclass(cls, BaseException)
+
+
+@functools.lru_cache(maxsize=512)
+def _is_pydantic(cls: type) -> bool:
     return any(issubclass(cls, getattr(sys.modules.get(m), name, ())) for m, name in _PYDANTIC)
 
 
@@ -184,18 +195,21 @@ def _blank(cls: Any) -> Any:
 
 
 def fill_instance(value: Any, parts: list[Any]) -> None:
-    state, slots = unpair(parts), _slots(type(value))
-    unset = exactly(state.pop(_UNSET, ""), str).split()
-    state.update(added_fields(type(value), state, unset))
-    for name, item in state.items():
-        if name in _CHAIN and isinstance(value, BaseException):
-            getattr(BaseException, name).__set__(value, item)
-        elif name in slots:
-            slots[name].__set__(value, item)
-        elif type(value).__dictoffset__:
-            _namespace(value)[name] = item
-        else:
-            raise CannotResolve(f"{type(value).__qualname__} no longer has the field {name!r}")
+    cls, state = type(value), unpair(parts)
+    unset = exactly(state.pop(_UNSET), str).split() if _UNSET in state else ()
+    if unset_fields(cls, state):
+        state.update(added_fields(cls, state, unset))
+    if issubclass(cls, BaseException):
+        for name in _CHAIN:
+            if name in state:
+                getattr(BaseException, name).__set__(value, state.pop(name))
+    for name, slot in _slots(cls):
+        if name in state:
+            slot.__set__(value, state.pop(name))
+    if state and not cls.__dictoffset__:
+        raise CannotResolve(f"{cls.__qualname__} no longer has the field {next(iter(state))!r}")
+    if state:
+        _get(value, "__dict__").update(state)
 
 
 def _split_member(member: Any) -> list[Any]:
@@ -217,16 +231,21 @@ def _member(cls: Any, key: str | int) -> Any:
 
 
 def _split_named_tuple(value: Any) -> list[Any]:
-    return [type(value), *pairs(dict(zip(value._fields, value, strict=True)))]
+    state = dict(zip(value._fields, value, strict=True)) | getattr(value, "__dict__", {})
+    return [type(value), *pairs(state)]
 
 
 def _named_tuple(cls: Any, *parts: Any) -> Any:
     if not _is_named_tuple(cls):
         raise CannotResolve(f"{cls!r} is not a named tuple")
     state = cls._field_defaults | unpair(parts)
+    beside = {name: state.pop(name) for name in _beside_fields(cls) if name in state}
     if state.keys() != set(cls._fields):
         raise CannotResolve(f"the fields of {cls!r} have changed from {', '.join(parts[::2])}")
-    return tuple.__new__(cls, [state[name] for name in cls._fields])
+    value = tuple.__new__(cls, [state[name] for name in cls._fields])
+    if beside:
+        vars(value).update(beside)
+    return value
 
 
 def _dump(value: object) -> list[Any]:

@@ -6,13 +6,14 @@ import importlib
 import types
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable, Sequence
-from itertools import chain
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any
 
 from ..errors import CannotEncode, CannotResolve
 
 
-class Kind(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Kind:
     """One way of storing.
 
     An immutable object is `make(*parts)`. A mutable one is `make(*parts[:head])` and then
@@ -37,7 +38,7 @@ UNLESS_REGISTERED: dict[type, Kind] = {}  # For these types, `storable` has the 
 
 def define(kind: Kind, *classes: type) -> Kind:
     if kind.fill is not None:
-        kind = kind._replace(frozen=False)
+        kind = replace(kind, frozen=False)
     BY_TAG[kind.tag] = kind
     BY_TYPE.update(dict.fromkeys(classes, kind))
     return kind
@@ -49,7 +50,7 @@ def define_other(kind: Kind, *classes: type, constant: bool = False) -> Kind:
     Either of those comes first, since such an object may hold what cannot be stored. Only a
     `constant` is copied wherever it is kept.
     """
-    kind = define(kind._replace(frozen=constant, last_resort=not constant))
+    kind = define(replace(kind, frozen=constant, last_resort=not constant))
     UNLESS_REGISTERED.update(dict.fromkeys(classes, kind))
     return kind
 
@@ -67,11 +68,20 @@ def kind_named(tag: str) -> Kind | None:
 
 
 def pairs(mapping: Any) -> list[Any]:
-    return list(chain.from_iterable(mapping.items()))
+    parts: list[Any] = []
+    for key, value in mapping.items():
+        parts.append(key)
+        parts.append(value)
+    return parts
 
 
 def unpair(parts: Sequence[Any]) -> dict[Any, Any]:
-    return dict(zip(parts[::2], parts[1::2], strict=True))
+    if len(parts) % 2:
+        raise ValueError("a key has no value")
+    mapping, items = {}, iter(parts)
+    for key in items:
+        mapping[key] = next(items)
+    return mapping
 
 
 def _fill_dict(mapping: Any, parts: list[Any]) -> None:

@@ -1,35 +1,25 @@
 """What is stored by name: code, and the objects that belong to no one conversation."""
 
-import inspect
 import sys
 import types
 import weakref
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple, NoReturn
 
 from ..._errors import TurnError
-from ..._public import PUBLIC_MODULES, find_public, is_ours, public_path
-from ..._user_code import is_library
+from ..._public import is_ours, public_path
 from ..errors import CannotEncode, CannotResolve
 from .baseline import Baseline
 from .functions import NAME_IT
 from .instances import is_registered
-from .paths import (
-    TABLE_SIZE,
-    Path,
-    children,
-    follow,
-    global_in,
-    is_wider,
-    members,
-    search,
-    unwrapped,
-)
+from .labels import is_called, label_of, own_path
+from .paths import TABLE_SIZE, Path, children, is_wider, members, search, unwrapped
+from .places import OWNERS, Places, RootModule
 from .rows import is_forgotten, marked
+from .tools import FUNCTION_STEP, StoredTool, function_in, own_label
 
 _ROOT = ("", "@root")  # The root needs no label, so it can be renamed.
-_OWNERS = ("@self", "@deps", "@arguments")  # Anchors whose attributes and items have names too.
 MAYBE_THERE = "?"  # The label of a name that need not lead anywhere. It is then None.
 
 # A class that is defined inside a function has no name outside it. So that such a class can be
@@ -48,36 +38,17 @@ class UnresolvedReference(NamedTuple):
         raise TurnError(f"{self.label or ''.join(self.path)} can only be called in a turn.")
 
 
-def label_of(value: Any) -> str:
-    """What a function or class is called. It is stored too, and checked on the way back."""
-    if isinstance(value, type | types.FunctionType):
-        return f"{value.__module__}:{value.__qualname__}"
-    return ""
-
-
-# The name of the root's module, and the namespaces that come before those in `sys.modules`.
-RootModule = tuple[str, Mapping[str, dict[str, Any]]]
-
-
-def module_of(root: object) -> RootModule:
-    namespace = getattr(unwrapped(root), "__globals__", None)
-    return (name := namespace.get("__name__", ""), {name: namespace}) if namespace else ("", {})
-
-
-class Names:
+class Names(Places):
     """Finds the path to an object, and the object at a path, during one turn or outside any.
 
-    `anchors` are the objects that a path may start from besides modules, such as "@root". It also
-    remembers the functions that are paused, and what it has resolved, so as to name those again.
+    It remembers the functions that are paused, and what it has resolved, so as to name those again.
     """
 
     def __init__(
         self, anchors: Mapping[str, object] | None = None, root_module: RootModule = ("", {})
     ) -> None:
-        self.anchors = anchors = anchors or {}
-        self.root_module, self._modules = root_module
+        super().__init__(anchors := anchors or {}, root_module)
         self._resolved: dict[int, tuple[object, Path]] = {}
-        self._paused: tuple[tuple[Any, Path], ...] = ()
         self._held: dict[int, Path] | None = None
         self.with_copies: dict[int, tuple[object, Path]] = {}
         self._earlier: dict[int, tuple[object, Path]] = {}
@@ -85,14 +56,10 @@ class Names:
         self._constants: dict[type, dict[int, Path]] = {}
         self._near: dict[int, Path] | None = None  # What the nearer of two searches has found.
         self._never: object = None
-        for anchor in _OWNERS:
+        self.assumed: tuple[str, ...] = ()  # Anchors that are not at hand, and are taken on trust.
+        for anchor in OWNERS:
             if anchor in anchors:
                 self.baseline.note(unwrapped(anchors[anchor]))
-
-    def alias(self, module: str, function: Any) -> None:
-        """From now on, take `module` to mean the one that `function` was defined in."""
-        if hasattr(function := unwrapped(function), "__globals__"):
-            self._modules = {**self._modules, module: function.__globals__}
 
     def forget(self, never: object) -> None:
         """Drop what was learnt of shared objects, since the program may have rebound them.
@@ -117,7 +84,7 @@ class Names:
         """The function that `add_paused` named so."""
         if name == _ROOT and "@root" in self.anchors:
             return self.anchors["@root"]
-        function = self.resolve(name[0], name[1:])
+        function = function_in(self.resolve(name[0], name[1:]))
         self._paused += ((function, name[1:]),)
         return function
 
@@ -134,11 +101,6 @@ class Names:
                     path = (*path[:end], marked(path[end], container, item), *path[end + 1 :])
         (self.with_copies if or_copy else self._resolved)[id(value)] = value, path
 
-    def leads_to(self, path: Path, value: object) -> bool:
-        with suppress(CannotResolve):
-            return self._follow(path) is value
-        return False
-
     def earlier_path(self, value: object) -> Path | None:
         """The path that `value` was stored by at the last stop, if that still leads to it."""
         _, path = self._earlier.get(id(value), (None, ()))
@@ -150,11 +112,6 @@ class Names:
             with suppress(CannotEncode):
                 return self.name_of_code(value)[1:] or None
         return self.shared(value)
-
-    def module_named(self, namespace: dict[str, Any]) -> str | None:
-        """The name by which a path can start in `namespace`."""
-        name = namespace.get("__name__", "")
-        return name if self._namespace(name) is namespace else None
 
     def is_newly_set(self, path: Path) -> bool:
         """Whether this turn has set the global, or the anchor's attribute, that `path` goes by."""
@@ -168,10 +125,17 @@ class Names:
         """The path to `value`, if an anchor or a paused function holds it directly."""
         if known := self._resolved.get(id(value)):
             return known[1]
+        return None if value is self._never else self._held_paths().get(id(value))
+
+    def _held_paths(self) -> dict[int, Path]:
         if self._held is None:
             self._held = {id(item): path for item, path in self._holdings()}
             self._held.update({id(item): (anchor,) for anchor, item in self.anchors.items()})
-        return None if value is self._never else self._held.get(id(value))
+        return self._held
+
+    def ids_with_paths(self) -> set[int]:
+        """The ids of all that is pinned, or that `held` may have a path to."""
+        return {*self._resolved, *self.with_copies, *self._held_paths()}
 
     def shared(self, value: object) -> Path | None:
         """Like `held`, for data: what the program has only just put there is still its own."""
@@ -188,7 +152,7 @@ class Names:
                     value,
                     (module, "." + step[1:]) if module and step[0] == "$" else (*path, step),
                 )
-        for anchor in _OWNERS:
+        for anchor in OWNERS:
             if (owner := self.anchors.get(anchor)) is not None:
                 for holder, start in ((type(owner), (anchor, "!")), (owner, (anchor,))):
                     yield from ((value, (*start, step)) for step, value in members(holder))
@@ -208,7 +172,10 @@ class Names:
 
     def path_of_constant(self, value: object) -> Path | None:
         """The path to an instance, if a paused function, its class or its class's module has it."""
-        cls = type(value)
+        return self.held(value) or self.constants_of(type(value)).get(id(value))
+
+    def constants_of(self, cls: type) -> dict[int, Path]:
+        """By id, the paths to those instances of `cls` that it or its module has."""
         if cls not in self._constants:
             module, steps = cls.__module__, ("." + step for step in cls.__qualname__.split("."))
             places = [((module,), self._namespace(module) or {}), ((module, *steps), vars(cls))]
@@ -218,7 +185,7 @@ class Names:
                 for name, item in list(namespace.items())
                 if type(item) is cls and not is_ours(module)
             }
-        return self.held(value) or self._constants[cls].get(id(value))
+        return self._constants[cls]
 
     def name_of_code(self, value: Any, *, far: bool = True) -> Path:
         """The label and the path of a module, function or class.
@@ -242,18 +209,12 @@ class Names:
                 return (value.__name__,)
             return self.held(value) or self._refuse(f"the module {value.__name__}")
         name = value.__qualname__
-        owner = getattr(value, "__objclass__", value)
-        path: Path = (owner.__module__ or "", *("." + step for step in name.split(".")))
-        if self.leads_to(path, value):
-            return path
+        for path in (own := own_path(value), (*own, FUNCTION_STEP)):
+            if self.leads_to(path, value):
+                return path
         if any(name.startswith(f"{f.__qualname__}.<locals>.") for f, _ in self._paused):
             self._refuse(f"{name}, which is defined inside a paused function")
-        found = self.held(value)
-        if found is None:
-            if self._near is None:
-                self._near = {id(x): path for x, path in reversed([*self._reachable(self._is_far)])}
-            found = self._near.get(id(value))
-            found = found if found and self.leads_to(found, value) else None
+        found = self.held(value) or self._path_nearby(value)
         if found is None and far:
             found = next((path for item, path in self._reachable() if item is value), None)
         if isinstance(value, type) and (
@@ -263,20 +224,43 @@ class Names:
             return found or ()
         return found or self._refuse(f"{name}, which no name leads to")
 
-    def outer_function(self, function: types.FunctionType) -> Any:
-        """A function that has a name, and that `function` is written inside; or None."""
-        name, namespace = function.__code__.co_qualname, function.__globals__
-        top, is_nested, _ = name.partition(".<locals>.")
-        outers = [outer for outer, _ in self._paused]
-        if is_nested and (module := self.module_named(namespace)):
-            with suppress(CannotResolve):
-                outers.append(self._follow((module, *("." + step for step in top.split(".")))))
-        for outer in outers:
-            inner = inspect.unwrap(outer)
-            is_here = type(inner) is types.FunctionType and inner.__globals__ is namespace
-            if is_here and name.startswith(f"{inner.__code__.co_qualname}.<locals>."):
-                return outer
-        return None
+    def _path_nearby(self, value: object) -> Path | None:
+        if self._near is None:
+            self._near = {id(x): path for x, path in reversed([*self._reachable(self._is_far)])}
+        found = self._near.get(id(value))
+        return found if found and self.leads_to(found, value) else None
+
+    def name_of_tool(self, value: Any) -> Path | None:
+        """The label and the path of a tool or toolset, if the program keeps it anywhere."""
+        function = function_in(value)
+        if (label := label_of(function)) and self.leads_to(own_path(function), value):
+            return label, *own_path(function)
+        path = self.path_of_other(value) or self._global_with(value) or self._path_nearby(value)
+        if path is None or (isinstance(value, StoredTool) and self.is_newly_set(path)):
+            return None
+        is_an_item = any("[" in step for step in path)
+        return f":{own_label(value)}" if is_an_item else "", *path
+
+    def lasting_name(self, value: Any) -> Path | None:
+        """The label and the path of code, or of an object that the program keeps for everyone."""
+        label, path = "", Path()
+        if isinstance(value, type | types.FunctionType):
+            with suppress(CannotEncode):
+                label, path = (name := self.name_of_code(value))[0], name[1:]
+        else:
+            # What a factory has made is held by the root, or by the functions that it calls.
+            root = self.anchors["@root"]
+            reached = search(
+                [(root, ("@root",))], lambda x: x is not root and self._is_no_helper(x)
+            )
+            near = (path for x, path in reached if x is value)
+            path = self.path_of_other(value) or self._global_with(value) or next(near, ())
+        # What an undecorated root held at first is not known.
+        is_lasting = path and (path[0] == "@root" or not self.is_newly_set(path))
+        return (label, *path) if is_lasting else None
+
+    def _is_no_helper(self, value: object) -> bool:
+        return type(value) is not types.FunctionType or self._is_far(value)
 
     @staticmethod
     def _refuse(what: str) -> Path:
@@ -295,13 +279,13 @@ class Names:
         try:
             value = self._follow(path)
             # Its own name may be an alias by now. Any other may have come to mean something else.
-            renamed = label and label_of(value).partition(":")[2] != name
+            renamed = label and not is_called(value, name)
             if renamed and "".join(path[1:]) != "." + name:
                 raise CannotResolve(f"{''.join(path)} is no longer {name}")
         except CannotResolve:
             value = self._moved(module, name) if label else None
             if value is None:
-                if self.anchors or not path or path[0][0] != "@":
+                if not path or path[0][0] != "@" or (self.anchors and path[0] not in self.assumed):
                     raise
                 return UnresolvedReference(label, path)
         self._resolved[id(value)] = value, path
@@ -309,66 +293,18 @@ class Names:
 
     def _moved(self, module: str, name: str) -> Any:
         """Look for a function or class that is not where it was: its module may be renamed."""
-        found = [x for x, _ in self._reachable() if label_of(x).partition(":")[2] == name]
+        if (key := (name, *(path for _, path in self._paused))) not in self.searches:
+            reached = self._reachable(lambda x: is_ours(label_of(x).partition(":")[0]))
+            self.searches[key] = [
+                x for x, path in reached if is_called(x, name) and path[-1] != FUNCTION_STEP
+            ]
+        # What `@tool` has decorated is found as the tool, so that its `approve` is not lost.
+        found = [x for x in self.searches[key] if label_of(x)] or self.searches[key]
         if len(found) == 1 and isinstance(found[0], type):
             return found[0]
         # Closures that share a name differ in their values, so only its path tells which is meant.
         if len(found) == 1 and "<" not in name:
             if self._namespace(module) is None:
-                self.alias(module, found[0])
+                self.alias(module, function_in(found[0]))
             return found[0]
         return _local_classes.get(f"{module}:{name}")
-
-    def _namespace(self, module: str) -> dict[str, Any] | None:
-        return self._modules.get(module) or getattr(sys.modules.get(module), "__dict__", None)
-
-    def _follow(self, path: Path) -> Any:
-        if not path:
-            raise CannotResolve(
-                "a class that was defined inside a function is not defined in this process"
-            )
-        start, *steps = path
-        value: Any
-        if start in self.anchors:
-            value = self.anchors[start]
-        elif start in sys.modules and not steps:
-            value = sys.modules[start]
-        elif start in PUBLIC_MODULES and steps:
-            if (value := find_public(*path)) is None:
-                raise CannotResolve(f"this release of autograms-ctx has no {''.join(path)}")
-            return value
-        elif steps and (namespace := self._namespace(start)) is not None:
-            if (name := steps.pop(0)[1:]) not in namespace:
-                raise CannotResolve(f"the module {start} no longer has {name!r}")
-            value = global_in(namespace, name)
-        elif start.startswith("@"):
-            raise CannotResolve(f"this turn has no {start[1:]}")
-        else:
-            raise CannotResolve(
-                f"the module {start} is not imported: import it when the program starts"
-            )
-        for step in steps:
-            value = follow(value, step, path)
-        return value
-
-    def _is_far(self, value: Any) -> bool:
-        code = value if isinstance(value, type | types.FunctionType) else type(value)
-        module = code.__module__ or ""
-        if code is not value and not is_ours(module):
-            return is_wider(value, TABLE_SIZE)
-        is_the_programs = module.partition(".")[0] == self.root_module.partition(".")[0]
-        return not is_the_programs and is_library(
-            getattr(sys.modules.get(module), "__file__", None)
-        )
-
-    def _reachable(
-        self, skip: Callable[[object], bool] = lambda _: False
-    ) -> Iterator[tuple[Any, Path]]:
-        anchors = [(self.anchors[a], (a,)) for a in ("@root", *_OWNERS) if a in self.anchors]
-        near = dict[int, object]()
-        for value, path in search([*self._paused, *anchors], skip):
-            near[id(value)] = value
-            yield value, path
-        scopes = list(self._modules.items())
-        starts = [(v, (m, "." + k)) for m, namespace in scopes for k, v in namespace.copy().items()]
-        yield from (found for found in search(starts, skip) if id(found[0]) not in near)

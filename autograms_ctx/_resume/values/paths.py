@@ -5,6 +5,7 @@ each step is one of:
 
     .name   an attribute        ^name   a closure variable      $name   a function's global
     [key    an item, by repr    =name   a parameter's default   !       an object's class
+    &name   what a function's decorator was given               &       a tool's function
 
 An item or an attribute may have a mark in front, as in `#3f2a [key`: see `rows`.
 
@@ -25,6 +26,7 @@ from typing import Any
 from ..errors import CannotResolve
 from .instances import attributes
 from .rows import marked_item, split_mark
+from .tools import FUNCTION_STEP, StoredByName, StoredTool, function_in
 
 Path = tuple[str, ...]
 
@@ -135,6 +137,8 @@ def follow(value: Any, step: str, path: Path) -> Any:
             return _unwrap(vars(value)[step[1:]])
         if step[0] == "." and is_a(value, types.ModuleType):
             return global_in(vars(value), step[1:])
+    if step == FUNCTION_STEP:  # A deploy may have taken `@tool` away.
+        return function_in(value)
     if step == "!":
         return type(value)
     if step == ".__dict__" and hasattr(value, "__dict__"):
@@ -158,14 +162,24 @@ def children(value: Any) -> Iterator[tuple[str, Any]]:
     """Each step that leads on from `value`, with where it leads."""
     cls = type(value)
     if cls is types.FunctionType:
-        yield from _function_children(unwrapped(value))
+        resumable = resumable_of(value)
+        yield from _function_children(resumable.function if resumable else value)
+        if resumable and resumable.options:
+            yield from (("&" + name, given) for name, given in resumable.options.items())
+    elif issubclass(cls, StoredByName):
+        yield ".approve", value.approve
+        if issubclass(cls, StoredTool):  # Paths through its function outlast the adding of `@tool`.
+            yield FUNCTION_STEP, value.function
+            yield from _function_children(unwrapped(value.function))
     elif issubclass(cls, type):
         members = {k: v for base in value.__mro__[-2::-1] for k, v in vars(base).copy().items()}
         yield from (("." + str(k), _unwrap(v)) for k, v in members.items())
         yield from ((f"[{i}", base) for i, base in enumerate(value.__bases__))
     elif issubclass(cls, dict):
         keyed = (str, int, tuple, enum.Enum)
-        yield from ((f"[{k!r}", v) for k, v in list(dict.items(value)) if isinstance(k, keyed))
+        # To list items can start the collector, which may change the table of a weak dictionary.
+        table = value.copy() if cls is dict else value
+        yield from ((f"[{k!r}", v) for k, v in list(dict.items(table)) if isinstance(k, keyed))
     elif issubclass(cls, tuple) and hasattr(cls, "_fields"):
         yield from zip(("." + name for name in cls._fields), value, strict=False)
     elif cls in (list, tuple):

@@ -11,7 +11,7 @@ from .kinds import Kind, define, define_other, exactly, pairs, unpair
 
 def kind_of_pydantic(value: object) -> Kind | None:
     cls = type(value)
-    is_pydantic = cls.__module__.partition(".")[0] in ("pydantic", "pydantic_core")
+    is_pydantic = str(cls.__module__).partition(".")[0] in ("pydantic", "pydantic_core")
     return _BY_NAME.get(cls.__name__) if is_pydantic else None
 
 

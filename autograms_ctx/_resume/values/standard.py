@@ -15,6 +15,7 @@ import types
 import uuid
 import zoneinfo
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 from ..errors import CannotEncode, CannotResolve
@@ -147,4 +148,4 @@ define_other(
     Kind("frozendict", pairs, _frozendict, late=True),
     *([builtins.frozendict] if hasattr(builtins, "frozendict") else []),
 )
-UNLESS_REGISTERED[types.SimpleNamespace] = INSTANCE._replace(last_resort=True)
+UNLESS_REGISTERED[types.SimpleNamespace] = replace(INSTANCE, last_resort=True)

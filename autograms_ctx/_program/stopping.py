@@ -1,0 +1,91 @@
+"""How a program asks to be paused, and what is refused before it says anything."""
+
+import inspect
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from types import FrameType
+from typing import Any
+
+from .._arguments import check_text
+from .._context import ActiveTurn, current_frame
+from .._conversation import ReplyWait, Wait
+from .._resume import OTHER_TASK, Refusal, Saved, Suspension, refuse
+from .._user_code import is_library
+from .scopes import WRAPPER_CODE, Escape
+from .times import check_now
+
+
+@dataclass
+class PauseRequest(Suspension):
+    """Asks the runner to store the stack, as paused for `wait`."""
+
+    wait: Wait
+    is_move: bool = True  # False if the program only goes back to the wait that it stood at.
+    trial: str = ""  # If set, only find out whether it could pause, and add this to any refusal.
+
+
+_NO_TURN = Refusal("no Autogram is running this program", "Run it with Autogram(root).reply(...).")
+_SIDE_TURN = Refusal(
+    "a function given to apply() cannot pause", "Use say(), or ask from the program."
+)
+_NO_INDEX = Refusal(
+    "the wait has a deadline, and the store has no index by which to find it when it is due",
+    "Use one of the library's stores, or give yours the methods of stores.DueIndex.",
+)
+_OUR_FOLDER = Path(__file__).parent
+
+
+def prepare_pause(
+    label: str | None = None, *, has_deadline: bool = False, advice: str = ""
+) -> ActiveTurn:
+    """Refuse what can be refused already, and return the turn that is to pause."""
+    turn = current_frame().session.turn
+    if label is not None:
+        check_text(label, "label")
+    if turn is None:
+        wrappers = [frame for frame in _callers() if frame.f_code is WRAPPER_CODE]
+        error = _refused(_NO_TURN, advice)
+        raise Escape(error, wrappers[-1]) if wrappers else error
+    if turn.is_side_turn:
+        raise turn.fail(_refused(_SIDE_TURN, advice))
+    if not turn.run.is_current():
+        raise turn.fail(_refused(OTHER_TASK, advice))
+    if has_deadline and not turn.keeps_deadlines:
+        raise turn.fail(_refused(_NO_INDEX, advice))
+    turn.check()
+    return turn
+
+
+def for_answer(
+    turn: ActiveTurn, question: str, data: Saved | None, seconds: float | None
+) -> PauseRequest:
+    since = len(turn.conversation.log)
+    return PauseRequest(ReplyWait(question, data, since, deadline_in(turn, seconds)))
+
+
+def deadline_in(turn: ActiveTurn, seconds: float | None) -> float | None:
+    return None if seconds is None else check_now(turn.clock()) + seconds
+
+
+def _callers() -> Iterator[FrameType]:
+    frame: FrameType | None = sys._getframe(1)
+    while frame:
+        yield frame
+        frame = frame.f_back
+
+
+def _refused(refusal: Refusal, advice: str) -> Exception:
+    """Name the line that asked; or, if the call itself was made a task, where the program waits."""
+    frame = next(f for f in _callers() if Path(f.f_code.co_filename).parent != _OUR_FOLDER)
+    turn = current_frame().session.turn
+    is_coroutine = frame.f_code.co_flags & inspect.CO_COROUTINE
+    if turn and (not is_coroutine or is_library(frame.f_code.co_filename)):
+        waiting: Any = turn.run.coroutine
+        decorated = False
+        while inspect.iscoroutine(waiting):
+            if decorated:
+                frame = waiting.cr_frame or frame
+            decorated, waiting = waiting.cr_code is WRAPPER_CODE, waiting.cr_await
+    return refuse(frame.f_code, frame.f_lineno, Refusal(refusal.cause, refusal.remedy + advice))

@@ -1,0 +1,136 @@
+"""The steps of one call of a tool that cannot pause: reading it, keying it, and its result."""
+
+import json
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from .._arguments import describe
+from .._context import Frame, digest
+from .._conversation import (
+    StoredCall,
+    ToolCall,
+    ToolResult,
+    check_within,
+    read_arguments,
+    with_notes,
+)
+from .._errors import LimitError, ToolError
+from .._jsontext import dump_json
+from .._limits import Limits
+from .._logging import logger
+from .._prompting import ModelResponse, cut_result
+from .._resume import Resumable
+from .._tools import Tool, result_of
+
+
+def read_calls(response: ModelResponse, frame: Frame) -> tuple[StoredCall, ...]:
+    """The calls of one response. Those that have no id are given one."""
+    calls, serial = [], f"{len(frame.session.conversation.log)}_{len(frame.builtins)}"
+    for place, call in enumerate(response.tool_calls):
+        if not isinstance(call, ToolCall):
+            raise TypeError(f"Each of tool_calls must be a ToolCall, not {describe(call)}.")
+        is_text, opaque = isinstance(call.arguments, str), None if place else response.opaque
+        calls.append(
+            StoredCall(
+                name=str.__str__(call.name),
+                arguments=str.__str__(call.arguments) if is_text else _json(call.arguments),
+                id=str.__str__(call.id or f"call_{serial}_{place}"),
+                follows=place > 0,
+                opaque="" if opaque is None else dump_json(opaque),
+            )
+        )
+    return tuple(calls)
+
+
+def _json(arguments: object) -> str:
+    try:
+        return json.dumps(arguments, ensure_ascii=False)
+    except (TypeError, ValueError) as error:
+        raise TypeError(f"The arguments of a ToolCall must be JSON data: {error}.") from None
+
+
+def tool_named(tools: Mapping[str, Tool], name: str) -> Tool | None:
+    """The tool of that name, or the one whose `was=` has it."""
+    if name in tools:
+        return tools[name]
+    for tool in tools.values():
+        if (function := Resumable.inside(tool.function)) and name in function.was:
+            return tool
+    return None
+
+
+def find_tool(tools: Mapping[str, Tool], name: str, *, is_approved: bool = False) -> Tool:
+    """Like `tool_named`, with the error that the model is told if there is none."""
+    if tool := tool_named(tools, name):
+        return tool
+    if is_approved:
+        logger.warning("An approved call did not run, as there is no longer a tool %r.", name)
+    raise ToolError(f"There is no tool {name!r:.80}. There are: {', '.join(tools) or 'none'}.")
+
+
+def validated(tool: Tool, call: StoredCall) -> dict[str, Any]:
+    try:
+        arguments = read_arguments(call.arguments)
+    except ValueError as error:
+        raise ToolError(f"The arguments are not valid JSON ({error}). Call it again.") from None
+    return tool.validate(arguments)
+
+
+def salt_for(call: StoredCall, frame: Frame) -> str:
+    """What sets this call's key apart: its name, its arguments, and its place among their like."""
+    if (turn := frame.session.turn) is None:
+        return ""
+    try:
+        arguments = json.dumps(_whole_floats(read_arguments(call.arguments)), sort_keys=True)
+    except (ValueError, RecursionError):  # It must not take the place of a call with no arguments.
+        arguments = call.arguments
+    like = digest(*(outer.salt for outer in frame.builtins), call.name, arguments)
+    place = 0
+    while (salt := f"{like}-{place}") in turn.call_salts:
+        place += 1
+    turn.call_salts.add(salt)
+    return salt
+
+
+def _whole_floats(value: Any) -> Any:
+    """A model that is asked again may write 20 where it wrote 20.0."""
+    if isinstance(value, dict):
+        return {key: _whole_floats(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_whole_floats, value))
+    return math.trunc(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def result_for(
+    call: StoredCall, outcome: object, limits: Limits
+) -> tuple[ToolResult, Exception | None]:
+    """What the model is told of a value or a `ToolError`, and why it could not be told the value.
+
+    The tool has run either way, so raise the second only once the first is recorded.
+    """
+    is_error = isinstance(outcome, ToolError)
+    try:
+        text, attachments = (str(outcome) or "It failed.", ()) if is_error else result_of(outcome)
+    except Exception as error:
+        error.add_note(f"The tool is {call.name}.")
+        text = "This call finished, but its result cannot be shown."
+        return ToolResult(call.name, text, id=call.id), error
+    text = cut_result(text, limits.tool_result_chars)
+    try:
+        check_within(attachments, limits)
+    except LimitError as error:  # The tool has run, so the model must still hear of it.
+        logger.warning("The attachments from the tool %s were left out. %s", call.name, error)
+        text, attachments = with_notes(text, attachments[: limits.attachments]), ()
+    return ToolResult(call.name, text, is_error, attachments, call.id), None
+
+
+def refusal_for(call: StoredCall, verdict: object) -> ToolError | None:
+    """What the model is told, unless `approve` has let the tool run."""
+    if verdict is True:
+        return None
+    if not isinstance(verdict, bool | str):
+        message = "The approve of the tool %s returned a %s, which refuses it. Only True approves."
+        logger.warning(message, call.name, type(verdict).__name__)
+    reason = f" {verdict}" if isinstance(verdict, str) and verdict else ""
+    return ToolError(f"This call was not approved, and did not run.{reason}")

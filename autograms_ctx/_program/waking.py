@@ -1,0 +1,203 @@
+"""What happens at the await that a program is paused at, when a turn comes to it.
+
+An *outcome* is a coroutine function that stands in for that await: what it returns or raises, the
+await does. It may also pause again, which leaves the program where it was.
+
+Invariants
+
+1. At most one message handler is under way, since none sees a message while one is.
+2. The wait that a handler has interrupted stays open. Its event or deadline unwinds the handler.
+"""
+
+import dataclasses
+import inspect
+from collections.abc import Callable, Coroutine
+from dataclasses import dataclass
+from typing import Any
+
+from .._arguments import describe
+from .._context import ActiveTurn, Frame, InFrame, current_frame, read_data
+from .._conversation import (
+    CheckpointWait,
+    EventWait,
+    OpenWait,
+    PausedHandler,
+    ReplyWait,
+    TimeWait,
+    Wait,
+)
+from .._errors import PauseError, WaitTimeout
+from .._resume import Held, Refusal, Saved, Unwind
+from .handlers import Handler, handler_of
+from .speaking import say
+from .stopping import PauseRequest
+
+Outcome = Callable[[], Coroutine[Any, Any, Any]]
+
+_IN_CLEANUP = Refusal(
+    "the handler's cleanup has kept it going, although the wait that it interrupted is over",
+    "Let its `finally` end without `return`, `break` or `continue`.",
+)
+
+
+async def on_message(wait: Wait, text: str) -> Any:
+    """The outcome of a user's message. Any handlers see it first."""
+    if isinstance(wait, CheckpointWait):
+        return None
+    frame = current_frame()
+    if isinstance(wait, ReplyWait):
+        text = frame.session.conversation.log.user_text_since(wait.since)
+    if _handlers(frame) and not _interruption(frame):
+        if wait.move is None:
+            wait = dataclasses.replace(wait, move=frame.session.conversation.moves)
+        stored = PausedHandler(
+            depth=frame.depth,
+            owner=frame.depth + 1,
+            text=text,
+            serial=_turn().messages_before,
+            wait=wait,
+        )
+        return await Interruption(stored).run()
+    return await _let_through(wait, text, is_move=False)
+
+
+async def on_checkpoint() -> None:
+    """The outcome of a checkpoint, for the turn that failed after it and is tried again."""
+
+
+async def on_event(wait: EventWait, data: Saved | None) -> Any:
+    """The outcome of the event that `wait` is for."""
+    _end(wait)
+    return read_data(data)
+
+
+async def on_deadline(wait: Wait) -> None:
+    """The outcome of the deadline of `wait`."""
+    _end(wait)
+    if isinstance(wait, TimeWait):
+        return
+    error = WaitTimeout(
+        f"The event {wait.name!r} did not come in time."
+        if isinstance(wait, EventWait)
+        else "The user did not answer in time."
+    )
+    if interruption := _interruption(current_frame()):
+        interruption.own_timeout = error
+    raise error
+
+
+class Overtaken(Unwind):
+    """Unwinds a paused handler, as the wait that it interrupted is over."""
+
+
+async def on_overtaken() -> None:
+    """The outcome of a handler's own wait, when the one that it interrupted ends first."""
+    raise Overtaken
+
+
+@dataclass(slots=True, eq=False)
+class Interruption:
+    """The built-in frame that shows a message to each handler, and then to the wait."""
+
+    stored: PausedHandler
+    outcome: Outcome | None = None  # That of the interrupted wait, if this turn ends it.
+    own_timeout: WaitTimeout | None = None  # The program must not take it for that wait's.
+
+    @property
+    def salt(self) -> str:
+        """Another for each message, though the program makes no move between them."""
+        return f"message {self.stored.serial}"
+
+    def paused(self) -> PausedHandler:
+        if self.outcome:
+            raise PauseError("Cannot pause: {}. {}".format(*_IN_CLEANUP))
+        return self.stored
+
+    def held(self) -> Held:
+        return ()
+
+    async def run(self, resumed: Outcome | None = None) -> Any:
+        """`resumed` goes on with the handler that had paused."""
+        frame = current_frame()
+        try:
+            with InFrame(frame._replace(builtins=(*frame.builtins, self))):
+                is_handled = await self._ask_handlers(frame, resumed)
+        except Overtaken:
+            is_handled = True
+        except Exception as error:
+            if not (is_handled := error is self.own_timeout):
+                _end(self.stored.wait)
+                raise
+        wait, is_move = self.stored.wait, resumed is not None
+        if self.outcome:
+            return await self.outcome()
+        if not is_handled:
+            return await _let_through(wait, self.stored.text, is_move=is_move)
+        if isinstance(wait, ReplyWait):
+            await say(wait.question)
+            wait = dataclasses.replace(wait, since=len(frame.session.conversation.log))
+        await PauseRequest(wait, is_move)
+
+    async def _ask_handlers(self, frame: Frame, resumed: Outcome | None) -> bool:
+        if resumed:
+            verdict = await resumed()
+            if self.outcome or _is_handled(verdict):
+                return True
+        for handler, depth in _handlers(frame):
+            if depth < self.stored.owner:
+                self.stored = dataclasses.replace(self.stored, owner=depth)
+                verdict = handler(self.stored.text)
+                if _is_handled(await verdict if inspect.isawaitable(verdict) else verdict):
+                    return True
+        return False
+
+
+def _interruption(frame: Frame) -> Interruption | None:
+    return next((x for x in frame.builtins if isinstance(x, Interruption)), None)
+
+
+def _handlers(innermost: Frame) -> list[tuple[Handler, int]]:
+    """Today's handlers, the innermost first, each once and with the depth of its function."""
+    found: list[tuple[Handler, int]] = []
+    frame: Frame | None = innermost
+    while frame and frame.function:
+        handler = handler_of(frame.function)
+        if handler and all(handler != other for other, _ in found):
+            found.append((handler, frame.depth))
+        frame = frame.caller
+    return found
+
+
+def _is_handled(verdict: object) -> bool:
+    if verdict and verdict is not True:
+        error = TypeError(
+            f"An on_message handler returned {describe(verdict)}. Return True if it has dealt with "
+            "the message, or False to let it through. To answer, `await say(...)` first."
+        )
+        raise _turn().fail(error)
+    return verdict is True
+
+
+async def _let_through(wait: OpenWait, text: str, *, is_move: bool) -> str:
+    if isinstance(wait, ReplyWait):
+        _end(wait)
+        return text
+    await say(wait.meanwhile)
+    await PauseRequest(wait, is_move)
+    raise AssertionError("a wait is resumed by a new run, never by this one")
+
+
+def _end(wait: Wait) -> None:
+    """The program goes on, with the key that it would have had if no handler had run."""
+    if wait.move is not None:
+        _turn().key_move = wait.move
+
+
+def _turn() -> ActiveTurn:
+    turn = current_frame().session.turn
+    assert turn is not None
+    return turn
+
+
+# These may be on a stopped stack, and hold nothing but what their `Interruption` does.
+WAKING_COROUTINES = (on_message, _let_through, Interruption.run, Interruption._ask_handlers)

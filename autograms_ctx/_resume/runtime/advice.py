@@ -1,0 +1,179 @@
+"""Writes the migration that an error shows: a guess for a person to check, which is never run."""
+
+import ast
+import difflib
+from collections.abc import Iterator
+from contextlib import suppress
+
+from ..compiler import Refusal, Stop
+from ..errors import CannotResolve
+from ..positions import between_neighbours, callee_of, has_same_callee
+from ..values import Names, resumable_of
+from .advice_on_values import FILL_IN, lines_for_locals
+from .fitting import Fitting
+from .locating import find_stop, has_position, literal_text, stops_with, unchanged_stop
+from .outcomes import callee_at, other_event
+from .saved import SavedCall
+
+
+def rename_for(call: SavedCall, names: Names) -> str:
+    """What to write for a function that is gone."""
+    label, old = call.function[0], call.position
+    name = label.partition(":")[2]
+    if not name:
+        return ""
+    functions = [x for x in map(resumable_of, names.code_beside(label)) if x]
+    if any(x.wrapper.__qualname__ == name for x in functions):
+        return ""
+    bare = name.rpartition(".")[2]
+    found = [x for x in functions if unchanged_stop(x, old)]
+    found = found or [x for x in functions if has_position(x, old, {x.wrapper.__name__: bare})]
+    if len(found) == 1:
+        now = found[0].wrapper.__qualname__
+        has_same_owner = now.rpartition(".")[0] == name.rpartition(".")[0]
+        return _on(now, f"was={bare if has_same_owner else name!r}")
+    advice = _on("the function that has taken its place", f"was={bare!r}")
+    return f"{advice}\n# If none has, keep {name} until its conversations have moved on."
+
+
+def _on(function: str, arguments: str) -> str:
+    return f"# On {function}: @autograms_function({arguments})"
+
+
+def migration_for(fitting: Fitting, names: Names) -> str:
+    """What to write for a call that does not fit its function."""
+    function, stop = fitting.function, fitting.stop
+    if isinstance(function.rewritten.sites, Refusal):
+        return ""  # No migration helps a function that cannot be rewritten.
+    name, lines, body, arguments = function.wrapper.__name__, list[str](), list[str](), []
+    if stop is None and (stop := _under_its_stored_name(fitting)):
+        arguments.append(f"was={_stored_name(fitting)!r}")
+    elif stop is None and len(likeliest := _likeliest(fitting)) > 1:
+        stop = likeliest[0]
+        lines.append(f"# In place of {FILL_IN}, name the await that waits for the same thing:")
+        lines += [f"#     at line {x.line}: {_arguments_for(fitting, x)}" for x in likeliest]
+        body += [f"if {_guard(fitting, stop)}:", f"    call.resume_at({FILL_IN})"]
+    elif stop is None and likeliest:
+        (stop,) = likeliest
+        lines.append(f"# Check that line {stop.line} waits for the same thing as before.")
+        lines.append("# If no await does, keep the old one under `if False:` and resume there.")
+        body += [
+            f"if {_guard(fitting, stop)}:",
+            f"    call.resume_at({_arguments_for(fitting, stop)})",
+        ]
+    elif stop is None:
+        label = f"retired-{fitting.standing.line}"
+        lines += _keep_the_await(fitting, label)
+        body += [f"if {_guard(fitting, None)}:", f"    call.resume_at({label!r})"]
+    if stop:
+        conversions, settings = lines_for_locals(fitting, stop, names)
+        body = [*conversions, *body, *(f"    {line}" if body else line for line in settings)]
+    if any("call.locals.pop(" in line or "call.convert(" in line for line in body):
+        lines.append("# Check that each new name means what the old one did.")
+    if any("call.event ==" in line for line in body):
+        lines.append("# If the event's name differs by conversation, test its fixed part instead.")
+    elif any(f"call.line == {fitting.standing.line}:" in line for line in body):
+        lines.append(
+            "# A call that still older code has stored may have another await on that line."
+        )
+    if any(FILL_IN in line and "resume_at" not in line for line in body):
+        lines.append(f"# Put the value that paused calls should have in place of {FILL_IN}.")
+    if body:
+        lines += [f"def mend_{name}(call):", *(f"    {line}" for line in body)]
+        if function.migrate:
+            lines.append(f"# Add those lines to the migration that {name} has.")
+        else:
+            arguments.append(f"migrate=mend_{name}")
+    if arguments:
+        lines.append(_on(function.wrapper.__qualname__, ", ".join(arguments)))
+    return "\n".join(lines)
+
+
+def _stored_name(fitting: Fitting) -> str:
+    return fitting.standing.function.rpartition(".")[2]
+
+
+def _under_its_stored_name(fitting: Fitting) -> Stop | None:
+    """The await, if all that hides it is a new name. A root is found whatever it is called."""
+    function, old_name = fitting.function, _stored_name(fitting)
+    name = function.wrapper.__name__
+    if not fitting.refused and old_name not in (name, *function.was):
+        with suppress(CannotResolve):
+            return find_stop(function, fitting.call.position, {name: old_name})
+    return None
+
+
+def _likeliest(fitting: Fitting) -> list[Stop]:
+    """The await that the stored one has most likely become; or all that are equally likely."""
+    if fitting.refused:
+        return [] if fitting.objection(fitting.refused) else [fitting.refused]
+    function, old, standing = fitting.function, fitting.call.position, fitting.standing
+    stops = [stop for stop in function.rewritten.stops if not fitting.objection(stop)]
+    likely = {new.number for new in getattr(fitting.lost, "likely", ())} if old.call else set()
+    calls = [position.call for position in function.rewritten.positions]
+    near = {index + 1 for index in between_neighbours(old.neighbours, calls)}
+    inner = fitting.inner.wrapper.__name__ if fitting.inner else None
+
+    def may_be_it(stop: Stop) -> bool:
+        is_named = callee_of(stop.node.value) in (*standing.waits_in, inner)
+        is_known = callee_at(function, stop) is not None
+        return is_named or is_known or has_same_callee(old.call, stop.position.call)
+
+    def rank(stop: Stop) -> tuple[bool, bool, float, int]:
+        text = (literal_text(stop.node) or ast.unparse(stop.node.value)).lower()
+        asked = (standing.event or standing.question or "")[:200].lower()
+        likeness = difflib.SequenceMatcher(None, asked, text[:200]).ratio()
+        is_labelled = bool(old.label) and stop.position.label == old.label
+        distance = abs(stop.position.number - old.number)
+        return is_labelled, stop.position.number in near, likeness * (likeness > 0.5), -distance
+
+    found = [stop for stop in stops if stop.position.number in likely]
+    found = found or [x for x in stops if x.position.number in near and may_be_it(x)]
+    if (best := max(found, key=rank, default=None)) is None:
+        return []
+    # Nearness alone is no reason to give an answer to a question with other words.
+    rivals = [x for x in found if rank(x)[:-1] == rank(best)[:-1] and _text_of(x) != _text_of(best)]
+    return [best, *rivals]
+
+
+def _text_of(stop: Stop) -> str:
+    return stop.position.label or literal_text(stop.node) or ast.unparse(stop.node.value)
+
+
+def _arguments_for(fitting: Fitting, stop: Stop) -> str:
+    """What to give `resume_at`, so that it finds this await."""
+    function, text = fitting.function, _text_of(stop)
+    alike = [x for x in stops_with(function, text) if not fitting.objection(x)]
+    if stop not in alike:  # The text is another await's label.
+        text = ast.unparse(stop.node.value)
+        alike = [x for x in stops_with(function, text) if not fitting.objection(x)]
+    arguments = [repr(text)]
+    if len(alike) > 1:
+        arguments.append(f"occurrence={alike.index(stop) + 1}")
+    if other_event(function, stop, fitting.standing):
+        arguments.append("event_renamed=True")
+    return ", ".join(arguments)
+
+
+def _guard(fitting: Fitting, stop: Stop | None) -> str:
+    """A test that holds for the calls that are paused at this await, and for no others."""
+    standing, label = fitting.standing, fitting.call.position.label
+    if label:
+        return f"call.label == {label!r}"
+    guard = f"call.line == {standing.line}"
+    if standing.event is not None:
+        return f"{guard} and call.event == {standing.event!r}"
+    if stop and standing.question is not None:
+        is_fixed = callee_at(fitting.function, stop) == "reply" and literal_text(stop.node)
+        if is_fixed or sum(x.line == stop.line for x in fitting.function.rewritten.stops) > 1:
+            return f"{guard} and call.question == {standing.question!r}"
+    return guard
+
+
+def _keep_the_await(fitting: Fitting, label: str) -> Iterator[str]:
+    standing, name = fitting.standing, fitting.function.wrapper.__qualname__
+    yield f"# No await of {name} seems to take this one's outcome. Keep the old statement where"
+    yield "# paused calls should go on, in a branch that no other call enters:"
+    yield "#     if False:"
+    inner = fitting.inner.wrapper.__name__ if fitting.inner else ""
+    yield f"#         await {(*standing.waits_in, inner)[0]}(..., label={label!r})"

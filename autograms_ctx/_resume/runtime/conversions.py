@@ -1,0 +1,98 @@
+"""Decoding that can fail and be tried again, with instances of changed classes made anew."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from ..errors import CannotResolve
+from ..values import Decoder, references
+
+_WITH_FIELDS = ("instance", "namedtuple")
+_OF_A_CLASS = (*_WITH_FIELDS, "enum", "custom")
+
+
+class ConversionError(CannotResolve):
+    """A function that was given to `convert` has raised. That exception is the cause."""
+
+
+class Unfit(NamedTuple):
+    """A stored instance that its class no longer takes."""
+
+    label: str  # Of the class.
+    cls: type | None  # None if it is gone.
+    old: Any  # What a conversion would be given.
+    kind: str  # The tag of its node.
+
+
+class Conversions:
+    """Reads values for all calls of one stack, so that what they share stays shared."""
+
+    def __init__(self, nodes: list[list[Any]], decoder: Decoder) -> None:
+        self._nodes, self._decoder, self.names = nodes, decoder, decoder.names
+        self.makers: dict[str, Callable[[Any], object]] = {}  # By the class's stored name.
+
+    def value(self, part: Any) -> Any:
+        if type(part) is not list:
+            return part
+        if self.makers:
+            self.convert_under(part)
+        return self._decode(part)
+
+    def convert_under(self, part: Any) -> None:
+        for number, label in self._instances_under(part):
+            make = self.makers.get(name := label.partition(":")[2])
+            if make and (unfit := self._unfit(number, label)):
+                try:
+                    self._decoder.objects[number] = make(unfit.old)
+                except Exception as error:
+                    raise ConversionError(f"the conversion of {name} raised {error!r}") from error
+
+    def unfit_under(self, part: Any) -> list[Unfit]:
+        """Those that are at fault themselves, and not by something that they hold."""
+        return [x for found in self._instances_under(part) if (x := self._unfit(*found))]
+
+    def _decode(self, part: Any) -> Any:
+        objects = self._decoder.objects
+        known = len(objects)
+        try:
+            return self._decoder.value(part)
+        except CannotResolve:
+            while len(objects) > known:  # Some may be half made.
+                objects.popitem()
+            raise
+
+    def _unfit(self, number: int, label: str) -> Unfit | None:
+        with suppress(CannotResolve):
+            self._decode([number])
+            return None
+        kind, its_class, *parts = self._nodes[number]
+        cls = None
+        with suppress(CannotResolve):
+            cls = self._decode(its_class)
+        try:
+            items = [self._decode(part) for part in parts]
+        except CannotResolve:
+            return None
+        if kind not in _WITH_FIELDS:
+            return Unfit(label, cls, items[0], kind)
+        pairs = zip(items[::2], items[1::2], strict=True)
+        fields = {name: item for name, item in pairs if not name.startswith((".", "__"))}
+        return Unfit(label, cls, fields, kind)
+
+    def _instances_under(self, part: Any) -> Iterator[tuple[int, str]]:
+        """Those that are not yet decoded, each after what it holds, with its class's label."""
+        nodes, objects = self._nodes, self._decoder.objects
+        if type(part) is not list or part[0] in objects:
+            return
+        seen, stack = {part[0]}, [(part[0], references(nodes[part[0]]))]
+        while stack:
+            number, children = stack[-1]
+            child = next((n for n in children if n not in seen and n not in objects), None)
+            if child is not None:
+                seen.add(child)
+                stack.append((child, references(nodes[child])))
+                continue
+            stack.pop()
+            match nodes[number]:
+                case [kind, [int(cls)], *_] if kind in _OF_A_CLASS and nodes[cls][0] == "name":
+                    yield number, nodes[cls][1]

@@ -1,0 +1,58 @@
+"""A turn that runs the program: from its top or its pause, to its next wait or its end."""
+
+from abc import abstractmethod
+from collections.abc import Coroutine
+from typing import Any, ClassVar
+
+from typing_extensions import override
+
+from .._context import ActiveTurn, Frame, Session, current_frame
+from .._conversation import GLOBALS, NOTHING_UNDELIVERED, Pause, Wait
+from .._logging import logger
+from .._program import Outcome
+from .._resume import save
+from .driver import Stopped, call, resume
+from .misfits import restore
+from .transaction import Transaction
+
+
+class ProgramTurn(Transaction):
+    """What the turns of a message, an event and a timer share. Each says what wakes the program."""
+
+    # An event or a deadline means nothing to a program that starts afresh, so only a message does.
+    may_restart: ClassVar[bool] = False
+
+    @abstractmethod
+    def wake(self, turn: ActiveTurn, pause: Pause | None) -> tuple[Wait, Outcome] | None:
+        """Record what has come. Return the wait that it is for, if any, and the outcome."""
+
+    @override
+    def start(self, session: Session, turn: ActiveTurn) -> tuple[Frame, Coroutine[Any, Any, Any]]:
+        conversation = turn.conversation
+        may_restart = self.may_restart and self.settings.restart_on_code_change
+        pause, stack, restarted = restore(turn, may_restart=may_restart)
+        if restarted:
+            logger.warning("%s", restarted)
+        self.settings.fill_in_defaults(conversation, turn.names)
+        woken = self.wake(turn, pause)
+        if (undelivered := conversation.undelivered) != NOTHING_UNDELIVERED:
+            self.message_ids = tuple(dict.fromkeys(undelivered.message_ids + self.message_ids))
+            turn.output.deliver_again(undelivered.said)
+        outside = Frame(session, conversation.start_prompt, (0,))
+        if pause is None or woken is None:
+            return outside, call(self.settings.root.function)
+        return outside, resume(stack, pause, *woken)
+
+    @override
+    def finish(self, turn: ActiveTurn, stopped: Stopped | None) -> None:
+        conversation = turn.conversation
+        if stopped:
+            return conversation.advance(stopped.saved, stopped.pause, stopped.is_move)
+        returned = turn.run.result
+        if isinstance(returned, str) and returned and [returned] != turn.output.texts()[-1:]:
+            turn.output.say(0, str.__str__(returned))
+        # A root with no decorator has no scope of its own, and sets the prompt outside all scopes.
+        outside = turn.run.context.run(current_frame).given_prompt
+        conversation.prompt = outside if turn.root_prompt is None else turn.root_prompt
+        saved = save(conversation.user_globals, GLOBALS, turn.names, room=turn.room(None))
+        conversation.advance(saved, None)

@@ -1,0 +1,30 @@
+"""What a tool is: a function, as a model is told of it and may call it. It knows nothing of turns.
+
+wrapper     `Tool`: a function with its settings
+callables   looks through methods, partials and decorators to the function that was written
+signatures  a function's parameters: their schema, and the check of a call against it
+hints       reads the parameters' annotations
+docstrings  reads the descriptions
+toolsets    the list that is given as `tools=`
+results     what a model is told of a value that a tool has returned
+"""
+
+from .results import result_of
+from .toolsets import Tools, Toolset, check_tools, identity_of, known_tools, list_tools
+from .wrapper import SAFE_NAME, Approve, Tool, check_approve, refitted, tool
+
+__all__ = [
+    "SAFE_NAME",
+    "Approve",
+    "Tool",
+    "Tools",
+    "Toolset",
+    "check_approve",
+    "check_tools",
+    "identity_of",
+    "known_tools",
+    "list_tools",
+    "refitted",
+    "result_of",
+    "tool",
+]

@@ -1,0 +1,106 @@
+"""The shop's own system: its orders, its payments, and the cases that wait for staff.
+
+A turn that fails is run again, so every write here ignores a repeat of its key.
+"""
+
+import math
+import time
+from contextlib import suppress
+from dataclasses import KW_ONLY, dataclass, replace
+
+import sqlalchemy as sql
+from sqlalchemy.exc import DBAPIError, IntegrityError
+from sqlalchemy.ext.asyncio import AsyncEngine
+
+
+@dataclass(frozen=True)
+class Order:
+    id: str
+    item: str
+    price: int
+    status: str
+
+    def __str__(self) -> str:
+        return f"Order {self.id}: {self.item}, ${self.price}"
+
+
+ORDERS = {  # Every customer of the demo has these.
+    "1042": Order("1042", "glass teapot", 38, "delivered"),
+    "1043": Order("1043", "two cups", 16, "delivered"),
+    "1044": Order("1044", "green tea", 9, "on its way"),
+}
+
+tables = sql.MetaData()
+payments = sql.Table(
+    "shop_payments",
+    tables,
+    sql.Column("key", sql.Text, primary_key=True),
+    sql.Column("customer", sql.Text),
+    sql.Column("order_id", sql.Text),
+    sql.Column("amount", sql.Integer),
+    sql.UniqueConstraint("customer", "order_id"),
+)
+cases = sql.Table(
+    "shop_cases",
+    tables,
+    sql.Column("id", sql.Text, primary_key=True),
+    sql.Column("customer", sql.Text),
+    sql.Column("turn", sql.Integer),  # The conversation's, just before it began to wait.
+    sql.Column("kind", sql.Text),
+    sql.Column("title", sql.Text),
+    sql.Column("opened", sql.Double),
+)
+
+
+@dataclass
+class Office:
+    """The times are in seconds. A quiet customer is reminded after `patience`."""
+
+    database: AsyncEngine
+    _: KW_ONLY
+    patience: float = 600
+    verdict_time: float = 3 * 86400
+    colleague_time: float = 3600
+
+    def __post_init__(self) -> None:
+        if not 0 < self.patience < math.inf:
+            raise ValueError(f"The patience must be some seconds above 0, not {self.patience}.")
+
+    async def create_tables(self) -> None:
+        creates = [sql.schema.CreateTable(x, if_not_exists=True) for x in tables.sorted_tables]
+        try:
+            await self._write(*creates)
+        except DBAPIError:  # Workers may start together, and PostgreSQL refuses the slower ones.
+            await self._write(*creates)
+
+    async def order(self, customer: str, order_id: str) -> Order | None:
+        if not (order := ORDERS.get(order_id.strip("# "))):
+            return None
+        paid = await self._rows(payments.select().filter_by(customer=customer, order_id=order.id))
+        return replace(order, status="refunded") if paid else order
+
+    async def pay(self, customer: str, order: Order, *, key: str) -> None:
+        row = {"key": key, "customer": customer, "order_id": order.id, "amount": order.price}
+        with suppress(IntegrityError):
+            await self._write(payments.insert().values(row))
+
+    async def open_case(self, id: str, customer: str, turn: int, kind: str, title: str) -> None:
+        row = {"id": id, "customer": customer, "turn": turn, "kind": kind, "title": title}
+        with suppress(IntegrityError):
+            await self._write(cases.insert().values(row | {"opened": time.time()}))
+
+    async def forget_case(self, id: str) -> None:
+        await self._write(cases.delete().filter_by(id=id))
+
+    async def find_cases(self, **values: str) -> list[sql.Row]:
+        """The oldest first. Whether one is still open, only its conversation knows."""
+        return await self._rows(cases.select().filter_by(**values).order_by(cases.c.opened))
+
+    async def _rows(self, query: sql.Select) -> list[sql.Row]:
+        async with self.database.connect() as connection:
+            return list(await connection.execute(query))
+
+    async def _write(self, *statements: sql.Executable) -> None:
+        async with self.database.begin() as connection:
+            for statement in statements:
+                await connection.execute(statement)

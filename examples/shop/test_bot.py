@@ -1,0 +1,121 @@
+"""How to test a bot: scripts of messages, events and time, with no server and no sleep.
+
+pytest examples/shop
+"""
+
+import pytest
+from sqlalchemy.ext.asyncio import create_async_engine
+
+from autograms_ctx import Attachment, Autogram, ModelError, NotWaitingError, Summarizer, ToolCall
+from autograms_ctx.testing import Advance, Event, ScriptedModel, play, simulate
+from examples.shop.bot import support
+from examples.shop.office import ORDERS, Office
+from examples.shop.stand_in import StandIn
+
+pytestmark = pytest.mark.anyio
+
+PHOTO = Attachment("image/png", data=b"a broken teapot")
+ASK = ["", "Refund order 1042", PHOTO]  # A script that starts with "" lets the bot speak first.
+
+bot = Autogram(support, model=StandIn())
+
+
+@pytest.fixture
+def anyio_backend():
+    return "asyncio"
+
+
+@pytest.fixture
+async def office(tmp_path):
+    office = Office(create_async_engine(f"sqlite+aiosqlite:///{tmp_path}/office.db"))
+    await office.create_tables()
+    yield office
+    await office.database.dispose()
+
+
+async def replies(office, *script):
+    (transcript,) = await play(bot, [script], deps=office)
+    return transcript.replies
+
+
+async def test_an_order_is_looked_up(office):
+    *_, found, missing = await replies(office, "", "Where is order 1044?", "And 9999?")
+    assert found == "Order 1044 (green tea, $9) is on its way."
+    assert missing == "There is no order 9999."
+
+
+async def test_an_approved_refund_is_paid_once(office):
+    *_, approved, again = await replies(office, *ASK, Event("verdict:*", True), "Refund 1042")
+    assert approved.startswith("Your refund was approved: $38 is on its way.")
+    assert again.startswith("Order 1042 is refunded.")
+
+
+async def test_a_declined_refund_is_not_paid(office):
+    *_, declined, order = await replies(office, *ASK, Event("verdict:*", False), "Order 1042?")
+    assert "declined" in declined
+    assert order.endswith("is delivered.")
+
+
+async def test_a_quiet_customer_is_reminded_and_then_let_go(office):
+    *_, reminder, end = await replies(office, "", "Refund order 1042", Advance(600), Advance(600))
+    assert reminder.startswith("Are you still there?")
+    assert end.startswith("I have closed the request")
+
+
+async def test_a_refund_that_nobody_decides_is_closed(office):
+    assert "no supervisor has decided" in (await replies(office, *ASK, Advance(3 * 86400)))[-1]
+
+
+async def test_a_side_question_leaves_the_refund_where_it_was(office):
+    script = ["", "Refund order 1042", "When are you open?", PHOTO, "Where is 1044?", "Any news?"]
+    _, _, hours, _, order, news = await replies(office, *script)
+    assert hours.endswith("17:00.\n\nPlease send a photo of the damage.")
+    assert order.endswith("is on its way.")
+    assert news.startswith("A supervisor is looking at order 1042.")
+
+
+async def test_a_withdrawn_refund_cannot_be_approved(office):
+    with pytest.raises(NotWaitingError):
+        await replies(office, *ASK, "Cancel.", Event("verdict:*", True))
+
+
+async def test_the_bot_is_silent_while_a_person_has_the_conversation(office):
+    script = ["", "A person", "When are you open?", Event("chat:*", "Hi."), Event("chat:*", None)]
+    *_, silence, answer, back = await replies(office, *script)
+    assert (silence, answer) == ("", "Colleague: Hi.")
+    assert back.startswith("You are talking to the assistant again.")
+
+
+async def test_a_model_that_fails_after_the_payment_does_not_undo_it(office):
+    """For a failure, script the model and call the bot yourself."""
+    answers = [ToolCall("refund", {"order_id": "1042"}), ModelError("It is down."), "Goodbye."]
+    flaky = bot.replace(model=ScriptedModel(answers), store=None)
+    for text, photos in [("", []), ("It broke.", []), ("", [PHOTO])]:
+        _, memory = await flaky.reply(text, conversation_id="a", deps=office, attachments=photos)
+    event = memory.waiting.event
+    with pytest.raises(ModelError):
+        await flaky.send_event("a", event, True, message_id="click", deps=office)
+    assert (await office.order("a", "1042")).status == "refunded"
+    result = await flaky.send_event("a", event, True, message_id="click", deps=office)
+    assert result.messages == ["Your refund was approved: $38 is on its way.", "Goodbye."]
+
+
+async def test_a_payment_by_a_turn_that_was_killed_is_not_denied(office):
+    (waiting,) = await play(bot, [ASK], deps=office)
+    await office.pay("guest", ORDERS["1042"], key="of the turn that was killed")
+    text, _ = await bot.reply("Cancel it", waiting.memory, deps=office)
+    assert text.startswith("Your refund was approved")
+
+
+async def test_a_summary_keeps_what_the_window_loses(office):
+    script = ["", "Where is order 1044?", *["When are you open?"] * 12]
+    brief = bot.replace(history=Summarizer(after_tokens=100, keep_turns=2))
+    (transcript,) = await play(brief, [script], deps=office)
+    sent = str(transcript.requests[-1].messages)
+    assert "The orders that came up: 1044." in sent and "Where is" not in sent
+
+
+async def test_random_customers_and_models_cannot_crash_it(office):
+    events = [Event("chat:*", "Hello."), Event("chat:*", None)]
+    simulation = await simulate(bot, conversations=10, deps=office, events=events)
+    assert simulation.findings == []

@@ -1,0 +1,180 @@
+"""What `redact` does to a paused function's values."""
+
+import re
+
+import pytest
+
+from autograms_ctx import Attachment, Autogram, RedactError
+from tests.erasure.shop import CARD, mask, stored
+from tests.pausing.modules import module
+
+pytestmark = pytest.mark.asyncio
+
+PROGRAM = """
+import collections, datetime, decimal, enum, functools, ipaddress, pathlib, re, typing, uuid
+import zoneinfo, pydantic
+@dataclasses.dataclass(frozen=True)
+class Card:
+    number: str
+class Pair(typing.NamedTuple):
+    number: str
+class Form(pydantic.BaseModel):
+    number: str
+    other: str = ""
+    _seen: int = 1
+class Size(enum.Enum):
+    LARGE = "large"
+@storable(dump=lambda day: day.date.isoformat(), load=lambda text: Day(text))
+class Day:
+    def __init__(self, text):
+        self.date = datetime.date.fromisoformat(text)
+ROWS = {"CARD": {"notes": []}, "ann": {"card": "CARD"}}
+def make(card):
+    return VALUE
+@autograms_function()
+async def main():
+    value = make(extract_last_user_reply())
+    await reply("?")
+    return [value]
+"""
+
+
+async def keeping(folder, value, program=PROGRAM, **options):
+    scope = module(folder, program.replace("VALUE", value).replace("CARD", CARD))
+    bot = Autogram(scope["main"])
+    await bot.reply(CARD, conversation_id="a", **options)
+    return bot, scope
+
+
+async def kept(bot):
+    return (await bot.apply("go", conversation_id="a")).func_return[0]
+
+
+async def redact_without_the_code(bot, fn, **options):
+    await Autogram(lambda: None, store=bot.store).redact("a", fn, **options)
+    assert CARD not in await stored(bot)
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        "card",
+        "[card, (card, [card])]",
+        "{card: card, (card, 1): 1, Card(card): 2}",
+        "{card, 'other'}, frozenset({card})",
+        "collections.Counter([card]), collections.defaultdict(list, {card: [card]})",
+        "collections.OrderedDict({card: card}), collections.deque([card], 3)",
+        "Card(card), Pair(card), Form(number=card)",
+        "pathlib.PurePosixPath('scans', card)",
+        "ToolCall('charge', {'card': card})",
+    ],
+)
+async def test_content_is_replaced(tmp_path, value):
+    bot, scope = await keeping(tmp_path, value)
+    await redact_without_the_code(bot, mask)
+    assert await kept(bot) == scope["make"]("[card]")
+
+
+@pytest.mark.parametrize(
+    ("value", "read"),
+    [
+        ("ValueError(card)", str),
+        ("lambda *, end='': card + end", lambda function: function()),
+        ("functools.partial(dict, number=card)", lambda function: function()["number"]),
+        ("card.format", lambda method: method()),
+        ("iter({card: 1}.items())", lambda items: next(items)[0]),
+        ("iter({card})", next),
+        ("re.match('.*', card)", lambda match: match[0]),
+    ],
+)
+async def test_content_inside_code_and_cursors_is_replaced(tmp_path, value, read):
+    bot, _ = await keeping(tmp_path, value)
+    await redact_without_the_code(bot, lambda text: "gone")
+    assert read(await kept(bot)) == "gone"
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        "Card(card), Pair(card), Size.LARGE, Card, typing.Optional[int]",
+        "(form := Form(number=card)), form.model_fields_set == {'number'}",
+        "decimal.Decimal('1.50'), uuid.UUID(int=1), 10**30, float('inf'), b'raw'",
+        "datetime.datetime(2030, 1, 31, tzinfo=zoneinfo.ZoneInfo('Europe/Lisbon'))",
+        "re.compile('[0-9]+'), Attachment('image/png', b'raw', name=card)",
+    ],
+)
+async def test_structure_is_left_alone(tmp_path, value):
+    bot, scope = await keeping(tmp_path, value)
+    await redact_without_the_code(bot, lambda text: "gone")
+    assert await kept(bot) == scope["make"]("gone")
+
+
+async def test_members_of_a_set_become_one(tmp_path):
+    bot, _ = await keeping(tmp_path, "{card, '[card]'}")
+    await bot.redact("a", mask)
+    assert await kept(bot) == {"[card]"}
+
+
+@pytest.mark.parametrize(
+    ("value", "words"),
+    [
+        ("{'1': 1, '2': 2}", "two keys of a dict"),
+        ("{Card('1'): 1, Card('2'): 2}", "two keys of a dict"),
+        ("collections.defaultdict(int, {('1', 0): 1, ('2', 0): 2})", "two keys of a dict"),
+        ("iter({'1', '2'})", "two members of a set"),
+        ("Day('2030-01-31')", "stored Day value"),
+        ("ipaddress.ip_address('192.0.2.1')", "stored ipv4address value"),
+        ("re.match('[0-9]+', card)", "stored match value"),
+    ],
+)
+async def test_what_would_not_survive_is_refused_whole(tmp_path, value, words):
+    bot, _ = await keeping(tmp_path, value)
+    before = await bot.store.read("a", None)
+    with pytest.raises(RedactError, match=words):
+        await bot.redact("a", lambda text: re.sub(r"\d", "#", text))
+    assert await bot.store.read("a", None) == before
+
+
+IN_HAND = (
+    PROGRAM.partition("def make")[0]
+    + """
+@autograms_function()
+async def main():
+    VALUE
+    return [ROWS]
+"""
+)
+BY_KEY = "ROWS[extract_last_user_reply()]['notes'].append(await reply('?'))"
+
+
+async def test_a_key_in_a_path_must_lead_somewhere(tmp_path):
+    bot, _ = await keeping(tmp_path, BY_KEY, IN_HAND)
+    with pytest.raises(RedactError, match="stored by its key"):
+        await bot.redact("a", mask)
+
+
+async def test_a_key_in_a_path_follows_the_table(tmp_path):
+    bot, scope = await keeping(tmp_path, BY_KEY, IN_HAND)
+    scope["ROWS"]["[card]"] = scope["ROWS"].pop(CARD)
+    await bot.redact("a", mask)
+    assert CARD not in await stored(bot)
+    assert (await kept(bot))["[card]"] == {"notes": ["go"]}
+
+
+async def test_a_row_that_the_process_remembers_does_not_come_back(tmp_path):
+    body = "row = ROWS['ann']\n    await reply('?')\n"
+    body += "    row['seen'] = await reply(row['card'])"
+    bot, _ = await keeping(tmp_path, body, IN_HAND)
+    await bot.redact("a", mask)
+    assert (await bot.reply("go", conversation_id="a"))[0] == "[card]"
+    assert CARD not in await stored(bot)
+
+
+@pytest.mark.parametrize("source", [{"data": b"face"}, {"url": "https://example.com/face"}])
+async def test_an_attachment_in_a_variable_is_emptied(tmp_path, source):
+    files = [Attachment("image/png", name="face", **source), Attachment("text/plain", b"terms")]
+    bot, _ = await keeping(tmp_path, "extract_last_attachments()", attachments=files)
+    await redact_without_the_code(bot, mask, attachments=lambda one: one.name == "face")
+    assert not re.search("ZmFjZQ|face", await stored(bot))
+    await bot.apply(func=lambda: None, conversation_id="a")
+    assert await kept(bot) == [Attachment("image/png", b""), files[1]]

@@ -1,0 +1,199 @@
+"""The due index is added to a database that the release made, and the release goes on using it."""
+
+import asyncio
+import contextlib
+import os
+import shutil
+import sys
+
+import pytest
+
+from autograms_ctx import Autogram, StoreError
+from autograms_ctx.stores import PostgresStore
+from tests.formats.test_release import release, run  # noqa: F401
+from tests.formats.v1 import dumps
+from tests.formats.v1.catalogue import STORED
+from tests.stores.test_hangs import ticks_until
+from tests.stores.test_postgres_setups import pgbouncer, url  # noqa: F401
+from tests.support.services import ROOT, open_store
+
+pytestmark = pytest.mark.asyncio
+
+
+def restore(location):
+    if location.startswith("postgres"):
+        dumps.load_postgres(location, (STORED / "postgres.sql").read_bytes().decode())
+    elif location.startswith("redis"):
+        dumps.load_redis(location, (STORED / "redis.json").read_bytes().decode())
+    else:
+        shutil.copy(STORED / "chats.sqlite", location)
+    return location
+
+
+async def set_due(store, id, at):
+    assert await store.acquire(id, "h", None)
+    await store.set_due(id, "h", at)
+    await store.release(id, "h")
+
+
+async def migrate_at_once(location):
+    async with contextlib.AsyncExitStack() as stack:
+        reader, *workers = [await stack.enter_async_context(open_store(location)) for _ in range(7)]
+        ids = await reader.conversations()
+        before = [await reader.read(id, None) for id in ids]
+        await asyncio.gather(*(set_due(w, ids[n], float(n)) for n, w in enumerate(workers)))
+        assert [await reader.read(id, None) for id in ids] == before
+        assert await reader.prune(0) == len(ids) - 6
+        await reader.delete(ids[0])
+        assert await reader.claim_due(9.0, 10.0, 99) == ids[1:6]
+
+
+async def test_workers_add_the_index_at_once_and_every_sample_stays_whole(location):
+    await migrate_at_once(restore(location))
+
+
+@pytest.mark.parametrize("url", ["pgbouncer", "serializable", "SQL_ASCII"], indirect=True)
+async def test_so_do_workers_on_other_postgres_setups(url):  # noqa: F811
+    await migrate_at_once(restore(url))
+
+
+async def test_nothing_is_due_in_an_old_database(location):
+    async with open_store(restore(location)) as store:
+        assert await store.claim_due(1e300, 1e301, 10) == []
+
+
+async def test_the_index_is_added_through_the_users_own_pool(postgres):
+    from psycopg_pool import AsyncConnectionPool
+
+    async with AsyncConnectionPool(restore(postgres.fresh()), min_size=1, open=False) as pool:
+        await set_due(store := PostgresStore(pool), "a", 1.0)
+        assert await store.claim_due(1.0, 2.0, 10) == ["a"]
+
+
+OLD_WORKER = """
+import asyncio, sys
+from autograms_ctx import Autogram
+from tests.support.services import open_store
+
+async def main():
+    async with open_store(sys.argv[1]) as store:
+        bot = Autogram(lambda: "old", store=store)
+        for line in sys.stdin:
+            match line.split():
+                case ["reply", id]:
+                    print((await bot.reply("hi", conversation_id=id))[0], flush=True)
+                case ["delete", id]:
+                    print(await store.delete(id), flush=True)
+                case ["prune"]:
+                    print(await store.prune(0), flush=True)
+
+asyncio.run(main())
+"""
+
+
+async def test_a_worker_of_the_release_serves_throughout(release, location, tmp_path):  # noqa: F811
+    pipe, env = asyncio.subprocess.PIPE, os.environ | {"PYTHONPATH": release}
+    command = sys.executable, "-c", OLD_WORKER, location
+    worker = await asyncio.create_subprocess_exec(
+        *command, stdin=pipe, stdout=pipe, cwd=tmp_path, env=env
+    )
+
+    async def old(line):
+        worker.stdin.write(f"{line}\n".encode())
+        return (await worker.stdout.readline()).decode().strip()
+
+    try:
+        assert [await old(f"reply {id}") for id in ("asleep", "idle", "gone")] == ["old"] * 3
+        async with open_store(location) as store:
+            for id in ("asleep", "gone"):
+                await set_due(store, id, 1.0)
+            await Autogram(lambda: "new", store=store).reply("hi", conversation_id="asleep")
+            assert [await old("delete gone"), await old("reply later")] == ["None", "old"]
+            assert (await old("prune"), await store.conversations()) == ("2", ["asleep"])
+            left = ["gone"] if location.startswith("redis") else []
+            assert await store.claim_due(1.0, 2.0, 10) == ["asleep", *left]
+            for id in ("asleep", "gone"):
+                await set_due(store, id, None)
+            assert (await store.claim_due(9.0, 10.0, 10), await old("prune")) == ([], "1")
+    finally:
+        await worker.communicate(b"")
+        worker.stdin.close()
+
+
+async def test_the_release_opens_a_database_that_has_the_index(release, location, tmp_path):  # noqa: F811
+    async with open_store(location) as store:
+        await set_due(store, "a", 1.0)
+    served = run(release, "-c", OLD_WORKER, location, cwd=tmp_path, lines="reply b\n")
+    assert (served.stdout, served.stderr) == ("old\n", "")
+
+
+@pytest.fixture
+def restricted(postgres):
+    """An old database: its owner's connection, and the URL of a role that may only change rows."""
+    import psycopg
+
+    location = restore(postgres.fresh())
+    with psycopg.connect(location, autocommit=True) as owner:
+        role = f"worker_{owner.info.dbname}"
+        owner.execute(f"""
+            CREATE ROLE {role} LOGIN; REVOKE CREATE ON SCHEMA public FROM PUBLIC;
+            GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA public TO {role}""")
+        yield owner, location, location.replace("postgres@", f"{role}@")
+
+
+@pytest.mark.parametrize("sleepers", [[], ["asleep"]])
+async def test_a_restricted_role_does_all_that_needs_no_index(restricted, sleepers):
+    _, location, theirs = restricted
+    async with PostgresStore(location) as store:
+        for id in sleepers:
+            await Autogram(lambda: "ok", store=store).reply("hi", conversation_id=id)
+            await set_due(store, id, 1.0)
+    async with PostgresStore(theirs) as store:
+        bot = Autogram(lambda: "ok", store=store)
+        assert (await bot.reply("hi", conversation_id="a"))[0] == "ok"
+        assert await store.prune(0) > 1
+        assert await store.conversations() == sleepers
+        await bot.delete("asleep")
+        assert await store.conversations() == []
+
+
+@pytest.mark.parametrize("table_exists", [False, True])
+@pytest.mark.parametrize("method", ["set_due", "claim_due"])
+async def test_a_restricted_role_is_told_the_sql_that_it_needs(restricted, method, table_exists):
+    owner, location, theirs = restricted
+    if table_exists:
+        async with PostgresStore(location) as store:
+            await store.claim_due(1.0, 2.0, 10)
+    async with PostgresStore(theirs) as store:
+        with pytest.raises(StoreError, match="may not create or use") as caught:
+            await (set_due(store, "a", 1.0) if method == "set_due" else store.claim_due(1, 2, 10))
+        sql = str(caught.value).partition("run:\n\n")[2]
+        owner.execute(sql)
+        await set_due(store, "a", 1.0)
+        assert await store.claim_due(1.0, 2.0, 10) == ["a"]
+    page = (ROOT / "docs/reference/stores.md").read_text("utf-8")
+    assert sql.replace(f"_{owner.info.dbname}", "") in page
+
+
+async def test_the_table_is_put_beside_the_conversations(postgres):
+    import psycopg
+
+    with psycopg.connect(location := restore(postgres.fresh()), autocommit=True) as owner:
+        owner.execute("CREATE SCHEMA postgres")  # A role's own schema comes first on its path.
+        async with PostgresStore(location) as store:
+            await set_due(store, "a", 1.0)
+        assert owner.execute("SELECT due FROM public.autograms_due").fetchall() == [(1.0,)]
+
+
+async def test_turns_go_on_while_the_table_waits_for_a_long_write(postgres):
+    import psycopg
+
+    waiting = "SELECT 1 FROM pg_locks WHERE mode = 'ShareRowExclusiveLock' AND NOT granted"
+    async with PostgresStore(location := restore(postgres.fresh())) as store:
+        with psycopg.connect(location) as writer:
+            writer.execute("LOCK autograms_conversations IN ROW EXCLUSIVE MODE")
+            claim = asyncio.create_task(store.claim_due(1.0, 2.0, 10))
+            await ticks_until(lambda: writer.execute(waiting).fetchall())
+            bot = Autogram(lambda: "ok", store=store)
+            assert (await bot.reply("hi", conversation_id="a"))[0] == "ok"
+        assert await claim == []
