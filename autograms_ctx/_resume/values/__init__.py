@@ -5,7 +5,7 @@ A *node* is `[tag, *parts]`. Because objects refer to each other by number, shar
 no special case, a user's data cannot be mistaken for a tag, and nothing here recurses.
 
 `kinds`, `instances`, `iterators` and `functions` say how each type is taken apart and put together,
-and `others` leads to the rarer types. `class_fields` covers the fields that a class declares.
+and `others` leads to the rarer types. `layouts` and `class_fields` cover an object's attributes.
 `names`, `places`, `labels`, `paths`, `rows`, `baseline` and `tools` cover what is stored by name.
 `encoding` and `decoding` walk the graph, and `redaction` changes the strings in a table.
 """
@@ -13,8 +13,9 @@ and `others` leads to the rarer types. `class_fields` covers the fields that a c
 from .decoding import Decoder, check_part, check_table
 from .encoding import Encoder, fits, is_constant, is_key, kind_of, references
 from .functions import NAME_IT, cell_contents
-from .instances import attributes, storable
+from .instances import storable
 from .labels import former_names
+from .layouts import attributes
 from .names import Names, UnresolvedReference
 from .paths import MARK, Path, children, follow, is_a, item_of, item_step, resumable_of, unwrapped
 from .places import module_of

@@ -8,8 +8,9 @@ from typing import Any
 from ..._documents import NotKnown
 from . import iterators  # noqa: F401  (defines its kinds)
 from .encoding import references
-from .instances import INSTANCE
+from .instances import INSTANCE, stored_layout
 from .kinds import BY_TAG, kind_named, unpair
+from .layouts import Layout
 from .names import Names
 
 
@@ -46,6 +47,7 @@ class Decoder:
     def __init__(self, nodes: list[list[Any]], names: Names) -> None:
         self.objects: dict[int, Any] = {}
         self._nodes, self.names = nodes, names
+        self._layouts: dict[int, Layout] = {}  # By the id of each class that has been checked.
 
     def value(self, part: Any, into: Any = None) -> Any:
         """The object that `part` stands for. A mutable one is filled `into` that one, if given."""
@@ -152,6 +154,11 @@ class Decoder:
             made = read
         elif tag == "dict" and number not in objects:
             made = unpair(read)
+        elif tag == "instance" and number not in objects:
+            cls = read.pop(0)
+            if (layout := self._layouts.get(id(cls))) is None:
+                layout = self._layouts[id(cls)] = stored_layout(cls)
+            layout.fill(made := layout.allocator(cls), read)
         elif tag == "name":
             made = self.names.resolve(read[0], tuple(read[1:]))
         elif (kind := BY_TAG[tag]).fill is None:

@@ -21,6 +21,7 @@ from .instances import (
 )
 from .iterators import DEQUE_CURSOR, mark_if_mutated
 from .kinds import BUILTIN_METHOD, BY_TYPE, Kind, define, other_kinds, pairs
+from .layouts import Layout, layout_of
 from .names import MAYBE_THERE, Names, UnresolvedReference
 from .paths import TABLE_SIZE, Path, is_a, is_wider, resumable_of
 from .tools import StoredByName
@@ -212,7 +213,7 @@ class Encoder:
     def _drain(self) -> None:
         """Most of a big state is containers and instances with no name. They take a short way."""
         custom, todo, nodes = [], self._todo, self.nodes
-        named, instance_classes = self._names.ids_with_paths(), set()
+        named, layouts = self._names.ids_with_paths(), dict[type, Layout]()
         while todo:
             value, number, depth, _ = found = todo.pop()
             if depth > MAX_DEPTH:
@@ -225,8 +226,10 @@ class Encoder:
                     parts = pairs(value) if cls is dict else value
                     nodes[number] = self._node(_PLAIN[cls], parts, found)
                     continue
-                if is_nameless and cls in instance_classes:
-                    self._write_copy(found, INSTANCE, number, INSTANCE.split(value))
+                if is_nameless and (layout := layouts.get(cls)):
+                    if (namespace := layout.namespace(value)) is not None:
+                        self._owners[id(namespace)] = number
+                    nodes[number] = self._node(INSTANCE.tag, layout.split(value), found)
                     continue
                 kind = self._write(found)
             except CannotEncode as error:
@@ -234,9 +237,9 @@ class Encoder:
                 raise
             if kind is CUSTOM:
                 custom.append(found)
-            elif kind is INSTANCE and cls not in instance_classes and not is_a(value, StoredByName):
+            elif kind is INSTANCE and cls not in layouts and not is_a(value, StoredByName):
                 named.update(self._names.constants_of(cls))
-                instance_classes.add(cls)
+                layouts[cls] = layout_of(cls)
         for found in custom:
             value, number, _, _ = found
             if number in self._under(number):

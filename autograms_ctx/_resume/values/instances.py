@@ -13,8 +13,8 @@ from typing import Any, TypeVar, overload
 
 from ..._arguments import describe
 from ..errors import CannotEncode, CannotResolve
-from .class_fields import added_fields, unset_fields
-from .kinds import BY_TYPE, UNLESS_REGISTERED, Kind, define, exactly, pairs, unpair
+from .kinds import BY_TYPE, UNLESS_REGISTERED, Kind, define, pairs, unpair
+from .layouts import Layout, layout_of
 
 T = TypeVar("T")
 
@@ -28,10 +28,7 @@ _PYDANTIC = (
     ("pydantic.color", "Color"),
     ("pydantic.color", "RGBA"),
 )
-_CHAIN = ("args", "__cause__", "__context__", "__suppress_context__")
-_UNSET = ".unset"  # Among the attributes: the names of the fields that had no value, if any.
 _WITH_ATTRIBUTES = ("instance", "counter", "ordereddict")
-_get = object.__getattribute__  # Unlike `getattr`, it runs no hook of the object's class.
 
 
 @overload
@@ -60,7 +57,7 @@ def storable(
         return lambda cls: storable(cls, dump=dump, load=load)
     if not isinstance(cls, type):
         raise TypeError(f"storable() takes a class, not {describe(cls)}.")
-    if dump is None and _allocator(cls) is None:
+    if dump is None and layout_of(cls).allocator is None:
         raise TypeError(
             f"{cls.__qualname__} keeps state outside its attributes. Give storable() dump and load."
         )
@@ -80,7 +77,7 @@ def kind_of_instance(value: object) -> Kind | None:
         return _ENUM
     if _is_named_tuple(cls) and not getattr(value, "__dict__", {}).keys() - _beside_fields(cls):
         return _NAMED_TUPLE
-    if _is_data_class(cls) and _allocator(cls):
+    if _is_data_class(cls) and layout_of(cls).allocator:
         return INSTANCE
     return None
 
@@ -94,29 +91,9 @@ def is_frozen_instance(value: Any) -> bool:
     return bool(getattr(type(value), "model_config", {}).get("frozen"))
 
 
-def attributes(value: object) -> dict[str, Any]:
-    """What an object holds in its `__dict__` and its slots, read without running its own code."""
-    found: dict[str, Any]
-    try:
-        found = dict(_get(value, "__dict__"))
-    except AttributeError:
-        found = {}
-    for name, slot in _slots(type(value)):
-        try:
-            item = slot.__get__(value)
-        except AttributeError:
-            continue
-        # An exception's unset member reads as None, but prints differently once set to None.
-        if item is not None or slot.__objclass__.__module__ != "builtins":
-            found[name] = item
-    return found
-
-
 def namespace_of(value: object, kind: Kind) -> dict[str, Any] | None:
     """The `__dict__` whose items are stored as `value`'s attributes, if there is one."""
-    if kind.tag in _WITH_ATTRIBUTES and type(value).__dictoffset__:
-        return _get(value, "__dict__")  # type: ignore[no-any-return]
-    return None
+    return layout_of(type(value)).namespace(value) if kind.tag in _WITH_ATTRIBUTES else None
 
 
 def _stored_namespace(value: object) -> dict[str, Any]:
@@ -124,19 +101,6 @@ def _stored_namespace(value: object) -> dict[str, Any]:
     if kind is None or (namespace := namespace_of(value, kind)) is None:
         raise CannotResolve(f"{type(value).__qualname__} no longer keeps attributes in a __dict__")
     return namespace
-
-
-def _find_slots(cls: type) -> tuple[tuple[str, types.MemberDescriptorType], ...]:
-    slots = {
-        name: slot
-        for base in reversed(cls.__mro__)
-        for name, slot in vars(base).items()
-        if type(slot) is types.MemberDescriptorType and name not in ("__weakref__", "__dict__")
-    }
-    return tuple(slots.items())
-
-
-_slots: Callable[[type], Any] = functools.lru_cache(maxsize=512)(_find_slots)
 
 
 def _is_named_tuple(cls: object) -> bool:
@@ -159,57 +123,26 @@ def _is_pydantic(cls: type) -> bool:
     return any(issubclass(cls, getattr(sys.modules.get(m), name, ())) for m, name in _PYDANTIC)
 
 
-def _find_allocator(cls: type) -> Callable[[type], Any] | None:
-    """The built-in `__new__` that makes a blank `cls`, if attributes are all that it holds."""
-    for base in cls.__mro__:
-        new = vars(base).get("__new__")
-        if isinstance(new, types.BuiltinFunctionType):
-            plain = issubclass(base, BaseException) and not issubclass(cls, BaseExceptionGroup)
-            plain = plain and base.__module__ == "builtins"
-            return new if plain or base in (object, types.SimpleNamespace) else None
-    return None
-
-
-_allocator: Callable[[type], Any] = functools.lru_cache(maxsize=512)(_find_allocator)
-
-
 def split_instance(value: object) -> list[Any]:
-    state = attributes(value)
-    state.pop("__orig_class__", None)  # What `Box[int](...)` leaves for type checkers.
-    if isinstance(value, BaseException):
-        state.pop("__suppress_context__", None)  # It must be set after `__cause__`, which sets it.
-        state.update((name, getattr(BaseException, name).__get__(value)) for name in _CHAIN)
-    if unset := unset_fields(type(value), state):
-        state[_UNSET] = " ".join(unset)
-    return [type(value), *pairs(state)]
+    return layout_of(type(value)).split(value)
 
 
-def _blank(cls: Any) -> Any:
+def fill_instance(value: object, parts: list[Any]) -> None:
+    layout_of(type(value)).fill(value, parts)
+
+
+def stored_layout(cls: Any) -> Layout:
+    """The layout of what the stored data says is the class of an `INSTANCE`."""
     known = cls is types.SimpleNamespace or (isinstance(cls, type) and _is_data_class(cls))
-    new = _allocator(cls) if known else None
-    if new is None:
+    if not (known and layout_of(cls).allocator):
         raise CannotResolve(
             f"{cls!r} is not a class whose instances are stored by their attributes"
         )
-    return new(cls)
+    return layout_of(cls)
 
 
-def fill_instance(value: Any, parts: list[Any]) -> None:
-    cls, state = type(value), unpair(parts)
-    unset = exactly(state.pop(_UNSET), str).split() if _UNSET in state else ()
-    if unset_fields(cls, state):
-        state.update(added_fields(cls, state, unset))
-    if issubclass(cls, BaseException):
-        for name in _CHAIN:
-            if name in state:
-                getattr(BaseException, name).__set__(value, state.pop(name))
-    for name, slot in _slots(cls):
-        if name in state:
-            slot.__set__(value, state.pop(name))
-    if state and not cls.__dictoffset__:
-        raise CannotResolve(f"{cls.__qualname__} no longer has the field {next(iter(state))!r}")
-    if state:
-        _get(value, "__dict__").update(state)
+def _blank(cls: Any) -> Any:
+    return stored_layout(cls).allocator(cls)
 
 
 def _split_member(member: Any) -> list[Any]:

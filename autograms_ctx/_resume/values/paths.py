@@ -24,7 +24,7 @@ from contextlib import suppress
 from typing import Any
 
 from ..errors import CannotResolve
-from .instances import attributes
+from .layouts import attributes
 from .rows import marked_item, split_mark
 from .tools import FUNCTION_STEP, StoredByName, StoredTool, function_in
 

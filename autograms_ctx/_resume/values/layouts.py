@@ -1,0 +1,102 @@
+"""Where an object keeps its attributes, and how they are read and set without running its code."""
+
+import functools
+import types
+from collections.abc import Callable
+from typing import Any
+
+from ..errors import CannotResolve
+from .class_fields import added_fields, unset_fields
+from .kinds import exactly, pairs, unpair
+
+_CHAIN = ("args", "__cause__", "__context__", "__suppress_context__")
+_UNSET = ".unset"  # Among the attributes: the names of the fields that had no value, if any.
+_get = object.__getattribute__  # Unlike `getattr`, it runs no hook of the object's class.
+
+
+class Layout:
+    """What is the same for all instances of a class. A big state has thousands of them."""
+
+    def __init__(self, cls: type) -> None:
+        self._cls = cls
+        self.allocator: Any = _allocator(cls)
+        self._has_dict = bool(cls.__dictoffset__)
+        self._is_exception = issubclass(cls, BaseException)
+        slots = {
+            name: slot
+            for base in reversed(cls.__mro__)
+            for name, slot in vars(base).items()
+            if type(slot) is types.MemberDescriptorType and name not in ("__weakref__", "__dict__")
+        }
+        self._slots = [
+            (name, slot.__get__, slot.__set__, slot.__objclass__.__module__ == "builtins")
+            for name, slot in slots.items()
+        ]
+
+    def namespace(self, value: object) -> dict[str, Any] | None:
+        return _get(value, "__dict__") if self._has_dict else None
+
+    def attributes(self, value: object) -> dict[str, Any]:
+        found: dict[str, Any]
+        try:
+            found = {**_get(value, "__dict__")}
+        except AttributeError:
+            found = {}
+        for name, get, _, is_built_in in self._slots:
+            try:
+                item = get(value)
+            except AttributeError:
+                continue
+            # An exception's unset member reads as None, but prints differently once set to None.
+            if item is not None or not is_built_in:
+                found[name] = item
+        return found
+
+    def split(self, value: object) -> list[Any]:
+        """The class, and then each attribute's name and value."""
+        state = self.attributes(value)
+        state.pop("__orig_class__", None)  # What `Box[int](...)` leaves for type checkers.
+        if self._is_exception:
+            state.pop("__suppress_context__", None)  # It must be set after `__cause__` sets it.
+            state.update((name, getattr(BaseException, name).__get__(value)) for name in _CHAIN)
+        if unset := unset_fields(self._cls, state):
+            state[_UNSET] = " ".join(unset)
+        return [self._cls, *pairs(state)]
+
+    def fill(self, value: object, parts: list[Any]) -> None:
+        """Set the attributes that `split` gave, and the defaults of any new fields."""
+        state = unpair(parts)
+        unset = exactly(state.pop(_UNSET), str).split() if _UNSET in state else ()
+        if unset_fields(self._cls, state):
+            state.update(added_fields(self._cls, state, unset))
+        if self._is_exception:
+            for name in _CHAIN:
+                if name in state:
+                    getattr(BaseException, name).__set__(value, state.pop(name))
+        for name, _, set, _ in self._slots:
+            if name in state:
+                set(value, state.pop(name))
+        if self._has_dict:
+            _get(value, "__dict__").update(state)
+        elif state:
+            name = next(iter(state))
+            raise CannotResolve(f"{self._cls.__qualname__} no longer has the field {name!r}")
+
+
+layout_of: Callable[[type], Layout] = functools.lru_cache(maxsize=512)(Layout)
+
+
+def attributes(value: object) -> dict[str, Any]:
+    """What an object holds in its `__dict__` and its slots."""
+    return layout_of(type(value)).attributes(value)
+
+
+def _allocator(cls: type) -> Callable[[type], Any] | None:
+    """The built-in `__new__` that makes a blank `cls`, if attributes are all that it holds."""
+    for base in cls.__mro__:
+        new = vars(base).get("__new__")
+        if isinstance(new, types.BuiltinFunctionType):
+            plain = issubclass(base, BaseException) and not issubclass(cls, BaseExceptionGroup)
+            plain = plain and base.__module__ == "builtins"
+            return new if plain or base in (object, types.SimpleNamespace) else None
+    return None
