@@ -38,7 +38,7 @@ def digest_values(values: tuple[object, ...], limits: Limits) -> str:
     except TooBig:
         raise exceeded(limits, "state_bytes", "The parts of a key are too big") from None
     nodes, digests = saved.nodes, dict[int, str]()
-    needs = {n: [part[0] for part in node if type(part) is list] for n, node in enumerate(nodes)}
+    needs = {n: [part[0] for part in node if type(part) is tuple] for n, node in enumerate(nodes)}
     try:
         order = list(graphlib.TopologicalSorter(needs).static_order())
     except graphlib.CycleError:
@@ -50,14 +50,14 @@ def digest_values(values: tuple[object, ...], limits: Limits) -> str:
     for number in order:
         tag, *parts = nodes[number]
         if tag in _NUMBERS:
-            digests[number] = _scalar(decoder.value([number]))
-        elif tag == "datetime" and (offset := decoder.value([number]).utcoffset()) is not None:
-            moment = decoder.value([number])
+            digests[number] = _scalar(decoder.value((number,)))
+        elif tag == "datetime" and (offset := decoder.value((number,)).utcoffset()) is not None:
+            moment = decoder.value((number,))
             digests[number] = digest(
                 "moment", str(moment.replace(tzinfo=None) - moment.min - offset)
             )
         else:
-            texts = [digests[part[0]] if type(part) is list else _scalar(part) for part in parts]
+            texts = [digests[part[0]] if type(part) is tuple else _scalar(part) for part in parts]
             digests[number] = _node(tag, texts)
     return digests[saved.shared[0]]
 

@@ -2,24 +2,23 @@
 
 from collections.abc import Collection, Iterable
 from dataclasses import replace
-from typing import Any
 
 from .._public import public_path
-from .._resume import Decoder, Names, Saved
+from .._resume import Decoder, Names, Node, Saved
 from .attachments import Attachment
 
 
-def stored_attachments(nodes: list[list[Any]]) -> dict[int, Attachment]:
+def stored_attachments(nodes: list[Node]) -> dict[int, Attachment]:
     """Each by the number of its node."""
-    name, decoder = ["name", "", *(public_path(Attachment) or ())], Decoder(nodes, Names())
+    name, decoder = ("name", "", *(public_path(Attachment) or ())), Decoder(nodes, Names())
     return {
-        number: decoder.value([number])
+        number: decoder.value((number,))
         for number, node in enumerate(nodes)
         if node[0] == "instance" and nodes[node[1][0]] == name
     }
 
 
-def media_types_in(nodes: list[list[Any]], numbers: Iterable[int]) -> list[tuple[int, int]]:
+def media_types_in(nodes: list[Node], numbers: Iterable[int]) -> list[tuple[int, int]]:
     """The node and the place of each one's media type."""
     return [(number, 3 + 2 * nodes[number][2::2].index("media_type")) for number in numbers]
 
@@ -31,10 +30,10 @@ def empty_attachments(saved: Saved, numbers: Collection[int]) -> Saved:
         tag, cls, *parts = nodes[number]
         fields = dict(zip(parts[::2], parts[1::2], strict=True))
         if fields["data"] is None:
-            fields["data"] = [len(nodes)]
-            nodes.append([])
+            fields["data"] = (len(nodes),)
+            nodes.append(())
             kept = len(nodes) if number < kept else kept
-        nodes[fields["data"][0]] = ["bytes", ""]  # In its place, as a variable may hold it too.
+        nodes[fields["data"][0]] = "bytes", ""  # In its place, as a variable may hold it too.
         fields |= {"url": None, "name": None}
-        nodes[number] = [tag, cls, *(part for pair in fields.items() for part in pair)]
+        nodes[number] = tag, cls, *(part for pair in fields.items() for part in pair)
     return replace(saved, nodes=nodes, kept=kept, _text="")

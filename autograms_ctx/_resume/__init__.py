@@ -118,6 +118,7 @@ from .sharing import PICKERS, VIEWS, changes_to, closures_of, mentions, plain_re
 from .values import (
     Decoder,
     Names,
+    Node,
     StoredByName,
     StoredTool,
     cell_contents,
@@ -146,6 +147,7 @@ __all__ = [
     "FunctionSyntax",
     "Held",
     "Names",
+    "Node",
     "PausedCall",
     "Reentry",
     "Refusal",

@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from ..errors import CannotResolve
-from ..values import Decoder, references
+from ..values import Decoder, Node, references
 
 _WITH_FIELDS = ("instance", "namedtuple")
 _OF_A_CLASS = (*_WITH_FIELDS, "enum", "custom")
@@ -27,12 +27,12 @@ class Unfit(NamedTuple):
 class Conversions:
     """Reads values for all calls of one stack, so that what they share stays shared."""
 
-    def __init__(self, nodes: list[list[Any]], decoder: Decoder) -> None:
+    def __init__(self, nodes: list[Node], decoder: Decoder) -> None:
         self._nodes, self._decoder, self.names = nodes, decoder, decoder.names
         self.makers: dict[str, Callable[[Any], object]] = {}  # By the class's stored name.
 
     def value(self, part: Any) -> Any:
-        if type(part) is not list:
+        if type(part) is not tuple:
             return part
         if self.makers:
             self.convert_under(part)
@@ -63,7 +63,7 @@ class Conversions:
 
     def _unfit(self, number: int, label: str) -> Unfit | None:
         with suppress(CannotResolve):
-            self._decode([number])
+            self._decode((number,))
             return None
         kind, its_class, *parts = self._nodes[number]
         cls = None
@@ -82,7 +82,7 @@ class Conversions:
     def _instances_under(self, part: Any) -> Iterator[tuple[int, str]]:
         """Those that are not yet decoded, each after what it holds, with its class's label."""
         nodes, objects = self._nodes, self._decoder.objects
-        if type(part) is not list or part[0] in objects:
+        if type(part) is not tuple or part[0] in objects:
             return
         seen, stack = {part[0]}, [(part[0], references(nodes[part[0]]))]
         while stack:

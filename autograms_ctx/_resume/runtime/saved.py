@@ -11,7 +11,7 @@ from typing import Any
 from ..._documents import NotKnown, each, keyed, listed, typed
 from ..._jsontext import dump_json, utf8_size
 from ..positions import RULES_BY_VERSION, Position
-from ..values import Path, check_part, check_table, references
+from ..values import Node, Path, read_part, read_table, references
 
 _HIDDEN = {
     ".for": "the loop's iterable",
@@ -41,7 +41,8 @@ class SavedCall:
         return document
 
     @staticmethod
-    def read(document: Any, nodes: list[Any]) -> "SavedCall":
+    def read(document: Any, count: int) -> "SavedCall":
+        """`count` is the number of nodes that its locals may refer to."""
         if (kind := typed(document["kind"], str)) != "call":
             raise NotKnown(f"a paused frame of the kind {kind!r:.40}")
         _, name, at, parts, unset = keyed(
@@ -53,8 +54,7 @@ class SavedCall:
             raise NotKnown(f"a position of version {position.rules}")
         if len(function := each(name, str)) < 2:
             raise ValueError("a paused function has no name")
-        for part in parts.values():
-            check_part(part, nodes)
+        parts = {key: read_part(part, count) for key, part in parts.items()}
         return SavedCall(function=function, position=position, locals=parts, unset=each(unset, str))
 
 
@@ -64,12 +64,10 @@ class Saved:
 
     root_module: str  # What the root's module was called, in case it has another name by now.
     stack: Sequence[SavedCall] = ()
-    held: Sequence[
-        list[Any]
-    ] = ()  # For each frame of the library's that holds values, their parts.
+    held: Sequence[list[Any]] = ()  # The parts of each of the library's frames that has any.
     kept: int = 0
     shared: Any = None  # A part, or None for an empty dict.
-    nodes: list[list[Any]]
+    nodes: list[Node]
     _text: str = ""
 
     def document(self) -> dict[str, Any]:
@@ -95,20 +93,18 @@ class Saved:
     @staticmethod
     def read(document: Any) -> "Saved":
         """Raise unless `document` is well formed. Nothing that it names is looked up."""
-        module, stack, shared, held, kept, nodes = keyed(
+        module, stack, shared, held, kept, rows = keyed(
             document, "root_module", "stack", "shared", held=[], kept=0, nodes=[]
         )
-        check_table(nodes)
-        for part in (shared, *(part for parts in each(held, list) for part in parts)):
-            check_part(part, nodes)
-        if not 0 <= typed(kept, int) <= len(nodes):
+        count = len(nodes := read_table(rows))
+        if not 0 <= typed(kept, int) <= count:
             raise ValueError("the stored values are malformed")
         return Saved(
             root_module=typed(module, str),
-            stack=[SavedCall.read(call, nodes) for call in typed(stack, list)],
-            held=held,
+            stack=[SavedCall.read(call, count) for call in typed(stack, list)],
+            held=[[read_part(part, count) for part in parts] for parts in each(held, list)],
             kept=kept,
-            shared=shared,
+            shared=read_part(shared, count),
             nodes=nodes,
         )
 
@@ -121,8 +117,8 @@ class Saved:
             for child in references(old[number]):
                 if numbers.setdefault(child, len(order)) == len(order):
                     order.append(child)
-        nodes = [[[numbers[p[0]]] if type(p) is list else p for p in old[n]] for n in order]
-        return Saved(root_module=self.root_module, shared=[0], nodes=nodes)
+        nodes = [tuple((numbers[p[0]],) if type(p) is tuple else p for p in old[n]) for n in order]
+        return Saved(root_module=self.root_module, shared=(0,), nodes=nodes)
 
 
 NOTHING = Saved(root_module="", nodes=[])

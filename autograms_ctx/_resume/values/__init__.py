@@ -7,11 +7,12 @@ no special case, a user's data cannot be mistaken for a tag, and nothing here re
 `kinds`, `instances`, `iterators` and `functions` say how each type is taken apart and put together,
 and `others` leads to the rarer types. `layouts` and `class_fields` cover an object's attributes.
 `names`, `places`, `labels`, `paths`, `rows`, `baseline` and `tools` cover what is stored by name.
-`encoding` and `decoding` walk the graph, and `redaction` changes the strings in a table.
+`table` has the form in memory. `encoding` and `decoding` walk the graph, and `redaction` changes
+the strings in a table.
 """
 
-from .decoding import Decoder, check_part, check_table
-from .encoding import Encoder, fits, is_constant, is_key, kind_of, references
+from .decoding import Decoder
+from .encoding import Encoder, fits, is_constant, is_key, kind_of
 from .functions import NAME_IT, cell_contents
 from .instances import storable
 from .labels import former_names
@@ -20,6 +21,7 @@ from .names import Names, UnresolvedReference
 from .paths import MARK, Path, children, follow, is_a, item_of, item_step, resumable_of, unwrapped
 from .places import module_of
 from .redaction import keys_of, redact_table
+from .table import Node, read_part, read_table, references
 from .tools import StoredByName, StoredTool, function_in
 
 __all__ = [
@@ -28,14 +30,13 @@ __all__ = [
     "Decoder",
     "Encoder",
     "Names",
+    "Node",
     "Path",
     "StoredByName",
     "StoredTool",
     "UnresolvedReference",
     "attributes",
     "cell_contents",
-    "check_part",
-    "check_table",
     "children",
     "fits",
     "follow",
@@ -49,6 +50,8 @@ __all__ = [
     "keys_of",
     "kind_of",
     "module_of",
+    "read_part",
+    "read_table",
     "redact_table",
     "references",
     "resumable_of",

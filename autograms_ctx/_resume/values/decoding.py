@@ -5,53 +5,28 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from ..._documents import NotKnown
 from . import iterators  # noqa: F401  (defines its kinds)
-from .encoding import references
 from .instances import INSTANCE, stored_layout
-from .kinds import BY_TAG, kind_named, unpair
+from .kinds import BY_TAG, unpair
 from .layouts import Layout
 from .names import Names
-
-
-def check_part(part: object, nodes: list[Any]) -> None:
-    if type(part) is list:
-        if len(part) != 1 or type(part[0]) is not int or not 0 <= part[0] < len(nodes):
-            raise ValueError(f"{part!r:.40} refers to no value")
-    elif type(part) is dict:
-        raise ValueError("a value is not in the stored form")
-
-
-def check_table(nodes: Any) -> None:
-    """Raise unless `nodes` is well formed. Nothing that it names is looked up."""
-    if type(nodes) is not list:
-        raise ValueError("the values are not a list")
-    for node in nodes:
-        if type(node) is not list or not node or type(node[0]) is not str:
-            raise ValueError("a value has no type")
-        if node[0] == "name":
-            if len(node) < 2 or not all(type(step) is str for step in node):
-                raise ValueError("a name is not text")
-        elif kind_named(node[0]) is None:
-            raise NotKnown(f"a value of the type {node[0]!r:.40}")
-        for part in node:
-            check_part(part, nodes)
+from .table import Node, references
 
 
 class Decoder:
     """Makes each object of one table at most once, and keeps it in `objects` by its number.
 
-    `nodes` were made by an `Encoder` in this process, or have passed `check_table`.
+    `nodes` were made by an `Encoder` in this process, or come from `read_table`.
     """
 
-    def __init__(self, nodes: list[list[Any]], names: Names) -> None:
+    def __init__(self, nodes: list[Node], names: Names) -> None:
         self.objects: dict[int, Any] = {}
         self._nodes, self.names = nodes, names
         self._layouts: dict[int, Layout] = {}  # By the id of each class that has been checked.
 
     def value(self, part: Any, into: Any = None) -> Any:
         """The object that `part` stands for. A mutable one is filled `into` that one, if given."""
-        if type(part) is not list:
+        if type(part) is not tuple:
             return part
         (start,) = part
         if start not in self.objects:
@@ -70,7 +45,7 @@ class Decoder:
         number, tag, read, waits = start, next(rest), list[Any](), False
         while True:
             for part in rest:
-                if type(part) is not list:
+                if type(part) is not tuple:
                     read.append(part)
                 elif (child := part[0]) in objects and child != start:  # `into` is not yet filled.
                     read.append(objects[child])
@@ -141,7 +116,7 @@ class Decoder:
     def _read(self, number: int) -> list[Any]:
         """The objects of a node's parts, with None for one that is not made yet."""
         find = self.objects.get
-        return [find(part[0]) if type(part) is list else part for part in self._nodes[number][1:]]
+        return [find(part[0]) if type(part) is tuple else part for part in self._nodes[number][1:]]
 
     def _complete(self, number: int) -> None:
         self._make(number, self._nodes[number][0], self._read(number))

@@ -4,7 +4,7 @@ import io
 import math
 import types
 from collections import deque
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from operator import itemgetter
 from typing import Any
@@ -19,11 +19,12 @@ from .instances import (
     kind_of_instance,
     namespace_of,
 )
-from .iterators import DEQUE_CURSOR, mark_if_mutated
+from .iterators import DEQUE_CURSOR, marked_if_mutated
 from .kinds import BUILTIN_METHOD, BY_TYPE, Kind, define, other_kinds, pairs
 from .layouts import Layout, layout_of
 from .names import MAYBE_THERE, Names, UnresolvedReference
 from .paths import TABLE_SIZE, Path, is_a, is_wider, resumable_of
+from .table import Node, references
 from .tools import StoredByName
 
 MAX_DEPTH = 5_000  # Python itself cannot compare, hash or print data that is much deeper.
@@ -32,7 +33,7 @@ _CODE = (type, types.FunctionType, types.ModuleType, types.MethodDescriptorType)
 _SAME_IF_EQUAL = ("instance", "namedtuple", "tuple", "frozenset")
 _CONTAINERS = (list, dict, set, deque)
 _PLAIN = {cls: BY_TYPE[cls].tag for cls in (list, dict, set, tuple, frozenset)}
-_UNWRITTEN: list[Any] = []  # In the table, until the node takes its place.
+_UNWRITTEN: Node = ()  # In the table, until the node takes its place.
 _KEYED = ("dict", "counter", "ordereddict", "defaultdict")
 _DOTTED = ("instance", "namedtuple")
 _INDEXED = ("list", "tuple", "deque")
@@ -40,10 +41,6 @@ _INDEXED = ("list", "tuple", "deque")
 # An object that is to be written: itself, its node, its depth, and the `_Found` that holds it.
 _Found = tuple[Any, int, int, Any]
 _TOP: _Found = (None, -1, -1, None)  # What holds a variable's value.
-
-
-def references(node: list[Any]) -> Iterator[int]:
-    return (part[0] for part in node if type(part) is list)
 
 
 def kind_of(value: Any) -> Kind | None:
@@ -116,22 +113,22 @@ class Encoder:
     """Adds objects to one table, and gives up early once its JSON is sure to pass `room` bytes."""
 
     def __init__(self, names: Names, room: float, last_use: bool = False) -> None:
-        self.nodes: list[list[Any]] = []
+        self.nodes: list[Node] = []
         self.room = room
         self.size = 0  # Characters of text, and two for each part: less than the JSON will take.
         self._names, self._last_use, self._lasting = names, last_use, False
         self.unshareable: dict[int, str] = {}  # By id, cells that no stored function may have.
-        self._index: dict[int, list[int]] = {}  # By id, the part that stands for an object.
+        self._index: dict[int, tuple[int]] = {}  # By id, the part that stands for an object.
         self._alive: list[object] = []  # An id is only unique while its object lives.
         self._owners: dict[int, int] = {}  # By the id of a `__dict__`, the node of its object.
         self._todo: list[_Found] = []
 
-    def keep(self, nodes: list[list[Any]], objects: dict[int, Any]) -> None:
+    def keep(self, nodes: list[Node], objects: dict[int, Any]) -> None:
         """Start from `nodes`, bringing up to date those that were decoded into `objects`."""
         self.nodes = nodes
         mine = {n: value for n, value in objects.items() if n < len(nodes)}
         self.size = sum(_least_size(node) for n, node in enumerate(nodes) if n not in mine)
-        self._index = {id(value): [n] for n, value in mine.items()}
+        self._index = {id(value): (n,) for n, value in mine.items()}
         fixed = ("name", _CONSTANT.tag, _EITHER.tag)  # These do not hold their object's contents.
         self._todo = [(value, n, 0, _TOP) for n, value in mine.items() if nodes[n][0] not in fixed]
         if self._todo:
@@ -141,7 +138,7 @@ class Encoder:
         """What is added from now on must load in a turn with other deps, or none: it is copied."""
         self._lasting = True
         if "@deps" in self._names.anchors:
-            by_deps = {n for n, node in enumerate(self.nodes) if node[:3] == ["name", "", "@deps"]}
+            by_deps = {n for n, node in enumerate(self.nodes) if node[:3] == ("name", "", "@deps")}
             self._index = {i: part for i, part in self._index.items() if part[0] not in by_deps}
 
     def tie_namespaces(self, kept: int) -> int:
@@ -152,7 +149,7 @@ class Encoder:
         for identity in self._owners.keys() & self._index.keys():
             (number,), owner = self._index[identity], self._owners[identity]
             if self.nodes[number][0] == "dict":
-                self.nodes[number] = [NAMESPACE.tag, [owner]]
+                self.nodes[number] = NAMESPACE.tag, (owner,)
                 kept = len(self.nodes) if number < kept <= owner else kept
         return kept
 
@@ -166,7 +163,7 @@ class Encoder:
 
     def has_function_under(self, part: Any) -> bool:
         """Whether a nested function can be reached from `part`."""
-        if type(part) is not list or FUNCTION.tag not in map(itemgetter(0), self.nodes):
+        if type(part) is not tuple or FUNCTION.tag not in map(itemgetter(0), self.nodes):
             return False
         return any(self.nodes[number][0] == FUNCTION.tag for number in self._under(part[0]))
 
@@ -184,7 +181,7 @@ class Encoder:
                 raise
         return part
 
-    def _node(self, tag: str, values: Collection[Any], holder: _Found) -> list[Any]:
+    def _node(self, tag: str, values: Collection[Any], holder: _Found) -> Node:
         """The node of an object that is split into `values`. New objects among them are queued."""
         node: list[Any] = [tag]
         size = len(tag) + 2 * len(values)
@@ -199,7 +196,7 @@ class Encoder:
                 or (cls is float and math.isfinite(value))
             ):
                 if (part := self._index.get(identity := id(value))) is None:
-                    part = self._index[identity] = [number := len(self.nodes)]
+                    part = self._index[identity] = (number := len(self.nodes),)
                     self.nodes.append(_UNWRITTEN)
                     self._alive.append(value)
                     self._todo.append((value, number, holder[2] + 1, holder))
@@ -208,7 +205,7 @@ class Encoder:
         self.size += size
         if self.size > self.room:
             raise TooBig
-        return node
+        return tuple(node)
 
     def _drain(self) -> None:
         """Most of a big state is containers and instances with no name. They take a short way."""
@@ -268,7 +265,7 @@ class Encoder:
             raise TooBig
         self._write_copy(found, kind, number, parts or list(kind.split(value)))
         if kind is DEQUE_CURSOR and self._last_use:
-            mark_if_mutated(value, self.nodes[number])
+            self.nodes[number] = marked_if_mutated(value, self.nodes[number])
         return kind
 
     def _write_copy(self, found: _Found, kind: Kind, number: int, parts: Sequence[Any]) -> None:
@@ -277,14 +274,14 @@ class Encoder:
         self.nodes[number] = self._node(kind.tag, parts, found)
 
     def _write_name(self, number: int, name: Path) -> None:
-        node = self.nodes[number] = ["name", *name]
+        node = self.nodes[number] = "name", *name
         self.size += _least_size(node)
 
     def _write_with_copy(self, number: int, kind: Kind, path: Path) -> int:
         """Make node `number` a choice between `path` and a copy. Returns the copy's number."""
         copy, named = len(self.nodes), len(self.nodes) + 1
-        self.nodes[number] = [kind.tag, [copy], [named]]
-        self.nodes += [[], []]
+        self.nodes[number] = kind.tag, (copy,), (named,)
+        self.nodes += [_UNWRITTEN, _UNWRITTEN]
         self._write_name(named, (MAYBE_THERE, *path))
         return copy
 
@@ -346,7 +343,7 @@ class Encoder:
         return seen
 
 
-def _least_size(node: list[Any]) -> int:
+def _least_size(node: Node) -> int:
     return sum(len(part) + 2 if type(part) is str else 2 for part in node)
 
 

@@ -15,6 +15,7 @@ from typing import Any
 
 from ..errors import CannotEncode, CannotResolve
 from .kinds import Kind, define, define_other
+from .table import Node
 
 _SEQUENCES = (list, tuple, str, bytes, bytearray, range)
 _MAPPINGS: Any = (dict, getattr(builtins, "frozendict", dict))  # The second is new in 3.15.
@@ -203,15 +204,16 @@ def _deque(container: deque[Any], backwards: bool, size: int, done: int) -> Iter
     return _skip(deque.__reversed__(container) if backwards else deque.__iter__(container), done)
 
 
-def mark_if_mutated(iterator: Iterator[Any], node: list[Any]) -> None:
-    """Record in a deque iterator's `node` that the deque changed under it.
+def marked_if_mutated(iterator: Iterator[Any], node: Node) -> Node:
+    """A deque iterator's `node`, which now says so if the deque has changed under it.
 
     Only a step reveals that, so this is for an iterator that will not be used again.
     """
     try:
         next(iterator, None)
     except RuntimeError:
-        node[3:] = -1, 0
+        return *node[:3], -1, 0
+    return node
 
 
 def _split_lazy(iterator: Any) -> list[Any]:

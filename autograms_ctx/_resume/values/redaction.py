@@ -13,12 +13,11 @@ from typing import Any
 
 from ..errors import CannotRedact
 from .decoding import Decoder
-from .encoding import references
 from .names import MAYBE_THERE, Names
 from .rows import split_mark
+from .table import Node, references
 
 Change = Callable[[str], str]
-Node = list[Any]
 Spared = Collection[tuple[int, int]]  # Strings to leave alone: each a node, and a place in it.
 
 _ALL, _NONE = slice(1, None), slice(0)
@@ -52,14 +51,14 @@ def redact_table(nodes: list[Node], change: Change, spared: Spared, names: Names
     _check_keys(nodes, new, touched)
     for number in touched:
         if nodes[number][0] == "either":  # Or the object that this process remembers comes back.
-            new[nodes[number][2][0]] = ["name", MAYBE_THERE]
+            new[nodes[number][2][0]] = "name", MAYBE_THERE
     _check_loading(nodes, new, changed, touched, names)
     return new
 
 
 def keys_of(nodes: list[Node], part: Any) -> list[tuple[int, int]]:
     """The places of a dict's keys, for one whose keys are the names of parameters or fields."""
-    if type(part) is not list or nodes[part[0]][0] != "dict":
+    if type(part) is not tuple or nodes[part[0]][0] != "dict":
         return []
     return [(part[0], place) for place in range(1, len(nodes[part[0]]), 2)]
 
@@ -77,7 +76,7 @@ def _structure(nodes: list[Node], number: int) -> Iterable[tuple[int, int]]:
                     yield number, place
                 elif name == "__pydantic_private__":
                     yield from keys_of(nodes, part)
-                elif name == "__pydantic_fields_set__" and type(part) is list:
+                elif name == "__pydantic_fields_set__" and type(part) is tuple:
                     fields = node[2::2]
                     yield from ((part[0], i) for i, x in enumerate(nodes[part[0]]) if x in fields)
 
@@ -89,7 +88,7 @@ def _redact_node(node: Node, number: int, change: Change, spared: Spared) -> Nod
     for place in range(len(node))[_CONTENT.get(node[0], _ALL)]:
         if type(node[place]) is str and (number, place) not in spared:
             new[place] = change(node[place])
-    return new
+    return tuple(new)
 
 
 def _redact_name(node: Node, change: Change) -> Node:
@@ -103,7 +102,7 @@ def _redact_name(node: Node, change: Change) -> Node:
     new = [_LITERAL.sub(literal, x) if x.startswith(("['", '["', "[(")) else x for x in steps]
     if new == steps:
         return node
-    return ["name", MAYBE_THERE] if node[1] == MAYBE_THERE else [*node[:2], *new]
+    return ("name", MAYBE_THERE) if node[1] == MAYBE_THERE else (*node[:2], *new)
 
 
 def _holders(nodes: list[Node], changed: set[int]) -> set[int]:
@@ -138,12 +137,12 @@ def _check_keys(old: list[Node], new: list[Node], touched: set[int]) -> None:
             )
 
 
-def _distinct_in(nodes: list[Node]) -> Callable[[list[Any]], int]:
+def _distinct_in(nodes: list[Node]) -> Callable[[Iterable[Any]], int]:
     """Counts how many of some parts differ in what they hold."""
     shapes: dict[object, int] = {}
 
     def shape(part: Any, depth: int) -> object:
-        return (of_node(part[0], depth),) if type(part) is list else part
+        return (of_node(part[0], depth),) if type(part) is tuple else part
 
     @functools.cache
     def of_node(number: int, depth: int) -> int:
@@ -176,7 +175,7 @@ def _check_loading(
 
 def _loads(nodes: list[Node], number: int, names: Names) -> bool:
     try:
-        Decoder(nodes, names).value([number])
+        Decoder(nodes, names).value((number,))
     except Exception:
         return False
     return True
