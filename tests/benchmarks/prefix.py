@@ -9,13 +9,13 @@ from autograms_ctx.testing import FunctionModel
 from tests.history.support import missed_share
 
 
-async def measure(lengths, max_tokens):
+async def measure(lengths, context_tokens, max_tokens):
     chance = random.Random(1)
 
     def text(_=None):
         return f"{chance.random():x<{chance.randint(*lengths)}}"
 
-    model, memory = FunctionModel(text, context_tokens=4000), MemoryObject()
+    model, memory = FunctionModel(text, context_tokens=context_tokens), MemoryObject()
     model.max_tokens = max_tokens
     bot = Autogram(
         lambda: say_instruction("Reply to the user."), model=model, system_prompt="Be kind."
@@ -24,10 +24,12 @@ async def measure(lengths, max_tokens):
         await bot.reply(text(), memory)
     full = model.requests[40:]
     sent = statistics.mean(sum(len(m["content"]) // 3 + 5 for m in r.messages) for r in full)
-    print(f"{lengths}, {max_tokens=}: {missed_share(full):.1%} missed, {sent:,.0f} tokens")
+    case = f"{lengths}, {context_tokens=}, {max_tokens=}"
+    print(f"{case}: {missed_share(full):.1%} missed, {sent:,.0f} tokens")
 
 
 if __name__ == "__main__":
     for lengths in ((200, 200), (20, 380)):
-        for max_tokens in (200, None):
-            asyncio.run(measure(lengths, max_tokens))
+        # With no max_tokens a quarter is kept for the answer, so 5,333 leaves a window of 4,000.
+        for context_tokens, max_tokens in ((4000, 200), (4000, None), (5333, None)):
+            asyncio.run(measure(lengths, context_tokens, max_tokens))

@@ -128,15 +128,14 @@ def row(folder, place, kind):
         for _ in range(ROUNDS):
             small.append(ask(ours, count // 10))
             big.append(ask(ours, count))
-            if (
-                kind != "frozensets"
-            ):  # Where cost grows with the square, this would take minutes a turn.
+            # Where cost grows with the square, frozensets would take minutes a turn.
+            if kind != "frozensets":
                 others.append(ask(other, count))
     cells = [f"{count:,} {kind} in {place}", f"{median(small):,.0f}", f"{median(big):,.0f}"]
     cells.append(f"{median(map(truediv, big, small)):.1f}")
     if not others:
         return [*cells, "not run", ""]
-    return [*cells, f"{median(others):,.0f}", f"{median(map(truediv, big, others)):.2f}"]
+    return [*cells, f"{median(others):,.0f}", f"{median(map(truediv, big, others)):.3f}"]
 
 
 def main(folder):

@@ -61,6 +61,10 @@ class Decoder:
                 if waits:
                     held_up.append(number)
                     made = None
+                elif tag == "list" and number not in objects:
+                    made = objects[number] = read
+                elif tag == "dict" and number not in objects:
+                    made = objects[number] = unpair(read)
                 else:
                     made = self._make(number, tag, read)
                 if not stack:
@@ -125,11 +129,7 @@ class Decoder:
         """Make or fill the object of a node, from its tag and the objects of its parts."""
         objects = self.objects
         made: Any
-        if tag == "list" and number not in objects:
-            made = read
-        elif tag == "dict" and number not in objects:
-            made = unpair(read)
-        elif tag == "instance" and number not in objects:
+        if tag == "instance" and number not in objects:
             cls = read.pop(0)
             if (layout := self._layouts.get(id(cls))) is None:
                 layout = self._layouts[id(cls)] = stored_layout(cls)
