@@ -54,7 +54,7 @@ class AnthropicModel(HostedModel):
             # With the SDK's default timeout, it refuses a large max_tokens unless it is streamed.
             seconds = 600 if timeout is None else timeout
             key = api_key.strip() if api_key else None
-            made = anthropic.AsyncAnthropic(base_url=base_url, api_key=key, timeout=seconds)
+            made = anthropic.AsyncAnthropic(base_url=base_url or None, api_key=key, timeout=seconds)
             if not (made.api_key or made.auth_token or made.credentials):
                 if not (base_url or os.environ.get("ANTHROPIC_BASE_URL")):
                     advice = "Set ANTHROPIC_API_KEY, or pass api_key=."

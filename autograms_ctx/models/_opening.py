@@ -15,7 +15,6 @@ def open_model(spec: str, *, base_url: str | None = None) -> Model:
     `base_url` is the address of a server other than the provider's own.
     """
     provider, _, name = check_text(spec, "spec").partition(":")
-    base_url = base_url or None  # A setting that is left empty.
     match provider if name else None:
         case "openai":
             return OpenAIModel(name, base_url=base_url)

@@ -29,3 +29,12 @@ def test_any_other_spec_is_told_the_forms(spec):
 def test_a_local_model_has_no_server():
     with pytest.raises(ValueError, match="no base URL"):
         open_model("local:any", base_url="http://127.0.0.1:9")
+
+
+@pytest.mark.parametrize("provider", ["openai", "anthropic"])
+async def test_an_empty_base_url_counts_as_none(server, provider, monkeypatch):
+    monkeypatch.setenv(f"{provider.upper()}_BASE_URL", server.url)
+    server.script.append({"status": 400, "body": {"error": {"message": "It came here."}}})
+    async with open_model(f"{provider}:llama:8b", base_url="") as model:
+        with pytest.raises(ModelError, match="It came here"):
+            await Autogram(lambda: say_instruction("Greet."), model=model).reply("hi")
