@@ -1,3 +1,4 @@
+import collections
 import contextlib
 import dataclasses
 import enum
@@ -340,3 +341,22 @@ async def test_a_large_state_is_measured_as_it_would_be_stored(value, fits):
     with contextlib.nullcontext() if fits else pytest.raises(LimitError, match="state_bytes"):
         await bot.reply(conversation_id="a", deps=lambda: value[:])
     assert await bot.store.conversations() == ["a"] * fits
+
+
+async def test_an_iterator_whose_deque_changed_still_fails_after_user_globals_is_edited():
+    @autograms_function()
+    async def root():
+        queue = collections.deque([1, 2, 3])
+        rest = user_globals["rest"] = iter(queue)
+        queue.rotate()
+        await reply("Ready?")
+        try:
+            next(rest)
+        except RuntimeError as error:
+            return str(error)
+
+    bot = Autogram(root)
+    _, memory = await bot.reply()
+    memory.user_globals["plan"] = "gold"
+    text, _ = await bot.reply("Yes", MemoryObject.from_json(memory.to_json()))
+    assert text == "deque mutated during iteration"

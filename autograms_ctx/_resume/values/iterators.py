@@ -199,7 +199,7 @@ def _split_deque(iterator: Any) -> list[Any]:
 
 
 def _deque(container: deque[Any], backwards: bool, size: int, done: int) -> Iterator[Any]:
-    if len(container) != size:
+    if len(container) != size or done < 0:  # It has more steps to go than the deque has items.
         return _broken("deque")
     return _skip(deque.__reversed__(container) if backwards else deque.__iter__(container), done)
 
