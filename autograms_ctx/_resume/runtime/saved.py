@@ -97,14 +97,16 @@ class Saved:
             document, "root_module", "stack", "shared", held=[], kept=0, nodes=[]
         )
         count = len(nodes := read_table(rows))
+        shared = read_part(shared, count)
+        held = [[read_part(part, count) for part in parts] for parts in each(held, list)]
         if not 0 <= typed(kept, int) <= count:
             raise ValueError("the stored values are malformed")
         return Saved(
             root_module=typed(module, str),
             stack=[SavedCall.read(call, count) for call in typed(stack, list)],
-            held=[[read_part(part, count) for part in parts] for parts in each(held, list)],
+            held=held,
             kept=kept,
-            shared=read_part(shared, count),
+            shared=shared,
             nodes=nodes,
         )
 

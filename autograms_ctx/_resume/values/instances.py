@@ -14,7 +14,7 @@ from typing import Any, TypeVar, overload
 from ..._arguments import describe
 from ..errors import CannotEncode, CannotResolve
 from .kinds import BY_TYPE, UNLESS_REGISTERED, Kind, define, pairs, unpair
-from .layouts import Layout, layout_of
+from .layouts import Layout, allocator_of, layout_of
 
 T = TypeVar("T")
 
@@ -57,7 +57,7 @@ def storable(
         return lambda cls: storable(cls, dump=dump, load=load)
     if not isinstance(cls, type):
         raise TypeError(f"storable() takes a class, not {describe(cls)}.")
-    if dump is None and layout_of(cls).allocator is None:
+    if dump is None and allocator_of(cls) is None:
         raise TypeError(
             f"{cls.__qualname__} keeps state outside its attributes. Give storable() dump and load."
         )

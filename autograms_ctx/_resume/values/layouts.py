@@ -18,8 +18,7 @@ class Layout:
     """What is the same for all instances of a class. A big state has thousands of them."""
 
     def __init__(self, cls: type) -> None:
-        self._cls = cls
-        self.allocator: Any = _allocator(cls)
+        self.allocator: Any = allocator_of(cls)
         self._has_dict = bool(cls.__dictoffset__)
         self._is_exception = issubclass(cls, BaseException)
         slots = {
@@ -39,7 +38,7 @@ class Layout:
     def attributes(self, value: object) -> dict[str, Any]:
         found: dict[str, Any]
         try:
-            found = {**_get(value, "__dict__")}
+            found = dict(_get(value, "__dict__"))
         except AttributeError:
             found = {}
         for name, get, _, is_built_in in self._slots:
@@ -54,33 +53,32 @@ class Layout:
 
     def split(self, value: object) -> list[Any]:
         """The class, and then each attribute's name and value."""
-        state = self.attributes(value)
+        cls, state = type(value), self.attributes(value)
         state.pop("__orig_class__", None)  # What `Box[int](...)` leaves for type checkers.
         if self._is_exception:
             state.pop("__suppress_context__", None)  # It must be set after `__cause__` sets it.
             state.update((name, getattr(BaseException, name).__get__(value)) for name in _CHAIN)
-        if unset := unset_fields(self._cls, state):
+        if unset := unset_fields(cls, state):
             state[_UNSET] = " ".join(unset)
-        return [self._cls, *pairs(state)]
+        return [cls, *pairs(state)]
 
     def fill(self, value: object, parts: list[Any]) -> None:
         """Set the attributes that `split` gave, and the defaults of any new fields."""
-        state = unpair(parts)
+        cls, state = type(value), unpair(parts)
         unset = exactly(state.pop(_UNSET), str).split() if _UNSET in state else ()
-        if unset_fields(self._cls, state):
-            state.update(added_fields(self._cls, state, unset))
+        if unset_fields(cls, state):
+            state.update(added_fields(cls, state, unset))
         if self._is_exception:
             for name in _CHAIN:
                 if name in state:
                     getattr(BaseException, name).__set__(value, state.pop(name))
-        for name, _, set, _ in self._slots:
+        for name, _, put, _ in self._slots:
             if name in state:
-                set(value, state.pop(name))
-        if self._has_dict:
+                put(value, state.pop(name))
+        if state and not self._has_dict:
+            raise CannotResolve(f"{cls.__qualname__} no longer has the field {next(iter(state))!r}")
+        if state:
             _get(value, "__dict__").update(state)
-        elif state:
-            name = next(iter(state))
-            raise CannotResolve(f"{self._cls.__qualname__} no longer has the field {name!r}")
 
 
 layout_of: Callable[[type], Layout] = functools.lru_cache(maxsize=512)(Layout)
@@ -91,7 +89,7 @@ def attributes(value: object) -> dict[str, Any]:
     return layout_of(type(value)).attributes(value)
 
 
-def _allocator(cls: type) -> Callable[[type], Any] | None:
+def allocator_of(cls: type) -> Callable[[type], Any] | None:
     """The built-in `__new__` that makes a blank `cls`, if attributes are all that it holds."""
     for base in cls.__mro__:
         new = vars(base).get("__new__")
