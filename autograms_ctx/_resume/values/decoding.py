@@ -39,6 +39,7 @@ class Decoder:
         """Complete each node after its parts, leaving for later those that a cycle holds up."""
         nodes, objects = self._nodes, self.objects
         begun, held_up = {start}, []
+        made: Any
         stack: list[tuple[int, str, Iterator[Any], list[Any], bool]] = []
         # The node in hand: what is left of it, what is read of it, and whether a cycle holds it up.
         rest = iter(nodes[start])
