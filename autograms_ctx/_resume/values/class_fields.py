@@ -22,20 +22,20 @@ _declared_by: weakref.WeakValueDictionary[int, type] = weakref.WeakValueDictiona
 
 
 @functools.lru_cache(maxsize=512)
-def _dataclass_fields(cls: Any) -> dict[str, Any]:
+def dataclass_fields(cls: Any) -> dict[str, Any]:
     fields = dataclasses.fields(cls) if dataclasses.is_dataclass(cls) else ()
     return {field.name: field for field in fields}
 
 
 def _model_fields(cls: Any) -> dict[str, Any]:
     # `model_fields` is a slow way to the same dict, and the only one before pydantic 2.10.
-    return _dataclass_fields(cls) or getattr(cls, "__pydantic_fields__", None) or cls.model_fields
+    return dataclass_fields(cls) or getattr(cls, "__pydantic_fields__", None) or cls.model_fields
 
 
 def unset_fields(cls: Any, state: dict[str, Any]) -> list[str]:
     """The fields of `cls` that an instance with the attributes `state` has no value for."""
     unset, is_model = [], _OF_A_MODEL in state
-    for name in _model_fields(cls) if is_model else _dataclass_fields(cls):
+    for name in _model_fields(cls) if is_model else dataclass_fields(cls):
         if name not in state:
             unset.append(name)
     if is_model and (private := cls.__private_attributes__):
@@ -46,7 +46,7 @@ def unset_fields(cls: Any, state: dict[str, Any]) -> list[str]:
 def added_fields(cls: Any, state: dict[str, Any], unset: Collection[str]) -> dict[str, Any]:
     """The defaults of fields that the class has gained since the instance was stored."""
     added, is_model = {}, _OF_A_MODEL in state
-    for name, field in (_model_fields(cls) if is_model else _dataclass_fields(cls)).items():
+    for name, field in (_model_fields(cls) if is_model else dataclass_fields(cls)).items():
         if name in state or name in unset or _is_computed(cls, name):
             continue
         info = getattr(cls, "__pydantic_fields__", {}).get(name, field)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ..errors import CannotResolve
-from .class_fields import added_fields, unset_fields
+from .class_fields import added_fields, dataclass_fields, unset_fields
 from .kinds import exactly, pairs, unpair
 
 _CHAIN = ("args", "__cause__", "__context__", "__suppress_context__")
@@ -18,6 +18,7 @@ class Layout:
     """What is the same for all instances of a class. A big state has thousands of them."""
 
     def __init__(self, cls: type) -> None:
+        self._cls = cls
         self.allocator: Any = allocator_of(cls)
         self._has_dict = bool(cls.__dictoffset__)
         self._is_exception = issubclass(cls, BaseException)
@@ -31,6 +32,11 @@ class Layout:
             (name, slot.__get__, slot.__set__, slot.__objclass__.__module__ == "builtins")
             for name, slot in slots.items()
         ]
+
+    @functools.cached_property
+    def _fields(self) -> frozenset[str]:
+        """What a dataclass's instance usually has. To ask may run code, so only storing does."""
+        return frozenset(dataclass_fields(self._cls))
 
     def namespace(self, value: object) -> dict[str, Any] | None:
         return _get(value, "__dict__") if self._has_dict else None
@@ -58,7 +64,7 @@ class Layout:
         if self._is_exception:
             state.pop("__suppress_context__", None)  # It must be set after `__cause__` sets it.
             state.update((name, getattr(BaseException, name).__get__(value)) for name in _CHAIN)
-        if unset := unset_fields(cls, state):
+        if state.keys() != self._fields and (unset := unset_fields(cls, state)):
             state[_UNSET] = " ".join(unset)
         return [cls, *pairs(state)]
 
@@ -66,7 +72,7 @@ class Layout:
         """Set the attributes that `split` gave, and the defaults of any new fields."""
         cls, state = type(value), unpair(parts)
         unset = exactly(state.pop(_UNSET), str).split() if _UNSET in state else ()
-        if unset_fields(cls, state):
+        if state.keys() != self._fields and unset_fields(cls, state):
             state.update(added_fields(cls, state, unset))
         if self._is_exception:
             for name in _CHAIN:
