@@ -8,7 +8,6 @@ from collections.abc import Awaitable, Callable
 from types import FunctionType, MethodType
 from typing import Any, Concatenate, Generic, Protocol, Self, overload
 
-import anyio.to_thread
 from typing_extensions import ParamSpec, TypeVar
 
 from .._arguments import check_text, describe
@@ -284,6 +283,8 @@ def _written(function: Any) -> Any:
 
 async def _in_thread(call: Callable[[], Any]) -> Any:
     """A thread cannot be stopped. So a caller that is cancelled leaves it to finish alone."""
+    import anyio.to_thread  # Only now, as it is slow to import.
+
     # In a list, as trio refuses a coroutine, which a lambda or a decorator's wrapper may return.
     [result] = await anyio.to_thread.run_sync(lambda: [call()], abandon_on_cancel=True)
     return await result if inspect.isawaitable(result) else result

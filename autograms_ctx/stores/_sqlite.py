@@ -7,6 +7,7 @@ import weakref
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
+import anyio
 from typing_extensions import override
 
 from .._arguments import describe
@@ -123,8 +124,6 @@ class SQLiteStore(BaseStore, ForkAware):
 
         Other writers wait meanwhile, for a time that grows with the file.
         """
-        import anyio  # Only now, as it is slow to import.
-
         try:
             await self._call(_vacuum)
             deadline = time.monotonic() + _SCRUB_SECONDS

@@ -109,7 +109,7 @@ def test_the_six_functions_import_nothing_heavy():
         with use_memory():
             autograms_function(lambda: get_turn_history())()
         heavy = "openai anthropic pydantic torch psycopg redis trio sqlite3 decimal zoneinfo uuid"
-        print(sys.modules.keys() & heavy.split())"""
+        print(sys.modules.keys() & {*heavy.split(), "anyio", "asyncio"})"""
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
 
 
