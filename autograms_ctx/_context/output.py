@@ -46,20 +46,12 @@ class Output:
 
     def say(self, track: int, text: str) -> None:
         """A message that is already whole."""
-        self._check_length(len(text))
-        with log_lock:
-            if not self._closed:
-                index = self._log.add(BotMessage(track, text, self._aside))
-                if text:
-                    self._drafts.append(Draft(track, [text], index=index))
-                    self._stream()
-
-    def _check_length(self, length: int) -> None:
-        if self._limits and length > self._limits.message_chars:
-            raise exceeded(self._limits, "message_chars", "A bot message is too long")
+        self.write(draft := Draft(track), text)
+        self.finish(draft)
 
     def write(self, draft: Draft, piece: str) -> None:
-        self._check_length(draft.length + len(piece))
+        if self._limits and draft.length + len(piece) > self._limits.message_chars:
+            raise exceeded(self._limits, "message_chars", "A bot message is too long")
         with log_lock:
             if piece and draft.index is None and not self._closed:
                 if not draft.pieces:
@@ -99,8 +91,7 @@ class Output:
         """End as they are the messages that tasks are still writing, and take no more."""
         with log_lock:
             for draft in self._drafts:
-                if draft.index is None:
-                    self.finish(draft)
+                self.finish(draft)
             self._closed = True
 
     def close(self) -> None:

@@ -119,7 +119,7 @@ class Log:
         """The entries on `tracks` from the index `since` on, newest first."""
         with log_lock:
             chains = [_track_from(self._ends.get(track), since) for track in tracks]
-        return map(_ENTRY, chains[0] if len(chains) == 1 else _newest_first(chains))
+        return map(_ENTRY, _newest_first(chains))
 
     def index_of_last(self, tracks: Collection[int], count: int) -> int:
         """Where the last `count` entries on `tracks` begin."""

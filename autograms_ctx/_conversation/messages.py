@@ -82,10 +82,6 @@ def _check_list(messages: object) -> None:
 
 
 def _read_message(message: object, where: str) -> tuple[str, list[Part]]:
-    if type(message) is dict and len(message) == 2:  # Most of a long history is plain text.
-        speaker, text = message.get("role"), message.get("content")
-        if speaker in ("user", "assistant") and type(text) is str and text:
-            return speaker, [Text(text)]
     fields = as_role_content(fields_of(message, where))
     item, role = str(fields.get("type") or "message"), fields.get("role")
     if item in REASONING:  # OpenAI's Responses API has such items between the messages.

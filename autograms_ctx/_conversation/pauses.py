@@ -98,8 +98,6 @@ class Pause:
 
     @property
     def deadline(self) -> float | None:
-        if not self.builtins:
-            return self.wait.deadline
         return min((w.deadline for w in self.waits if w.deadline is not None), default=None)
 
     @property

@@ -151,7 +151,7 @@ class Conversation:
         """Decode everything, for a program that is about to move. On an error nothing changes."""
         decoder = decoder_for(self.saved, names)
         stack = read_stack(self.saved, decoder, standings_of(self.pause))
-        held = read_held(self.saved, decoder) if self.saved.held else []
+        held = read_held(self.saved, decoder)
         for model, *_ in held:  # A loop can do without a tool, but not without its model.
             if isinstance(model, ResumeError):
                 raise model

@@ -130,8 +130,6 @@ def _prepare(
     """Check all before anything is said. Returns `data` as it is stored, and the seconds."""
     turn = prepare_pause(label, has_deadline=timeout is not None)
     seconds = None if timeout is None else check_duration(timeout, "timeout")
-    if data is None:
-        return turn, None, seconds
     return turn, write_data(data, turn.limits, "state_bytes", "The question's data"), seconds
 
 

@@ -46,8 +46,6 @@ def quoted(text: str) -> str:
 
 def as_data(text: str) -> str:
     """Quote each line that could pass for an instruction of the program's."""
-    if ":" not in text:
-        return text
     lines = text.splitlines(keepends=True)
     for place, line in enumerate(lines):
         if _POSES.match(line):

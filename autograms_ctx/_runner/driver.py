@@ -121,7 +121,7 @@ def _read_stopped(turn: ActiveTurn, request: PauseRequest) -> Stopped:
     functions: list[Resumable] = []
     frame = turn.run.context[frame_var]
     builtins = frame.builtins if frame else ()
-    paused = tuple([builtin.paused() for builtin in builtins]) if builtins else ()
+    paused = tuple(builtin.paused() for builtin in builtins)
     while frame and frame.function:
         frames.append(frame)
         functions.append(frame.function)

@@ -41,8 +41,7 @@ class MessageTurn(ProgramTurn):
         if self._is_new(conversation):
             track = pause.scopes[-1].tracks[-1] if pause else 0
             conversation.log.add(UserMessage(track, text, self.request.attachments))
-        if conversation.outbox:
-            for receipt in conversation.deliveries():
-                turn.output.deliver_again(receipt.said)
-            conversation.outbox = ()
+        for receipt in conversation.deliveries():
+            turn.output.deliver_again(receipt.said)
+        conversation.outbox = ()
         return (pause.wait, functools.partial(on_message, pause.wait, text)) if pause else None

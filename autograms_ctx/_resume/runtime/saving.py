@@ -45,7 +45,7 @@ def save(
         raise stack[-1].refuse(cause, "Split it into smaller functions.") from None
     encoder = Encoder(names, room, last_use)
     calls = _save_calls(stack, functions, encoder)
-    parts = [_save_held(call, values, encoder) for call, values in held] if held else ()
+    parts = [_save_held(call, values, encoder) for call, values in held]
     try:
         saved = _finish(encoder, names.root_module, calls, parts, shared, name)
     except UnstorableError as error:
