@@ -33,6 +33,12 @@ def check_id(value: object, what: str = "conversation_id") -> str:
     return text
 
 
+def check_flag(value: object, what: str) -> bool:
+    if not isinstance(value, bool):
+        raise TypeError(f"{what} must be True or False, not {describe(value)}.")
+    return value
+
+
 def check_whole(value: object, what: str, least: int) -> int:
     if isinstance(value, bool) or not isinstance(value, int):
         raise TypeError(f"{what} must be an int, not {describe(value)}.")
@@ -48,6 +54,11 @@ def check_number(value: object, what: str, *, zero: bool = False) -> float:
     if not (value >= 0 if zero else value > 0):
         raise ValueError(f"{what} must be {'0 or more' if zero else 'above 0'}, not {value}.")
     return value
+
+
+def is_async_or_generator(function: object) -> bool:
+    kinds = inspect.iscoroutinefunction, inspect.isgeneratorfunction, inspect.isasyncgenfunction
+    return any(is_kind(function) for is_kind in kinds)
 
 
 @contextmanager

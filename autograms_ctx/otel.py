@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from ._arguments import describe, extra
+from ._arguments import check_flag, describe, extra
 from ._conversation import ToolCall, Usage
 from ._errors import ModelError
 from ._observing import CommitStep, ModelStep, ScopeStep, Step, ToolStep, TurnStep
@@ -24,8 +24,7 @@ class Tracing:
     """
 
     def __init__(self, content: bool = False, *, tracer_provider: Any = None) -> None:
-        if not isinstance(content, bool):
-            raise TypeError(f"content must be True or False, not {describe(content)}.")
+        check_flag(content, "content")
         if tracer_provider is not None and not hasattr(tracer_provider, "get_tracer"):
             given = describe(tracer_provider)
             raise TypeError(f"tracer_provider must be a TracerProvider, not {given}.")

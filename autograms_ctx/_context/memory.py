@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
-from .._arguments import check_text, describe
+from .._arguments import check_flag, check_text, describe
 from .._conversation import (
     Attachment,
     Conversation,
@@ -190,8 +190,7 @@ class MemoryObject:
 
         With `full`, they are chat-completions messages, with calls, results and attachments.
         """
-        if not isinstance(full, bool):
-            raise TypeError(f"full must be True or False, not {describe(full)}.")
+        check_flag(full, "full")
         return (write_full_messages if full else write_messages)(self._conversation.log)
 
     @classmethod

@@ -1,12 +1,11 @@
 """The functions that give prompts: how one is named, found again, and called once in a turn."""
 
-import inspect
 from collections.abc import Callable
 from contextvars import ContextVar, copy_context
 from types import MethodType
 from typing import Any
 
-from .._arguments import check_text, describe
+from .._arguments import check_text, describe, is_async_or_generator
 from .._conversation import BASE_PROMPT, Prompt, PromptFunction, functions_in, log_lock, prompt_text
 from .._errors import ResumeError, TurnError, UnstorableError
 from .._resume import CannotResolve, Names, decoder_for
@@ -15,7 +14,6 @@ from .turn import ActiveTurn
 GivesPrompt = Callable[[], str]
 
 _is_calling = ContextVar("autograms_ctx.in_prompt_function", default=False)
-_NOT_PLAIN = inspect.iscoroutinefunction, inspect.isgeneratorfunction, inspect.isasyncgenfunction
 
 
 def check_prompt(given: object, what: str) -> str | GivesPrompt:
@@ -25,7 +23,7 @@ def check_prompt(given: object, what: str) -> str | GivesPrompt:
         raise TypeError(
             f"{what} must be a str, not {describe(given)}. A function that returns one will do too."
         )
-    if any(is_kind(given) for is_kind in _NOT_PLAIN):
+    if is_async_or_generator(given):
         raise TypeError(
             f"{what} must be a str or a plain `def`, and {_spoken(given)} is async or a generator. "
             "Fetch what it needs beforehand, and let it read that from deps or user_globals."

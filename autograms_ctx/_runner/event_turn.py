@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from typing_extensions import override
 
-from .._arguments import check_id, describe
+from .._arguments import check_flag, check_id
 from .._context import ActiveTurn, frame_var, write_data
 from .._conversation import (
     CheckpointWait,
@@ -45,9 +45,7 @@ class EventTurn(ProgramTurn):
         name = check_id(name, "The name of an event")
         # The ids of events and of messages come from different systems, and may well be the same.
         super().__init__(settings, backend, request, receipt_prefix=f"event {name!r} ")
-        if not isinstance(keep, bool):
-            raise TypeError(f"keep must be True or False, not {describe(keep)}.")
-        self._name, self._keep = name, keep
+        self._name, self._keep = name, check_flag(keep, "keep")
         self._data = write_data(data, settings.limits, "event_bytes", "The event's data")
 
     @override

@@ -10,7 +10,7 @@ from typing import Any, Concatenate, Generic, Protocol, Self, overload
 
 from typing_extensions import ParamSpec, TypeVar
 
-from .._arguments import check_text, describe
+from .._arguments import check_flag, check_text, describe
 from .._conversation import ToolCall
 from .._errors import ToolError
 from .._prompting import ToolSpec
@@ -203,8 +203,8 @@ def tool(
 def _checked(
     name: Any, description: Any, approve: Any, checkpoint: Any, parameters: Any
 ) -> tuple[Any, ...]:
-    if checkpoint is not None and not isinstance(checkpoint, bool):
-        raise TypeError(f"checkpoint must be True or False, not {describe(checkpoint)}.")
+    if checkpoint is not None:
+        check_flag(checkpoint, "checkpoint")
     return (
         None if name is None else _check_name(check_text(name, "name")),
         None if description is None else check_text(description, "description"),

@@ -9,7 +9,7 @@ from typing import Any
 
 from typing_extensions import override
 
-from .._arguments import describe
+from .._arguments import check_flag
 from .._concurrency import PerLoop
 from .._errors import ModelError, ModelErrorKind
 from .._prompting import ModelRequest, ModelResponse, RejectedError, sendable
@@ -37,9 +37,7 @@ class HostedModel(BaseModel):
     """Keeps an SDK's client for each event loop, and turns its errors into `ModelError`s."""
 
     def _use(self, sdk: Any, api: str, extra_body: Mapping[str, Any] | None, cache: bool) -> None:
-        if not isinstance(cache, bool):
-            raise TypeError(f"cache must be True or False, not {describe(cache)}.")
-        self._api, self._sends_cache_controls = api, cache
+        self._api, self._sends_cache_controls = api, check_flag(cache, "cache")
         self._sdk, self._extra_body = sdk, dict(extra_body or {})
         _check_extra_body(self._extra_body, sdk)
         self._dialect, self._endings = Dialect(repr(self)), Endings(repr(self))

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import anyio
 from typing_extensions import override
 
-from .._arguments import describe
+from .._arguments import check_flag
 from .._concurrency import ForkAware, Worker
 from .._errors import StoreError
 from ._protocol import Record, Version, turns_known
@@ -58,9 +58,7 @@ class SQLiteStore(BaseStore, ForkAware):
         self, path: str | os.PathLike[str], *, lease_seconds: float = 15, scrubs: bool = True
     ) -> None:
         super().__init__(lease_seconds)
-        if not isinstance(scrubs, bool):
-            raise TypeError(f"scrubs must be True or False, not {describe(scrubs)}.")
-        self.scrubs = scrubs
+        self.scrubs = check_flag(scrubs, "scrubs")
         if (name := os.fspath(path)) in ("", ":memory:") or "://" in name:
             raise ValueError("SQLiteStore takes a file's path. For no file, use InMemoryStore().")
         self._path = os.path.abspath(os.path.expanduser(name))

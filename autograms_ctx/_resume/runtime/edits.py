@@ -1,13 +1,12 @@
 """What a decorator says of a function's past: `was=` and `migrate=`."""
 
 import ast
-import inspect
 import itertools
 import weakref
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from ..._arguments import describe
+from ..._arguments import describe, is_async_or_generator
 from ..positions import Renames
 from ..values import function_in
 
@@ -32,12 +31,10 @@ def checked_edits(was: object, migrate: Any) -> Edits:
             raise TypeError(f"was must be a name or a list of names, not {describe(name)}.")
         if not all(part.isidentifier() for part in name.split(".")):
             raise ValueError(f'was takes a name such as "refund" or "Shop.refund", not {name!r}.')
-    if migrate is not None:
-        kinds = inspect.iscoroutinefunction, inspect.isgeneratorfunction, inspect.isasyncgenfunction
-        if not callable(migrate) or any(is_kind(migrate) for is_kind in kinds):
-            raise TypeError(
-                f"migrate must be a plain `def` that takes a PausedCall, not {describe(migrate)}."
-            )
+    if migrate is not None and (not callable(migrate) or is_async_or_generator(migrate)):
+        raise TypeError(
+            f"migrate must be a plain `def` that takes a PausedCall, not {describe(migrate)}."
+        )
     return Edits(tuple(names), migrate)
 
 
