@@ -13,8 +13,16 @@ redaction passes all content through a function; `stored_attachments` finds thos
 formats/  to and from JSON and a store's records
 """
 
-from .attachments import Attachment, check_attachments, check_within, note_for, with_notes
-from .calls import StoredCall, ToolCall, ToolResult, read_arguments
+from .attachments import (
+    Attachment,
+    base64_of,
+    check_attachments,
+    check_within,
+    note_for,
+    url_of,
+    with_notes,
+)
+from .calls import SAFE_NAME, StoredCall, ToolCall, ToolResult, read_arguments
 from .entries import (
     BotMessage,
     Entry,
@@ -34,7 +42,7 @@ from .formats import (
     write_json,
     write_records,
 )
-from .full_messages import write_full_messages
+from .full_messages import FAILED, NO_OUTPUT, write_full_messages
 from .log import Log, log_lock
 from .messages import read_messages, write_messages
 from .pauses import (
@@ -66,9 +74,12 @@ from .waits import (
 
 __all__ = [
     "BASE_PROMPT",
+    "FAILED",
     "GLOBALS",
     "NOTHING_UNDELIVERED",
+    "NO_OUTPUT",
     "NO_USAGE",
+    "SAFE_NAME",
     "Attachment",
     "BotMessage",
     "CheckpointWait",
@@ -106,6 +117,7 @@ __all__ = [
     "abandoned",
     "appended",
     "attachments_of",
+    "base64_of",
     "check_attachments",
     "check_within",
     "copy_globals",
@@ -122,6 +134,7 @@ __all__ = [
     "size_of",
     "state_checksum",
     "unfinished",
+    "url_of",
     "with_notes",
     "without_leading_thinking",
     "without_thinking",

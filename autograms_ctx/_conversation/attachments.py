@@ -1,5 +1,6 @@
 """A file that comes with a user's message or a tool's result."""
 
+import base64
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -65,6 +66,14 @@ def check_attachments(attachments: object) -> tuple[Attachment, ...]:
         if not isinstance(one, Attachment):
             raise TypeError(f"Each attachment must be an Attachment, not {describe(one)}.")
     return found
+
+
+def base64_of(attachment: Attachment) -> str:
+    return base64.b64encode(attachment.data or b"").decode("ascii")
+
+
+def url_of(attachment: Attachment) -> str:
+    return attachment.url or f"data:{attachment.media_type};base64,{base64_of(attachment)}"
 
 
 def note_for(attachment: Attachment) -> str:

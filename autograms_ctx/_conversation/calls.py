@@ -2,11 +2,14 @@
 
 import json
 import math
+import re
 from dataclasses import dataclass, field
 from typing import Any
 
 from .._arguments import check_text, describe
 from .attachments import Attachment
+
+SAFE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")  # What every provider accepts for a tool.
 
 
 @dataclass(frozen=True)

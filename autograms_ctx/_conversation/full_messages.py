@@ -4,12 +4,11 @@ That form has no flag for a failed call, and no room for a file in a result. Bot
 words, which `messages` reads back.
 """
 
-import base64
 import json
 import re
 from typing import Any
 
-from .attachments import Attachment, note_for
+from .attachments import Attachment, note_for, url_of
 from .entries import BotMessage, ToolUse, UserMessage
 from .log import Log
 
@@ -112,15 +111,11 @@ def _content(text: str, attachments: tuple[Attachment, ...]) -> tuple[str, list[
     lines, parts = [text] if text.strip() else [], list[dict[str, Any]]()
     for file in attachments:
         if file.media_type in _IMAGES and (file.data or file.url):
-            parts.append({"type": "image_url", "image_url": {"url": file.url or _data_url(file)}})
+            parts.append({"type": "image_url", "image_url": {"url": url_of(file)}})
         elif file.media_type == "application/pdf" and file.data:
             name = file.name or "document"
             name = name if name.lower().endswith(".pdf") else f"{name}.pdf"
-            parts.append({"type": "file", "file": {"filename": name, "file_data": _data_url(file)}})
+            parts.append({"type": "file", "file": {"filename": name, "file_data": url_of(file)}})
         else:
             lines.append(f"{note_for(file)} {file.url or ''}".rstrip())
     return "\n".join(lines), parts
-
-
-def _data_url(file: Attachment) -> str:
-    return f"data:{file.media_type};base64,{base64.b64encode(file.data or b'').decode()}"

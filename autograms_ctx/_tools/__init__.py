@@ -11,10 +11,9 @@ results     what a model is told of a value that a tool has returned
 
 from .results import result_of
 from .toolsets import Tools, Toolset, check_tools, identity_of, known_tools, list_tools
-from .wrapper import SAFE_NAME, Approve, Tool, check_approve, refitted, tool
+from .wrapper import Approve, Tool, check_approve, refitted, tool
 
 __all__ = [
-    "SAFE_NAME",
     "Approve",
     "Tool",
     "Tools",

@@ -3,7 +3,6 @@
 import functools
 import inspect
 import json
-import re
 from collections.abc import Awaitable, Callable
 from types import FunctionType, MethodType
 from typing import Any, Concatenate, Generic, Protocol, Self, overload
@@ -11,7 +10,7 @@ from typing import Any, Concatenate, Generic, Protocol, Self, overload
 from typing_extensions import ParamSpec, TypeVar
 
 from .._arguments import check_flag, check_text, describe
-from .._conversation import ToolCall
+from .._conversation import SAFE_NAME, ToolCall
 from .._errors import ToolError
 from .._prompting import ToolSpec
 from .._resume import StoredTool, unwrapped
@@ -24,7 +23,6 @@ Q = ParamSpec("Q")
 T = TypeVar("T")
 
 Approve = Callable[[ToolCall], Awaitable[bool | str] | bool | str]
-SAFE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")  # What every provider accepts.
 
 
 class Tool(StoredTool, Generic[P, R]):

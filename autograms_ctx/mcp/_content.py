@@ -6,9 +6,8 @@ import json
 import re
 from typing import Any
 
-from .._conversation import Attachment
+from .._conversation import SAFE_NAME, Attachment
 from .._errors import ToolError
-from .._tools import SAFE_NAME
 
 _ANY_FILE = "application/octet-stream"
 

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
-from .._conversation import Attachment
+from .._conversation import Attachment, url_of
 from .._prompting import AssistantItem, ModelRequest, UserItem, sendable
 from ._dialect import BLANK_REASONING, SKIP_SIGNATURE, Options
 from ._history import arguments_text, result_text, system_messages
-from ._routes import is_image, pdf_name, url_of
+from ._routes import is_image, pdf_name
 
 _UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
 

@@ -12,10 +12,10 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from .._conversation import Attachment, ToolCall, ToolResult
+from .._conversation import Attachment, ToolCall, ToolResult, base64_of
 from .._prompting import AssistantItem, ModelRequest, ToolSpec, UserItem, sendable
 from ._history import function_of, system_messages
-from ._routes import base64_of, is_image
+from ._routes import is_image
 from ._tool_schemas import described
 
 THINKING = ("thinking", "redacted_thinking")

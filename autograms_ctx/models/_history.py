@@ -11,13 +11,10 @@ from collections.abc import Collection, Iterable
 from dataclasses import replace
 from typing import Any
 
-from .._conversation import Attachment, ToolCall, ToolResult, note_for
+from .._conversation import FAILED, NO_OUTPUT, SAFE_NAME, Attachment, ToolCall, ToolResult, note_for
 from .._prompting import AssistantItem, Item, ModelRequest, ToolSpec, UserItem, sendable
 from ._routes import Room, Route
 from ._tool_schemas import parameters_for
-
-_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
-_NO_OUTPUT = "(no output)"
 
 
 def prepare(request: ModelRequest, route: Route, supports: Collection[str]) -> ModelRequest:
@@ -51,7 +48,7 @@ def _item(item: Item, route: Route, room: Room) -> Item:
         call_id = given if route.call_id.fullmatch(given) else f"call_{digest(given)[:24]}"
         text, files = _content(result.text, result.attachments, room)
         calls.insert(0, ToolCall(name, _as_json(call.arguments), call_id))
-        text = text or ("" if files else _NO_OUTPUT)
+        text = text or ("" if files else NO_OUTPUT)
         results.insert(0, ToolResult(name, text, result.is_error, files, call_id))
     text = sendable(item.text) if item.text.strip() else ""
     return AssistantItem(text=text, calls=tuple(calls), results=tuple(results), opaque=item.opaque)
@@ -73,7 +70,7 @@ def _as_json(value: Any) -> Any:
 
 
 def safe_name(name: str) -> str:
-    if _NAME.fullmatch(name):
+    if SAFE_NAME.fullmatch(name):
         return name
     return f"_{re.sub(r'[^A-Za-z0-9_-]', '_', name)[:54]}_{digest(name)[:8]}"
 
@@ -108,7 +105,7 @@ def arguments_text(call: ToolCall) -> str:
 
 def result_text(result: ToolResult) -> str:
     """For an API that has no flag for a failure."""
-    return f"Error: {result.text}" if result.is_error else result.text
+    return FAILED + result.text if result.is_error else result.text
 
 
 def function_of(tool: ToolSpec) -> dict[str, Any]:

@@ -8,10 +8,10 @@ its own form for as far as the history still agrees with it, and the rest goes w
 from collections.abc import Sequence
 from typing import Any
 
-from .._conversation import Attachment, ToolCall
+from .._conversation import Attachment, ToolCall, url_of
 from .._prompting import AssistantItem, ModelRequest, UserItem, sendable
 from ._history import arguments_text, result_text, system_messages
-from ._routes import is_image, pdf_name, url_of
+from ._routes import is_image, pdf_name
 
 
 def input_items(request: ModelRequest) -> list[Any]:

@@ -1,6 +1,5 @@
 """What each provider documents that a request may hold."""
 
-import base64
 import math
 import re
 from collections.abc import Collection
@@ -81,14 +80,6 @@ class Room:
 
 def is_image(file: Attachment) -> bool:
     return file.media_type.startswith("image/")
-
-
-def base64_of(file: Attachment) -> str:
-    return base64.b64encode(file.data or b"").decode("ascii")
-
-
-def url_of(file: Attachment) -> str:
-    return file.url or f"data:{file.media_type};base64,{base64_of(file)}"
 
 
 def pdf_name(file: Attachment) -> str:

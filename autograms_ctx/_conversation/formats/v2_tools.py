@@ -7,7 +7,7 @@ from typing import Any, get_args
 from ..._arguments import describe
 from ..._documents import NotKnown, keyed, listed, typed
 from ..._resume import Saved
-from ..attachments import Attachment
+from ..attachments import Attachment, base64_of
 from ..calls import StoredCall, ToolResult
 from ..entries import ToolUse
 from ..pauses import PausedLoop, Purpose, Stage
@@ -17,7 +17,7 @@ def write_attachments(attachments: Iterable[Attachment]) -> list[Any]:
     return [
         {
             "type": one.media_type,
-            "data": None if one.data is None else base64.b64encode(one.data).decode(),
+            "data": None if one.data is None else base64_of(one),
             "url": one.url,
             "name": one.name,
         }
