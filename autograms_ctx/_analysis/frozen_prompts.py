@@ -7,6 +7,7 @@ from .._program import append_system_prompt, set_system_prompt
 from .._resume import own_nodes
 from .functions import Place, ProgramFunction
 from .outline import Outline
+from .tools import has_any
 
 _NOTE = (
     "this prompt is stored as text, and the loop below never ends, so a conversation will never "
@@ -57,7 +58,7 @@ def _can_end(inside: list[ast.AST]) -> bool:
 
 def _calls(outline: Outline, function: ProgramFunction, node: ast.AST, *targets: object) -> bool:
     callees = outline.callees(function, node.func) if isinstance(node, ast.Call) else []
-    return any(callee is target for callee in callees for target in targets)
+    return has_any(callees, targets)
 
 
 def _is_text(function: ProgramFunction, node: ast.expr) -> bool:

@@ -8,7 +8,7 @@ more.
 import ast
 import functools
 import inspect
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from .._program import (
@@ -34,7 +34,7 @@ from .._resume import (
 from .._runner import Root
 from .._tools import Tool
 from .functions import Place, ProgramFunction, functions_and_tools
-from .tools import function_in, run_by
+from .tools import function_in, has_any, run_by
 
 _QUESTIONS = (reply, reply_instruction)
 _TAKE_TOOLS = (say_instruction, reply_instruction, thought)
@@ -64,7 +64,7 @@ class Outline:
             for function in self.functions:
                 named = [] if function.node else list(function.names.values())
                 callees = [x for call in function.calls() for x in self._run_by(function, call)]
-                if _has_any(named + callees, targets):
+                if has_any(named + callees, targets):
                     targets.add(function.outer)
         return targets
 
@@ -102,7 +102,7 @@ class Outline:
 
     def _find_run_by_tools(self, function: ProgramFunction, call: ast.Call) -> list[Any]:
         given = [keyword.value for keyword in call.keywords if keyword.arg == "tools"]
-        if not given or not _has_any(self.callees(function, call.func), _TAKE_TOOLS):
+        if not given or not has_any(self.callees(function, call.func), _TAKE_TOOLS):
             return []
         return list(run_by(_Names(self, function), given[0]))
 
@@ -112,8 +112,8 @@ class Outline:
     def _leads(self, function: ProgramFunction, node: ast.AST, targets: set[Any]) -> bool:
         """Whether `node` is, or calls, one of `targets`."""
         if isinstance(node, ast.Call):
-            return _has_any(self._run_by(function, node), targets)
-        return isinstance(node, ast.expr) and _has_any(self.callees(function, node), targets)
+            return has_any(self._run_by(function, node), targets)
+        return isinstance(node, ast.expr) and has_any(self.callees(function, node), targets)
 
     def pauses_in(self, function: ProgramFunction) -> list[Stop]:
         """The awaits of `function` that lead to a pause, or call what the source does not name."""
@@ -170,7 +170,7 @@ class Outline:
         """The line does not show a checkpoint that a tool implies, so say that it is there."""
         for call in function.calls():
             is_here = place in (function.place(), function.place(call.lineno))
-            if is_here and _has_any(self._run_by_tools(function, call), [checkpoint]):
+            if is_here and has_any(self._run_by_tools(function, call), [checkpoint]):
                 return place, Refusal(refusal.cause, refusal.remedy + _NO_CHECKPOINT)
         return place, refusal
 
@@ -242,10 +242,6 @@ class _Names:
     def of_method(self, method: object) -> "_Names | None":
         found = (function for function in self._outline.functions if function.outer is method)
         return next((_Names(self._outline, function) for function in found), None)
-
-
-def _has_any(found: list[Any], wanted: Iterable[Any]) -> bool:
-    return any(item is one for one in wanted for item in found)
 
 
 def _unawaited(node: ast.AST) -> Iterator[ast.AST]:

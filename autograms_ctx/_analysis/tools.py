@@ -4,7 +4,7 @@ import ast
 import functools
 import inspect
 import types
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any, Protocol
 
 from .._program import checkpoint
@@ -70,8 +70,13 @@ def run_by(names: Names, node: ast.expr, steps: int = _MOST_STEPS) -> Iterator[A
         yield from run_by(names, part, steps - 1)
 
 
+def has_any(found: Iterable[Any], wanted: Collection[Any]) -> bool:
+    """By identity, as a user's value may have any `==`."""
+    return any(item is one for item in found for one in wanted)
+
+
 def _is(names: Names, node: ast.expr, *wanted: object) -> bool:
-    return any(value is one for value in names.values(node) for one in wanted)
+    return has_any(names.values(node), wanted)
 
 
 def _made_here(

@@ -22,11 +22,9 @@ class Watch:
         conversation_id: str | None,
         failure: Callable[[], BaseException | None],
     ) -> None:
-        self._observers, self._conversation_id, self._failure = (
-            list(observers),
-            conversation_id,
-            failure,
-        )
+        self._observers = list(observers)
+        self._conversation_id = conversation_id
+        self._failure = failure
         self._unfinished: dict[Report[Step], bool] = {}  # The oldest first.
 
     def report(self, step: S) -> Report[S]:
@@ -73,9 +71,8 @@ class Watch:
         """Never its `repr`, which for a partial shows the arguments."""
         function = getattr(function, "func", function)
         name = getattr(function, "__qualname__", None)
-        return (name if isinstance(name, str) else type(function).__name__).rpartition("<locals>.")[
-            2
-        ]
+        name = name if isinstance(name, str) else type(function).__name__
+        return name.rpartition("<locals>.")[2]
 
 
 def _note(step: ModelStep, usage: Usage) -> None:

@@ -10,7 +10,15 @@ a tool has written can start a line, and pass for the question, an option or ano
 import json
 from collections.abc import Iterable, Sequence
 
-from .._conversation import Attachment, BotMessage, ToolUse, UserMessage, attachments_of, with_notes
+from .._conversation import (
+    Attachment,
+    BotMessage,
+    ToolUse,
+    UserMessage,
+    attachments_of,
+    note_for,
+    with_notes,
+)
 from .units import INSTRUCTION, Unit
 
 _DEMAND = 'Answer with the JSON {"answer": ...}, using the option that fits best.'
@@ -57,7 +65,7 @@ def _line(unit: Unit, shown: Sequence[Attachment]) -> str:
             label, text = "Note", "\n".join(filter(None, [asked, unit.output]))
     if shown and (attachments := attachments_of(unit.entry)):
         notes = [
-            f"[Attachment {shown.index(one) + 1}]" if one in shown else with_notes("", [one])
+            f"[Attachment {shown.index(one) + 1}]" if one in shown else note_for(one)
             for one in attachments
         ]
         text = text.removesuffix(with_notes("", attachments)) + "\n".join(notes)

@@ -73,7 +73,7 @@ class _Check:
         self, conversation: Conversation, backend: StoreBackend, deps: object
     ) -> ResumeError | None:
         settings, backend.identity = self._settings, ""
-        request = TurnRequest("", settings.limits, deps=deps, message_id=None, expect_turn=None)
+        request = TurnRequest("", settings.limits, deps=deps)
         _, turn = MessageTurn(settings, backend, request).open(conversation, None)
         turn.names.assumed = () if self._deps else ("@deps",)
         turn.names.searches = self._searches.setdefault(type(deps), {})
