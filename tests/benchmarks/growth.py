@@ -71,6 +71,7 @@ def measure(case="whole"):
     for size in SIZES:
         pipes[size], theirs = multiprocessing.Pipe()
         multiprocessing.Process(target=worker, args=(case, size, theirs), daemon=True).start()
+        theirs.close()
         pipes[size].recv()
     for size in SIZES * ROUNDS:
         pipes[size].send(True)

@@ -68,7 +68,7 @@ async def idling(store):
     share, late = (time.process_time() - start) / IDLE_SECONDS, []
     for number in range(10):
         _, memory = await bot.reply("hi", conversation_id=f"soon-{number}", deps=0.1 * number)
-        late.append(await delays.get() - memory.waiting.deadline)
+        late.append(await asyncio.wait_for(delays.get(), 60) - memory.waiting.deadline)
     task.cancel()
     return share, max(late)
 

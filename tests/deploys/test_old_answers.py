@@ -58,13 +58,16 @@ async def test_a_question_gains_data_while_a_plain_copy_is_added(site):
 OLD = "return 'old ' + await reply('Sure?')"
 
 
-@pytest.mark.parametrize("new", ["return 'new ' + await reply('Sure?')", "await reply('Name?')"])
-async def test_the_roots_old_body_is_kept_for_paused_calls(site, new):
+@pytest.mark.parametrize(
+    ("new", "asks"),
+    [("return 'new ' + await reply('Sure?')", "Sure?"), ("await reply('Name?')", "Name?")],
+)
+async def test_the_roots_old_body_is_kept_for_paused_calls(site, new, asks):
     old = "await reply('Sure?')\nreturn 'old ' + await reply('Really?')"
     await site.deploy(root(old)).say("hi")
     site.deploy(function("main_v1()", old, "was='main'") + root(new))
     assert [await site.say("X"), await site.say("Y")] == ["Really?", "old Y"]
-    assert await site.say("hi") in new
+    assert await site.say("hi") == asks
 
 
 @pytest.mark.parametrize("name", ["main", "refund"])

@@ -6,12 +6,7 @@ import types
 import pytest
 
 from autograms_ctx import MemoryObject, storable
-
-
-def through_json(value):
-    memory = MemoryObject()
-    memory.user_globals["value"] = value
-    return MemoryObject.from_json(memory.to_json()).user_globals["value"]
+from tests.pausing.test_values import reloaded
 
 
 class EqualByName(type):
@@ -35,7 +30,7 @@ class Refunds:
 
 
 def test_equal_classes_are_not_taken_for_each_other():
-    order, refund = through_json([Orders.Row(1), Refunds.Row(2)])
+    order, refund = reloaded([Orders.Row(1), Refunds.Row(2)])
     assert type(order) is Orders.Row
     assert type(refund) is Refunds.Row
 
@@ -66,7 +61,7 @@ class PairsForDict:
 def test_a_class_may_show_its_slots_as_a_dict(cls):
     value = cls()
     value.id = 7
-    assert through_json(value).id == 7
+    assert reloaded(value).id == 7
 
 
 @storable
@@ -82,4 +77,4 @@ def test_a_slot_may_get_another_name_after_its_class_is_registered():
     pen = memory.user_globals["pen"] = Pen()
     pen.colour = "red"
     assert '"color","red"' in memory.to_json()  # As the last release stores it.
-    assert through_json(pen).color == "red"
+    assert reloaded(pen).color == "red"

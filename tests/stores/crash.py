@@ -62,10 +62,11 @@ def work(location, line):
         writer.transport.set_write_buffer_limits(0)
         async with open_store(location, lease_seconds=0.4) as store, asyncio.TaskGroup() as tasks:
             asking, waiting = (Autogram(root, store=store) for root in (program, waiting_program))
-            tasks.create_task(waiting.run_timers(deliver))
+            timers = tasks.create_task(waiting.run_timers(deliver))
             async for request in reader:
                 id, text = json.loads(request)
                 tasks.create_task(answer(asking if id.isdigit() else waiting, writer, id, text))
+            timers.cancel()
 
     asyncio.run(serve())
 
@@ -87,16 +88,18 @@ class Worker:
         return self
 
     async def listen(self, reader):
-        with contextlib.suppress(ConnectionError, ValueError):
-            async for line in reader:
-                text, said = json.loads(line)
-                if text is None:
-                    self.delivered(*said)
-                    continue
-                self.waiting.pop(text).set_result(said)
-                self.answered.set()
-        for future in self.waiting.values():
-            future.set_result(None)
+        try:
+            with contextlib.suppress(ConnectionError, ValueError):
+                async for line in reader:
+                    text, said = json.loads(line)
+                    if text is None:
+                        self.delivered(*said)
+                        continue
+                    self.waiting.pop(text).set_result(said)
+                    self.answered.set()
+        finally:
+            for future in self.waiting.values():
+                future.set_result(None)
 
     async def send(self, id, text):
         if self.listener.done():
@@ -155,6 +158,8 @@ async def crash_round(location, kills, seed=0, midway=None):
                 if midway and kill == kills // 2:
                     await asyncio.to_thread(midway)
     finally:
+        for worker in workers:
+            worker.process.kill()  # All of them, even if a listener has failed.
         for worker in workers:
             await worker.kill()
 

@@ -104,7 +104,7 @@ def _llama_server(service, variable, *options):
         yield url
 
 
-def _listens(port):
+def listens(port):
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
@@ -190,7 +190,7 @@ def pgbouncer(postgres):
     with tempfile.TemporaryDirectory() as folder:
         (path := Path(folder, "pgbouncer.ini")).write_text(textwrap.dedent(settings))
         user = ["-u", "nobody"] if os.geteuid() == 0 else []  # It will not run as root either.
-        with Server([program, *user, path], lambda: _listens(port)):
+        with Server([program, *user, path], lambda: listens(port)):
             yield f"postgresql://postgres@127.0.0.1:{port}"
 
 
@@ -203,7 +203,7 @@ class Redis(Server):
 
     def _accepts(self):
         probe = ["redis-cli", "-h", "127.0.0.1", "-p", str(self.port), "ping"]
-        return _listens(self.port) and b"PONG" in subprocess.run(probe, capture_output=True).stdout
+        return listens(self.port) and b"PONG" in subprocess.run(probe, capture_output=True).stdout
 
     def fresh(self):
         return f"redis://127.0.0.1:{self.port}/{next(self._databases)}"

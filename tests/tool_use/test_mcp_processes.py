@@ -2,7 +2,6 @@
 
 import os
 import signal
-import socket
 import sys
 
 import anyio
@@ -11,7 +10,7 @@ from mcp import StdioServerParameters
 
 from autograms_ctx import Attachment, ToolError
 from autograms_ctx.mcp import MCPToolset
-from tests.support.services import Server, free_port
+from tests.support.services import Server, free_port, listens
 from tests.tool_use import mcp_server
 
 pytestmark = pytest.mark.anyio
@@ -27,11 +26,7 @@ class Remote:
         if transport == "http":
             self.port = free_port()
             self.address = f"http://127.0.0.1:{self.port}/mcp"
-            self.http = Server([sys.executable, *arguments, self.port], self.listens)
-
-    def listens(self):
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", self.port)) == 0
+            self.http = Server([sys.executable, *arguments, self.port], lambda: listens(self.port))
 
     def restart(self):
         if self.http:
