@@ -50,11 +50,11 @@ async def support():
 
 
 async def test_simulate_gets_through_approve_and_into_a_tool():
-    simulation = await simulate(Autogram(support), conversations=6, turn_seconds=60)
+    simulation = await simulate(Autogram(support), conversations=6)
     [finding] = simulation.findings
     assert (type(finding.error), simulation.unreached) == (KeyError, [])
     assert 'refund({"order": {"id": "A1"' in str(finding)
-    again = await simulate(Autogram(support), conversations=1, seed=finding.seed, turn_seconds=60)
+    again = await simulate(Autogram(support), conversations=1, seed=finding.seed)
     assert again.findings[0].transcript == finding.transcript
 
 
@@ -72,7 +72,7 @@ async def test_simulate_gets_past_a_look_up_by_a_parameters_examples():
 
 
 async def test_simulate_lists_the_unreached_questions_of_a_tool():
-    simulation = await simulate(Autogram(support), conversations=1, turns=1, turn_seconds=60)
+    simulation = await simulate(Autogram(support), conversations=1, turns=1)
     assert any("Card or cash?" in question for question in simulation.unreached)
 
 
@@ -94,9 +94,7 @@ async def test_simulate_fills_a_schema_that_was_written_by_hand():
     schema = {"properties": properties, "required": ["n"]}
     schema["definitions"] = {"n": {"type": ["integer", "null"]}}
     note = tool(lambda n, more=None: seen.append(n), name="note", parameters=schema)
-    await simulate(
-        Autogram(lambda: thought("Note.", tools=[note])), conversations=1, turn_seconds=60
-    )
+    await simulate(Autogram(lambda: thought("Note.", tools=[note])), conversations=1)
     assert set(map(type, seen)) == {int, type(None)}
 
 

@@ -53,13 +53,13 @@ async def test_play_raises_for_a_late_event():
 
 @pytest.mark.parametrize(("events", "unreached"), [([], 1), ([Event("verdict:*", True)], 0)])
 async def test_simulate_sends_its_samples_and_lets_deadlines_pass(events, unreached):
-    simulation = await simulate(Autogram(chatbot), conversations=10, events=events, turn_seconds=60)
+    simulation = await simulate(Autogram(chatbot), conversations=10, events=events)
     assert (simulation.findings, len(simulation.unreached)) == ([], unreached)
     assert ("no event was given for: 'verdict:7'" in str(simulation)) == (not events)
 
 
 async def test_simulate_finds_a_timeout_that_nothing_catches():
-    (finding,) = (await simulate(Autogram(forgetful), conversations=10, turn_seconds=60)).findings
+    (finding,) = (await simulate(Autogram(forgetful), conversations=10)).findings
     assert isinstance(finding.error, WaitTimeout)
     assert finding.transcript[-1] == ("clock", "60 seconds pass")
 
