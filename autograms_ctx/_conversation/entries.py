@@ -21,6 +21,7 @@ class UserMessage:
     track: int
     text: str
     attachments: tuple[Attachment, ...] = ()
+    crossed: bool = False  # It was sent before its sender could see the question above it.
 
 
 @dataclass(slots=True)

@@ -60,6 +60,7 @@ class PausedLoop:
     stage: Stage = "new"  # Of the first of them; or "checkpoint", after the one before it.
     salt: str = ""  # For that call's idempotency key.
     checkpoint: bool = False  # Whether one follows it.
+    is_withdrawn: bool = False  # A deploy has changed its `tools=`, so it begins no more calls.
 
 
 def abandoned(loop: PausedLoop, track: int) -> list[ToolUse]:

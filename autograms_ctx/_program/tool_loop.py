@@ -130,7 +130,7 @@ class ToolLoop:
     async def _ask_model(self) -> str | None:
         """Its answer; or None, if it has asked for tools."""
         state = self.state
-        self._offered = await list_tools(self.todays_tools())
+        self._offered = {} if state.is_withdrawn else await list_tools(self.todays_tools())
         call = ModelCall(
             state.instruction,
             max_turns=state.max_turns,
@@ -149,6 +149,8 @@ class ToolLoop:
         return None
 
     async def _tools(self) -> dict[str, Tool]:
+        if self.state.is_withdrawn and self.state.stage != "approve":
+            return {}
         if self._offered is None:
             self._offered = await list_tools(self.todays_tools())
         return self._offered

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field, replace
 from .._conversation import Attachment, ToolCall, ToolResult, ToolUse, UserMessage, with_notes
 from .._jsontext import load_json
 from .items import AssistantItem, Item, UserItem
-from .units import INSTRUCTION, NO_INPUT, Unit, as_data
+from .units import INSTRUCTION, NO_INPUT, Unit, as_data, user_text
 
 
 @dataclass(slots=True, kw_only=True)
@@ -31,7 +31,7 @@ class RenderedItems:
             if isinstance(unit, str):
                 new._add_input(unit and INSTRUCTION + unit)
             elif isinstance(entry := unit.entry, UserMessage):
-                new._add_input(as_data(entry.text), entry.attachments)
+                new._add_input(user_text(entry, entry.text), entry.attachments)
             elif isinstance(entry, ToolUse) and self.has_calls:
                 new._add_call(entry)
             else:

@@ -9,6 +9,7 @@ from .._conversation import BotMessage, Entry, Thought, ToolUse, UserMessage, wi
 INSTRUCTION = "INSTRUCTION: "
 NO_INPUT = INSTRUCTION + "Reply to the user."  # Stands before an output that answered nothing.
 _REPORT = INSTRUCTION + "Note what the tool has returned."
+_CROSSED = "[The user sent this before the message above it, so it does not answer that.]\n"
 
 _POSES = re.compile("[\\s\u200b-\u200f\u2060\ufeff]*+INSTRUCTION:", re.IGNORECASE)
 
@@ -27,7 +28,7 @@ def group(entries: Iterable[Entry]) -> Iterator[Unit]:
     for entry in entries:
         match entry:
             case UserMessage():
-                yield Unit(entry, as_data(with_notes(entry.text, entry.attachments)), None)
+                yield Unit(entry, user_text(entry, with_notes(entry.text, entry.attachments)), None)
             case BotMessage():
                 yield Unit(entry, "", entry.text)
             case Thought():
@@ -38,6 +39,11 @@ def group(entries: Iterable[Entry]) -> Iterator[Unit]:
                 yield Unit(
                     entry, _REPORT, as_data(f"{call.name}({call.arguments}) {ending}:\n{text}")
                 )
+
+
+def user_text(message: UserMessage, text: str) -> str:
+    """`text`, which stands for `message`, as a model is to read it."""
+    return _CROSSED * message.crossed + as_data(text)
 
 
 def quoted(text: str) -> str:

@@ -99,7 +99,7 @@ def test_truncated_or_altered_json_is_refused(memory):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda d: d.update(version=3), "version 3.*Upgrade"),
+        (lambda d: d.update(version=4), "version 4.*Upgrade"),
         (lambda d: d.update(version="1"), "damaged"),
         (lambda d: d["entries"].pop(), "3 of its 4 entries"),
         (lambda d: d["entries"][0].__setitem__(2, 7), "damaged"),

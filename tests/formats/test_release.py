@@ -47,8 +47,8 @@ async def test_the_release_refuses_a_store_that_has_moved_on(release, location, 
         refused = run(release, "-c", ONE_TURN, location, cwd=tmp_path).stderr
         assert await store.read("a", None) == before
         _, memory = await bot.reply("hi", conversation_id="a")
-    assert refused.endswith("version 2, and this release reads up to 1. Upgrade autograms-ctx.\n")
-    assert [record[:3] for record in before.turns] == ["[1,", "[2,"]
+    assert refused.endswith("version 3, and this release reads up to 1. Upgrade autograms-ctx.\n")
+    assert [record[:3] for record in before.turns] == ["[1,", "[3,"]
     assert contents(memory)[1::2] == ["old", "new", "new"]
 
 

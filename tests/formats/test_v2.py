@@ -60,7 +60,7 @@ LATER = {
 async def test_what_a_later_release_adds_says_to_upgrade(addition):
     _, memory = await Autogram(chatbot).reply("hi", message_id="m")
     LATER[addition](document := json.loads(memory.to_json()))
-    with pytest.raises(FormatError, match=r"('new'|version 3).*Upgrade"):
+    with pytest.raises(FormatError, match=r"('new'|version 4).*Upgrade"):
         MemoryObject.from_json(resealed(document))
 
 

@@ -72,7 +72,7 @@ async def test_a_newer_schema(location):
         ("UPDATE turns SET record = replace(record, 'hi', 'ho')", "damaged"),
         ("DELETE FROM turns WHERE number = 1", "2 of its 4 entries"),
         ("UPDATE conversations SET state = ''", "damaged"),
-        ("UPDATE conversations SET state = '[3' || substr(state, 3)", "format version 3"),
+        ("UPDATE conversations SET state = '[4' || substr(state, 3)", "format version 4"),
     ],
 )
 async def test_damage_is_never_an_empty_conversation(tmp_path, damage, words):

@@ -2,10 +2,11 @@
 
     envelopes  `to_json()` and a store's records: the version and the checksums around the rest
     portable   the values that other JSON tools would alter, in a form that they leave alone
-    v2         a conversation as plain data, and back; the `v2_` files have parts of it
-    v1         the plain data of version 1, as that of version 2
+    v3         a conversation as plain data, and back; the `v3_` files have parts of it
+    v1         the plain data of version 1, as that of version 3
 
-A released version never changes. What it stored must still open, through a file like `v1`.
+Version 3 only adds to version 2, so `v3` reads both. A released version never changes: what it
+stored must still open, if need be through a file like `v1`.
 """
 
 from .envelopes import (

@@ -20,9 +20,9 @@ from ..log import Log
 from ..state import Conversation, same_values
 from .portable import box, may_have_boxes, unbox
 from .v1 import upgrade_entries, upgrade_state, upgrade_values
-from .v2 import read_entries, read_state, write_entries, write_state
+from .v3 import read_entries, read_state, write_entries, write_state
 
-VERSION = 2
+VERSION = 3
 _NAME = "autograms_ctx"
 _BODY = ("id", "state", "values", "entries")
 

@@ -1,4 +1,4 @@
-"""Format version 1, which is only read: its plain data becomes that of version 2.
+"""Format version 1, which is only read: its plain data becomes that of version 3.
 
 A position cannot be converted without the program's code. It is kept as it is, marked with the
 rules that it was made by, until the program next moves.

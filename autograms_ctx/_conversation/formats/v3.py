@@ -1,4 +1,4 @@
-"""Format version 2: a conversation as plain data, and back.
+"""Format version 3: a conversation as plain data, and back.
 
 Each `read_` function raises `ValueError` for damage, and `NotKnown` for a key or a kind that only
 a later release could have written.
@@ -16,9 +16,9 @@ from ..prompts import functions_in
 from ..state import NOTHING_UNDELIVERED, Conversation
 from ..usage import NO_USAGE, Usage
 from ..waits import Delivery, KeptEvent, UndeliveredOutput
-from .v2_pauses import read_pause, read_saved, write_pause
-from .v2_prompts import lengthen, read_prompt, read_texts, shorten
-from .v2_tools import read_attachments, read_use, write_attachments, write_use
+from .v3_pauses import read_pause, read_saved, write_pause
+from .v3_prompts import lengthen, read_prompt, read_texts, shorten
+from .v3_tools import read_attachments, read_use, write_attachments, write_use
 
 _KINDS = ("user", "bot", "aside", "thought", "call", "receipt", "summary")
 
@@ -29,11 +29,11 @@ def write_entries(entries: Iterable[Entry]) -> list[list[Any]]:
 
 def _write_entry(entry: Entry) -> list[Any]:
     match entry:
-        case UserMessage() if entry.attachments:
-            attachments = write_attachments(entry.attachments)
-            return ["user", entry.track, entry.text, {"attachments": attachments}]
         case UserMessage():
-            return ["user", entry.track, entry.text]
+            more: dict[str, Any] = {"crossed": True} if entry.crossed else {}
+            if entry.attachments:
+                more["attachments"] = write_attachments(entry.attachments)
+            return ["user", entry.track, entry.text, *filter(None, [more])]
         case BotMessage():
             return ["aside" if entry.aside else "bot", entry.track, entry.text]
         case Thought():
@@ -80,11 +80,10 @@ def _read_entry(row: list[Any], log: Log) -> Entry:
         return Summary(covers=track, end=end, text=text)
     if kind == "call":
         return read_use(track, text, details)
-    if kind == "user" and details:
-        return UserMessage(track, text, read_attachments(*keyed(details, "attachments")))
-    keyed(details)
     if kind == "user":
-        return UserMessage(track=track, text=text)
+        attachments, crossed = keyed(details, attachments=[], crossed=False)
+        return UserMessage(track, text, read_attachments(attachments), typed(crossed, bool))
+    keyed(details)
     return BotMessage(track=track, text=text, aside=kind == "aside")
 
 

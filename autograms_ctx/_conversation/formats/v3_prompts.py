@@ -1,4 +1,4 @@
-"""Format version 2: prompts as plain data, and back."""
+"""Format version 3: prompts as plain data, and back."""
 
 from typing import Any
 

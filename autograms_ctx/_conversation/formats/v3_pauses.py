@@ -1,4 +1,4 @@
-"""Format version 2: the frames and waits of a paused program as plain data, and back."""
+"""Format version 3: the frames and waits of a paused program as plain data, and back."""
 
 from collections.abc import Iterable
 from typing import Any, assert_never
@@ -8,8 +8,8 @@ from ..._resume import Saved
 from ..pauses import Pause, PausedBuiltin, PausedHandler, PausedLoop, PausedScope
 from ..prompts import Prompt
 from ..waits import CheckpointWait, EventWait, ReplyWait, TimeWait, Wait
-from .v2_prompts import lengthen, shorten
-from .v2_tools import read_loop, write_loop
+from .v3_prompts import lengthen, shorten
+from .v3_tools import read_loop, write_loop
 
 
 def write_pause(pause: Pause, outer_prompt: Prompt) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Format version 2: attachments, calls and a paused tool loop as plain data, and back."""
+"""Format version 3: attachments, calls and a paused tool loop as plain data, and back."""
 
 import base64
 from collections.abc import Iterable
@@ -82,7 +82,9 @@ _LOOP_FIELDS: dict[str, tuple[type, ...]] = {
     "stage": (str,),
     "salt": (str,),
     "checkpoint": (bool,),
+    "is_withdrawn": (bool,),
 }
+_NEW_LOOP_FIELDS = {"is_withdrawn": False}  # What version 2 means by leaving them out.
 
 
 def write_loop(loop: PausedLoop) -> dict[str, Any]:
@@ -92,6 +94,7 @@ def write_loop(loop: PausedLoop) -> dict[str, Any]:
 
 
 def read_loop(document: Any) -> PausedLoop:
+    document = _NEW_LOOP_FIELDS | document
     _, data, calls, *values = keyed(document, "kind", "data", "calls", *_LOOP_FIELDS)
     fields = dict(zip(_LOOP_FIELDS, values, strict=True))
     for name, classes in _LOOP_FIELDS.items():
