@@ -50,7 +50,7 @@ LATER = {
     "a kind of frame": lambda d: d["values"]["stack"][0].update(kind="new"),
     "a key of a frame": lambda d: d["values"]["stack"][0].update(new=1),
     "a field of a position": lambda d: d["values"]["stack"][0]["position"].append("new"),
-    "the rules of a position": lambda d: d["values"]["stack"][0]["position"].__setitem__(0, 3),
+    "the rules of a position": lambda d: d["values"]["stack"][0]["position"].__setitem__(0, 4),
     "a key of a box": lambda d: d["values"]["nodes"][0].append({"$exact": "1.0", "new": 1}),
     "a type of value": lambda d: d["values"]["nodes"][0].__setitem__(0, "new"),
 }
