@@ -44,6 +44,8 @@ class Names(Places):
     It remembers the functions that are paused, and what it has resolved, so as to name those again.
     """
 
+    deps_are_per_call: bool = True  # If not, they are this conversation's own in every turn.
+
     def __init__(
         self, anchors: Mapping[str, object] | None = None, root_module: RootModule = ("", {})
     ) -> None:
