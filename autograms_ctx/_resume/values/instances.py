@@ -8,20 +8,25 @@ import enum
 import functools
 import sys
 import types
+import weakref
 from collections.abc import Callable
 from typing import Any, TypeVar, overload
 
 from ..._arguments import describe
 from ..errors import CannotEncode, CannotResolve
+from .digesting import is_digesting
 from .kinds import BY_TYPE, UNLESS_REGISTERED, Kind, define, pairs, unpair
 from .layouts import Layout, allocator_of, layout_of
 
 T = TypeVar("T")
 
 _registered: dict[type, tuple[Callable[[Any], Any], Callable[[Any], Any]] | None] = {}
+# By id, secrets that format 2 had stored. They are written back, or their conversation would stick.
+_old_secrets: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+_SECRET_BASE = "pydantic.types", "_SecretBase"
 _PYDANTIC = (
     ("pydantic.main", "BaseModel"),
-    ("pydantic.types", "_SecretBase"),
+    _SECRET_BASE,
     ("pydantic.networks", "_BaseUrl"),
     ("pydantic.networks", "_BaseMultiHostUrl"),
     ("pydantic.networks", "NameEmail"),
@@ -78,7 +83,7 @@ def kind_of_instance(value: object) -> Kind | None:
     if _is_named_tuple(cls) and not getattr(value, "__dict__", {}).keys() - _beside_fields(cls):
         return _NAMED_TUPLE
     if _is_data_class(cls) and layout_of(cls).allocator:
-        return INSTANCE
+        return _SECRET if _is_secret(cls) and not is_digesting() else INSTANCE
     return None
 
 
@@ -123,12 +128,37 @@ def _is_pydantic(cls: type) -> bool:
     return any(issubclass(cls, getattr(sys.modules.get(m), name, ())) for m, name in _PYDANTIC)
 
 
+def _is_secret(cls: type) -> bool:
+    module, name = _SECRET_BASE
+    return issubclass(cls, getattr(sys.modules.get(module), name, ()))
+
+
+class _SecretLayout(Layout):
+    def fill(self, value: object, parts: list[Any]) -> None:
+        super().fill(value, parts)
+        _old_secrets[id(value)] = value
+
+
+def _split_secret(value: object) -> list[Any]:
+    if id(value) not in _old_secrets:
+        raise CannotEncode(
+            f"a secret ({type(value).__qualname__})",
+            "Keep it in a global or in deps, and read it from there when you need it. Or give its "
+            "class a dump and a load that encrypt it, with storable().",
+        )
+    return split_instance(value)
+
+
 def split_instance(value: object) -> list[Any]:
     return layout_of(type(value)).split(value)
 
 
 def fill_instance(value: object, parts: list[Any]) -> None:
-    layout_of(type(value)).fill(value, parts)
+    _layout_to_fill(type(value)).fill(value, parts)
+
+
+def _layout_to_fill(cls: type) -> Layout:
+    return _SecretLayout(cls) if _is_secret(cls) else layout_of(cls)
 
 
 def stored_layout(cls: Any) -> Layout:
@@ -138,7 +168,7 @@ def stored_layout(cls: Any) -> Layout:
         raise CannotResolve(
             f"{cls!r} is not a class whose instances are stored by their attributes"
         )
-    return layout_of(cls)
+    return _layout_to_fill(cls)
 
 
 def _blank(cls: Any) -> Any:
@@ -201,6 +231,8 @@ def _load(cls: Any, data: object) -> Any:
 
 
 INSTANCE = define(Kind("instance", split_instance, _blank, fill_instance, head=1))
+# A secret goes by its name, if it has one. Otherwise it is refused.
+_SECRET = dataclasses.replace(INSTANCE, split=_split_secret, last_resort=True)
 # The `__dict__` of an object that is stored too. Its one part is that object.
 NAMESPACE = define(Kind("vars", list, _stored_namespace, frozen=False))
 CUSTOM = define(Kind("custom", _dump, _load, late=True, frozen=False))
