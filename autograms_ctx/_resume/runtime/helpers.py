@@ -5,7 +5,7 @@ import sys
 from typing import Any
 
 from ..values import is_key
-from .running import Dropped, Unwind, unwinding
+from .running import Dropped, Unwind, cleaned_up, unwinding
 
 
 class OtherManager:
@@ -31,7 +31,9 @@ class Helpers:
     @staticmethod
     def dropping() -> bool:
         """Whether a `finally` clause was reached by a stop, and not by the end of its block."""
-        return isinstance(sys.exception(), Dropped)
+        if not (is_stop := isinstance(sys.exception(), Dropped)):
+            cleaned_up.set(True)
+        return is_stop
 
     @staticmethod
     def suppressed(manager: Any) -> Any:

@@ -7,6 +7,7 @@ from typing import Any
 
 _probe: ContextVar[object] = ContextVar("autograms_ctx.probe")
 unwinding: ContextVar[bool] = ContextVar("autograms_ctx.unwinding", default=False)
+cleaned_up: ContextVar[bool] = ContextVar("autograms_ctx.cleaned_up", default=False)
 _ATTEMPTS = 10
 
 
@@ -33,6 +34,12 @@ class Run:
     def __init__(self, context: Context) -> None:
         self.context = context
         self.result: Any = None
+
+    def take_cleanups(self) -> bool:
+        """Whether the `finally` of a block that can stop has run since this was last asked."""
+        has_run = self.context.get(cleaned_up, False)
+        self.context.run(cleaned_up.set, False)
+        return has_run
 
     def is_current(self) -> bool:
         """Whether a `Suspension` awaited here would arrive: other tasks have other contexts."""

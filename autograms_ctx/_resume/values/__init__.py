@@ -12,6 +12,7 @@ the strings in a table.
 """
 
 from .decoding import Decoder
+from .digesting import digesting
 from .encoding import Encoder, fits, is_constant, is_key, kind_of
 from .functions import NAME_IT, cell_contents
 from .instances import storable
@@ -38,6 +39,7 @@ __all__ = [
     "attributes",
     "cell_contents",
     "children",
+    "digesting",
     "fits",
     "follow",
     "former_names",
