@@ -4,7 +4,7 @@ import argparse
 import asyncio
 import functools
 
-from .._analysis import Outline, notes_on
+from .._analysis import Outline
 from ..testing import simulate
 from .check_store import check_store
 from .loading import load_bot, load_deps
@@ -21,8 +21,6 @@ def check(arguments: argparse.Namespace) -> int:
     refusals = outline.refusals()
     for place, (cause, remedy) in refusals:
         print(f"{place}: cannot pause: {cause}. {remedy}")
-    for place, note in notes_on(outline):
-        print(f"{place}: note: {note}")
     print(f"{len(outline.questions())} awaits lead to a question, {len(refusals)} findings")
     stranded = arguments.store is not None and check_store(bot, arguments.store)
     if total is None:

@@ -9,6 +9,7 @@ from .running import Dropped, Run, Suspension, Unwind
 from .saved import NOTHING, Saved
 from .saving import Held, save, save_again
 from .stack import capture, refuse
+from .taking_up import take_up
 
 __all__ = [
     "NOTHING",
@@ -33,4 +34,5 @@ __all__ = [
     "refuse",
     "save",
     "save_again",
+    "take_up",
 ]
