@@ -1,4 +1,4 @@
-"""Opens the version 1 samples, from each place and in each state."""
+"""Opens the stored samples, from each place and in each state."""
 
 import contextlib
 import shutil
@@ -9,6 +9,8 @@ from autograms_ctx import MemoryObject, user_globals
 from tests.formats.v1 import dumps
 from tests.formats.v1.catalogue import SAMPLES, STORED
 from tests.formats.v1.chat import Chat
+from tests.formats.v2 import catalogue as v2
+from tests.formats.v2.chat import Chat as V2Chat
 from tests.support.services import open_store
 
 pytest.register_assert_rewrite("tests.formats.same")
@@ -32,26 +34,33 @@ def restored():
 
 
 @pytest.fixture
-def opened(request, place, state, restored, tmp_path_factory):
-    """`async with opened(name) as chat`. Tests share a database, but never a conversation."""
+def location_with(request, place, restored, tmp_path_factory):
+    """A copy of the dump in `folder` in which no test has yet used the conversation `name`."""
     server = request.getfixturevalue(place) if place in ("postgres", "redis") else None
 
-    def restore():
+    def restore(folder):
         if place == "sqlite":
-            return str(shutil.copy(STORED / "chats.sqlite", tmp_path_factory.mktemp("v1")))
+            return str(shutil.copy(folder / "chats.sqlite", tmp_path_factory.mktemp("samples")))
         load, file = {
             "postgres": (dumps.load_postgres, "postgres.sql"),
             "redis": (dumps.load_redis, "redis.json"),
         }[place]
-        load(url := server.fresh(), (STORED / file).read_bytes().decode())
+        load(url := server.fresh(), (folder / file).read_bytes().decode())
         return url
 
-    def location_with(name):
-        copies = restored.setdefault(place, {})
+    def find(folder, name):
+        copies = restored.setdefault((place, folder), {})
         location = next((where for where, used in copies.items() if name not in used), None)
-        location = location or restore()
+        location = location or restore(folder)
         copies.setdefault(location, set()).add(name)
         return location
+
+    return find
+
+
+@pytest.fixture
+def opened(place, state, location_with):
+    """`async with opened(name) as chat`. Tests share a database, but never a conversation."""
 
     @contextlib.asynccontextmanager
     async def open_sample(name):
@@ -60,8 +69,30 @@ def opened(request, place, state, restored, tmp_path_factory):
             if place == "json":
                 memory = MemoryObject.from_json((STORED / "json" / f"{name}.json").read_bytes())
             else:
-                store = await stack.enter_async_context(open_store(location_with(name)))
+                store = await stack.enter_async_context(open_store(location_with(STORED, name)))
             chat = Chat(sample, sample.bot(store), memory)
+            await rewrite(chat, state)
+            yield chat
+
+    return open_sample
+
+
+@pytest.fixture
+def opened_v2(place, location_with):
+    """Like `opened`, for a sample of version 2, which is untouched unless a `state` is given."""
+
+    @contextlib.asynccontextmanager
+    async def open_sample(name, state="untouched"):
+        sample, store, memory = v2.SAMPLES[name], None, None
+        async with contextlib.AsyncExitStack() as stack:
+            if place == "json":
+                memory = MemoryObject.from_json((v2.STORED / "json" / f"{name}.json").read_bytes())
+            else:
+                location = location_with(v2.STORED / sample.database, name)
+                store = await stack.enter_async_context(open_store(location))
+            chat = V2Chat(sample, sample.bot(store), memory)
+            if sample.needs_store:
+                await chat.move_to_store()
             await rewrite(chat, state)
             yield chat
 
