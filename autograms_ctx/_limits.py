@@ -24,8 +24,8 @@ class Limits:
             the model is told so.
         attachments: The attachments of one message.
         attachment_bytes: The size of one attachment.
-        attachments_shown: How many of the newest attachments a model is sent. It gets a note for
-            each of the others, and there is no error.
+        attachments_shown: A model is sent the attachments of the newest messages and results, each
+            time all of them, until it has this many. Older ones are notes, and there is no error.
     """
 
     message_chars: int = 1_000_000

@@ -41,7 +41,7 @@ class ChoiceCall(ModelCall):
         window: Window,
         shape: Shape | None,
         correction: Sequence[tuple[str, str]],
-        most_shown: int,
+        most_shown: float,
     ) -> tuple[ModelRequest, int]:
         request, count = super()._request(window, shape, correction, most_shown)
         asked = self.instruction, self._choices, window.oldest_first()

@@ -124,6 +124,13 @@ class ModelCall:
         response = await self._ask(self._window(self.instruction))
         return self._checked(without_thinking(response.text, response.cut_off), response)
 
+    async def unseen_text(self) -> str:
+        """Like `text`, for the program alone. No user would notice that it breaks off."""
+        text = await self.text()
+        if self.response.cut_off and self.max_tokens is None:
+            raise _cut_off(self.response)
+        return text
+
     def _checked(self, text: str, response: ModelResponse) -> str:
         if self._loop_start is None or not response.tool_calls:
             return _not_empty(text, response)
@@ -161,6 +168,9 @@ class ModelCall:
                 response = ModelResponse(text)
                 continue
             text = _not_empty(without_leading_thinking(response.text), response)
+            # Half of an object does not parse. Half of a bare number or choice may.
+            if response.cut_off and self.max_tokens is None and text.lstrip()[0] not in "{[":
+                raise _cut_off(response)
             try:
                 return shape.parse(text)
             except ValueError as error:
@@ -219,7 +229,7 @@ class ModelCall:
         """Ask again with less while that may help, unless some text was `heard`."""
         if (history := self.frame.session.history) and window.max_turns is None:
             await bring_up_to_date(window, self.frame, history, self._model, self._summary_writer)
-        retreat = Retreat(window, self.frame.session.limits.attachments_shown)
+        retreat = Retreat(window)
         while True:
             request, shown = self._request(window, shape, correction, retreat.most_shown)
             try:
@@ -257,7 +267,7 @@ class ModelCall:
         window: Window,
         shape: Shape | None,
         correction: Sequence[tuple[str, str]],
-        most_shown: int,
+        most_shown: float,
     ) -> tuple[ModelRequest, int]:
         """The request, and how many attachments it has."""
         if turn := self.frame.session.turn:
@@ -276,7 +286,8 @@ class ModelCall:
         log, shown = window.log, 0
         if (self._tools or log.has_calls or log.has_attachments) and (takes := self._supports()):
             request.items = items = window.items(takes)
-            shown = showing(items, takes, most_shown) if log.has_attachments else 0
+            enough = self.frame.session.limits.attachments_shown
+            shown = showing(items, takes, enough, most_shown) if log.has_attachments else 0
             items += [(UserItem if r == "user" else AssistantItem)(text=t) for r, t in correction]
         return request, shown
 

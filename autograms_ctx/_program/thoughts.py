@@ -1,7 +1,8 @@
 """Model calls that the user never sees: thoughts, decisions and generated objects.
 
 All take the same options. `max_turns` bounds the history that is sent, `model` replaces the
-conversation's for this call, and `temperature` and `max_tokens` replace the model's own.
+conversation's for this call, and `temperature` and `max_tokens` replace the model's own. An
+answer that was cut off is an error, unless the call's own `max_tokens` has asked for that.
 """
 
 from collections.abc import Iterable
@@ -39,7 +40,7 @@ async def thought(
     )
     if tools is not None:
         return await ToolLoop.begin("thought", call, tools).run()
-    text = await call.text()
+    text = await call.unseen_text()
     log_thought_turn(text, instruction)
     return text
 
@@ -60,7 +61,7 @@ async def silent_thought(
         temperature=temperature,
         max_tokens=max_tokens,
     )
-    return await call.text()
+    return await call.unseen_text()
 
 
 async def yes_or_no(

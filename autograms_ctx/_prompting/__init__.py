@@ -11,11 +11,13 @@ History reaches a model, or `get_turn_history`, in four steps:
 `window` takes those steps, and `retreat` makes it smaller when a model refuses it. `overflow`
 remembers that. `summaries` says when old turns are due to be summarized.
 `model` is the protocol, and `answers` reads what it says.
-`schemas` describes Python types to it, and `choosing` words a multiple-choice question.
+`schemas` describes Python types to it, with the `defaults` that it may know. `choosing` words a
+multiple-choice question. `quoting` keeps users' text from passing for ours.
 """
 
 from .answers import Shape, dict_of_text, instance_of, list_of_text, one_of
 from .choosing import as_quoted, choice_message
+from .defaults import is_public
 from .fitting import Budget, counter_of
 from .item_rendering import showing
 from .items import AssistantItem, Item, ToolSpec, UserItem
@@ -34,7 +36,8 @@ from .retreat import Retreat
 from .schemas import adapter_and_schema, problems
 from .selection import MaxTurns, check_max_turns
 from .summaries import WRITERS_PROMPT, Summarizer, check_history, passage, to_fold, transcript
-from .window import Window, cut_result
+from .units import cut_result
+from .window import Window
 
 __all__ = [
     "WRITERS_PROMPT",
@@ -64,6 +67,7 @@ __all__ = [
     "cut_result",
     "dict_of_text",
     "instance_of",
+    "is_public",
     "list_of_text",
     "one_of",
     "passage",

@@ -10,10 +10,10 @@ Invariants
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
-from .._conversation import Attachment, ToolCall, ToolResult, ToolUse, UserMessage, with_notes
+from .._conversation import Attachment, ToolCall, ToolUse, UserMessage, with_notes
 from .._jsontext import load_json
 from .items import AssistantItem, Item, UserItem
-from .units import INSTRUCTION, NO_INPUT, Unit, as_data, user_text
+from .units import INSTRUCTION, NO_INPUT, Unit, result_text, user_text
 
 
 @dataclass(slots=True, kw_only=True)
@@ -31,7 +31,7 @@ class RenderedItems:
             if isinstance(unit, str):
                 new._add_input(unit and INSTRUCTION + unit)
             elif isinstance(entry := unit.entry, UserMessage):
-                new._add_input(user_text(entry, entry.text), entry.attachments)
+                new._add_input(user_text(entry), entry.attachments)
             elif isinstance(entry, ToolUse) and self.has_calls:
                 new._add_call(entry)
             else:
@@ -65,7 +65,7 @@ class RenderedItems:
         self.ids.add(id)
         call = ToolCall(use.call.name, use.call.public().arguments, id)
         found = use.result
-        result = ToolResult(found.name, as_data(found.text), found.is_error, found.attachments, id)
+        result = replace(found, text=result_text(found.text), id=id)
         last = self.items[-1] if self.items else None
         if isinstance(last, AssistantItem) and last.calls and use.call.follows:
             calls, results = (*last.calls, call), (*last.results, result)
@@ -79,10 +79,11 @@ class RenderedItems:
         self.items.append(AssistantItem(text=text, calls=(call,), results=(result,), opaque=opaque))
 
 
-def showing(items: list[Item], media_types: Collection[str], most: int) -> int:
+def showing(items: list[Item], media_types: Collection[str], enough: int, most: float) -> int:
     """Leave in `items` only the newest attachments of those types, and notes for the rest.
 
-    Returns how many are left.
+    Items are taken whole, until `enough` are shown. Only `most` may cut through one, for a model
+    that has refused more. Returns how many are left.
     """
     shown = 0
 
@@ -96,6 +97,7 @@ def showing(items: list[Item], media_types: Collection[str], most: int) -> int:
         return with_notes(text, noted), tuple(kept)
 
     for place in reversed(range(len(items))):
+        most = most if shown < enough else 0
         if isinstance(item := items[place], UserItem):
             if item.attachments:
                 text, kept = sift(item.text, item.attachments)

@@ -4,9 +4,12 @@ Whatever is in the history already must not fail every later turn. So old attach
 then old messages.
 """
 
+import math
+
 from .._errors import ModelError
 from .._logging import logger
 from .fitting import too_long
+from .items import UserItem
 from .model import ModelRequest, RejectedError
 from .window import Window
 
@@ -16,9 +19,9 @@ _MAYBE_AN_ATTACHMENT = ("provider", "refusal", "unsupported")
 class Retreat:
     """The smaller and smaller requests of one model call."""
 
-    def __init__(self, window: Window, most_shown: int) -> None:
+    def __init__(self, window: Window) -> None:
         self._window, self._halvings = window, 1
-        self.most_shown = most_shown  # Of the attachments.
+        self.most_shown = math.inf  # Of the attachments.
         self.too_long: ModelRequest | None = None  # The last whose text alone was too much.
 
     def after(self, error: ModelError, request: ModelRequest, shown: int) -> bool:
@@ -29,7 +32,8 @@ class Retreat:
                 self.too_long = request
             if window.shrink() or window.cut_results():
                 return True
-            if not shown:
+            # Only the newest message is left. A model must not take some of its photos for all.
+            if not shown or any(type(x) is UserItem and x.attachments for x in request.items or ()):
                 raise too_long(str(error), error.raw) from None
             return self._show(shown // 2, error)
         if shown and error.kind in _MAYBE_AN_ATTACHMENT:

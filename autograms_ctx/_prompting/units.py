@@ -1,17 +1,16 @@
 """How a model that takes only text sees each kind of entry."""
 
-import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from .._conversation import BotMessage, Entry, Thought, ToolUse, UserMessage, with_notes
+from .quoting import as_data
 
 INSTRUCTION = "INSTRUCTION: "
 NO_INPUT = INSTRUCTION + "Reply to the user."  # Stands before an output that answered nothing.
 _REPORT = INSTRUCTION + "Note what the tool has returned."
 _CROSSED = "[The user sent this before the message above it, so it does not answer that.]\n"
-
-_POSES = re.compile("[\\s\u200b-\u200f\u2060\ufeff]*+INSTRUCTION:", re.IGNORECASE)
+_CUT = "\n[The rest was cut, as it is too long.]"
 
 
 @dataclass(slots=True)
@@ -28,32 +27,27 @@ def group(entries: Iterable[Entry]) -> Iterator[Unit]:
     for entry in entries:
         match entry:
             case UserMessage():
-                yield Unit(entry, user_text(entry, with_notes(entry.text, entry.attachments)), None)
+                yield Unit(entry, with_notes(user_text(entry), entry.attachments), None)
             case BotMessage():
                 yield Unit(entry, "", entry.text)
             case Thought():
                 yield Unit(entry, entry.instruction and INSTRUCTION + entry.instruction, entry.text)
             case ToolUse(call=call, result=result):
-                text = with_notes(result.text, result.attachments)
+                text = with_notes(result_text(result.text), result.attachments)
+                asked = as_data(f"{call.name}({call.arguments})")
                 ending = "failed" if result.is_error else "returned"
-                yield Unit(
-                    entry, _REPORT, as_data(f"{call.name}({call.arguments}) {ending}:\n{text}")
-                )
+                yield Unit(entry, _REPORT, f"{asked} {ending}:\n{text}")
 
 
-def user_text(message: UserMessage, text: str) -> str:
-    """`text`, which stands for `message`, as a model is to read it."""
-    return _CROSSED * message.crossed + as_data(text)
+def user_text(message: UserMessage) -> str:
+    """The text of `message`, as a model is to read it."""
+    return _CROSSED * message.crossed + as_data(message.text)
 
 
-def quoted(text: str) -> str:
-    return "\n".join(f"> {line}" for line in text.splitlines())
+def result_text(text: str) -> str:
+    """The text of a tool's result, as a model is to read it."""
+    return as_data(text.removesuffix(_CUT)) + _CUT * text.endswith(_CUT)
 
 
-def as_data(text: str) -> str:
-    """Quote each line that could pass for an instruction of the program's."""
-    lines = text.splitlines(keepends=True)
-    for place, line in enumerate(lines):
-        if _POSES.match(line):
-            lines[place] = f"> {line}"
-    return "".join(lines)
+def cut_result(text: str, most: int) -> str:
+    return text if len(text) <= most else text[:most] + _CUT

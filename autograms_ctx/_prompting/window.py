@@ -32,7 +32,7 @@ from .items import Item, ToolSpec
 from .rendering import Rendered, TurnHistory, as_turn_history
 from .selection import MaxTurns, select
 from .summaries import as_unit
-from .units import Unit, group
+from .units import Unit, cut_result, group
 
 _SHORTEST_RESULT = 200
 
@@ -216,7 +216,3 @@ def _with_result_cut(entry: Entry, most: int) -> Entry:
     if not isinstance(entry, ToolUse):
         return entry
     return replace(entry, result=replace(entry.result, text=cut_result(entry.result.text, most)))
-
-
-def cut_result(text: str, most: int) -> str:
-    return text if len(text) <= most else f"{text[:most]}\n[The rest was cut, as it is too long.]"

@@ -13,7 +13,7 @@ from typing_extensions import TypedDict
 
 from .._arguments import extra
 from .._errors import ToolError
-from .._prompting import adapter_and_schema, problems
+from .._prompting import adapter_and_schema, is_public, problems
 from .._resume import Resumable
 from .callables import Parts, label_of
 from .docstrings import read_docstring
@@ -40,6 +40,9 @@ class _Typed(NamedTuple):
     schema: dict[str, Any]
     hints: dict[str, Any]
     fields: dict[str, Any]
+    unshown: list[
+        str
+    ]  # Those whose default may be a secret. It is filled in only as the tool runs.
 
 
 class Signature:
@@ -122,23 +125,28 @@ class Signature:
             if default is not _KIND.empty:
                 hint = Annotated[hint, default if type(default) is FieldInfo else Field(default)]
             hints[name] = hint
-        adapter, schema = self._adapter_and_schema(hints)
+        adapter, schema = self._adapter_and_schema(hints, written)
         schema.pop("title", None)
         for name, text in self._docs[1].items():
             if text and name in schema["properties"]:
                 schema["properties"][name].setdefault("description", text)
         fields = {name: FieldInfo.from_annotation(hint) for name, hint in hints.items()}
-        return _Typed(adapter, schema, hints, fields)
+        unshown = [
+            name
+            for name, field in fields.items()
+            if not (field.is_required() or is_public(field.default, [written]))
+        ]
+        return _Typed(adapter, schema, hints, fields, unshown)
 
-    def _adapter_and_schema(self, hints: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    def _adapter_and_schema(self, hints: dict[str, Any], written: Any) -> tuple[Any, Any]:
         # Unlike a model's fields, the keys of a TypedDict can have any name.
         arguments = cast(Any, TypedDict)("Arguments", hints)
         arguments.__pydantic_config__ = {"extra": "forbid", "allow_inf_nan": False}
         try:
-            return adapter_and_schema(arguments, schema_generator=_generator())
+            return adapter_and_schema(arguments, written)
         except TypeError as error:
             for name in hints if len(hints) > 1 else ():  # To find the one that is at fault.
-                self._adapter_and_schema({name: hints[name]})
+                self._adapter_and_schema({name: hints[name]}, written)
             raise TypeError(
                 f"JSON cannot describe the parameter {', '.join(map(repr, hints))} of the tool "
                 f"{self._label}. If it is not for the model to fill in, set it with "
@@ -152,9 +160,14 @@ class Signature:
         except (ValueError, TypeError, RecursionError) as error:
             raise ToolError(f"Invalid arguments: they are not JSON ({error}).") from None
         try:
-            return self._typed.adapter.validate_json(text)  # type: ignore[no-any-return]
+            values: dict[str, Any] = self._typed.adapter.validate_json(text)
         except ValueError as error:  # pydantic's ValidationError
             raise ToolError(f"Invalid arguments: {problems(error, 'the arguments')}.") from None
+        for name in self._typed.unshown:
+            key = self._typed.fields[name].validation_alias or name
+            if isinstance(key, str) and key not in arguments:
+                del values[name]
+        return values
 
     def misfits(self, values: dict[str, Any], required: Iterable[str] = ()) -> list[str]:
         """Why the function could not be called with these names, or without any of `required`."""
@@ -172,7 +185,7 @@ class Signature:
     def refitted(self, values: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
         """Values that an older version of the function has validated, and what no longer fits.
 
-        A parameter that is new takes its default.
+        A parameter that has no value takes its default.
         """
         assert self._typed is not None
         values, wrong, required = dict(values), [], []
@@ -180,7 +193,7 @@ class Signature:
             if name not in values and field.is_required():
                 required.append(name)
             elif name not in values:
-                values[name] = field.get_default(call_default_factory=True, validated_data=values)
+                values[name] = self._default(name, values)
             elif not (
                 type(values[name]) is field.annotation
                 or could_be(values[name], self._typed.hints[name])
@@ -193,35 +206,23 @@ class Signature:
             wrong += self.misfits(values, required)
         return values, wrong
 
+    def _default(self, name: str, values: dict[str, Any]) -> object:
+        assert self._typed is not None
+        field = self._typed.fields[name]
+        if field.default_factory is None and name in self._typed.unshown:
+            default = field.default  # It may be a client, which cannot be copied.
+        else:
+            default = field.get_default(call_default_factory=True, validated_data=values)
+        if field.validate_default:
+            from pydantic import TypeAdapter
+
+            return TypeAdapter(field.rebuild_annotation()).validate_python(default)
+        return default
+
     def split(self, values: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
         """The positional and the keyword arguments of a call."""
         keywords = dict(values)
         return [keywords.pop(n, self._named[n].default) for n in self._positional], keywords
-
-
-@functools.cache
-def _generator() -> type:
-    from pydantic.json_schema import GenerateJsonSchema
-
-    class ForTools(GenerateJsonSchema):
-        """Leaves out titles, which only repeat names, and defaults that are not JSON."""
-
-        ignored_warning_kinds = {"skipped-choice", "non-serializable-default"}  # noqa: RUF012
-
-        def field_title_should_be_set(self, schema: Any) -> bool:
-            return False
-
-        def encode_default(self, default: Any) -> Any:
-            from pydantic_core import PydanticSerializationError
-
-            encoded = super().encode_default(default)
-            try:
-                json.dumps(encoded, allow_nan=False)
-            except ValueError:
-                raise PydanticSerializationError("JSON has no infinity") from None
-            return encoded
-
-    return ForTools
 
 
 # By function: its `_EDITABLE` attributes, and a signature for each way of giving it arguments.

@@ -12,6 +12,7 @@ from dataclasses import replace
 from typing import Any
 
 from .._conversation import FAILED, NO_OUTPUT, SAFE_NAME, Attachment, ToolCall, ToolResult, note_for
+from .._errors import ModelError
 from .._prompting import AssistantItem, Item, ModelRequest, ToolSpec, UserItem, sendable
 from ._routes import Room, Route
 from ._tool_schemas import parameters_for
@@ -35,6 +36,14 @@ def prepare(request: ModelRequest, route: Route, supports: Collection[str]) -> M
     room = Room(route, supports, text_size)
     # Backwards, since the newest attachments have the first claim on the room.
     items = [_item(item, route, room) for item in reversed(request.items)]
+    if items and isinstance(given := request.items[-1], UserItem) and type(items[0]) is UserItem:
+        alone = [Room(route, supports, text_size).admit(file) for file in given.attachments]
+        if (fitting := len(items[0].attachments)) < len([*filter(None, alone)]):
+            raise ModelError(
+                f"The provider has room for only {fitting} of the newest message's {len(alone)} "
+                "attachments. Send fewer or smaller files in one message.",
+                "unsupported",
+            )
     return replace(request, tools=tools, items=items[::-1])
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from autograms_ctx import Attachment, ModelError
 from autograms_ctx._prompting import RejectedError
-from autograms_ctx.models import UserItem
+from autograms_ctx.models import AssistantItem, UserItem
 from tests.models.hosted import on, on_asyncio
 from tests.models.strict import Strict, refusal
 from tests.models.typed_requests import PARIS, QUESTION, TOKYO, generate, png, ran, request
@@ -83,9 +83,13 @@ async def test_a_file_that_the_provider_would_refuse_is_a_note(provider, make):
 @on("anthropic")
 @pytest.mark.parametrize(("count", "size", "kept"), [(22, 0, 20), (4, 7_500_000, 3)])
 async def test_the_oldest_files_give_way_in_a_full_request(provider, count, size, kept):
-    files, text = await sent(provider, *(png(4000, size, name=f"n{n}") for n in range(count)))
+    files = tuple(png(4000, size, name=f"n{n}") for n in range(count))
+    items = UserItem(text="", attachments=files), AssistantItem(text="Seen."), UserItem(text="So?")
+    await generate(provider.model, request(*items, tools=()))
+    seen = provider.seen[-1]
     notes = [f"[Attachment, not shown: image/png, n{n}]" for n in range(count - kept)]
-    assert (len(files), text.splitlines()) == (kept, notes)
+    text = next(event[1] for event in seen.history if event[0] == "user")
+    assert (len(seen.files), text.splitlines()) == (kept, notes)
 
 
 async def test_a_server_that_is_declared_to_take_only_text():

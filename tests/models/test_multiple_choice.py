@@ -117,13 +117,10 @@ async def test_a_photo_is_shown_and_another_file_is_a_quoted_note():
     assert item.text.count("a.csv") == 1
 
 
-async def test_a_photo_that_does_not_fit_becomes_a_note():
+async def test_a_photo_that_does_not_fit_is_refused():
     too_long = ModelError("Too long.", "context_length")
-    model = ScriptedModel([too_long, too_long, "tea"])
-    await decided(model, "", attachments=[PHOTO])
-    (item,) = model.requests[-1].items
-    assert item.attachments == ()
-    assert quoted(item.text, "User") == ["[Attachment, not shown: image/png, cup.png]"]
+    with pytest.raises(ModelError, match="newest message alone"):
+        await decided(ScriptedModel([too_long, too_long]), "", attachments=[PHOTO])
 
 
 async def test_a_wrong_answer_is_corrected_after_the_same_message():

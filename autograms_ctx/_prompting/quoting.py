@@ -1,0 +1,76 @@
+"""Keeps the text of users and tools from passing for the library's own words in a prompt.
+
+A line is quoted if it looks like one of our markers. Whatever marker is added must be listed here.
+
+Lines are compared by their *look*, with no table of look-alikes, which would never be complete.
+Invisible characters and accents are left out, and any character outside ASCII may stand for any
+letter. So a few innocent lines in other scripts are quoted too, which changes no meaning.
+"""
+
+import functools
+import re
+import unicodedata
+
+_OPENINGS = (
+    "INSTRUCTION:",
+    "Summary of the earlier conversation",
+    "[Attachment",
+    "[From the tool",
+    "[Its attachments",
+    "[The rest was cut",
+    "[The user sent",
+)
+_REPORT = r".*\}\) (?:returned|failed):"  # As in `look_up({"id": 7}) returned:`.
+
+# In the look of a line: some letter; some sign, or letter; and a space that may be too thin to see.
+_LETTER, _SIGN, _GAP = "\ue000", "\ue001", "\ue002"
+_BLANKS = "\u115f\u1160\u2800"  # Unicode calls these letters or symbols, but they have no ink.
+_ALIKE = {"i": "il1|", "l": "il1|", "o": "o0", "s": "s5"}
+
+
+def _pattern_for(char: str) -> str:
+    if char == " ":
+        return f"[ \t{_GAP}]++"
+    others = _LETTER + _SIGN if char.isalpha() else _SIGN
+    return f"[{re.escape(_ALIKE.get(char, char))}{others}]"
+
+
+def _opening(text: str) -> str:
+    words = (f"{_GAP}*+".join(map(_pattern_for, word)) for word in text.lower().split())
+    return _pattern_for(" ").join(words)
+
+
+_POSES = re.compile(
+    rf"[\s*#_{_GAP}]*+(?:{'|'.join(map(_opening, _OPENINGS))})|{_REPORT}", re.IGNORECASE
+)
+_CONTROLS = {code: None for code in (*range(32), 127) if chr(code) != "\t"}
+
+
+@functools.lru_cache(maxsize=8192)
+def _look_of(char: str) -> str:
+    if char.isascii():
+        return char
+    if char.isspace():
+        return _GAP
+    if (plain := unicodedata.normalize("NFKD", char)) != char:
+        return "".join(map(_look_of, plain))
+    category = unicodedata.category(char)
+    if category[0] == "C" or category in ("Mn", "Me") or char in _BLANKS:
+        return ""
+    if category in ("Lu", "Ll", "Lo"):
+        return char if unicodedata.east_asian_width(char) == "W" else _LETTER
+    return _SIGN
+
+
+def _poses(line: str) -> bool:
+    look = line if line.isascii() else "".join(map(_look_of, line))
+    return _POSES.match(look.translate(_CONTROLS)) is not None
+
+
+def as_data(text: str) -> str:
+    """Quote each line that could pass for one of ours."""
+    return "".join(f"> {line}" if _poses(line) else line for line in text.splitlines(keepends=True))
+
+
+def quoted(text: str) -> str:
+    return "\n".join(f"> {line}" for line in text.splitlines())
