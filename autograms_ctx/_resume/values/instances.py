@@ -14,7 +14,7 @@ from typing import Any, TypeVar, overload
 
 from ..._arguments import describe
 from ..errors import CannotEncode, CannotResolve
-from .digesting import is_digesting
+from .for_keys import is_digesting
 from .kinds import BY_TYPE, UNLESS_REGISTERED, Kind, define, pairs, unpair
 from .layouts import Layout, allocator_of, layout_of
 
