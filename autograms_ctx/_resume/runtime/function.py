@@ -34,6 +34,8 @@ class Reentry:
     def __init__(self, function: "Resumable", stop: Stop) -> None:
         self.function, self.stop, self.number = function, stop, stop.number
         self.values: dict[str, Any] = {}
+        # Whether a deploy has changed the text of its `tools=`; None if that is not known.
+        self.has_new_tools: bool | None = False
 
     def resume(self) -> Coroutine[Any, Any, Any]:
         return self.function.without_arguments(**{SAVED: self})
