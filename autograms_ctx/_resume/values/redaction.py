@@ -72,7 +72,7 @@ def _structure(nodes: list[Node], number: int) -> Iterable[tuple[int, int]]:
         case ["instance", *_]:
             for place in range(3, len(node), 2):
                 name, part = node[place - 1 : place + 1]
-                if name == ".unset":
+                if name in (".unset", ".fields"):
                     yield number, place
                 elif name == "__pydantic_private__":
                     yield from keys_of(nodes, part)
