@@ -13,7 +13,7 @@ from ._context import (
     use_memory,
     user_globals,
 )
-from ._conversation import Attachment, ToolCall, ToolResult, Usage
+from ._conversation import Attachment, Failure, ToolCall, ToolResult, Usage
 from ._errors import (
     AutogramsError,
     ConflictError,
@@ -26,6 +26,7 @@ from ._errors import (
     PauseError,
     RedactError,
     ResumeError,
+    ReusedIdError,
     StaleTurnError,
     StoreError,
     ToolError,
@@ -87,6 +88,7 @@ __all__ = [
     "AutogramResult",
     "AutogramsError",
     "ConflictError",
+    "Failure",
     "FormatError",
     "LimitError",
     "Limits",
@@ -100,6 +102,7 @@ __all__ = [
     "Pending",
     "RedactError",
     "ResumeError",
+    "ReusedIdError",
     "Scope",
     "StaleTurnError",
     "StoreError",

@@ -60,7 +60,11 @@ class TurnError(AutogramsError):
 
 
 class StaleTurnError(AutogramsError):
-    """`expect_turn` is not the conversation's turn. Nothing was recorded."""
+    """The conversation has moved on from what the caller saw. Nothing was recorded."""
+
+
+class ReusedIdError(AutogramsError):
+    """A `message_id` has come again with other content. Nothing was recorded."""
 
 
 class NotWaitingError(AutogramsError):

@@ -7,7 +7,6 @@ from typing import Any
 from .._context import MemoryObject, conversation_of
 from .._conversation import (
     Attachment,
-    BotMessage,
     PausedLoop,
     StoredCall,
     ToolCall,
@@ -15,6 +14,7 @@ from .._conversation import (
     ToolUse,
     UserMessage,
     attachments_of,
+    is_said,
 )
 from .terminal import describe_wait, one_line, print_labelled
 
@@ -24,7 +24,7 @@ _STATES = {"approve": "waiting for approval", "run": "running"}
 
 def print_history(memory: MemoryObject) -> None:
     for entry in conversation_of(memory, "memory").log.since(0):
-        if isinstance(entry, UserMessage | BotMessage):
+        if is_said(entry):
             print_labelled("user" if isinstance(entry, UserMessage) else " bot", entry.text)
         elif isinstance(entry, ToolUse):
             print_labelled("call", _written(entry.call))
@@ -81,7 +81,7 @@ def history_as_json(memory: MemoryObject) -> list[dict[str, Any]]:
     rows = []
     for entry in conversation_of(memory, "memory").log.since(0):
         row: dict[str, Any]
-        if isinstance(entry, UserMessage | BotMessage):
+        if is_said(entry):
             row = {"kind": "user" if isinstance(entry, UserMessage) else "bot", "text": entry.text}
         elif isinstance(entry, ToolUse):
             result = {"text": entry.result.text, "is_error": entry.result.is_error}

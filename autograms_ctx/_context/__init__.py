@@ -12,7 +12,7 @@ memory      `MemoryObject`, and `use_memory`, which makes one current
 """
 
 from .frames import Frame, InFrame, Session, current_frame, frame_var
-from .keys import digest
+from .keys import digest, digest_values
 from .memory import (
     MemoryObject,
     Pending,
@@ -62,6 +62,7 @@ __all__ = [
     "conversation_of",
     "current_frame",
     "digest",
+    "digest_values",
     "find_prompt_functions",
     "frame_var",
     "get_memory",

@@ -18,6 +18,7 @@ from .._conversation import (
     Attachment,
     Conversation,
     EventWait,
+    Failure,
     ReplyWait,
     TimeWait,
     Usage,
@@ -131,6 +132,11 @@ class MemoryObject:
     def turn(self) -> int:
         """How many times the program has moved: to a pause, a checkpoint, its end or a restart."""
         return self._conversation.moves
+
+    @property
+    def last_failure(self) -> Failure | None:
+        """The last turn that failed, however many have succeeded since."""
+        return self._conversation.last_failure
 
     @property
     def pending(self) -> Pending | None:

@@ -5,7 +5,16 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from .._conversation import NO_USAGE, Conversation, Pause, Prompt, PromptFunction, Usage, log_lock
+from .._conversation import (
+    NO_USAGE,
+    Conversation,
+    Pause,
+    Prompt,
+    PromptFunction,
+    ToolUse,
+    Usage,
+    log_lock,
+)
 from .._jsontext import utf8_size
 from .._limits import Limits, exceeded
 from .._resume import Names, Resumable, Run, Unwind
@@ -37,6 +46,10 @@ class ActiveTurn:
     fresh_prompts: tuple[PromptFunction, ...] = ()  # Those that it has called.
     key_move: int | None = None  # What its key is made from, if not the count of moves.
     call_salts: set[str] = field(default_factory=set)  # Those that this move's tool calls have.
+    earlier_keys: dict[str, str] = field(default_factory=dict)  # See `ToolUse.key`.
+    # By the id of its `StoredCall`, each call that may have had an effect since the last commit.
+    uncommitted_calls: dict[int, ToolUse] = field(default_factory=dict)
+    crossed: bool = False  # Its message has crossed the question, and so has not answered it.
     side_id: str = ""  # What tells a side turn from all others: its message id, if it has one.
     root_prompt: Prompt | None = None  # The prompt that it had when it returned.
     usage: Usage = NO_USAGE
@@ -52,6 +65,15 @@ class ActiveTurn:
     def begin_move(self, open_salts: Iterable[str]) -> None:
         """The count of moves has gone up. Keys go on as in a turn that began here."""
         self.key_move, self.call_salts = None, set(open_salts)
+
+    def forget_finished_calls(self) -> None:
+        """A commit has them now. Only a call that has not finished has a key."""
+        self.uncommitted_calls = {id: x for id, x in self.uncommitted_calls.items() if x.key}
+
+    def can_pause_here(self) -> bool:
+        """Whether a request to pause would reach the runner. That may still refuse it."""
+        is_open = not (self.is_side_turn or self.status.is_over or self.status.state == "DOOMED")
+        return is_open and self.run.is_current()
 
     def fail(self, error: Exception) -> Unwind:
         """Doom the turn, whatever the program catches. Raise the result."""

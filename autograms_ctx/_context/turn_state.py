@@ -39,6 +39,7 @@ class TurnStatus:
     def __init__(self) -> None:
         self.state: _State = "QUEUED"
         self.failure: Exception | None = None
+        self.was_cancelled = False
         self.is_over = False  # The program's part is done, so tasks that it left may not act.
 
     def go(self, event: _Event) -> None:
@@ -52,4 +53,5 @@ class TurnStatus:
         """Make sure that the turn commits nothing more. False if it is too late for that."""
         if event in _NEXT[self.state]:
             self.state, self.failure = _NEXT[self.state][event], failure
+            self.was_cancelled |= event == "cancel"
         return self.state not in ("COMMITTING", "ENDED")

@@ -17,11 +17,7 @@ class Turn:
 
     @property
     def deps(self) -> Any:
-        """What the caller passed as `deps` for this turn. `get_deps` also checks their class.
-
-        They are never stored. A local that holds them, or one of their attributes, across a pause
-        has the next turn's value afterwards.
-        """
+        """This turn's deps, which are never stored. `get_deps` also checks their class."""
         return self._active.deps
 
     @property
@@ -43,10 +39,11 @@ class Turn:
         if active.is_side_turn:
             key = digest(active.identity, active.side_id)
         else:
-            key = f"{active.identity}-{active.key_move or active.conversation.moves}"
+            move = active.conversation.moves if active.key_move is None else active.key_move
+            key = f"{active.identity}-{move}"
         if frame and frame.builtins and frame.session.turn is active:
-            return digest(key, *(builtin.salt for builtin in frame.builtins))
-        return key
+            key = digest(key, *(builtin.salt for builtin in frame.builtins))
+        return active.earlier_keys.get(key, key)
 
     def key_for(self, *parts: object) -> str:
         """An idempotency key for one operation, made from `key` and the values that describe it.

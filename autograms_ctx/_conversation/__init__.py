@@ -5,6 +5,7 @@ log       the entries in order, each on a track that says who can see it
 waits     what a paused program can be waiting for
 prompts   text, or lines of which some are given by functions
 pauses    where it is paused
+recent    the last failure, and what turns that were on their way need to know
 state     the whole: the log, prompts, values and the pause
 messages  to and from role/content dicts; `full_messages` also writes calls and attachments
 foreign_* read other libraries' messages, parts and files; `pairing` joins calls with results
@@ -32,6 +33,7 @@ from .entries import (
     ToolUse,
     UserMessage,
     attachments_of,
+    is_said,
     size_of,
 )
 from .formats import (
@@ -56,6 +58,7 @@ from .pauses import (
     unfinished,
 )
 from .prompts import BASE_PROMPT, Prompt, PromptFunction, appended, functions_in, prompt_text
+from .recent import MOST_MARKS, Failure, Mark, TurnKind, mark_for, with_mark
 from .redaction import Redaction
 from .state import GLOBALS, NOTHING_UNDELIVERED, Conversation, Stack, copy_globals
 from .thinking import ThinkFilter, without_leading_thinking, without_thinking
@@ -68,6 +71,7 @@ from .waits import (
     OpenWait,
     ReplyWait,
     TimeWait,
+    Unanswered,
     UndeliveredOutput,
     Wait,
 )
@@ -76,6 +80,7 @@ __all__ = [
     "BASE_PROMPT",
     "FAILED",
     "GLOBALS",
+    "MOST_MARKS",
     "NOTHING_UNDELIVERED",
     "NO_OUTPUT",
     "NO_USAGE",
@@ -87,8 +92,10 @@ __all__ = [
     "Delivery",
     "Entry",
     "EventWait",
+    "Failure",
     "KeptEvent",
     "Log",
+    "Mark",
     "OpenWait",
     "Pause",
     "PausedBuiltin",
@@ -110,6 +117,8 @@ __all__ = [
     "ToolCall",
     "ToolResult",
     "ToolUse",
+    "TurnKind",
+    "Unanswered",
     "UndeliveredOutput",
     "Usage",
     "UserMessage",
@@ -124,7 +133,9 @@ __all__ = [
     "counted",
     "functions_in",
     "have_same_content",
+    "is_said",
     "log_lock",
+    "mark_for",
     "note_for",
     "prompt_text",
     "read_arguments",
@@ -135,6 +146,7 @@ __all__ = [
     "state_checksum",
     "unfinished",
     "url_of",
+    "with_mark",
     "with_notes",
     "without_leading_thinking",
     "without_thinking",

@@ -2,12 +2,15 @@
 
 Copies of a log share its entries, so none is ever changed.
 
+An *echo* repeats an earlier message for models alone. It puts a question next to its answer again,
+when something else has come between them.
+
 A new kind needs a stored form in `formats`, a case in `redaction`, and a way to be shown in
 `_prompting.units`.
 """
 
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, TypeGuard
 
 from .._resume import Saved
 from .attachments import Attachment
@@ -22,6 +25,7 @@ class UserMessage:
     text: str
     attachments: tuple[Attachment, ...] = ()
     crossed: bool = False  # It was sent before its sender could see the question above it.
+    is_echo: bool = False
 
 
 @dataclass(slots=True)
@@ -31,6 +35,7 @@ class BotMessage:
     track: int
     text: str
     aside: bool = False
+    is_echo: bool = False
 
 
 @dataclass(slots=True)
@@ -49,6 +54,7 @@ class ToolUse:
     track: int
     call: StoredCall
     result: ToolResult
+    key: str = ""  # If it began and did not finish, its idempotency key, for the next such call.
 
 
 @dataclass(slots=True, kw_only=True)
@@ -60,6 +66,10 @@ class Receipt:
     said: tuple[int, ...]  # The places in the log of the answer's messages.
     data: Saved | None
     finished: bool
+    kind: str = ""  # The kind of turn that the id belongs to. Older formats do not say.
+    content: str = ""  # A digest of what came with the id, if that is known.
+    turn: int = 0  # The count of moves after the answer, if that is known.
+    crossed: bool = False
 
 
 @dataclass(slots=True, kw_only=True)
@@ -89,6 +99,11 @@ def size_of(entry: Entry) -> int:
         case _:
             text = entry.text
     return len(text.encode(errors="replace")) + _FRAMING_BYTES
+
+
+def is_said(entry: Entry) -> TypeGuard[UserMessage | BotMessage]:
+    """Whether `entry` is a message that the user has sent or been sent."""
+    return isinstance(entry, UserMessage | BotMessage) and not entry.is_echo
 
 
 def attachments_of(entry: Entry) -> tuple[Attachment, ...]:

@@ -9,7 +9,7 @@ import re
 from typing import Any
 
 from .attachments import Attachment, note_for, url_of
-from .entries import BotMessage, ToolUse, UserMessage
+from .entries import ToolUse, UserMessage, is_said
 from .log import Log
 
 FAILED = "Error: "
@@ -25,12 +25,13 @@ def write_full_messages(log: Log) -> list[dict[str, Any]]:
     """Every track, without thoughts. Providers want roles to alternate, so neighbours are one."""
     writer = _Writer()
     for entry in log.since(0):
-        if isinstance(entry, UserMessage):
-            writer.add_user(entry)
-        elif isinstance(entry, BotMessage) and entry.text.strip():
-            writer.add_bot(entry.text)
-        elif isinstance(entry, ToolUse):
+        if isinstance(entry, ToolUse):
             writer.add_call(entry)
+        elif is_said(entry):
+            if isinstance(entry, UserMessage):
+                writer.add_user(entry)
+            elif entry.text.strip():
+                writer.add_bot(entry.text)
     writer.end_user()
     return writer.messages
 

@@ -146,6 +146,14 @@ class Log:
         """The index after the newest user message."""
         return self._last_user.index + 1 if self._last_user else 0
 
+    @property
+    def earlier_user_messages_end(self) -> int:
+        """What `user_messages_end` was before the newest user message came."""
+        link = self._last_user.before if self._last_user else None
+        while link and not isinstance(link.entry, UserMessage):
+            link = link.before
+        return link.index + 1 if link else 0
+
     def last_user_message(self) -> UserMessage | None:
         link = self._last_user
         return link.entry if link and isinstance(link.entry, UserMessage) else None
@@ -162,11 +170,17 @@ class Log:
         texts = {index: entry.text for index, entry in entries if isinstance(entry, BotMessage)}
         return [texts[index] for index in indexes]
 
-    def receipt(self, message_id: str) -> Receipt | None:
+    def receipt(self, message_id: str, kind: str) -> Receipt | None:
         link = self._newest if message_id in self._message_ids else None
+        kinds = kind, ""
         while link:
-            if isinstance(link.entry, Receipt) and link.entry.message_id == message_id:
-                return link.entry
+            found = link.entry
+            if (
+                isinstance(found, Receipt)
+                and found.message_id == message_id
+                and found.kind in kinds
+            ):
+                return found
             link = link.before
         return None
 

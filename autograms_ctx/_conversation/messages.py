@@ -5,7 +5,7 @@ from typing import Any
 
 from .._arguments import describe
 from .attachments import Attachment
-from .entries import BotMessage, UserMessage
+from .entries import BotMessage, UserMessage, is_said
 from .foreign_messages import as_role_content
 from .foreign_parts import (
     CALLS,
@@ -45,7 +45,7 @@ def write_messages(log: Log) -> list[dict[str, str]]:
     return [
         {"role": "user" if isinstance(entry, UserMessage) else "assistant", "content": entry.text}
         for entry in log.since(0)
-        if isinstance(entry, UserMessage | BotMessage)
+        if is_said(entry)
     ]
 
 

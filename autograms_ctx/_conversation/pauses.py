@@ -6,14 +6,14 @@ A *built-in frame* is a loop of the library's own that stands between two of the
 It is stored as plain data. A position in the library's source would tie it to this release.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from .._resume import Saved
 from .calls import StoredCall, ToolResult
 from .entries import ToolUse
 from .prompts import Prompt
-from .waits import EventWait, OpenWait, Wait
+from .waits import EventWait, Wait
 
 
 @dataclass(slots=True, kw_only=True)
@@ -35,11 +35,14 @@ class PausedHandler:
     owner: int  # The depth of the function whose handler it is.
     text: str
     serial: int  # Another for each message, and the same for each attempt at one.
-    wait: OpenWait
+    wait: Wait
+    crossed: bool = False  # The message is not to end the wait, whatever the handlers say.
 
 
 Purpose = Literal["say_instruction", "reply_instruction", "thought"]
-Stage = Literal["new", "approve", "run", "checkpoint"]
+# How far the first open call has come. At "begun" it is about to run, and may have. At the last
+# two, no call is under way: one has just finished, or another message has put an end to them all.
+Stage = Literal["new", "approve", "begun", "run", "checkpoint", "abandoned"]
 
 
 @dataclass(slots=True, kw_only=True)
@@ -57,25 +60,32 @@ class PausedLoop:
     start: int  # The length of the log when it began.
     steps: int = 0  # Its model calls so far.
     calls: tuple[StoredCall, ...] = ()  # Those that have no result yet.
-    stage: Stage = "new"  # Of the first of them; or "checkpoint", after the one before it.
-    salt: str = ""  # For that call's idempotency key.
+    stage: Stage = "new"
+    unsure: int = 0  # At "checkpoint", how many of the calls begin with no commit to say so.
+    salt: str = ""  # For the first call's idempotency key.
+    own_key: str = ""  # The key that its salt gives it as it begins to run.
+    key: str = ""  # The one that it has in place of that: see `ToolUse.key`.
     checkpoint: bool = False  # Whether one follows it.
     is_withdrawn: bool = False  # A deploy has changed its `tools=`, so it begins no more calls.
 
 
 def abandoned(loop: PausedLoop, track: int) -> list[ToolUse]:
     """The truth about each open call of a loop that will not go on."""
-    return [
-        ToolUse(track, call, unfinished(call, has_started=not place and loop.stage == "run"))
-        for place, call in enumerate(loop.calls)
-    ]
+    uses = []
+    for place, call in enumerate(loop.calls):
+        if not place and loop.stage in ("begun", "run"):
+            uses.append(unfinished(call, track, loop.key))
+            continue
+        text = "This call was abandoned before it began. It had no effect."
+        if place < loop.unsure:
+            text = "This call was abandoned. It may have begun, and had some of its effects."
+        uses.append(ToolUse(track, call, ToolResult(call.name, text, is_error=True, id=call.id)))
+    return uses
 
 
-def unfinished(call: StoredCall, *, has_started: bool) -> ToolResult:
-    text = "This call was abandoned before it began. It had no effect."
-    if has_started:
-        text = "This call began, but did not finish. It may have had some of its effects."
-    return ToolResult(call.name, text, is_error=True, id=call.id)
+def unfinished(call: StoredCall, track: int, key: str = "") -> ToolUse:
+    text = "This call began, but did not finish. It may have had some of its effects."
+    return ToolUse(track, call, ToolResult(call.name, text, is_error=True, id=call.id), key)
 
 
 PausedBuiltin = PausedHandler | PausedLoop
@@ -104,3 +114,26 @@ class Pause:
     @property
     def events(self) -> list[EventWait]:
         return [wait for wait in self.waits if isinstance(wait, EventWait)]
+
+    @property
+    def loops(self) -> list[PausedLoop]:
+        return [frame for frame in self.builtins if isinstance(frame, PausedLoop)]
+
+    def open_calls(self, loops: list[PausedLoop]) -> list[ToolUse]:
+        """What is to be recorded if those of its loops do not go on, the innermost first."""
+        tracks = [self.scopes[loop.depth - 1].tracks[-1] for loop in loops]
+        return [use for x in [*zip(loops, tracks, strict=True)][::-1] for use in abandoned(*x)]
+
+    def without_failed_calls(self) -> tuple["Pause", list[ToolUse]]:
+        """This checkpoint with no call left open that its turn was in, and those calls' results.
+
+        A call outside a message handler was waiting when the turn came, and goes on waiting.
+        """
+        frames, failed = list(self.builtins), list[PausedLoop]()
+        while frames and isinstance(loop := frames[-1], PausedLoop):
+            failed.insert(0, loop)
+            frames.pop()
+        for loop in failed:
+            stage: Stage = "abandoned" if loop is failed[0] else "checkpoint"
+            frames.append(replace(loop, calls=(), stage=stage, unsure=0, steps=0))
+        return replace(self, builtins=tuple(frames)), self.open_calls(failed)

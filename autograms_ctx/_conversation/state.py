@@ -12,6 +12,7 @@ Invariants
 import copy
 import math
 import os
+import time
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import replace
@@ -31,13 +32,22 @@ from .._resume import (
     save,
     save_again,
 )
-from .entries import Receipt
+from .entries import Receipt, UserMessage
 from .log import Log, log_lock
-from .pauses import Pause, PausedLoop, abandoned
+from .pauses import Pause
 from .prompts import BASE_PROMPT, Prompt, PromptTexts, on_base, prompt_text
+from .recent import Failure, Mark, with_mark
 from .standings import standings_of
 from .usage import NO_USAGE, Usage
-from .waits import Delivery, KeptEvent, ReplyWait, UndeliveredOutput
+from .waits import (
+    CheckpointWait,
+    Delivery,
+    EventWait,
+    KeptEvent,
+    ReplyWait,
+    UndeliveredOutput,
+    Wait,
+)
 
 GLOBALS = "user_globals"
 NOTHING_UNDELIVERED = UndeliveredOutput()
@@ -57,6 +67,10 @@ class Conversation:
         self.has_own_prompt = False  # Whether that was set from outside, and not by the bot.
         self.prompt_texts: PromptTexts = {}  # Replace it, never change it.
         self.moves = 0  # Pauses, checkpoints, returns and restarts so far. Users know it as `turn`.
+        self.moved_at = 0.0  # The `time.time()` of the last.
+        self.ended_waits: tuple[Mark, ...] = ()  # For events, by name, with the move that did it.
+        self.failed_ids: tuple[Mark, ...] = ()  # Each with the turn that its sender had seen.
+        self.last_failure: Failure | None = None
         self.usage = NO_USAGE
         self.pause: Pause | None = None
         self.undelivered = NOTHING_UNDELIVERED
@@ -64,6 +78,7 @@ class Conversation:
         self.outbox: tuple[Delivery, ...] = ()
         self.saved = NOTHING
         self.uid = ""  # Made on first use, by `identity`.
+        self.stored_as = ""  # The checksum of the state record that it was read from, or saved as.
         self.decoded_globals: dict[str, Any] | None = None
         self._decoder: Decoder | None = None  # What made those, and knows what locals share.
 
@@ -122,10 +137,36 @@ class Conversation:
 
     def deliveries(self) -> list[Receipt]:
         """The results in the outbox, the oldest first."""
-        return [receipt for item in self.outbox if (receipt := self.log.receipt(item.message_id))]
+        receipts = (self.log.receipt(item.message_id, "timer") for item in self.outbox)
+        return list(filter(None, receipts))
+
+    @property
+    def seen_turn(self) -> int:
+        """The last move that the user can know of. A timer's may still be in the outbox."""
+        return self.moves - any(x.turn in (0, self.moves) for x in self.deliveries())
+
+    def note_ended(self, wait: Wait) -> None:
+        """The next move is the one that leaves `wait` behind."""
+        if isinstance(wait, EventWait):
+            self.ended_waits = with_mark(self.ended_waits, wait.name, self.moves + 1)
+
+    def count_move(self) -> None:
+        self.moves, self.moved_at = self.moves + 1, time.time()
 
     def mark_delivered(self, message_ids: Collection[str]) -> None:
         self.outbox = tuple(item for item in self.outbox if item.message_id not in message_ids)
+
+    def hear(self, message: UserMessage, pause: Pause | None) -> Pause | None:
+        """Record a new message, and return `pause` as it is to go on.
+
+        If a turn has failed there, its tool calls are over: the user may be calling them off.
+        """
+        if pause and isinstance(pause.wait, CheckpointWait):
+            pause, uses = pause.without_failed_calls()
+            for use in uses:
+                self.log.add(use)
+        self.log.add(message)
+        return pause
 
     def take_event(self, name: str) -> KeptEvent | None:
         """Remove and return the oldest kept event of that name."""
@@ -171,10 +212,12 @@ class Conversation:
         """Let go of the decoded `user_globals`, which `saved` now holds."""
         self.saved, self.decoded_globals, self._decoder = saved, None, None
 
-    def advance(self, saved: Saved, pause: Pause | None, moves: int = 1) -> None:
+    def advance(self, saved: Saved, pause: Pause | None, is_move: bool = True) -> None:
         """The program has come to `pause`, or with None to its end."""
         self.set_saved(saved)
-        self.moves, self.pause, self.undelivered = self.moves + moves, pause, NOTHING_UNDELIVERED
+        self.pause, self.undelivered = pause, NOTHING_UNDELIVERED
+        if is_move:
+            self.count_move()
         if pause:
             self.prompt = pause.scopes[0].prompt
         self.forget_ended_scopes()
@@ -192,21 +235,33 @@ class Conversation:
         self, saved: Saved, pause: Pause, undelivered: UndeliveredOutput
     ) -> "Conversation":
         """A copy that is paused there, while the program goes on in this one."""
-        self.moves, self.prompt = self.moves + 1, pause.scopes[0].prompt
+        self.prompt = pause.scopes[0].prompt
         new = self.copy(saved, pause)
         new.undelivered = undelivered
         return new
 
     def drop_pause(self) -> None:
-        """Forget the paused program and its kept events, but not `user_globals`."""
+        """Forget the paused program and its kept events.
+
+        `user_globals` stays, and so does any text that the user has yet to get.
+        """
         if self.pause:
             self.set_saved(self.current_saved().without_stack())
-            for frame in reversed(self.pause.builtins):
-                if isinstance(frame, PausedLoop):
-                    for use in abandoned(frame, self.pause.scopes[frame.depth - 1].tracks[-1]):
-                        self.log.add(use)
-            self.mark_delivered(self.undelivered.message_ids)  # Such a turn now has no result.
-            self.pause, self.undelivered, self.events = None, NOTHING_UNDELIVERED, ()
+            for use in self.pause.open_calls(self.pause.loops):
+                self.log.add(use)
+            for wait in self.pause.waits:
+                self.note_ended(wait)
+            ids, said = self.undelivered
+            self.mark_delivered([x.message_id for x in ids])  # Such a timer now has no result.
+            messages = (x._replace(is_taken=False) for x in ids if x.kind == "message")
+            self.undelivered = UndeliveredOutput(tuple(messages), said)
+            self.pause, self.events = None, ()
+
+    def restart(self) -> None:
+        """The next message is to start the program afresh."""
+        self.drop_pause()
+        self.events, self.prompt = (), self.start_prompt
+        self.count_move()
 
     def copy(self, saved: Saved | None = None, pause: Pause | None = None) -> "Conversation":
         """With no `saved`, changes to `user_globals` are left behind."""
@@ -214,8 +269,6 @@ class Conversation:
         new.__dict__ = self.__dict__.copy()
         new.log, new.uid, new.decoded_globals, new._decoder = self.log.copy(), "", None, None
         new.saved, new.pause = saved or self.saved, pause or self.pause
-        if not new.pause:
-            new.undelivered = NOTHING_UNDELIVERED
         return new
 
     def fork(self) -> "Conversation":
@@ -242,6 +295,8 @@ class Conversation:
         self.prompt, self.start_prompt, self.moves = later.prompt, later.start_prompt, later.moves
         self.has_own_prompt, self.prompt_texts = later.has_own_prompt, later.prompt_texts
         self.usage, self.pause, self.undelivered = later.usage, later.pause, later.undelivered
+        self.moved_at, self.last_failure = later.moved_at, later.last_failure
+        self.ended_waits, self.failed_ids = later.ended_waits, later.failed_ids
         self.saved, self.events, self.outbox = later.saved, later.events, later.outbox
         if (held := self.decoded_globals) is not None:
             held.clear()

@@ -48,22 +48,42 @@ class TimeWait:
 
 @dataclass(slots=True)
 class CheckpointWait:
-    """For nothing. The turn committed here and then failed, and the next turn simply goes on."""
+    """For nothing. The turn committed here and then failed, and the next turn goes on.
+
+    The checkpoints around a tool call are no moves, so they keep what the keys are made from.
+    """
 
     data: ClassVar[None] = None
     deadline: ClassVar[None] = None
-    move: ClassVar[None] = None
+    move: int | None = None
+    salts: tuple[str, ...] = ()  # Those that the move's tool calls have had so far.
 
 
 OpenWait = ReplyWait | EventWait | TimeWait  # Those at which a turn ends.
 Wait = OpenWait | CheckpointWait
 
 
-class UndeliveredOutput(NamedTuple):
-    """What a turn had received and said by its checkpoint. The next to finish answers for it."""
+class Unanswered(NamedTuple):
+    """The id of a message, an event or a timer that has no receipt yet. See `Receipt`."""
 
-    message_ids: tuple[str, ...] = ()
+    message_id: str
+    kind: str
+    content: str
+    is_taken: bool = True  # If not, it is in the history, but the program has yet to be given it.
+
+
+class UndeliveredOutput(NamedTuple):
+    """What a failed turn had received and said, as far as that was kept.
+
+    The next turn to finish answers for it.
+    """
+
+    ids: tuple[Unanswered, ...] = ()
     said: tuple[int, ...] = ()  # Indexes in the log.
+
+    def find(self, message_id: str | None, kind: str) -> Unanswered | None:
+        mine = (x for x in self.ids if x.message_id == message_id and x.kind in (kind, ""))
+        return next(mine, None)
 
 
 @dataclass(slots=True, kw_only=True)

@@ -4,13 +4,11 @@ import inspect
 from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from typing import Literal, Protocol
+from typing import Protocol
 
 from .._arguments import describe
-from .._conversation import NO_USAGE, ToolCall, ToolResult, Usage
+from .._conversation import NO_USAGE, ToolCall, ToolResult, TurnKind, Usage
 from .._prompting import Model, ModelRequest, ModelResponse
-
-TurnKind = Literal["message", "event", "timer", "side"]
 
 
 @dataclass(kw_only=True, eq=False)

@@ -52,6 +52,7 @@ from .waking import (
     on_deadline,
     on_event,
     on_message,
+    on_nothing,
     on_overtaken,
 )
 
@@ -87,6 +88,7 @@ __all__ = [
     "on_deadline",
     "on_event",
     "on_message",
+    "on_nothing",
     "on_overtaken",
     "reply",
     "reply_instruction",

@@ -22,8 +22,10 @@ class PauseRequest(Suspension):
     """Asks the runner to store the stack, as paused for `wait`."""
 
     wait: Wait
-    is_move: bool = True  # False if the program only goes back to the wait that it stood at.
-    trial: str = ""  # If set, only find out whether it could pause, and add this to any refusal.
+    is_move: bool = True  # False around a tool call, or to go back to the wait that it stood at.
+    is_optional: bool = False  # For a checkpoint: if it cannot stand, go on without it.
+    advice: str = ""  # Is added to any refusal.
+    is_committed: bool = False  # The runner's answer.
 
 
 _NO_TURN = Refusal("no Autogram is running this program", "Run it with Autogram(root).reply(...).")

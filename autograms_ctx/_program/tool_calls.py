@@ -8,9 +8,11 @@ from typing import Any
 from .._arguments import describe
 from .._context import Frame, digest
 from .._conversation import (
+    Log,
     StoredCall,
     ToolCall,
     ToolResult,
+    ToolUse,
     check_within,
     read_arguments,
     with_notes,
@@ -22,6 +24,8 @@ from .._logging import logger
 from .._prompting import ModelResponse, cut_result
 from .._resume import Resumable
 from .._tools import Tool, result_of
+
+_RECENT_ENTRIES = 100
 
 
 def read_calls(response: ModelResponse, frame: Frame) -> tuple[StoredCall, ...]:
@@ -81,16 +85,31 @@ def salt_for(call: StoredCall, frame: Frame) -> str:
     """What sets this call's key apart: its name, its arguments, and its place among their like."""
     if (turn := frame.session.turn) is None:
         return ""
-    try:
-        arguments = json.dumps(_whole_floats(read_arguments(call.arguments)), sort_keys=True)
-    except (ValueError, RecursionError):  # It must not take the place of a call with no arguments.
-        arguments = call.arguments
-    like = digest(*(outer.salt for outer in frame.builtins), call.name, arguments)
+    like = digest(*(outer.salt for outer in frame.builtins), call.name, _plain_arguments(call))
     place = 0
     while (salt := f"{like}-{place}") in turn.call_salts:
         place += 1
     turn.call_salts.add(salt)
     return salt
+
+
+def earlier_key(call: StoredCall, log: Log) -> str:
+    """The key of the last such call, if that was lately and nobody knows what came of it."""
+    uses = [x for x in log.since(len(log) - _RECENT_ENTRIES) if isinstance(x, ToolUse)]
+    # One that was refused or abandoned settles nothing.
+    uses = [x for x in uses if x.call.name == call.name and (x.key or not x.result.is_error)]
+    if not any(use.key for use in uses):
+        return ""
+    arguments = _plain_arguments(call)
+    return next((x.key for x in reversed(uses) if _plain_arguments(x.call) == arguments), "")
+
+
+def _plain_arguments(call: StoredCall) -> str:
+    """The same text for the same arguments, however the model has spelt them."""
+    try:
+        return json.dumps(_whole_floats(read_arguments(call.arguments)), sort_keys=True)
+    except (ValueError, RecursionError):  # It must not take the place of a call with no arguments.
+        return call.arguments
 
 
 def _whole_floats(value: Any) -> Any:

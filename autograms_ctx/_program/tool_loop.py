@@ -10,12 +10,18 @@ Invariants
 2. A call enters the log only together with its result. However the loop ends, but for a pause,
    every call gets one.
 3. Only a call that runs by itself can pause, so a paused loop is inside at most one.
+4. The store never says that a call has not begun while it runs. If a commit has listed the call,
+   another marks it as begun first, unless it is read-only and so counted in `state.unsure`.
+5. A call that may have an effect is in the turn's `uncommitted_calls` from its start until the next
+   commit, so that a turn which fails can still keep it.
 """
 
 import copy
 import inspect
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
+from itertools import takewhile
 from typing import Any
 
 from .._context import InFrame, InObservedFrame, current_frame
@@ -25,7 +31,6 @@ from .._conversation import (
     Purpose,
     StoredCall,
     ToolCall,
-    ToolResult,
     ToolUse,
     abandoned,
     unfinished,
@@ -40,6 +45,7 @@ from .prompts import log_thought_turn
 from .speaking import speak
 from .stopping import PauseRequest, for_answer, prepare_pause
 from .tool_calls import (
+    earlier_key,
     find_tool,
     read_calls,
     refusal_for,
@@ -48,10 +54,15 @@ from .tool_calls import (
     tool_named,
     validated,
 )
-from .waking import Outcome
+from .turn_access import get_turn
+from .waking import Abandoned, Outcome
 
 _NO_CHECKPOINT = " This tool is followed by a checkpoint, unless you give it checkpoint=False."
-_BESIDE = " Tools run in tasks of their own, unless they have @autograms_function."
+_BESIDE = " Read-only tools run in tasks of their own, unless they have @autograms_function."
+
+
+class _CannotRunAgain(ToolError):
+    """A call was committed as begun, and now its tool is gone or its arguments were not kept."""
 
 
 @dataclass(slots=True, eq=False)
@@ -67,7 +78,12 @@ class _InCall:
                 "Cannot pause: these tools were not given in a decorated function. "
                 "Await the call in an `async def` that has @autograms_function."
             )
+        self.loop.is_stored = True
         return replace(self.loop.state, salt=self.salt)
+
+    @property
+    def is_abandoned(self) -> bool:
+        return self.loop.state.stage == "abandoned"
 
     def held(self) -> Held:
         loop = self.loop
@@ -81,7 +97,8 @@ class ToolLoop:
     def __init__(self, state: PausedLoop, tools: Sequence[Any], model: Model | None) -> None:
         self.state, self.tools, self.model = state, tools, model
         self.todays_tools: Callable[[], Sequence[Any]] = lambda: tools  # After a pause, others.
-        self.values: dict[str, Any] | None = None  # The arguments, while `approve` is asked.
+        self.values: dict[str, Any] | None = None  # The arguments, until the tool runs.
+        self.is_stored = bool(state.calls)  # Whether a commit may have listed the open calls.
         self._offered: dict[str, Tool] | None = None
 
     @staticmethod
@@ -108,7 +125,7 @@ class ToolLoop:
     async def run(self, resumed: Outcome | None = None) -> str:
         """`resumed` goes on with whatever the loop was awaiting when it paused."""
         self._frame, state = current_frame(), self.state
-        self._limits = self._frame.session.limits
+        self._limits, self._track = self._frame.session.limits, self._frame.tracks[-1]
         try:
             if resumed:
                 await self._call_alone(resumed)
@@ -117,8 +134,8 @@ class ToolLoop:
         except Dropped:
             raise
         except BaseException:
-            for entry in abandoned(state, self._frame.tracks[-1]):
-                self._record(entry.result)
+            for use in abandoned(state, self._track):
+                self._record(use)
             raise
         if state.purpose == "thought":
             log_thought_turn(text, state.instruction)
@@ -143,30 +160,35 @@ class ToolLoop:
         state.steps += 1
         if not call.response.tool_calls:
             return text
-        state.calls = read_calls(call.response, self._frame)
+        state.calls, self.is_stored = read_calls(call.response, self._frame), False
         if state.steps >= self._limits.tool_steps:
             raise exceeded(self._limits, "tool_steps", "The model keeps calling tools")
         return None
 
     async def _tools(self) -> dict[str, Tool]:
-        if self.state.is_withdrawn and self.state.stage != "approve":
+        if self.state.is_withdrawn and self.state.stage not in ("approve", "begun"):
             return {}
         if self._offered is None:
             self._offered = await list_tools(self.todays_tools())
         return self._offered
 
     async def _call_next(self) -> None:
-        """Run the next call, together with its neighbours if none of them can pause."""
-        tools, together = await self._tools(), []
-        for call in self.state.calls:
-            tool = tool_named(tools, call.name)
-            if tool and (tool.can_pause or tool.approve or tool.checkpoint):
-                break
-            together.append(call)
+        """Run the next call, together with its neighbours if they only read and cannot pause."""
+        await self._tools()
+        together = self._first_calls(lambda x: x.read_only and not (x.can_pause or x.approve))
         if len(together) > 1:
             await self._call_together(together)
         else:
             await self._call_alone(None)
+
+    def _first_calls(self, test: Callable[[Tool], bool]) -> list[StoredCall]:
+        """The open calls before the first whose tool commits, is not known, or fails `test`."""
+
+        def passes(call: StoredCall) -> bool:
+            tool = tool_named(self._offered or {}, call.name)
+            return tool is not None and not tool.commits and test(tool)
+
+        return list(takewhile(passes, self.state.calls))
 
     def _inside(self, salt: str, call: StoredCall | None, *, resumed: bool = False) -> InFrame:
         """With no `call`, it has its result already, and observers are not told of it again."""
@@ -180,68 +202,131 @@ class ToolLoop:
 
     def _result(
         self, block: InFrame, call: StoredCall, outcome: object
-    ) -> tuple[ToolResult, Exception | None]:
+    ) -> tuple[ToolUse, Exception | None]:
         result, failure = result_for(call, outcome, self._limits)
+        use = ToolUse(self._track, call, result)
+        if isinstance(outcome, _CannotRunAgain):
+            use = unfinished(call, self._track, self.state.key)
         if type(block) is InObservedFrame:
-            block.report.step.result = result
+            block.report.step.result = use.result
             block.report.end(outcome if isinstance(outcome, ToolError) else failure)
-        return result, failure
+        return use, failure
 
     async def _call_alone(self, resumed: Outcome | None) -> None:
         state, turn = self.state, self._frame.session.turn
         if not resumed:
-            state.salt = self._announce(state.calls[0])
+            state.salt, state.own_key, state.key = self._announce(state.calls[0]), "", ""
         elif turn:
             turn.call_salts.add(state.salt)
-        call = None if state.stage == "checkpoint" else state.calls[0]
+            turn.earlier_keys[state.own_key] = state.key
+        call = None if state.stage in ("checkpoint", "abandoned") else state.calls[0]
         with (block := self._inside(state.salt, call, resumed=resumed is not None)):
-            if state.stage == "checkpoint" and resumed:
-                await resumed()
-            else:
+            if call:
+                await self._finish_call(block, call, resumed)
+            elif resumed:
                 try:
-                    outcome = await self._approve_and_run(state.calls[0], resumed)
-                except ToolError as error:
-                    outcome = error
-                commits = state.stage == "run" and state.checkpoint
-                result, failure = self._result(block, state.calls[0], outcome)
-                self._record(result)
-                if commits:
-                    state.stage = "checkpoint"
-                    prepare_pause()
-                    await PauseRequest(CheckpointWait())
-                if failure:
-                    raise failure
-        state.stage = "new"
+                    await resumed()
+                except Abandoned:
+                    if state.stage != "abandoned":  # It is for a loop further out.
+                        raise
+        state.stage, state.unsure = "new", 0
+
+    async def _finish_call(self, block: InFrame, call: StoredCall, resumed: Outcome | None) -> None:
+        state = self.state
+        try:
+            outcome = await self._approve_and_run(call, resumed)
+        except ToolError as error:
+            outcome = error
+        commits = state.stage == "run" and state.checkpoint
+        use, failure = self._result(block, call, outcome)
+        self._record(use)
+        if commits:
+            readers = self._first_calls(lambda x: x.read_only) if self._offered else state.calls
+            state.stage, state.unsure = "checkpoint", len(readers)
+            await self._commit(is_optional=True)
+            state.unsure = 0
+        if failure:
+            raise failure
 
     async def _approve_and_run(self, call: StoredCall, resumed: Outcome | None) -> object:
         state = self.state
         if resumed and state.stage == "run":
+            self._note_begun(call)
             return await resumed()
+        if resumed and state.stage == "begun":
+            await resumed()
+            try:
+                running = self._start(await self._approved_tool(call), call)
+            except ToolError:
+                raise _CannotRunAgain from None
+            return await running
         if resumed:
             verdict = await resumed()
         else:
             tool = find_tool(await self._tools(), call.name)
-            values, state.stage, verdict = validated(tool, call), "approve", True
+            self.values, state.stage, verdict = validated(tool, call), "approve", True
             if tool.checkpoint:
-                await _could_commit()
-            self.values = values  # Only now, as the checkpoint will not have to store them.
+                prepare_pause(advice=_NO_CHECKPOINT)
             if tool.approve:
                 verdict = tool.approve(ToolCall(call.name, copy.deepcopy(self.values), call.id))
                 verdict = await verdict if inspect.isawaitable(verdict) else verdict
         if refusal := refusal_for(call, verdict):
             raise refusal
-        tool = find_tool(await self._tools(), call.name, is_approved=True)  # Maybe after a deploy.
+        tool = await self._approved_tool(call)
+        self._fix_key(call)
+        if tool.checkpoint or (self.is_stored and not tool.read_only):
+            await self._commit_as_begun(is_optional=not tool.checkpoint)
+        return await self._start(tool, call)
+
+    async def _approved_tool(self, call: StoredCall) -> Tool:
+        """A deploy may have come since the call was made."""
+        tool = find_tool(await self._tools(), call.name, is_approved=True)
         if self.values is None:
             raise ToolError("The tool has changed since it was called, and did not run.")
+        return tool
+
+    def _fix_key(self, call: StoredCall) -> None:
+        """A call that repeats one which did not finish is another attempt at that one."""
+        if turn := self._frame.session.turn:
+            state = self.state
+            state.own_key = get_turn().key
+            state.key = earlier_key(call, turn.conversation.log) or state.own_key
+            turn.earlier_keys[state.own_key] = state.key
+
+    def _start(self, tool: Tool, call: StoredCall) -> Awaitable[object]:
+        assert self.values is not None
         running, self.values = tool.run(self.values), None
-        state.stage, state.checkpoint = "run", tool.checkpoint
-        return await running
+        self.state.stage, self.state.checkpoint = "run", tool.commits
+        self._note_begun(call)
+        return running
+
+    def _note_begun(self, call: StoredCall) -> None:
+        if self.state.checkpoint and (turn := self._frame.session.turn):
+            turn.uncommitted_calls[id(call)] = unfinished(call, self._track, self.state.key)
+
+    async def _commit_as_begun(self, *, is_optional: bool) -> None:
+        """Arguments that cannot be stored are left out. Such a call is not tried again."""
+        self.state.stage, values = "begun", self.values
+        if not await self._commit(is_optional=True):
+            self.values = None
+            await self._commit(is_optional=is_optional)
+            self.values = values
+
+    async def _commit(self, *, is_optional: bool) -> bool:
+        """Returns whether it could. It is no move, so it changes no idempotency key."""
+        turn = self._frame.session.turn if is_optional else prepare_pause(advice=_NO_CHECKPOINT)
+        if turn is None or (is_optional and not turn.can_pause_here()):
+            return False
+        wait = CheckpointWait(turn.key_move, tuple(sorted(turn.call_salts)))
+        request = PauseRequest(wait, is_move=False, is_optional=is_optional, advice=_NO_CHECKPOINT)
+        await request
+        return request.is_committed
 
     async def _call_together(self, calls: list[StoredCall]) -> None:
-        """If one raises, the others still finish, as they may already have had their effects."""
+        """If one raises, the others still finish."""
         import anyio  # Only now, as it is slow to import.
 
-        tools, results, errors = await self._tools(), {}, {}
+        tools, uses, errors = await self._tools(), {}, dict[int, BaseException]()
 
         async def run(place: int, call: StoredCall, salt: str) -> None:
             try:
@@ -251,11 +336,15 @@ class ToolLoop:
                         outcome = await tool.run(validated(tool, call))
                     except ToolError as error:
                         outcome = error
-                    results[place], failure = self._result(block, call, outcome)
+                    uses[place], failure = self._result(block, call, outcome)
                 if failure:
                     raise failure
             except (Exception, Unwind, BaseExceptionGroup) as error:
                 errors[place] = error
+            except anyio.get_cancelled_exc_class() as error:
+                if anyio.current_effective_deadline() == -math.inf:
+                    raise
+                errors[place] = error  # It has only awaited something that was cancelled.
 
         try:
             async with anyio.create_task_group() as tasks:
@@ -263,7 +352,7 @@ class ToolLoop:
                     tasks.start_soon(run, place, call, self._announce(call))
         finally:
             for place, call in enumerate(calls):
-                self._record(results.get(place) or unfinished(call, has_started=True))
+                self._record(uses.get(place) or unfinished(call, self._track))
         if errors:
             turn = self._frame.session.turn
             if turn and isinstance(refusal := turn.status.failure, PauseError):
@@ -276,18 +365,14 @@ class ToolLoop:
             output.tell(call.public())
         return salt_for(call, self._frame)
 
-    def _record(self, result: ToolResult) -> None:
+    def _record(self, use: ToolUse) -> None:
         """The first open call has finished."""
         state, session = self.state, self._frame.session
-        session.conversation.log.add(ToolUse(self._frame.tracks[-1], state.calls[0], result))
+        session.conversation.log.add(use)
+        if session.turn and id(use.call) in session.turn.uncommitted_calls:
+            session.turn.uncommitted_calls[id(use.call)] = use
         state.calls, state.stage, self.values = state.calls[1:], "new", None
-        session.output.tell(result)
-
-
-async def _could_commit() -> None:
-    """Refuse now what the checkpoint after the tool would."""
-    prepare_pause(advice=_NO_CHECKPOINT)
-    await PauseRequest(CheckpointWait(), trial=_NO_CHECKPOINT)
+        session.output.tell(use.result)
 
 
 # These may be on a stopped stack, and hold nothing but what their `ToolLoop` does.
@@ -296,5 +381,7 @@ LOOP_COROUTINES = (
     ToolLoop._call_next,
     ToolLoop._call_alone,
     ToolLoop._approve_and_run,
-    _could_commit,
+    ToolLoop._finish_call,
+    ToolLoop._commit_as_begun,
+    ToolLoop._commit,
 )

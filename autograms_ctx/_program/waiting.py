@@ -91,7 +91,7 @@ async def wait_for_event(
     turn, stored, seconds = _prepare(data, label, timeout)
     meanwhile = _checked_meanwhile(turn, meanwhile)
     if kept := turn.conversation.take_event(name):
-        turn.conversation.moves += 1  # As if it had waited, so that the keys are the same too.
+        turn.conversation.count_move()  # As if it had waited, so that the keys are the same too.
         turn.begin_move(builtin.salt for builtin in current_frame().builtins)
         return read_data(kept.data)
     deadline = deadline_in(turn, seconds)
@@ -118,7 +118,7 @@ async def wait_until(
 async def checkpoint(*, label: str | None = None) -> None:
     """Commit the turn so far. If it fails later, the next message goes on from here.
 
-    It can stand wherever `reply` can.
+    Message handlers see that message first, unless it is a repeat. It can stand where `reply` can.
     """
     prepare_pause(label)
     await PauseRequest(CheckpointWait())

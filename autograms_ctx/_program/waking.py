@@ -13,17 +13,19 @@ import dataclasses
 import inspect
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any
 
 from .._arguments import describe
 from .._context import ActiveTurn, Frame, InFrame, current_frame, read_data
 from .._conversation import (
+    BotMessage,
     CheckpointWait,
     EventWait,
-    OpenWait,
     PausedHandler,
     ReplyWait,
     TimeWait,
+    UserMessage,
     Wait,
 )
 from .._errors import PauseError, WaitTimeout
@@ -40,13 +42,14 @@ _IN_CLEANUP = Refusal(
 )
 
 
-async def on_message(wait: Wait, text: str) -> Any:
-    """The outcome of a user's message. Any handlers see it first."""
-    if isinstance(wait, CheckpointWait):
-        return None
+async def on_message(wait: Wait, text: str, *, crossed: bool) -> Any:
+    """The outcome of a user's message. Any handlers see it first.
+
+    One that has `crossed` the question of `wait` is not to answer it.
+    """
     frame = current_frame()
     if isinstance(wait, ReplyWait):
-        text = frame.session.conversation.log.user_text_since(wait.since)
+        text = frame.session.conversation.log.user_text_since(wait.since) or text
     if _handlers(frame) and not _interruption(frame):
         if wait.move is None:
             wait = dataclasses.replace(wait, move=frame.session.conversation.moves)
@@ -56,13 +59,30 @@ async def on_message(wait: Wait, text: str) -> Any:
             text=text,
             serial=_turn().messages_before,
             wait=wait,
+            crossed=crossed,
         )
         return await Interruption(stored).run()
-    return await _let_through(wait, text, is_move=False)
+    return await _let_through(wait, text, crossed=crossed, is_move=False)
 
 
-async def on_checkpoint() -> None:
-    """The outcome of a checkpoint, for the turn that failed after it and is tried again."""
+async def on_nothing(wait: Wait) -> None:
+    """The outcome of an empty message, which has only come for an undelivered text."""
+    if isinstance(wait, ReplyWait):
+        await _ask_again(wait, is_move=False)
+    await PauseRequest(wait, is_move=False)
+
+
+class Abandoned(Unwind):
+    """Unwinds the tool calls that a failed turn was in, up to the loop that made the first."""
+
+
+async def on_checkpoint(wait: CheckpointWait) -> None:
+    """The outcome of a checkpoint, after which a turn has failed."""
+    _end(wait)
+    _turn().call_salts.update(wait.salts)
+    own = takewhile(lambda x: not isinstance(x, Interruption), reversed(current_frame().builtins))
+    if any(getattr(builtin, "is_abandoned", False) for builtin in own):
+        raise Abandoned
 
 
 async def on_event(wait: EventWait, data: Saved | None) -> Any:
@@ -90,8 +110,9 @@ class Overtaken(Unwind):
     """Unwinds a paused handler, as the wait that it interrupted is over."""
 
 
-async def on_overtaken() -> None:
+async def on_overtaken(wait: Wait) -> None:
     """The outcome of a handler's own wait, when the one that it interrupted ends first."""
+    _turn().conversation.note_ended(wait)
     raise Overtaken
 
 
@@ -131,12 +152,22 @@ class Interruption:
         wait, is_move = self.stored.wait, resumed is not None
         if self.outcome:
             return await self.outcome()
-        if not is_handled:
-            return await _let_through(wait, self.stored.text, is_move=is_move)
+        if isinstance(wait, ReplyWait) and is_handled:
+            await _ask_again(wait, is_move=is_move)
+        elif is_handled and not isinstance(wait, CheckpointWait):
+            await PauseRequest(wait, is_move)
+        crossed = self.stored.crossed
+        if resumed and not (is_handled or crossed) and isinstance(wait, ReplyWait | CheckpointWait):
+            self._echo(frame)
+        return await _let_through(wait, self.stored.text, crossed=crossed, is_move=is_move)
+
+    def _echo(self, frame: Frame) -> None:
+        """The handler has had a conversation of its own, which is not what the program is given."""
+        log, wait, track = frame.session.conversation.log, self.stored.wait, frame.tracks[-1]
+        sent = next(x for x in log.since(self.stored.serial) if isinstance(x, UserMessage))
         if isinstance(wait, ReplyWait):
-            await say(wait.question)
-            wait = dataclasses.replace(wait, since=len(frame.session.conversation.log))
-        await PauseRequest(wait, is_move)
+            log.add(BotMessage(track, wait.question, is_echo=True))
+        log.add(dataclasses.replace(sent, track=track, text=self.stored.text, is_echo=True))
 
     async def _ask_handlers(self, frame: Frame, resumed: Outcome | None) -> bool:
         if resumed:
@@ -178,19 +209,36 @@ def _is_handled(verdict: object) -> bool:
     return verdict is True
 
 
-async def _let_through(wait: OpenWait, text: str, *, is_move: bool) -> str:
-    if isinstance(wait, ReplyWait):
-        _end(wait)
-        return text
-    await say(wait.meanwhile)
-    await PauseRequest(wait, is_move)
-    raise AssertionError("a wait is resumed by a new run, never by this one")
+async def _let_through(wait: Wait, text: str, *, crossed: bool, is_move: bool) -> str | None:
+    if isinstance(wait, CheckpointWait):
+        await on_checkpoint(wait)
+        return None
+    if not isinstance(wait, ReplyWait):
+        await say(wait.meanwhile)
+        await PauseRequest(wait, is_move)
+    elif crossed:
+        await _ask_again(wait, is_move=is_move)
+    _end(wait)
+    return text
+
+
+async def _ask_again(wait: ReplyWait, *, is_move: bool) -> None:
+    """It does not return. Nothing that the user has sent so far is part of the answer."""
+    turn = _turn()
+    log = turn.conversation.log
+    if turn.output.texts()[-1:] == [wait.question]:  # It had not been delivered until now.
+        log.add(BotMessage(current_frame().tracks[-1], wait.question, is_echo=True))
+    else:
+        await say(wait.question)
+    await PauseRequest(dataclasses.replace(wait, since=len(log)), is_move)
 
 
 def _end(wait: Wait) -> None:
     """The program goes on, with the key that it would have had if no handler had run."""
+    turn = _turn()
+    turn.conversation.note_ended(wait)
     if wait.move is not None:
-        _turn().key_move = wait.move
+        turn.key_move = wait.move
 
 
 def _turn() -> ActiveTurn:
@@ -200,4 +248,11 @@ def _turn() -> ActiveTurn:
 
 
 # These may be on a stopped stack, and hold nothing but what their `Interruption` does.
-WAKING_COROUTINES = (on_message, _let_through, Interruption.run, Interruption._ask_handlers)
+WAKING_COROUTINES = (
+    on_message,
+    on_nothing,
+    _let_through,
+    _ask_again,
+    Interruption.run,
+    Interruption._ask_handlers,
+)

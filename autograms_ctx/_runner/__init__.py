@@ -4,6 +4,10 @@ bot           `Autogram`: checks a call's arguments, and makes a transaction for
 settings      what a turn is given; `root` is the function that it runs
 transaction   the steps that every turn takes, from the queue to the commit
 program_turn  a turn that runs the program: a `message_turn`, an `event_turn` or a `timer_turn`
+arrival       what the sender of a message or an event could have known
+awaits        what the source around a paused await says about going on
+failures      what is kept of a turn that has failed
+deps          the deps of one turn
 timers        finds what is due, runs it and delivers its result
 side_turn     a turn that runs a function beside the program
 misfits       restores a paused program, or says why it no longer fits the code

@@ -11,6 +11,7 @@ from .._conversation import Conversation, have_same_content, write_records
 from .._errors import ConflictError, FormatError, StaleTurnError, StoreError
 from .._limits import Limits
 from ..stores import Record, Version
+from .arrival import Arrival
 from .cache import Cache, CacheEntry
 from .lease import Lease
 
@@ -22,6 +23,7 @@ class Backend(ABC):
     conversation_id: str | None = None
     keeps_deadlines = True
     identity: str  # The random part of its idempotency keys, once `begin` has read it.
+    arrival: Arrival
 
     @abstractmethod
     async def begin(self) -> Conversation:
@@ -30,6 +32,10 @@ class Backend(ABC):
     @abstractmethod
     async def commit(self, conversation: Conversation, *, last: bool) -> None:
         """Keep `conversation`, which nobody changes afterwards. A checkpoint is not the `last`."""
+
+    async def commit_failure(self, conversation: Conversation) -> None:
+        """The last commit of a turn that has failed."""
+        await self.commit(conversation, last=True)
 
     @abstractmethod
     def memory_for_caller(self, conversation: Conversation) -> MemoryObject:
@@ -51,12 +57,13 @@ class ObjectBackend(Backend):
 
     def __init__(self, memory: MemoryObject) -> None:
         self._memory, self.conversation = memory, conversation_of(memory, "memory_object")
-        self.key = id(self.conversation)
+        self.key, self.arrival = id(self.conversation), Arrival()
 
     @override
     async def begin(self) -> Conversation:
         self.identity = self.conversation.identity()
         self._read = self.conversation.snapshot()
+        self.arrival.look_at(self.conversation)
         return self.conversation.copy(self._read[0])
 
     @override
@@ -83,36 +90,61 @@ class StoreBackend(Backend):
     def __init__(self, cache: Cache, conversation_id: str, limits: Limits) -> None:
         self.conversation_id, self.key = conversation_id, (id(cache.store), conversation_id)
         self._cache, self._lease = cache, Lease(cache.store, conversation_id, limits)
-        self.keeps_deadlines = cache.index is not None
+        self.keeps_deadlines, self.arrival = cache.index is not None, Arrival()
+        self._unconfirmed: CacheEntry | None = None  # A checkpoint whose commit gave no answer.
 
     async def _acquire(self) -> tuple[CacheEntry | None, Record]:
         cached = self._cache.get(self.conversation_id)
-        return cached, await self._lease.acquire(cached.version if cached else None)
+        return cached, await self._lease.acquire(cached.version if cached else None, self._look)
+
+    async def _look(self) -> None:
+        """See what another worker's turn has yet to change."""
+        with suppress(FormatError):
+            self.arrival.look_at(await self._cache.load(self.conversation_id) or Conversation())
 
     @override
-    async def begin(self) -> Conversation:
+    async def begin(self, delivered: Collection[str] = ()) -> Conversation:
+        """`delivered` has the ids of results that are to leave the outbox."""
         cached, record = await self._acquire()
         self._read = await self._cache.update(self.conversation_id, cached, record)
         self.identity = self._read.kept_identity or record.version.epoch
-        return self._read.conversation.copy()
+        conversation = self._read.conversation.copy()
+        conversation.mark_delivered(delivered)
+        self.arrival.look_at(conversation)
+        return conversation
 
     @override
     async def commit(self, conversation: Conversation, *, last: bool) -> None:
         was_due, due = self._read.conversation.due, conversation.due
         if due == was_due:
-            return await self._write(conversation, release=last)
+            return await self._write(conversation, release=last, is_checkpoint=not last)
         async with self._moving_due(was_due, due):  # That needs the lease, which `leave` ends.
-            await self._write(conversation, release=False)
+            await self._write(conversation, release=False, is_checkpoint=not last)
 
-    async def _write(self, conversation: Conversation, *, release: bool) -> None:
+    @override
+    async def commit_failure(self, conversation: Conversation) -> None:
+        unconfirmed = self._unconfirmed
+        try:
+            await self.commit(conversation, last=True)
+        except ConflictError:
+            if unconfirmed is None:
+                raise
+            self._read = unconfirmed  # That commit got through after all.
+            await self.commit(conversation, last=True)
+
+    async def _write(
+        self, conversation: Conversation, *, release: bool, is_checkpoint: bool = False
+    ) -> None:
         read = self._read
         state, turn, checksum = write_records(
             conversation, len(read.conversation.log), read.history_checksum, read.kept_identity
         )
-        await self._lease.commit(read.version, state, turn, release=release)
         record = Record(Version(read.version.epoch, read.version.turns + 1), state, [turn])
-        self._read = read.followed_by(record, conversation, checksum, read.kept_identity)
-        self._cache.put(self.conversation_id, self._read)
+        entry = read.followed_by(record, conversation, checksum, read.kept_identity)
+        self._unconfirmed = entry if is_checkpoint else None
+        await self._lease.commit(read.version, state, turn, release=release)
+        self._read, self._unconfirmed = entry, None
+        self._cache.put(self.conversation_id, entry)
 
     @asynccontextmanager
     async def _moving_due(self, old: float | None, new: float | None) -> AsyncIterator[None]:
@@ -136,7 +168,9 @@ class StoreBackend(Backend):
 
     @override
     def memory_for_caller(self, conversation: Conversation) -> MemoryObject:
-        return as_memory(conversation.copy())  # The program may have kept the working copy.
+        copy = conversation.copy()  # The program may have kept the working copy.
+        copy.stored_as = self._read.conversation.stored_as
+        return as_memory(copy)
 
     @override
     async def forget_if_new(self) -> bool:
@@ -150,17 +184,18 @@ class StoreBackend(Backend):
     ) -> None:
         """Take results out of the outbox, and set the index to `when(conversation)`."""
         try:
-            conversation = await self.begin()
+            conversation = await self.begin(delivered)
         except FormatError:
             return await self._set_due(when(None))
-        conversation.mark_delivered(delivered)
         if conversation.outbox != self._read.conversation.outbox:
             await self._write(conversation, release=False)
         await self._set_due(when(conversation))
         await self.forget_if_new()
 
-    async def save(self, conversation: Conversation, expect_turn: int | None) -> None:
-        """Overwrite. Anything but what is there already, as in a rollback, gets new keys."""
+    async def save(
+        self, conversation: Conversation, expect_turn: int | None, *, overwrite: bool
+    ) -> None:
+        """Anything but what is there already, as in a rollback, gets new keys."""
         cached, record = await self._acquire()
         identity, was_due = "", None
         try:
@@ -169,8 +204,17 @@ class StoreBackend(Backend):
             was_due = stored.conversation.due
             if have_same_content(stored.conversation, conversation):
                 identity = stored.kept_identity or record.version.epoch
+            elif not overwrite and stored.conversation.stored_as not in (
+                "",
+                conversation.stored_as,
+            ):
+                raise StaleTurnError(
+                    f"Conversation {self.conversation_id!r} has a commit that this memory lacks, "
+                    "so nothing was saved. Load it again and repeat the change, or make the change "
+                    "with bot.apply(func=...). To discard what is stored, pass overwrite=True."
+                )
         except FormatError:
-            if expect_turn is not None:  # Otherwise saving over a damaged conversation mends it.
+            if expect_turn is not None or not overwrite:  # Otherwise this mends a damaged one.
                 raise
         async with self._moving_due(was_due, conversation.due):
             await self.overwrite(record.version, conversation, identity)
@@ -199,15 +243,13 @@ class StoreBackend(Backend):
         record = Record(Version(self._lease.holder, 1), state, [turn])
         empty = CacheEntry(version=record.version, conversation=Conversation())
         entry = empty.followed_by(record, conversation.copy(), checksum, identity)
+        conversation.stored_as = entry.conversation.stored_as
         self._cache.put(self.conversation_id, entry)
 
     async def restart(self) -> None:
         conversation = await self.begin()
         if conversation.pause or conversation.events:
-            conversation.drop_pause()
-            conversation.events = ()
-            conversation.prompt = conversation.start_prompt
-            conversation.moves += 1
+            conversation.restart()
             await self.commit(conversation, last=True)
 
     async def delete(self) -> None:

@@ -8,7 +8,7 @@ from contextlib import suppress
 from types import EllipsisType
 from typing import Any, Generic, Literal, Self, TypeVar
 
-from .._arguments import check_id, check_whole, describe
+from .._arguments import check_flag, check_id, check_whole, describe
 from .._context import MemoryObject, as_memory, conversation_of, frame_var
 from .._conversation import Attachment
 from .._errors import ResumeError, StoreError
@@ -65,6 +65,9 @@ class Autogram:
         clock: Gives the time in seconds, for deadlines.
         observers: Are told what each turn does.
         history: Summarizes old turns, to keep requests short.
+        deps: Gives each turn the deps of its conversation. `deps(conversation_id)` returns them,
+            or an async context manager that holds them for the turn. The id of a conversation
+            that is not stored is None.
     """
 
     def __init__(
@@ -80,6 +83,7 @@ class Autogram:
         clock: Callable[[], float] = time.time,
         observers: Iterable[Observer] = (),
         history: Summarizer | None = None,
+        deps: Callable[[Any], object] | None = None,
     ) -> None:
         if on_code_change not in ("raise", "restart"):
             raise ValueError(
@@ -98,6 +102,7 @@ class Autogram:
             base_prompt=None if isinstance(prompt, str) else prompt,
             user_globals=start.current_saved(),
             observers=observers,
+            deps=deps,
         )
         self._store = checked_store(store)
         self._cache = Cache(self._store)
@@ -146,13 +151,14 @@ class Autogram:
         clock: Callable[[], float] | EllipsisType = ...,
         observers: Iterable[Observer] | EllipsisType = ...,
         history: Summarizer | EllipsisType | None = ...,
+        deps: Callable[[Any], object] | EllipsisType | None = ...,
     ) -> Self:
         """Return a new bot that has the given parts, and the rest as in this one.
 
-        None means no model, no summaries, or for `store` a new `InMemoryStore`.
+        None means no model, no summaries, no deps, or for `store` a new `InMemoryStore`.
         """
         given: dict[str, Any] = {"model": model, "limits": limits, "clock": clock}
-        given |= {"observers": observers, "history": history}
+        given |= {"observers": observers, "history": history, "deps": deps}
         new = copy.copy(self)
         changes = {name: value for name, value in given.items() if value is not ...}
         new._settings = dataclasses.replace(self._settings, **changes)
@@ -184,9 +190,11 @@ class Autogram:
             user_reply: The user's message. It may be empty, as when the bot is to speak first.
             memory_object: A conversation that you keep yourself. The turn commits to it.
             conversation_id: The name of a conversation in the bot's store, 1 to 256 characters.
-            deps: What this turn needs from outside, for `get_deps`. It is never stored.
-            message_id: Your name for this message. A repeat gets the stored answer.
-            expect_turn: If this is not the conversation's `memory.turn`, raise `StaleTurnError`.
+            deps: For `get_deps`, in place of the bot's own. They are never stored.
+            message_id: Your name for this message. A repeat gets the stored answer, and other
+                content under the same id is a `ReusedIdError`.
+            expect_turn: The `turn` of the result that the user is answering. If the conversation
+                has moved since, raise `StaleTurnError`.
             attachments: The files that come with the message.
         """
         backend = self._backend(memory_object, conversation_id)
@@ -289,8 +297,9 @@ class Autogram:
     async def run_due(self, deliver: Deliver, *, deps: Callable[[str], Any] | None = None) -> int:
         """Run the turn of each deadline that has passed, and `await deliver(id, result)`.
 
-        `deps(id)` gives each turn's deps. A turn or a delivery that fails is logged, and is due
-        again later. Returns the number of conversations that had a turn or a delivery.
+        `deps(id)` gives each turn's deps, in place of the bot's own. A turn or a delivery that
+        fails is logged, and is due again later. Returns the number of conversations that had a turn
+        or a delivery.
         """
         return await Timers(self._settings, self._cache, deliver, deps).run_due()
 
@@ -308,19 +317,28 @@ class Autogram:
         return as_memory(conversation.copy()) if conversation else None
 
     async def save(
-        self, conversation_id: str, memory: MemoryObject, *, expect_turn: int | None = None
+        self,
+        conversation_id: str,
+        memory: MemoryObject,
+        *,
+        expect_turn: int | None = None,
+        overwrite: bool = False,
     ) -> None:
-        """Make the stored conversation a copy of `memory`, replacing whatever is there.
+        """Make the stored conversation a copy of `memory`.
 
-        To change a conversation that is in use, prefer `apply(func=...)`, which loses no turn.
+        If it has a commit that `memory` does not come from, that is a `StaleTurnError`, unless you
+        `overwrite`. So it is if the conversation is at another turn than `expect_turn`.
         The conversation gets new idempotency keys, unless `memory` is just what is stored.
-        If it is at another turn than `expect_turn`, that is a `StaleTurnError`.
         """
         if expect_turn is not None:
             check_whole(expect_turn, "expect_turn", 0)
-        conversation = conversation_of(memory, "memory")
-        conversation = conversation.copy(conversation.current_saved())
-        await self._change(conversation_id, lambda backend: backend.save(conversation, expect_turn))
+        check_flag(overwrite, "overwrite")
+        own = conversation_of(memory, "memory")
+        saved = own.copy(own.current_saved())
+        await self._change(
+            conversation_id, lambda x: x.save(saved, expect_turn, overwrite=overwrite)
+        )
+        own.stored_as = saved.stored_as
 
     async def redact(
         self,

@@ -20,7 +20,6 @@ class CacheEntry:
     version: Version
     conversation: Conversation
     kept_identity: str = ""  # What its keys are made from, if that is not the version's epoch.
-    state_checksum: str = ""
     history_checksum: int = 0
     history_chars: int = 0
     chars: int = 0  # With the state.
@@ -30,11 +29,11 @@ class CacheEntry:
     ) -> "CacheEntry":
         """The entry for `conversation`, which is this one with the turns of `record` added."""
         history_chars = self.history_chars + sum(map(len, record.turns))
+        conversation.stored_as = state_checksum(record.state)
         return CacheEntry(
             version=record.version,
             conversation=conversation,
             kept_identity=kept_identity,
-            state_checksum=state_checksum(record.state),
             history_checksum=history_checksum,
             history_chars=history_chars,
             chars=history_chars + len(record.state),
@@ -76,7 +75,7 @@ class Cache:
     async def update(self, id: str, cached: CacheEntry | None, record: Record) -> CacheEntry:
         """Bring `cached` up to `record`, which the store gave in answer to its version."""
         current = record.version, state_checksum(record.state)
-        if cached and (cached.version, cached.state_checksum) == current:
+        if cached and (cached.version, cached.conversation.stored_as) == current:
             return cached
         if cached and len(record.turns) < record.version.turns:
             with suppress(FormatError):

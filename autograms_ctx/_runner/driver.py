@@ -26,7 +26,8 @@ from .._program import (
     wait_for_event,
     wait_until,
 )
-from .._resume import Resumable, Saved, Unwind, capture, save
+from .._resume import Resumable, Saved, TooBig, Unwind, capture, save
+from .awaits import is_in_try
 
 
 @dataclass(slots=True)
@@ -36,6 +37,7 @@ class Stopped:
     pause: Pause
     saved: Saved
     is_move: bool
+    is_in_try: bool  # Whether it is in a `try` that has a `finally`.
 
 
 CommitCheckpoint = Callable[[ActiveTurn, Stopped], Awaitable[None]]
@@ -55,7 +57,8 @@ async def call(function: Callable[[], Any]) -> Any:
 def resume(stack: Stack, pause: Pause, wait: Wait, outcome: Outcome) -> Coroutine[Any, Any, Any]:
     """Run a paused program on. Each frame awaits the next, and `wait` gets `outcome()`."""
     (calls, held), overtaking = stack, None if wait is pause.wait else outcome
-    then, builtins = on_overtaken if overtaking else outcome, list(pause.builtins)
+    then = functools.partial(on_overtaken, pause.wait) if overtaking else outcome
+    builtins = list(pause.builtins)
     for depth in range(len(calls), 0, -1):
         entry = calls[depth - 1]
         while builtins and builtins[-1].depth == depth:
@@ -97,22 +100,31 @@ async def _step(turn: ActiveTurn, commit_checkpoint: CommitCheckpoint) -> Stoppe
     while request := await run.advance():
         assert isinstance(request, PauseRequest)
         try:
-            stopped = _read_stopped(turn, request)
-            turn.check()
-            if request.trial:
+            if (stopped := _read_if_possible(turn, request)) is None:
                 continue
             if isinstance(request.wait, CheckpointWait):
                 await commit_checkpoint(turn, stopped)
+                request.is_committed = True
                 continue
-        except BaseException as error:
-            if request.trial and isinstance(error, PauseError):
-                error.args = (f"{error}{request.trial}",)
+            turn.check()
+        except BaseException:
             await run.unwind()
             raise
         run.drop()
         return stopped
     turn.check()
     return None
+
+
+def _read_if_possible(turn: ActiveTurn, request: PauseRequest) -> Stopped | None:
+    try:
+        return _read_stopped(turn, request)
+    except (PauseError, TooBig) as error:
+        if request.is_optional:
+            return None
+        if isinstance(error, PauseError):
+            error.args = (f"{error}{request.advice}",)
+        raise
 
 
 def _read_stopped(turn: ActiveTurn, request: PauseRequest) -> Stopped:
@@ -157,4 +169,4 @@ def _read_stopped(turn: ActiveTurn, request: PauseRequest) -> Stopped:
         held=held,
         last_use=not isinstance(request.wait, CheckpointWait),
     )
-    return Stopped(pause, saved, request.is_move)
+    return Stopped(pause, saved, request.is_move, any(is_in_try(x.function, x.stop) for x in stack))

@@ -7,30 +7,35 @@ from dataclasses import replace
 from typing_extensions import override
 
 from .._arguments import check_flag, check_id
-from .._context import ActiveTurn, frame_var, write_data
+from .._context import ActiveTurn, digest, digest_values, frame_var, write_data
 from .._conversation import (
+    MOST_MARKS,
     CheckpointWait,
     Conversation,
     EventWait,
     KeptEvent,
     Pause,
-    Receipt,
     ReplyWait,
-    Wait,
+    Stack,
+    mark_for,
 )
 from .._errors import NotWaitingError
 from .._limits import exceeded
 from .._observing import TurnStep
-from .._program import Outcome, on_checkpoint, on_event
+from .._program import on_checkpoint, on_event
 from .backends import Backend
-from .program_turn import ProgramTurn
+from .program_turn import Waking
 from .queue import Ticket, held_ticket
 from .result import AutogramResult
 from .settings import Settings, TurnRequest
+from .timer_turn import AfterDeadlines
 
 
-class EventTurn(ProgramTurn):
+class EventTurn(AfterDeadlines):
     """Ends the wait for the event `name`. If there is none, the event is kept or refused."""
+
+    kind = "event"
+    _sender_saw: int | None = None  # For a job that the program has started, the move that did.
 
     def __init__(
         self,
@@ -43,14 +48,20 @@ class EventTurn(ProgramTurn):
         keep: bool,
     ) -> None:
         name = check_id(name, "The name of an event")
-        # The ids of events and of messages come from different systems, and may well be the same.
-        super().__init__(settings, backend, request, receipt_prefix=f"event {name!r} ")
+        super().__init__(settings, backend, request)
         self._name, self._keep = name, check_flag(keep, "keep")
         self._data = write_data(data, settings.limits, "event_bytes", "The event's data")
+        self.identify(functools.partial(self._content, data), prefix=f"event {name!r} ")
+
+    def _content(self, data: object) -> str:
+        try:
+            return digest_values((data,), self.settings.limits)
+        except ValueError:  # It contains itself.
+            return digest(self._data.text() if self._data else "")
 
     @override
     def step(self) -> TurnStep:
-        return replace(super().step(), kind="event", event=self._name)
+        return replace(super().step(), event=self._name)
 
     @override
     def take_ticket(self) -> Ticket:
@@ -59,6 +70,8 @@ class EventTurn(ProgramTurn):
         turn = frame and frame.session.turn
         if turn and not turn.status.is_over and turn.run.is_current():
             return super().take_ticket()
+        if turn and turn.conversation_id and turn.conversation_id == self.backend.conversation_id:
+            self._sender_saw = turn.conversation.moves + (not turn.status.is_over)
         context = contextvars.copy_context()
         context.run(held_ticket.set, None)
         return context.run(super().take_ticket)
@@ -66,10 +79,30 @@ class EventTurn(ProgramTurn):
     def _wait(self, pause: Pause | None) -> EventWait | None:
         return next((w for w in pause.events if w.name == self._name), None) if pause else None
 
+    def _is_late(self, conversation: Conversation) -> bool:
+        """Whether a wait of its name has ended since it came. It was meant for that one."""
+        marks = conversation.ended_waits
+        ended = mark_for(marks, self._name) or (marks[0] if len(marks) == MOST_MARKS else None)
+        if ended is None:
+            return False
+        if (earlier := self.failed_attempt(conversation)) is not None and ended.turn > earlier:
+            return True
+        if self._sender_saw is not None:
+            return ended.turn > self._sender_saw
+        return self.backend.arrival.precedes(ended.turn, ended.time)
+
     @override
     async def without_running(self, conversation: Conversation) -> AutogramResult | None:
-        if self.is_retry(conversation) or self._wait(conversation.pause):
+        if self.is_retry(conversation):
             return None
+        if self._wait(conversation.pause):
+            if self._keep or not self._is_late(conversation):
+                return None
+            raise NotWaitingError(
+                f"The wait for the event {self._name!r} ended after this event was sent, so "
+                "nothing was changed. The program now waits for another of that name. Give each "
+                "wait a name of its own, or send with keep=True an event that any of them may take."
+            )
         id = self.backend.conversation_id
         if await self.backend.forget_if_new():
             raise NotWaitingError(f"There is no conversation {id!r}, so the event was not taken.")
@@ -81,27 +114,27 @@ class EventTurn(ProgramTurn):
         return await self._hold(conversation)
 
     async def _hold(self, conversation: Conversation) -> AutogramResult:
-        limits, finished = self.settings.limits, conversation.pause is None
+        limits = self.settings.limits
         conversation.events += (KeptEvent(name=self._name, data=self._data),)
         if len(conversation.events) > limits.kept_events:
             raise exceeded(limits, "kept_events", "Too many events are kept for one conversation")
         if sum(kept.data.size() for kept in conversation.events if kept.data) > limits.event_bytes:
             raise exceeded(limits, "event_bytes", "The kept events are too big together")
-        for id in self.message_ids:
-            conversation.log.add(Receipt(message_id=id, said=(), data=None, finished=finished))
+        self.add_receipts(conversation, (), None, crossed=False)
         self.status.go("commit")
         await self.backend.commit(conversation.copy(), last=True)
-        result = self.result(conversation, [], None, finished=finished)
+        result = self.result(conversation, [], None)
         result.replayed = False
         return result
 
     @override
-    def wake(self, turn: ActiveTurn, pause: Pause | None) -> tuple[Wait, Outcome]:
+    def wake(self, turn: ActiveTurn, pause: Pause | None, stack: Stack) -> Waking:
         assert pause is not None
+        if isinstance(pause.wait, CheckpointWait) and self.is_retry(turn.conversation):
+            return pause, pause.wait, functools.partial(on_checkpoint, pause.wait)
         wait = self._wait(pause)
-        if wait is None or self.is_retry(turn.conversation):
-            return pause.wait, on_checkpoint
-        return wait, functools.partial(on_event, wait, self._data)
+        assert wait is not None
+        return pause, wait, functools.partial(on_event, wait, self._data)
 
 
 def _doing(pause: Pause | None) -> str:

@@ -3,6 +3,7 @@
 import math
 import os
 import time
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 import anyio
@@ -12,6 +13,7 @@ from .._errors import StoreError
 from .._limits import Limits, exceeded
 from ..stores import Record, Store, Version
 
+_FIRST_DELAY = 0.005
 _CALLER_SECONDS = 1  # How long a caller, even a cancelled one, waits for the lease to end.
 _RELEASE_SECONDS = 5  # A second try, in the background. After that the lease is left to expire.
 
@@ -26,16 +28,23 @@ class Lease:
         self._renewal: Background | None = None
         self._renewal_ended: Signal | None = None  # From the first renewal on.
 
-    async def acquire(self, known: Version | None) -> Record:
-        """Wait for any other worker's lease to end, and read what is newer than `known`."""
+    async def acquire(
+        self, known: Version | None, on_busy: Callable[[], Awaitable[None]]
+    ) -> Record:
+        """Wait for any other worker's lease to end, and read what is newer than `known`.
+
+        If it has to wait, it awaits `on_busy()` first.
+        """
         self._may_be_held = True
-        deadline, delay = time.monotonic() + self._limits.turn_seconds, 0.005
+        deadline, delay = time.monotonic() + self._limits.turn_seconds, _FIRST_DELAY
         while (record := await self._store.acquire(self._id, self.holder, known)) is None:
+            if delay == _FIRST_DELAY:
+                await on_busy()
             if time.monotonic() > deadline:
                 raise exceeded(self._limits, "turn_seconds", "Another worker kept the conversation")
             await anyio.sleep(delay * (0.5 + os.urandom(1)[0] / 256))  # Out of step with others.
             delay = min(delay * 1.5, 0.2)
-        if self._store.lease_seconds < math.inf:
+        if self._store.lease_seconds < math.inf and not self._renewal:
             self._renewal = Background(self._renew, self._store.lease_seconds / 3)
         return record
 

@@ -1,25 +1,58 @@
 """The turn of a user's message."""
 
 import functools
+import hashlib
 
 from typing_extensions import override
 
-from .._context import ActiveTurn
-from .._conversation import Conversation, EventWait, Pause, ReplyWait, TimeWait, UserMessage, Wait
-from .._program import Outcome, on_message
-from .program_turn import ProgramTurn
+from .._context import ActiveTurn, digest
+from .._conversation import (
+    CheckpointWait,
+    Conversation,
+    EventWait,
+    Pause,
+    ReplyWait,
+    Stack,
+    TimeWait,
+    UserMessage,
+)
+from .._program import on_checkpoint, on_message, on_nothing
+from .awaits import uses_result
+from .backends import Backend
+from .program_turn import Waking
 from .result import AutogramResult
+from .settings import Settings, TurnRequest
+from .timer_turn import AfterDeadlines
 
 
-class MessageTurn(ProgramTurn):
+class MessageTurn(AfterDeadlines):
     """Records the user's message, and runs the program with it."""
 
-    may_restart = True
+    kind, may_restart = "message", True
+
+    def __init__(self, settings: Settings, backend: Backend, request: TurnRequest) -> None:
+        super().__init__(settings, backend, request)
+        self._is_empty = not (request.text or request.attachments)
+        self.identify(self._content)
+
+    def _content(self) -> str:
+        files = (
+            x.url or hashlib.sha256(x.data or b"").hexdigest() for x in self.request.attachments
+        )
+        return digest(self.request.text, *files)
+
+    @override
+    def seen_turn(self, conversation: Conversation) -> int:
+        is_named = self.request.expect_turn == conversation.moves
+        if is_named or not self.backend.arrival.crosses(conversation):
+            earlier = self.failed_attempt(conversation)
+            return conversation.moves if earlier is None or is_named else earlier
+        return conversation.moves - 1
 
     @override
     async def without_running(self, conversation: Conversation) -> AutogramResult | None:
         """With no message, there is nothing to go on with. Repeat what the program waits for."""
-        if conversation.pause is None or self._is_new(conversation):
+        if conversation.pause is None or not self._is_empty or conversation.outbox:
             return None
         match wait := conversation.pause.wait:
             case ReplyWait() if conversation.log.user_messages_end <= wait.since:
@@ -28,20 +61,35 @@ class MessageTurn(ProgramTurn):
                 text = wait.meanwhile
             case _:
                 return None
-        return self.result(conversation, [text] if text else [], wait.data, finished=False)
-
-    def _is_new(self, conversation: Conversation) -> bool:
-        """Whether there is a message, which no checkpoint of a failed turn has recorded."""
-        request = self.request
-        return bool(request.text or request.attachments) and not self.is_retry(conversation)
+        return self.result(conversation, [text] if text else [], wait.data)
 
     @override
-    def wake(self, turn: ActiveTurn, pause: Pause | None) -> tuple[Wait, Outcome] | None:
-        conversation, text = turn.conversation, self.request.text
-        if self._is_new(conversation):
+    def wake(self, turn: ActiveTurn, pause: Pause | None, stack: Stack) -> Waking | None:
+        conversation, request = turn.conversation, self.request
+        is_question = pause is not None and isinstance(pause.wait, ReplyWait)
+        crosses = is_question and self.seen < conversation.moves
+        if self.earlier_attempt(conversation):
+            turn.messages_before = conversation.log.earlier_user_messages_end
+        elif not self._is_empty:
             track = pause.scopes[-1].tracks[-1] if pause else 0
-            conversation.log.add(UserMessage(track, text, self.request.attachments))
+            self.fallback.message = UserMessage(track, request.text, request.attachments, crosses)
+            pause = conversation.hear(self.fallback.message, pause)
         for receipt in conversation.deliveries():
             turn.output.deliver_again(receipt.said)
-        conversation.outbox = ()
-        return (pause.wait, functools.partial(on_message, pause.wait, text)) if pause else None
+        has_delivered, conversation.outbox = bool(conversation.outbox), ()
+        if pause is None:
+            return None
+        wait = pause.wait
+        if isinstance(wait, CheckpointWait) and (self._is_empty or self.is_retry(conversation)):
+            return pause, wait, functools.partial(on_checkpoint, wait)
+        if self._is_empty and has_delivered:
+            return pause, wait, functools.partial(on_nothing, wait)
+        turn.crossed = crosses and not self._is_empty and _uses_answer(pause, stack)
+        return pause, wait, functools.partial(on_message, wait, request.text, crossed=turn.crossed)
+
+
+def _uses_answer(pause: Pause, stack: Stack) -> bool:
+    """Under an `approve` it always does, since a tool is to run on the strength of it."""
+    innermost, is_approval = stack[0][-1], any(loop.stage == "approve" for loop in pause.loops)
+    is_the_librarys = any(frame.depth == len(pause.scopes) for frame in pause.builtins)
+    return is_approval or is_the_librarys or uses_result(innermost.function, innermost.stop)

@@ -7,13 +7,17 @@ from typing import Any, ClassVar
 from typing_extensions import override
 
 from .._context import ActiveTurn, Frame, Session, current_frame
-from .._conversation import GLOBALS, NOTHING_UNDELIVERED, Pause, Wait
+from .._conversation import GLOBALS, Pause, Stack, Wait
 from .._logging import logger
 from .._program import Outcome
 from .._resume import save
+from .awaits import is_in_try
 from .driver import Stopped, call, resume
 from .misfits import restore
 from .transaction import Transaction
+
+# The pause, the one of its waits that the turn is for, and what happens at that.
+Waking = tuple[Pause, Wait, Outcome]
 
 
 class ProgramTurn(Transaction):
@@ -23,8 +27,8 @@ class ProgramTurn(Transaction):
     may_restart: ClassVar[bool] = False
 
     @abstractmethod
-    def wake(self, turn: ActiveTurn, pause: Pause | None) -> tuple[Wait, Outcome] | None:
-        """Record what has come. Return the wait that it is for, if any, and the outcome."""
+    def wake(self, turn: ActiveTurn, pause: Pause | None, stack: Stack) -> Waking | None:
+        """Record what has come, and say how the program goes on. None starts it from its top."""
 
     @override
     def start(self, session: Session, turn: ActiveTurn) -> tuple[Frame, Coroutine[Any, Any, Any]]:
@@ -33,15 +37,18 @@ class ProgramTurn(Transaction):
         pause, stack, restarted = restore(turn, may_restart=may_restart)
         if restarted:
             logger.warning("%s", restarted)
-        self.settings.fill_in_defaults(conversation, turn.names)
-        woken = self.wake(turn, pause)
-        if (undelivered := conversation.undelivered) != NOTHING_UNDELIVERED:
-            self.message_ids = tuple(dict.fromkeys(undelivered.message_ids + self.message_ids))
-            turn.output.deliver_again(undelivered.said)
+        if pause is None:
+            self.settings.fill_in_defaults(conversation, turn.names)
+        woken = self.wake(turn, pause, stack)
+        ids, said = conversation.undelivered
+        merged = {x.message_id + x.kind: x._replace(is_taken=True) for x in (*ids, *self.ids)}
+        self.ids = tuple(merged.values())
+        turn.output.deliver_again(said)
+        self.fallback.is_in_try = any(is_in_try(x.function, x.stop) for x in stack[0])
         outside = Frame(session, conversation.start_prompt, (0,))
-        if pause is None or woken is None:
+        if woken is None:
             return outside, call(self.settings.root.function)
-        return outside, resume(stack, pause, *woken)
+        return outside, resume(stack, *woken)
 
     @override
     def finish(self, turn: ActiveTurn, stopped: Stopped | None) -> None:

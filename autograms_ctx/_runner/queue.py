@@ -22,7 +22,7 @@ from .._limits import Limits, exceeded
 from .backends import Backend
 
 _LOOK_SECONDS = 0.5  # Nothing announces that a loop has ended, so those who wait have to look.
-_SPARE_SECONDS = 3  # What a turn may take beyond its limits: see `deadlines` and `lease`.
+_SPARE_SECONDS = 5  # What a turn may take beyond its limits: see `deadlines`, `failures`, `lease`.
 
 
 _lock = threading.RLock()
@@ -55,7 +55,7 @@ class Ticket:
 
     def __init__(self, backend: Backend, limits: Limits) -> None:
         self.key, self.loop = backend.key, current_loop()
-        self._backend, self._limits = backend, limits
+        self.backend, self._limits = backend, limits
         self._is_collected = self._has_left = False
         self._signal: Signal | None = None  # While it is behind another.
         self._behind: tuple[Ticket, ...] = ()  # For the first in a queue, the rest of it.
@@ -70,6 +70,7 @@ class Ticket:
                 if first._has_more_than(limits.waiting):
                     raise exceeded(limits, "waiting", "Too many messages wait for one conversation")
                 self._signal = Signal()
+                backend.arrival.queue_behind(first.backend.arrival)
                 first._behind += (self,)
             for caller in self._callers:
                 caller._needs += (self,)
@@ -116,8 +117,8 @@ class Ticket:
             is_stopped = is_asyncio(first.loop) and not first.loop.is_running()
             if first._is_abandoned() or (is_overdue and is_stopped):
                 # Should its loop run again, its commit finds the conversation taken over.
-                first._backend.abandon()
-                await first._backend.leave()
+                first.backend.abandon()
+                await first.backend.leave()
                 first._leave()
             elif is_overdue:
                 what = "An earlier turn of the conversation could not be cancelled, and still runs"
@@ -129,9 +130,9 @@ class Ticket:
     async def __aexit__(self, cls: type | None, *exception: object) -> None:
         if cls is GeneratorExit:  # From the collector, which may run anywhere, and cannot wait.
             self._is_collected = True
-            return self._backend.abandon()
+            return self.backend.abandon()
         try:
-            await self._backend.leave()
+            await self.backend.leave()
         finally:
             self._leave()
 

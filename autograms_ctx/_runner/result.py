@@ -23,6 +23,10 @@ class AutogramResult:
         message_id: The one that was given. A timer's turn has one that is the same at every
             delivery.
         usage: The tokens of this turn's model calls; zero if the result is `replayed`.
+        turn: The `memory.turn` at which this was said, also if it is `replayed`. Send it to the
+            client with the reply, and pass it back as `expect_turn`.
+        crossed: Whether the message was sent before the question could be seen. It has then not
+            answered it, and the reply asks again.
     """
 
     reply: str
@@ -34,6 +38,8 @@ class AutogramResult:
     memory: MemoryObject
     message_id: str | None = None
     usage: Usage = NO_USAGE
+    turn: int = 0
+    crossed: bool = False
 
     def __setstate__(self, state: tuple[None, dict[str, Any]]) -> None:
         AutogramResult.__init__(self, **state[1])  # An older pickle lacks the newer fields.
@@ -53,4 +59,6 @@ def replay(
         replayed=True,
         memory=memory,
         message_id=message_id,
+        turn=receipt.turn,
+        crossed=receipt.crossed,
     )

@@ -13,6 +13,7 @@ from .._observing import Observer, check_observers
 from .._prompting import Model, Summarizer, check_history, check_model
 from .._resume import Names, Saved, read_alone
 from ..stores import InMemoryStore, Store
+from .deps import DepsFor
 from .root import Root
 
 
@@ -30,10 +31,12 @@ class Settings:
     base_prompt: Callable[[], str] | None  # In place of that, if it was given as a function.
     user_globals: Saved
     observers: Iterable[Observer]
+    deps: DepsFor | None
 
     def __post_init__(self) -> None:
         check_model(self.model)
         check_history(self.history)
+        check_deps_function(self.deps)
         if not isinstance(self.limits, Limits):
             raise TypeError(f"limits must be a Limits, not {describe(self.limits)}.")
         if not callable(self.clock):

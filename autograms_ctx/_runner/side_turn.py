@@ -7,7 +7,7 @@ from typing import Any
 
 from typing_extensions import override
 
-from .._context import ActiveTurn, Frame, Session
+from .._context import ActiveTurn, Frame, Session, digest
 from .._observing import TurnStep, Watch
 from .backends import Backend
 from .driver import Stopped, call
@@ -19,7 +19,7 @@ from .transaction import Transaction
 class SideTurn(Transaction):
     """Runs `func` with the paused prompt and history, and leaves the program where it is."""
 
-    is_side_turn = True
+    kind = "side"
 
     def __init__(
         self, settings: Settings, backend: Backend, request: TurnRequest, func: Callable[[], Any]
@@ -29,10 +29,11 @@ class SideTurn(Transaction):
         if request.text or request.attachments:
             raise TypeError("apply() takes a user message or func, not both.")
         self._func = func
+        self.identify(lambda: digest(Watch.name_of(func)))
 
     @override
     def step(self) -> TurnStep:
-        return replace(super().step(), kind="side", name=Watch.name_of(self._func))
+        return replace(super().step(), name=Watch.name_of(self._func))
 
     @override
     def start(self, session: Session, turn: ActiveTurn) -> tuple[Frame, Coroutine[Any, Any, Any]]:

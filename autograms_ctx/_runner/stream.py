@@ -114,7 +114,10 @@ class Stream:
             raise error
 
     def cancel(self) -> bool:
-        """Stop the turn and roll it back. Returns False if it has already begun to commit."""
+        """Stop the turn, and roll it back to its last checkpoint. Tool calls that began are kept.
+
+        Returns False if it has already begun its last commit.
+        """
         status, failure = self._transaction.status, TurnError("The turn was cancelled.")
         if self._task and self._result is None and status.stop("cancel", failure):
             self._cancelled = True

@@ -1,19 +1,19 @@
 """The turn of a deadline that has passed."""
 
 import functools
-from dataclasses import replace
 
 from typing_extensions import override
 
 from .._context import ActiveTurn, digest
-from .._conversation import Conversation, Delivery, Pause, Wait
-from .._observing import TurnStep
-from .._program import Outcome, check_now, on_checkpoint, on_deadline
+from .._conversation import CheckpointWait, Conversation, Delivery, Pause, Stack, Unanswered, Wait
+from .._errors import WaitTimeout
+from .._logging import logger
+from .._program import check_now, on_checkpoint, on_deadline
 from .backends import Backend
 from .driver import Stopped
-from .program_turn import ProgramTurn
+from .program_turn import ProgramTurn, Waking
 from .settings import Settings, TurnRequest
-from .transaction import NothingDue
+from .transaction import NothingDue, Transaction
 
 
 def is_due(conversation: Conversation, now: float) -> bool:
@@ -28,12 +28,14 @@ def _overdue(pause: Pause | None, now: float) -> Wait | None:
 
 def _unfinished(conversation: Conversation) -> Delivery | None:
     """A timer's turn that failed after a checkpoint."""
-    ids = conversation.undelivered.message_ids
-    return next((item for item in conversation.outbox if item.message_id in ids), None)
+    find = conversation.undelivered.find
+    return next((item for item in conversation.outbox if find(item.message_id, "timer")), None)
 
 
 class TimerTurn(ProgramTurn):
     """Ends a wait whose deadline has passed. With no caller, its result goes into the outbox."""
+
+    kind = "timer"
 
     def __init__(
         self, settings: Settings, backend: Backend, deps: object, *, has_caller: bool
@@ -43,10 +45,6 @@ class TimerTurn(ProgramTurn):
         self._has_caller = has_caller
 
     @override
-    def step(self) -> TurnStep:
-        return replace(super().step(), kind="timer")
-
-    @override
     async def without_running(self, conversation: Conversation) -> None:
         self._now = check_now(self.settings.clock())
         if not is_due(conversation, self._now):
@@ -54,21 +52,50 @@ class TimerTurn(ProgramTurn):
             raise NothingDue
 
     @override
-    def wake(self, turn: ActiveTurn, pause: Pause | None) -> tuple[Wait, Outcome]:
+    def wake(self, turn: ActiveTurn, pause: Pause | None, stack: Stack) -> Waking:
         assert pause is not None
         conversation = turn.conversation
         if unfinished := _unfinished(conversation):
+            assert isinstance(pause.wait, CheckpointWait)
             self.request.message_id = unfinished.message_id
-            return pause.wait, on_checkpoint
+            return pause, pause.wait, functools.partial(on_checkpoint, pause.wait)
         wait = _overdue(pause, self._now)
         assert wait is not None and wait.deadline is not None
         id = self.request.message_id = f"timer-{digest(turn.identity, str(conversation.moves))}"
-        self.message_ids = (id,)
+        self.ids = (Unanswered(id, self.kind, ""),)
         conversation.outbox += (Delivery(message_id=id, due=wait.deadline),)
-        return wait, functools.partial(on_deadline, wait)
+        return pause, wait, functools.partial(on_deadline, wait)
+
+    @override
+    async def drive(self, turn: ActiveTurn) -> Stopped | None:
+        """A time-out that nothing catches ends the program. Another attempt would fare the same."""
+        try:
+            return await super().drive(turn)
+        except WaitTimeout as error:
+            message = "The program of conversation %r has ended, as it did not catch a WaitTimeout."
+            logger.exception(message, turn.conversation_id)
+            turn.conversation.last_failure = self.failure(error)
+            return None
 
     @override
     def finish(self, turn: ActiveTurn, stopped: Stopped | None) -> None:
         super().finish(turn, stopped)
         if self._has_caller:
-            turn.conversation.mark_delivered(self.message_ids)
+            turn.conversation.mark_delivered([id.message_id for id in self.ids])
+
+
+class AfterDeadlines(ProgramTurn):
+    """A turn from outside. A deadline that had passed when it came fires first, timers or not."""
+
+    def __init__(self, settings: Settings, backend: Backend, request: TurnRequest) -> None:
+        super().__init__(settings, backend, request)
+        self._arrived = settings.clock()
+
+    @override
+    def comes_after(self, conversation: Conversation, backend: Backend) -> Transaction | None:
+        deadline = conversation.pause.deadline if conversation.pause else None
+        if deadline is None or self.is_retry(conversation):
+            return None
+        if deadline > min(check_now(self._arrived), check_now(self.settings.clock())):
+            return None
+        return TimerTurn(self.settings, backend, self.request.deps, has_caller=False)

@@ -4,14 +4,19 @@ Invariants
 
 1. Only `backend.commit` changes a conversation. All else happens on the working copy.
 2. However the turn ends, its ticket gives up the lease and the place in the queue.
-3. `status` follows the table in `_context.turn_state`, so a doomed turn commits nothing more.
+3. `status` follows the table in `_context.turn_state`, so a doomed program commits nothing more.
 4. One `TimeLimit` covers all from the lease to the commit. `deadlines` says how it moves.
+5. After a failure, one more commit keeps what `failures` lists, if the store will take it.
 """
 
 import contextvars
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Coroutine
+from contextlib import nullcontext, suppress
 from typing import Any, ClassVar, cast
+
+import anyio
+import anyio.lowlevel
 
 from .._concurrency import TimeIsUp, TimeLimit
 from .._context import (
@@ -26,20 +31,36 @@ from .._context import (
     frame_var,
     read_data,
 )
-from .._conversation import Conversation, PausedLoop, Receipt, UndeliveredOutput
-from .._errors import StaleTurnError
+from .._conversation import (
+    Conversation,
+    Failure,
+    PausedLoop,
+    Receipt,
+    TurnKind,
+    Unanswered,
+    UndeliveredOutput,
+    mark_for,
+    with_mark,
+)
+from .._errors import ReusedIdError, StaleTurnError
 from .._limits import exceeded
 from .._observing import TurnStep, Watch
+from .._program import check_now
 from .._resume import Names, Run, Saved, TooBig
 from .backends import Backend
 from .deadlines import STORE_GRACE_SECONDS, store_too_slow
+from .deps import deps_from
 from .driver import Stopped, drive
+from .failures import ENDED, Fallback
 from .observed import ObservedBackend
 from .queue import Ticket, held_ticket
 from .result import AutogramResult, replay
 from .settings import Settings, TurnRequest
 
 OnChunk = Callable[[StreamEvent], None] | None
+
+_MOST_DEADLINES = 100  # Fired before one turn. A program may wait for past times without end.
+_FAILURE_SECONDS = 2  # How long a caller, even a cancelled one, waits for a failure to be stored.
 
 
 class NothingDue(Exception):
@@ -49,20 +70,30 @@ class NothingDue(Exception):
 class Transaction(ABC):
     """The steps that every turn takes. A subclass says what runs in between. It is used once."""
 
-    is_side_turn: ClassVar[bool] = False
-    # Only a turn that has observers sets these.
+    kind: ClassVar[TurnKind]
+    # Only a turn that has observers sets this.
     _watch: Watch | None = None
-    _watched: ActiveTurn | None = None
+    _active: ActiveTurn | None = None  # Once there is something to run.
+    fallback: Fallback  # From then on.
+    seen: int  # Likewise: its `seen_turn`.
+    has_ticket = False  # Whether it runs under the ticket of the turn that it comes before.
 
-    def __init__(
-        self, settings: Settings, backend: Backend, request: TurnRequest, receipt_prefix: str = ""
-    ) -> None:
+    def __init__(self, settings: Settings, backend: Backend, request: TurnRequest) -> None:
         self.settings, self.backend, self.request = settings, backend, request
         self.status, self._time = TurnStatus(), TimeLimit()
-        self._has_begun = False
-        self.receipt_id = request.message_id and receipt_prefix + request.message_id
-        # The ids of the receipts for all that this turn answers.
-        self.message_ids: tuple[str, ...] = (self.receipt_id,) if self.receipt_id else ()
+        self._has_begun = self._has_cleaned_up = False
+        self.id: Unanswered | None = None
+        self.ids: tuple[Unanswered, ...] = ()  # Those of all that this turn answers.
+
+    @property
+    def is_side_turn(self) -> bool:
+        return self.kind == "side"
+
+    def identify(self, content: Callable[[], str], prefix: str = "") -> None:
+        """`content()` is a digest of what has come with the request's id, if it has one."""
+        if self.request.message_id:
+            self.id = Unanswered(prefix + self.request.message_id, self.kind, content()[:16])
+            self.ids = (self.id,)
 
     @abstractmethod
     def start(self, session: Session, turn: ActiveTurn) -> tuple[Frame, Coroutine[Any, Any, Any]]:
@@ -76,14 +107,26 @@ class Transaction(ABC):
         """The answer, if there is nothing to run for this turn."""
         return None
 
+    def comes_after(self, conversation: Conversation, backend: Backend) -> "Transaction | None":
+        """A turn that must be taken before this one."""
+        return None
+
+    def seen_turn(self, conversation: Conversation) -> int:
+        """The last move that the sender knew of. A later attempt has the same sender."""
+        return conversation.moves
+
+    def earlier_attempt(self, conversation: Conversation) -> Unanswered | None:
+        """This turn's id, if an attempt that failed has left it in the conversation."""
+        return self.id and conversation.undelivered.find(self.id.message_id, self.kind)
+
     def is_retry(self, conversation: Conversation) -> bool:
         """Whether an earlier attempt at this turn got as far as a checkpoint."""
-        return self.receipt_id in conversation.undelivered.message_ids
+        return bool((earlier := self.earlier_attempt(conversation)) and earlier.is_taken)
 
     def step(self) -> TurnStep:
         """What observers are told of the turn as it begins."""
         name, request = Watch.name_of(self.settings.root.function), self.request
-        return TurnStep(name=name, kind="message", text=request.text, message_id=request.message_id)
+        return TurnStep(name=name, kind=self.kind, text=request.text, message_id=request.message_id)
 
     def take_ticket(self) -> Ticket:
         return Ticket(self.backend, self.settings.limits)
@@ -93,18 +136,34 @@ class Transaction(ABC):
         if self.settings.observers and not self._watch:
             return await self._run_observed(ticket, on_chunk)
         ticket = ticket or self.take_ticket()
-        async with ticket:
+        async with nullcontext() if self.has_ticket else ticket:
             try:
-                self.status.go("start")
-                seconds = self.settings.limits.turn_seconds + STORE_GRACE_SECONDS
-                return await self._time.enforce(self._take_turn(ticket, on_chunk), seconds)
-            except TimeIsUp:
-                raise self.status.failure or self._too_slow() from None
-            except TooBig:
-                what = "There is too much to store"
-                raise exceeded(self.settings.limits, "state_bytes", what) from None
-            finally:
-                self.status.go("end")
+                return await self._run_in_time(ticket, on_chunk)
+            except (Exception, BaseExceptionGroup, anyio.get_cancelled_exc_class()) as error:
+                if self._active:
+                    await self._keep_failure(self._active, error)
+                raise
+
+    async def _run_in_time(self, ticket: Ticket, on_chunk: OnChunk) -> AutogramResult:
+        try:
+            self.status.go("start")
+            # A turn may never wait. Messages that were sent together must still arrive together.
+            await anyio.lowlevel.checkpoint()
+            seconds, fired = self.settings.limits.turn_seconds + STORE_GRACE_SECONDS, 0
+            while True:
+                turn = self._take_turn(ticket, on_chunk, may_defer=fired < _MOST_DEADLINES)
+                if isinstance(first := await self._time.enforce(turn, seconds), AutogramResult):
+                    return first
+                first.has_ticket, fired = True, fired + 1
+                with suppress(NothingDue):
+                    await first.run(ticket)
+        except TimeIsUp:
+            raise self.status.failure or self._too_slow() from None
+        except TooBig:
+            what = "There is too much to store"
+            raise exceeded(self.settings.limits, "state_bytes", what) from None
+        finally:
+            self.status.go("end")
 
     async def _run_observed(self, ticket: Ticket | None, on_chunk: OnChunk) -> AutogramResult:
         backend, status = self.backend, self.status
@@ -125,7 +184,7 @@ class Transaction(ABC):
             finally:
                 watch.close(report)
                 step.message_id = self.request.message_id
-                step.usage = self._watched.usage if self._watched else step.usage
+                step.usage = self._active.usage if self._active else step.usage
 
     def _too_slow(self) -> Exception:
         limits, is_committing = self.settings.limits, self.status.state == "COMMITTING"
@@ -133,44 +192,86 @@ class Transaction(ABC):
             return exceeded(limits, "turn_seconds", "The turn ran too long")
         return store_too_slow(limits, may_have_written=is_committing)
 
-    async def _take_turn(self, ticket: Ticket, on_chunk: OnChunk) -> AutogramResult:
+    async def _take_turn(
+        self, ticket: Ticket, on_chunk: OnChunk, *, may_defer: bool
+    ) -> "AutogramResult | Transaction":
+        """The result; or a turn that has to come first."""
         conversation = await self.backend.begin()
-        earlier = self._earlier_answer(conversation) or await self.without_running(conversation)
+        if not (earlier := self._earlier_answer(conversation)):
+            if may_defer and (first := self.comes_after(conversation, ticket.backend)):
+                return first
+            self._check_turn(conversation)
+            earlier = await self.without_running(conversation)
         if earlier:
             if on_chunk and earlier.reply:
                 on_chunk(earlier.reply)
             return earlier
-        session, turn = self.open(conversation, on_chunk)
-        self._has_begun, self._time.deadline = True, turn.started + turn.limits.turn_seconds
+        self.fallback, self.seen = Fallback(conversation.copy()), self.seen_turn(conversation)
+        self._has_begun = True
+        give, id = self.settings.deps, self.backend.conversation_id
+        # They are given up before the commit, so that a turn whose deps fail to close has failed.
+        async with (
+            deps_from(give, id) if give and self.request.deps is None else nullcontext() as held
+        ):
+            session, turn = self.open(conversation, on_chunk, held)
+            result = await self._run_program(session, turn, ticket)
+        self.status.go("commit")
+        self._time.deadline += STORE_GRACE_SECONDS
+        await self.backend.commit(conversation.copy(), last=True)
+        result.memory = self.backend.memory_for_caller(conversation)
+        return result
+
+    async def _run_program(
+        self, session: Session, turn: ActiveTurn, ticket: Ticket
+    ) -> AutogramResult:
+        self._active, self._time.deadline = turn, turn.started + turn.limits.turn_seconds
+        turn.run.take_cleanups()
         try:
             frame, turn.run.coroutine = self.start(session, turn)
             turn.run.context.run(frame_var.set, frame)
             turn.run.context.run(held_ticket.set, ticket)
-            stopped = await drive(turn, self._commit_checkpoint)
+            stopped = await self.drive(turn)
             self.finish(turn, stopped)
-            self.status.go("commit")
-            result = self._answer(turn, stopped)
-            self._time.deadline += STORE_GRACE_SECONDS
-            await self.backend.commit(conversation.copy(), last=True)
-            return result
+            self.status.is_over = True
+            return self._answer(turn, stopped)
         finally:
+            self._has_cleaned_up = turn.run.take_cleanups()
             turn.end()
 
+    async def drive(self, turn: ActiveTurn) -> Stopped | None:
+        return await drive(turn, self._commit_checkpoint)
+
     def _earlier_answer(self, conversation: Conversation) -> AutogramResult | None:
-        """The answer that the message was given before. One for another turn is an error."""
-        message_id, expected = self.receipt_id, self.request.expect_turn
-        if message_id and (receipt := conversation.log.receipt(message_id)):
-            memory = self.backend.memory_for_caller(conversation)
-            return replay(receipt, conversation.log, memory, self.request.message_id)
+        """The answer that the id was given before."""
+        if self.id is None:
+            return None
+        receipt = conversation.log.receipt(self.id.message_id, self.kind)
+        known = receipt or self.earlier_attempt(conversation)
+        if known and known.content not in ("", self.id.content):
+            raise ReusedIdError(
+                f"The message_id {self.request.message_id!r} has already come with other content, "
+                "so nothing was recorded. Give each message or event an id of its own, and repeat "
+                "an id only with the same content."
+            )
+        if receipt is None:
+            return None
+        memory = self.backend.memory_for_caller(conversation)
+        return replay(receipt, conversation.log, memory, self.request.message_id)
+
+    def _check_turn(self, conversation: Conversation) -> None:
+        expected = self.request.expect_turn
         if expected not in (None, conversation.moves) and not self.is_retry(conversation):
             raise StaleTurnError(
                 f"This message was meant for turn {expected}, and the conversation is at "
                 f"turn {conversation.moves}. Drop it, or show the user the current question."
             )
-        return None
 
-    def open(self, conversation: Conversation, on_chunk: OnChunk) -> tuple[Session, ActiveTurn]:
-        root, limits, deps = self.settings.root, self.settings.limits, self.request.deps
+    def open(
+        self, conversation: Conversation, on_chunk: OnChunk, held: object = None
+    ) -> tuple[Session, ActiveTurn]:
+        """`held` are the bot's own deps for the conversation, if the request has none."""
+        root, limits = self.settings.root, self.settings.limits
+        deps = held if self.request.deps is None else self.request.deps
         aside = self.is_side_turn
         turn = ActiveTurn(
             conversation=conversation,
@@ -197,8 +298,7 @@ class Transaction(ABC):
         if deps is not None:
             anchors["@deps"] = deps
         turn.names = Names(anchors, root.module)
-        if self._watch:
-            turn.watch, self._watched = self._watch, turn
+        turn.names.deps_are_per_call, turn.watch = held is None, self._watch
         session = Session(
             memory=memory,
             conversation=conversation,
@@ -210,41 +310,97 @@ class Transaction(ABC):
         return session, turn
 
     async def _commit_checkpoint(self, turn: ActiveTurn, stopped: Stopped) -> None:
-        self.status.go("checkpoint")
-        undelivered = UndeliveredOutput(self.message_ids, turn.output.said())
+        if stopped.is_move:
+            turn.check()
+            turn.conversation.count_move()
+            turn.begin_move(x.salt for x in stopped.pause.builtins if isinstance(x, PausedLoop))
+        undelivered = UndeliveredOutput(self.ids, turn.output.said())
         so_far = turn.conversation.at_checkpoint(stopped.saved, stopped.pause, undelivered)
+        # From here on it is kept, even if the turn is late or cancelled: a tool may have finished.
+        self.fallback = Fallback(so_far.copy(), is_unconfirmed=True, is_in_try=stopped.is_in_try)
+        turn.run.take_cleanups()
+        turn.forget_finished_calls()
+        turn.check()
+        self.status.go("checkpoint")
         await self.backend.commit(so_far, last=False)
-        turn.begin_move(x.salt for x in stopped.pause.builtins if isinstance(x, PausedLoop))
+        self.fallback.is_unconfirmed = False
+
+    async def _keep_failure(self, turn: ActiveTurn, error: BaseException) -> None:
+        fallback, kept = self.fallback, self.fallback.conversation
+        calls = list(turn.uncommitted_calls.values())
+        has_ended = fallback.is_in_try and self._has_cleaned_up
+        is_needed = calls or has_ended or fallback.is_unconfirmed
+        is_cancelled = self.status.was_cancelled or isinstance(
+            error, anyio.get_cancelled_exc_class()
+        )
+        if not is_needed and (
+            self.status.state == "ENDED" or (is_cancelled and not any(turn.usage))
+        ):
+            return  # The store has just failed, or there is nothing to tell.
+        with anyio.move_on_after(_FAILURE_SECONDS, shield=True), suppress(Exception):
+            if self.id:
+                name = f"{self.kind} {self.id.message_id}"
+                kept.failed_ids = with_mark(kept.failed_ids, name, self.seen)
+            fallback.keep_calls(calls, self.id)
+            if has_ended:
+                error.add_note(ENDED)
+                kept.restart()
+            kept.usage, kept.last_failure = turn.conversation.usage, self.failure(error)
+            await self.backend.commit_failure(kept)
+
+    def failure(self, error: BaseException) -> Failure:
+        now = check_now(self.settings.clock())
+        return Failure(time=now, kind=self.kind, error=type(error).__name__)
+
+    def failed_attempt(self, conversation: Conversation) -> int | None:
+        """The `seen_turn` of an earlier attempt with this id, if that has lately failed."""
+        mark = self.id and mark_for(conversation.failed_ids, f"{self.kind} {self.id.message_id}")
+        return mark.turn if mark else None
 
     def _answer(self, turn: ActiveTurn, stopped: Stopped | None) -> AutogramResult:
         """End the turn's output, add a receipt for each message id, and make the result."""
         turn.output.finish_all()
-        conversation = turn.conversation
-        data, finished = stopped.pause.wait.data if stopped else None, conversation.pause is None
-        for id in self.message_ids:
-            said = turn.output.said()
-            conversation.log.add(Receipt(message_id=id, said=said, data=data, finished=finished))
-        messages = turn.output.texts()
-        result = self.result(conversation, messages, data, finished=finished, run=turn.run)
-        result.usage = turn.usage
+        conversation, data = turn.conversation, stopped.pause.wait.data if stopped else None
+        crossed = turn.crossed
+        self.add_receipts(conversation, turn.output.said(), data, crossed=crossed)
+        result = self.result(conversation, turn.output.texts(), data)
+        result.func_return, result.replayed = turn.run.result, False
+        result.usage, result.crossed = turn.usage, crossed
         return result
 
-    def result(
+    def add_receipts(
         self,
         conversation: Conversation,
-        messages: list[str],
+        said: tuple[int, ...],
         data: Saved | None,
         *,
-        finished: bool,
-        run: Run | None = None,
+        crossed: bool,
+    ) -> None:
+        for id in self.ids:
+            receipt = Receipt(
+                message_id=id.message_id,
+                kind=id.kind,
+                content=id.content,
+                said=said,
+                data=data,
+                finished=conversation.pause is None,
+                turn=conversation.moves,
+                crossed=crossed,
+            )
+            conversation.log.add(receipt)
+
+    def result(
+        self, conversation: Conversation, messages: list[str], data: Saved | None
     ) -> AutogramResult:
+        """As for a turn in which nothing has run."""
         return AutogramResult(
             reply="\n\n".join(messages),
             messages=messages,
             data=read_data(data),
-            func_return=run.result if run else None,
-            finished=finished,
-            replayed=run is None,
+            func_return=None,
+            finished=conversation.pause is None,
+            replayed=True,
             memory=self.backend.memory_for_caller(conversation),
             message_id=self.request.message_id,
+            turn=conversation.moves,
         )

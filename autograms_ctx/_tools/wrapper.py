@@ -33,12 +33,16 @@ class Tool(StoredTool, Generic[P, R]):
     Attributes:
         function (Callable): What a call runs.
         approve (Callable | None): What is asked before each call.
-        checkpoint (bool): Whether the turn is committed as soon as the tool returns.
+        read_only (bool): Whether it has no effect.
+        commits (bool): Whether the turn is committed when it returns, if a checkpoint can stand.
+        checkpoint (bool): Whether a call is refused where none can.
         can_pause (bool): Whether the function is an `async def` with `@autograms_function`.
     """
 
     function: Callable[P, R]
     approve: Approve | None
+    read_only: bool
+    commits: bool
     checkpoint: bool
     can_pause: bool
     _settings: tuple[Any, ...]
@@ -52,10 +56,11 @@ class Tool(StoredTool, Generic[P, R]):
         approve: Approve | None = None,
         checkpoint: bool | None = None,
         parameters: dict[str, Any] | None = None,
+        read_only: bool | None = None,
     ) -> None:
         if not callable(function) or isinstance(function, type):
             raise TypeError(f"A tool must be a function or a method, not {describe(function)}.")
-        given = settings = _checked(name, description, approve, checkpoint, parameters)
+        given = settings = _checked(name, description, approve, checkpoint, parameters, read_only)
         source, parts = function, parts_of(function)
         if isinstance(inner := parts.function, Tool):  # Its settings hold, unless replaced.
             pairs = zip(given, inner._settings, strict=True)
@@ -66,9 +71,11 @@ class Tool(StoredTool, Generic[P, R]):
         functools.update_wrapper(self, parts.function)
         self.__wrapped__ = self.function = function
         self._made_from, self._settings, self._written = (source, *given), settings, written
-        name, self._description, self.approve, checkpoint, self._parameters = settings
+        name, self._description, self.approve, checkpoint, self._parameters, read_only = settings
         self._name = _name_of(parts.function) if name is None else name
-        self.checkpoint = self.approve is not None if checkpoint is None else checkpoint
+        self.read_only = bool(read_only)
+        self.commits = not read_only if checkpoint is None else checkpoint
+        self.checkpoint = checkpoint or (self.commits and self.approve is not None)
         self._signature = signature_for(parts, written)
         self.can_pause = self._signature.can_pause
         if self._parameters is None:
@@ -150,6 +157,7 @@ def tool(
     approve: Approve | None = None,
     checkpoint: bool | None = None,
     parameters: dict[str, Any] | None = None,
+    read_only: bool | None = None,
 ) -> Tool[Q, T]: ...
 @overload
 def tool(
@@ -159,6 +167,7 @@ def tool(
     approve: Approve | None = None,
     checkpoint: bool | None = None,
     parameters: dict[str, Any] | None = None,
+    read_only: bool | None = None,
 ) -> _Decorator: ...
 def tool(
     function: Any = None,
@@ -168,6 +177,7 @@ def tool(
     approve: Approve | None = None,
     checkpoint: bool | None = None,
     parameters: dict[str, Any] | None = None,
+    read_only: bool | None = None,
 ) -> Any:
     """Give a function settings for its use as a tool. Also a decorator, which goes on top.
 
@@ -177,10 +187,13 @@ def tool(
         description: Replaces the function's docstring.
         approve: Is given the `ToolCall` before the tool runs, and may pause. Only `True` lets the
             tool run. A string is the reason that the model is given.
-        checkpoint: Commit the turn as soon as the tool returns. It is on by default where there is
-            an `approve`.
+        checkpoint: By default the turn is committed when the tool returns, wherever it can be.
+            With True, or an `approve`, the call is also committed before it runs, and is refused
+            where it cannot be. With False, a turn that fails later forgets the call.
         parameters: A JSON Schema to use in place of the signature's. The function then gets the
             model's arguments as they came, by keyword: only their names are checked.
+        read_only: The tool has no effect. Neighbouring calls of such tools run at the same time,
+            with no commit.
     """
 
     def make(function: Any) -> Any:
@@ -193,22 +206,22 @@ def tool(
             approve=approve,
             checkpoint=checkpoint,
             parameters=parameters,
+            read_only=read_only,
         )
 
     return make if function is None else make(function)
 
 
 def _checked(
-    name: Any, description: Any, approve: Any, checkpoint: Any, parameters: Any
+    name: Any, description: Any, approve: Any, checkpoint: Any, parameters: Any, read_only: Any
 ) -> tuple[Any, ...]:
-    if checkpoint is not None:
-        check_flag(checkpoint, "checkpoint")
     return (
         None if name is None else _check_name(check_text(name, "name")),
         None if description is None else check_text(description, "description"),
         check_approve(approve),
-        checkpoint,
+        None if checkpoint is None else check_flag(checkpoint, "checkpoint"),
         None if parameters is None else _check_schema(parameters),
+        None if read_only is None else check_flag(read_only, "read_only"),
     )
 
 

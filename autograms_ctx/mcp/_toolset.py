@@ -143,6 +143,7 @@ class MCPToolset(StoredByName):
                         description=its.description or its.title or "",
                         approve=self.approve,
                         parameters=its.input_schema,
+                        read_only=bool(its.annotations and its.annotations.read_only_hint),
                     )
                 except (TypeError, ValueError) as error:
                     message = "The tool %r of the MCP server %r is left out: %s"

@@ -30,9 +30,12 @@ _BODY = ("id", "state", "values", "entries")
 def write_json(conversation: Conversation) -> str:
     values = conversation.current_saved()
     entries = conversation.log.since(0)
+    state = write_state(conversation, len(entries))
+    if conversation.stored_as:
+        state["stored_as"] = conversation.stored_as
     body = {
         "id": conversation.identity(),
-        "state": write_state(conversation, len(entries)),
+        "state": state,
         "values": None if values is NOTHING else values.document(),
         "entries": write_entries(entries),
     }
@@ -71,8 +74,9 @@ def read_json(text: object) -> Conversation:
             state, values = upgrade_state(state), upgrade_values(values)
             entries = upgrade_entries(entries)
         read_entries(entries, log := Log())
+        stored_as = typed(state.pop("stored_as", ""), str)
         conversation = read_state(state, values, log)
-        conversation.uid = typed(uid, str)
+        conversation.uid, conversation.stored_as = typed(uid, str), stored_as
         return conversation
 
 

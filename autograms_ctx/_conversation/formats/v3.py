@@ -5,7 +5,8 @@ a later release could have written.
 """
 
 from collections.abc import Iterable
-from typing import Any, assert_never
+from dataclasses import astuple
+from typing import Any, assert_never, get_args
 
 from ..._documents import NotKnown, each, keyed, listed, typed
 from ..._resume import NOTHING, Saved
@@ -13,9 +14,10 @@ from ..entries import BotMessage, Entry, Receipt, Summary, Thought, ToolUse, Use
 from ..log import Log
 from ..pauses import PausedLoop
 from ..prompts import functions_in
+from ..recent import Failure, Mark, TurnKind
 from ..state import NOTHING_UNDELIVERED, Conversation
 from ..usage import NO_USAGE, Usage
-from ..waits import Delivery, KeptEvent, UndeliveredOutput
+from ..waits import Delivery, KeptEvent, Unanswered, UndeliveredOutput
 from .v3_pauses import read_pause, read_saved, write_pause
 from .v3_prompts import lengthen, read_prompt, read_texts, shorten
 from .v3_tools import read_attachments, read_use, write_attachments, write_use
@@ -30,12 +32,12 @@ def write_entries(entries: Iterable[Entry]) -> list[list[Any]]:
 def _write_entry(entry: Entry) -> list[Any]:
     match entry:
         case UserMessage():
-            more: dict[str, Any] = {"crossed": True} if entry.crossed else {}
-            if entry.attachments:
-                more["attachments"] = write_attachments(entry.attachments)
+            files = write_attachments(entry.attachments)
+            more = _given(attachments=files, crossed=entry.crossed, echo=entry.is_echo)
             return ["user", entry.track, entry.text, *filter(None, [more])]
         case BotMessage():
-            return ["aside" if entry.aside else "bot", entry.track, entry.text]
+            kind, more = "aside" if entry.aside else "bot", _given(echo=entry.is_echo)
+            return [kind, entry.track, entry.text, *filter(None, [more])]
         case Thought():
             return ["thought", entry.track, entry.text, {"instruction": entry.instruction}]
         case ToolUse():
@@ -43,10 +45,17 @@ def _write_entry(entry: Entry) -> list[Any]:
         case Receipt():
             data = entry.data and entry.data.document()
             details = {"said": entry.said, "data": data, "finished": entry.finished}
+            details |= _given(kind=entry.kind, content=entry.content)
+            details |= _given(turn=entry.turn, crossed=entry.crossed)
             return ["receipt", entry.track, entry.message_id, details]
         case Summary():
             return ["summary", entry.covers, entry.text, {"end": entry.end}]
     assert_never(entry)
+
+
+def _given(**values: Any) -> dict[str, Any]:
+    """Those that are not empty, zero or false."""
+    return {key: value for key, value in values.items() if value}
 
 
 def read_entries(rows: Any, log: Log) -> None:
@@ -61,12 +70,18 @@ def _read_entry(row: list[Any], log: Log) -> Entry:
     _, track, text, details = row if len(row) > 3 else [*row, {}]
     track, text = typed(track, int), typed(text, str)
     if kind == "receipt":
-        said, data, finished = keyed(details, "said", "data", "finished")
+        said, data, finished, kind, content, turn, crossed = keyed(
+            details, "said", "data", "finished", kind="", content="", turn=0, crossed=False
+        )
         return Receipt(
             message_id=text,
             said=_read_said(said, log),
             data=read_saved(data),
             finished=typed(finished, bool),
+            kind=typed(kind, str),
+            content=typed(content, str),
+            turn=typed(turn, int),
+            crossed=typed(crossed, bool),
         )
     if track < 0:
         raise ValueError("an entry is on no track")
@@ -81,10 +96,9 @@ def _read_entry(row: list[Any], log: Log) -> Entry:
     if kind == "call":
         return read_use(track, text, details)
     if kind == "user":
-        attachments, crossed = keyed(details, attachments=[], crossed=False)
-        return UserMessage(track, text, read_attachments(attachments), typed(crossed, bool))
-    keyed(details)
-    return BotMessage(track=track, text=text, aside=kind == "aside")
+        files, *flags = keyed(details, attachments=[], crossed=False, echo=False)
+        return UserMessage(track, text, read_attachments(files), *each(flags, bool))
+    return BotMessage(track, text, kind == "aside", *each(keyed(details, echo=False), bool))
 
 
 def _read_said(indexes: Any, log: Log) -> tuple[int, ...]:
@@ -119,7 +133,9 @@ def write_state(conversation: Conversation, entries: int) -> dict[str, Any]:
         state["events"] = [{"name": e.name, "data": e.data and e.data.document()} for e in events]
     if outbox := conversation.outbox:
         state["outbox"] = [{"message_id": item.message_id, "due": item.due} for item in outbox]
-    return state
+    state |= _given(moved_at=conversation.moved_at, ended=conversation.ended_waits)
+    failure = conversation.last_failure
+    return state | _given(failed=conversation.failed_ids, failure=failure and astuple(failure))
 
 
 def read_state(state: Any, values: Any, log: Log) -> Conversation:
@@ -127,9 +143,12 @@ def read_state(state: Any, values: Any, log: Log) -> Conversation:
     optional: dict[str, Any]
     optional = {"scopes": [], "wait": None, "builtins": [], "events": [], "outbox": []}
     optional |= {"own_prompt": False, "texts": []}
+    optional |= {"moved_at": 0.0, "ended": [], "failed": [], "failure": None}
     found = keyed(state, *required, usage=[0, 0], cached=0, undelivered=[[], []], **optional)
     entries, tracks, moves, start, prompt, usage, cached, undelivered, *rest = found
-    scopes, wait, builtins, events, outbox, own_prompt, texts = rest
+    scopes, wait, builtins, events, outbox, own_prompt, texts, moved_at, ended, failed, failure = (
+        rest
+    )
     if entries != len(log):
         raise ValueError(f"it has {len(log)} of its {entries} entries")
     start = read_prompt(start)
@@ -149,11 +168,33 @@ def read_state(state: Any, values: Any, log: Log) -> Conversation:
     conversation.pause, conversation.saved = pause, saved
     conversation.has_own_prompt = typed(own_prompt, bool)
     conversation.prompt_texts = read_texts(texts, conversation.prompts)
-    conversation.undelivered = UndeliveredOutput(each(message_ids, str), _read_said(said, log))
+    unanswered = tuple(map(_read_unanswered, message_ids))
+    conversation.undelivered = UndeliveredOutput(unanswered, _read_said(said, log))
+    conversation.moved_at = typed(moved_at, float)
+    conversation.ended_waits, conversation.failed_ids = _read_marks(ended), _read_marks(failed)
+    conversation.last_failure = None if failure is None else _read_failure(failure)
     conversation.events = tuple(map(_read_event, typed(events, list)))
     conversation.outbox = tuple(map(_read_delivery, typed(outbox, list)))
     conversation.forget_ended_scopes()
     return conversation
+
+
+def _read_unanswered(row: Any) -> Unanswered:
+    """Older formats have the id alone."""
+    if type(row) is str:
+        return Unanswered(row, "", "")
+    return Unanswered(*listed(row, str, str, str, bool))
+
+
+def _read_marks(rows: Any) -> tuple[Mark, ...]:
+    return tuple(Mark(*listed(row, int, int, float)) for row in typed(rows, list))
+
+
+def _read_failure(row: Any) -> Failure:
+    time, kind, error = listed(row, float, str, str)
+    if kind not in get_args(TurnKind):
+        raise NotKnown(f"a turn of the kind {kind!r:.40}")
+    return Failure(time=time, kind=kind, error=error)
 
 
 def _read_event(row: Any) -> KeptEvent:

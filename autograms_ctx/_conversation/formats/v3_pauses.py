@@ -60,7 +60,7 @@ def _write_builtin(frame: PausedBuiltin) -> dict[str, Any]:
         return write_loop(frame)
     wait = _write_wait(frame.wait)
     details = {"owner": frame.owner, "text": frame.text, "serial": frame.serial, "wait": wait}
-    return {"kind": "handler", "depth": frame.depth, **details}
+    return {"kind": "handler", "depth": frame.depth, **details, "crossed": frame.crossed}
 
 
 def _read_builtin(document: Any) -> PausedBuiltin:
@@ -69,15 +69,14 @@ def _read_builtin(document: Any) -> PausedBuiltin:
     if kind != "handler":
         raise NotKnown(f"a built-in frame of the kind {kind!r:.40}")
     names = "kind", "depth", "owner", "text", "serial", "wait"
-    _, depth, owner, text, serial, wait = keyed(document, *names)
-    if isinstance(wait := _read_wait(wait), CheckpointWait):
-        raise ValueError("a handler has interrupted a checkpoint")
+    _, depth, owner, text, serial, wait, crossed = keyed(document, *names, crossed=False)
     return PausedHandler(
         depth=typed(depth, int),
         owner=typed(owner, int),
         text=typed(text, str),
         serial=typed(serial, int),
-        wait=wait,
+        wait=_read_wait(wait),
+        crossed=typed(crossed, bool),
     )
 
 
@@ -94,7 +93,7 @@ def _write_wait(wait: Wait) -> dict[str, Any]:
         case TimeWait():
             document = {"kind": "time", "meanwhile": wait.meanwhile}
         case CheckpointWait():
-            document = {"kind": "checkpoint"}
+            document = {"kind": "checkpoint", "salts": wait.salts}
         case _:
             assert_never(wait)
     if wait.deadline is not None:
@@ -134,8 +133,8 @@ def _read_wait(document: Any) -> Wait:
             meanwhile, deadline = typed(meanwhile, str), typed(deadline, float)
             return TimeWait(meanwhile=meanwhile, deadline=deadline, move=move)
         case "checkpoint":
-            keyed(document, "kind")
-            return CheckpointWait()
+            _, move, salts = keyed(document, "kind", move=None, salts=[])
+            return CheckpointWait(None if move is None else typed(move, int), each(salts, str))
     raise NotKnown(f"a wait of the kind {kind!r:.40}")
 
 

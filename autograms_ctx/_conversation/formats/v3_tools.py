@@ -41,15 +41,16 @@ def write_use(use: ToolUse) -> dict[str, Any]:
         details["error"] = True
     if use.result.attachments:
         details["attachments"] = write_attachments(use.result.attachments)
+    if use.key:
+        details["key"] = use.key
     return details
 
 
 def read_use(track: int, text: str, details: Any) -> ToolUse:
-    row, error, attachments = keyed(details, "call", error=False, attachments=[])
+    row, error, attachments, key = keyed(details, "call", error=False, attachments=[], key="")
     call, attachments = _read_call(row), read_attachments(attachments)
-    return ToolUse(
-        track, call, ToolResult(call.name, text, typed(error, bool), attachments, call.id)
-    )
+    result = ToolResult(call.name, text, typed(error, bool), attachments, call.id)
+    return ToolUse(track, call, result, typed(key, str))
 
 
 def _write_call(call: StoredCall) -> dict[str, Any]:
@@ -80,11 +81,13 @@ _LOOP_FIELDS: dict[str, tuple[type, ...]] = {
     "start": (int,),
     "steps": (int,),
     "stage": (str,),
+    "unsure": (int,),
     "salt": (str,),
+    "own_key": (str,),
+    "key": (str,),
     "checkpoint": (bool,),
     "is_withdrawn": (bool,),
 }
-_NEW_LOOP_FIELDS = {"is_withdrawn": False}  # What version 2 means by leaving them out.
 
 
 def write_loop(loop: PausedLoop) -> dict[str, Any]:
@@ -94,7 +97,9 @@ def write_loop(loop: PausedLoop) -> dict[str, Any]:
 
 
 def read_loop(document: Any) -> PausedLoop:
-    document = _NEW_LOOP_FIELDS | document
+    # Version 2 lacks these. After a checkpoint, it began any call with no commit to say so.
+    unsure = len(document["calls"]) if document["stage"] == "checkpoint" else 0
+    document = {"unsure": unsure, "own_key": "", "key": "", "is_withdrawn": False} | document
     _, data, calls, *values = keyed(document, "kind", "data", "calls", *_LOOP_FIELDS)
     fields = dict(zip(_LOOP_FIELDS, values, strict=True))
     for name, classes in _LOOP_FIELDS.items():
