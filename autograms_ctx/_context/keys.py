@@ -12,7 +12,7 @@ import hashlib
 from typing import Any
 
 from .._limits import Limits, exceeded
-from .._resume import Decoder, Names, TooBig, save
+from .._resume import Decoder, Names, TooBig, digesting, save
 
 _SETS = ("set", "frozenset")
 _NUMBERS = ("int", "float", "decimal")
@@ -34,7 +34,8 @@ def digest(*texts: str) -> str:
 def digest_values(values: tuple[object, ...], limits: Limits) -> str:
     """The same for equal values, in any process."""
     try:
-        saved = save(values, "In key_for(), parts", Names(), room=limits.state_bytes)
+        with digesting():
+            saved = save(values, "In key_for(), parts", Names(), room=limits.state_bytes)
     except TooBig:
         raise exceeded(limits, "state_bytes", "The parts of a key are too big") from None
     nodes, digests = saved.nodes, dict[int, str]()

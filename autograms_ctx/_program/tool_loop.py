@@ -156,7 +156,7 @@ class ToolLoop:
             max_tokens=state.max_tokens,
         )
         call.offer([tool.spec for tool in self._offered.values()], state.start)
-        text = await (call.text() if state.purpose == "thought" else speak(call))
+        text = await (call.unseen_text() if state.purpose == "thought" else speak(call))
         state.steps += 1
         if not call.response.tool_calls:
             return text

@@ -36,6 +36,7 @@ def cutting(text):
     ("call", "text"),
     [
         (lambda: thought("Plan."), "Do not"),
+        (lambda: thought("Plan.", tools=[]), "Do not"),
         (lambda: silent_thought("Plan."), "Do not"),
         (lambda: generate_object("How much?", int), "12"),
         (lambda: generate_list("Which?"), '{"items": ["a"'),
