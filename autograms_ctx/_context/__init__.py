@@ -6,12 +6,14 @@ turn        a running turn, as the program's calls see it
 keys        idempotency keys that are made from values
 turn_view   `Turn`, which is what a program sees of its turn
 prompt_functions  those that give prompts: naming, finding and calling them
+prompt_sources    the statements that give a prompt a literal or a constant
+prompt_deploys    bringing stored prompts up to today's code
 frames      the ContextVar, and the frozen frames that it holds
 observed    the block of a scope or a tool call, in a turn that has observers
 memory      `MemoryObject`, and `use_memory`, which makes one current
 """
 
-from .frames import Frame, InFrame, Session, current_frame, frame_var
+from .frames import Frame, InFrame, Session, current_frame, frame_var, lending_scope
 from .keys import digest, digest_values
 from .memory import (
     MemoryObject,
@@ -28,13 +30,16 @@ from .memory import (
 )
 from .observed import InObservedFrame
 from .output import Draft, Output, StreamEvent
+from .prompt_deploys import find_old_sources, follow_deploy
 from .prompt_functions import (
     GivesPrompt,
     add_function,
     call_for_text,
     check_prompt,
     find_prompt_functions,
+    refuse_in_prompt_function,
 )
+from .prompt_sources import source_of
 from .turn import ActiveTurn
 from .turn_state import TurnStatus
 from .turn_view import Turn
@@ -63,10 +68,15 @@ __all__ = [
     "current_frame",
     "digest",
     "digest_values",
+    "find_old_sources",
     "find_prompt_functions",
+    "follow_deploy",
     "frame_var",
     "get_memory",
+    "lending_scope",
     "read_data",
+    "refuse_in_prompt_function",
+    "source_of",
     "use_memory",
     "user_globals",
     "write_data",

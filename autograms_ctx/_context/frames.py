@@ -4,12 +4,13 @@ Nothing changes a frame. Entering a scope or setting a prompt puts a new one in 
 task that has copied the old one is not affected.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar, Token
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, TypeVar
 
-from .._conversation import Conversation, PausedBuiltin, Prompt
+from .._conversation import Conversation, PausedBuiltin, Prompt, rebased
 from .._errors import NoMemoryError
 from .._limits import DEFAULT_LIMITS, Limits
 from .._prompting import Model, Summarizer
@@ -17,6 +18,8 @@ from .._resume import Held, Resumable
 from .output import Output
 from .prompt_functions import text_in_turn
 from .turn import ActiveTurn
+
+T = TypeVar("T")
 
 
 @dataclass(slots=True, kw_only=True, eq=False, repr=False)
@@ -83,6 +86,11 @@ class Frame(NamedTuple):
         return self.session.conversation.prompt if self.prompt is None else self.prompt
 
     @property
+    def is_block(self) -> bool:
+        """Whether it is inside a tool call or a handler that has no scope of its own."""
+        return len(self.builtins) > (len(self.caller.builtins) if self.caller else 0)
+
+    @property
     def system_prompt(self) -> str:
         prompt = self.given_prompt
         return prompt if isinstance(prompt, str) else self.session.text_of(prompt)
@@ -113,16 +121,21 @@ class InFrame:
 
     It can be entered again, by any task, and then goes on with the prompt that it was left with.
     That is how a generator keeps its scope from one step to the next.
+
+    A frame that only adds to `builtins` is a *block* of the current scope. It starts with that
+    scope's prompt, and hands back what it has made of it.
     """
 
-    __slots__ = ("_token", "frame", "goes_on")
+    __slots__ = ("_start", "_token", "frame", "goes_on")
     goes_on: bool  # Set it within a block that is not the last.
 
     def __init__(self, frame: Frame) -> None:
         self.frame = frame
 
     def __enter__(self) -> None:
-        self._token = frame_var.set(self.frame)
+        if self.frame.is_block and (outer := frame_var.get()):
+            self.frame = self.frame._replace(prompt=outer.prompt)
+        self._start, self._token = self.frame, frame_var.set(self.frame)
 
     def __exit__(self, *exception: object) -> None:
         entered, self.frame = self.frame, frame_var.get() or self.frame
@@ -132,6 +145,43 @@ class InFrame:
             if _is_inside(entered):
                 old = self._token.old_value
                 frame_var.set(None if old is Token.MISSING else old)
+        else:
+            if entered.is_block:
+                self.hand_back()
+
+    def hand_back(self) -> None:
+        """Do to the current prompt what this block did to its own, if it has run.
+
+        Leaving a block does that in its own task. Call it in the task that has started that one.
+        """
+        _hand_back(getattr(self, "_start", self.frame), self.frame)
+
+
+@contextmanager
+def lending_scope(call: Callable[[], T]) -> Iterator[Callable[[], T]]:
+    """For running `call` in a thread, as if it ran here: a prompt that it sets stays set."""
+    start = end = frame_var.get()
+
+    def run() -> T:
+        nonlocal end
+        try:
+            return call()
+        finally:
+            end = frame_var.get()
+
+    try:
+        yield run
+    finally:
+        if start and end:
+            _hand_back(start, end)
+
+
+def _hand_back(start: Frame, end: Frame) -> None:
+    if end.prompt is not start.prompt and (here := frame_var.get()):
+        prompt = end.given_prompt
+        if here.prompt is not start.prompt:  # A neighbour that ran beside it has changed it too.
+            prompt = rebased(prompt, start.given_prompt, here.given_prompt)
+        frame_var.set(here._replace(prompt=prompt))
 
 
 def _is_inside(entered: Frame) -> bool:

@@ -1,4 +1,4 @@
-"""The functions that give prompts: how one is named, found again, and called once in a turn."""
+"""The functions that give prompts: how one is named, found again, and called."""
 
 from collections.abc import Callable
 from contextvars import ContextVar, copy_context
@@ -51,8 +51,7 @@ def add_function(turn: ActiveTurn, function: GivesPrompt) -> PromptFunction:
             "a global. It can read this conversation's own values from user_globals."
         )
     stored = PromptFunction(name[0], name[1:], method)
-    if stored not in turn.fresh_prompts:
-        _refresh(turn, stored, function)
+    _refresh(turn, stored, function)
     return stored
 
 
@@ -65,13 +64,13 @@ def _attribute_of(method: MethodType) -> str:
 
 
 def text_in_turn(turn: ActiveTurn, prompt: Prompt) -> str:
-    """The text of `prompt`, after calling those of its functions that this turn has not."""
+    """The text of `prompt`, with what its functions return now."""
+    texts = dict(turn.conversation.prompt_texts)  # Another thread may be reading the prompt too.
     for stored in functions_in([prompt]):
-        if stored not in turn.fresh_prompts:
-            function = turn.base_prompt if stored == BASE_PROMPT else _todays(stored, turn)
-            if function is not None:
-                _refresh(turn, stored, function)
-    return prompt_text(prompt, turn.conversation.prompt_texts)
+        function = turn.base_prompt if stored == BASE_PROMPT else _todays(stored, turn)
+        if function is not None:
+            texts[stored] = _refresh(turn, stored, function)
+    return prompt_text(prompt, texts)
 
 
 def _todays(stored: PromptFunction, turn: ActiveTurn) -> Any:
@@ -124,17 +123,20 @@ def _find(stored: PromptFunction, names: Names) -> Any:
     raise failure
 
 
-def _refresh(turn: ActiveTurn, stored: PromptFunction, function: GivesPrompt) -> None:
+def refuse_in_prompt_function() -> None:
     if _is_calling.get():
         raise TurnError(
             "A prompt function cannot read or set the prompt that it is part of. Return only its "
             "own lines, and give it to append_system_prompt()."
         )
+
+
+def _refresh(turn: ActiveTurn, stored: PromptFunction, function: GivesPrompt) -> str:
+    refuse_in_prompt_function()
     text, conversation = call_for_text(function), turn.conversation
-    with log_lock:  # Of two threads that got here together, the first one's text stands.
-        if stored not in turn.fresh_prompts:
-            conversation.prompt_texts = {**conversation.prompt_texts, stored: text}
-            turn.fresh_prompts += (stored,)
+    with log_lock:
+        conversation.prompt_texts = {**conversation.prompt_texts, stored: text}
+    return text
 
 
 def _spoken(function: object) -> str:

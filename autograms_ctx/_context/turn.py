@@ -5,16 +5,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from .._conversation import (
-    NO_USAGE,
-    Conversation,
-    Pause,
-    Prompt,
-    PromptFunction,
-    ToolUse,
-    Usage,
-    log_lock,
-)
+from .._conversation import NO_USAGE, Conversation, Pause, Prompt, ToolUse, Usage, log_lock
 from .._jsontext import utf8_size
 from .._limits import Limits, exceeded
 from .._resume import Names, Resumable, Run, Unwind
@@ -43,7 +34,7 @@ class ActiveTurn:
     keeps_deadlines: bool  # Whether anything could find the conversation when it is due.
     messages_before: int  # The index in the log after the last user message of earlier turns.
     base_prompt: Callable[[], str] | None  # The bot's, if that is a function.
-    fresh_prompts: tuple[PromptFunction, ...] = ()  # Those that it has called.
+    stale_prompts: list[str] = field(init=False)  # Why some have not followed a deploy.
     key_move: int | None = None  # What its key is made from, if not the count of moves.
     call_salts: set[str] = field(default_factory=set)  # Those that this move's tool calls have.
     earlier_keys: dict[str, str] = field(default_factory=dict)  # See `ToolUse.key`.

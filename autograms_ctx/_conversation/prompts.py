@@ -1,10 +1,12 @@
-"""A system prompt: text, or lines of which some are given by functions.
+"""A system prompt: text, or a row of parts that each remember where they came from.
 
-A prompt holds only the names of its functions. The text that each last gave is kept once, in the
-conversation's `prompt_texts`, so a new text reaches every scope without changing any of them.
+A plain `str` is data, and only `redact` changes it. `BotText` and `SourceText` are the program's
+own words, which follow a deploy. A `PromptFunction` is only a name: the text that it last gave is
+kept once, in the conversation's `prompt_texts`.
 """
 
 from collections.abc import Iterable, Mapping
+from itertools import groupby
 from typing import NamedTuple
 
 
@@ -16,9 +18,24 @@ class PromptFunction(NamedTuple):
     method: str = ""
 
 
+class BotText(NamedTuple):
+    """The `system_prompt` of the `Autogram` that ran the last turn."""
+
+    text: str
+
+
+class SourceText(NamedTuple):
+    """A literal or a module constant, and the statement that gave it to the prompt."""
+
+    text: str
+    function: tuple[str, ...]  # The path of the function that has the statement.
+    outline: tuple[str, ...]  # A key for each such statement in that function.
+    number: int  # Which of them it is.
+
+
 BASE_PROMPT = PromptFunction("", ())  # Whichever function the running `Autogram` was given.
 
-PromptPart = str | PromptFunction
+PromptPart = str | PromptFunction | BotText | SourceText
 Prompt = str | tuple[PromptPart, ...]
 PromptTexts = Mapping[PromptFunction, str]
 
@@ -29,11 +46,14 @@ def parts_of(prompt: Prompt) -> tuple[PromptPart, ...]:
     return prompt
 
 
-def appended(prompt: Prompt, part: PromptPart) -> Prompt:
-    """`prompt`, and then `part` on a new line."""
-    if isinstance(prompt, str) and isinstance(part, str):
-        return f"{prompt}\n{part}" if prompt else part
-    return (*parts_of(prompt), part)
+def appended(prompt: Prompt, *parts: PromptPart) -> Prompt:
+    """`prompt`, and then each part on a new line."""
+    for part in parts:
+        if isinstance(prompt, str) and isinstance(part, str):
+            prompt = f"{prompt}\n{part}" if prompt else part
+        else:
+            prompt = (*parts_of(prompt), part)
+    return prompt
 
 
 def functions_in(prompts: Iterable[Prompt]) -> list[PromptFunction]:
@@ -43,18 +63,31 @@ def functions_in(prompts: Iterable[Prompt]) -> list[PromptFunction]:
 
 
 def prompt_text(prompt: Prompt, texts: PromptTexts) -> str:
-    """A function whose text is empty adds no line."""
-    if isinstance(prompt, str):
-        return prompt
-    lines = (part if isinstance(part, str) else texts[part] or None for part in prompt)
-    return "\n".join(line for line in lines if line is not None)
+    """A part that is empty adds no line, unless it is a plain `str`."""
+    lines: list[str] = []
+    for part in parts_of(prompt):
+        if isinstance(part, str):
+            lines += [part] if part or lines else []
+        elif text := texts[part] if isinstance(part, PromptFunction) else part.text:
+            lines.append(text)
+    return "\n".join(lines)
 
 
-def on_base(prompt: Prompt, old_base: str) -> Prompt:
-    """`prompt` with `BASE_PROMPT` in place of its first lines, if those are `old_base`."""
-    first, *rest = parts_of(prompt) or ("",)
-    if first == old_base:
-        return (BASE_PROMPT, *rest)
-    if old_base and isinstance(first, str) and first.startswith(old_base + "\n"):
-        return (BASE_PROMPT, first[len(old_base) + 1 :], *rest)
-    return prompt
+def lines_of(prompt: Prompt) -> list[PromptPart]:
+    """Its parts, with each plain `str` split into lines."""
+    return [x for p in parts_of(prompt) for x in (p.split("\n") if isinstance(p, str) else [p])]
+
+
+def joined(lines: Iterable[PromptPart]) -> list[PromptPart]:
+    """The parts that `lines_of` would split into these."""
+    parts: list[PromptPart] = []
+    for is_plain, run in groupby(lines, lambda line: isinstance(line, str)):
+        neighbours = list(run)
+        parts += ["\n".join(map(str, neighbours))] if is_plain else neighbours
+    return parts
+
+
+def rebased(prompt: Prompt, old_start: Prompt, new_start: Prompt) -> Prompt:
+    """`prompt` with `new_start` in place of its first lines, if those are `old_start`."""
+    lines, old = lines_of(prompt), lines_of(old_start)
+    return appended(new_start, *joined(lines[len(old) :])) if lines[: len(old)] == old else prompt

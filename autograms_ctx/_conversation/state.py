@@ -15,7 +15,6 @@ import os
 import time
 from collections.abc import Collection
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any
 
 from .._errors import ResumeError
@@ -31,11 +30,12 @@ from .._resume import (
     read_stack,
     save,
     save_again,
+    take_up,
 )
 from .entries import Receipt, UserMessage
 from .log import Log, log_lock
 from .pauses import Pause
-from .prompts import BASE_PROMPT, Prompt, PromptTexts, on_base, prompt_text
+from .prompts import Prompt, PromptTexts, prompt_text
 from .recent import Failure, Mark, with_mark
 from .standings import standings_of
 from .usage import NO_USAGE, Usage
@@ -66,6 +66,7 @@ class Conversation:
         self.start_prompt: Prompt = ""  # What a fresh run of the root starts from.
         self.has_own_prompt = False  # Whether that was set from outside, and not by the bot.
         self.prompt_texts: PromptTexts = {}  # Replace it, never change it.
+        self.prompt_format = 3  # Formats 1 and 2 stored prompts without their sources.
         self.moves = 0  # Pauses, checkpoints, returns and restarts so far. Users know it as `turn`.
         self.moved_at = 0.0  # The `time.time()` of the last.
         self.ended_waits: tuple[Mark, ...] = ()  # For events, by name, with the move that did it.
@@ -93,22 +94,6 @@ class Conversation:
     def prompts(self) -> list[Prompt]:
         scopes = self.pause.scopes if self.pause else ()
         return [self.start_prompt, self.prompt, *(scope.prompt for scope in scopes)]
-
-    def follow_base_prompt(self) -> None:
-        """Put the bot's function in place of the text that a bot has started it with."""
-        old = self.start_prompt
-        if not isinstance(old, str) or (self.has_own_prompt and (old or self.moves)):
-            return
-        self.prompt_texts, self.has_own_prompt = {**self.prompt_texts, BASE_PROMPT: old}, False
-        self.start_prompt, self.prompt = (BASE_PROMPT,), on_base(self.prompt, old)
-        if self.pause:
-            scopes = (replace(x, prompt=on_base(x.prompt, old)) for x in self.pause.scopes)
-            self.pause = replace(self.pause, scopes=tuple(scopes))
-
-    def fill_in_base_prompt(self, text: str) -> None:
-        """For a bot that has text again, where its earlier function was never called."""
-        if self.prompt_texts.get(BASE_PROMPT) == "":
-            self.prompt_texts = {**self.prompt_texts, BASE_PROMPT: text}
 
     def add_usage(self, usage: Usage) -> None:
         with log_lock:
@@ -196,6 +181,7 @@ class Conversation:
         for model, *_ in held:  # A loop can do without a tool, but not without its model.
             if isinstance(model, ResumeError):
                 raise model
+        take_up(self.saved, decoder, stack)
         self.decoded_globals = read_shared(self.saved, decoder)
         self.saved, self.pause, self._decoder = NOTHING, None, None
         return stack, held
@@ -294,6 +280,7 @@ class Conversation:
         self.log.catch_up(later.log)
         self.prompt, self.start_prompt, self.moves = later.prompt, later.start_prompt, later.moves
         self.has_own_prompt, self.prompt_texts = later.has_own_prompt, later.prompt_texts
+        self.prompt_format = later.prompt_format
         self.usage, self.pause, self.undelivered = later.usage, later.pause, later.undelivered
         self.moved_at, self.last_failure = later.moved_at, later.last_failure
         self.ended_waits, self.failed_ids = later.ended_waits, later.failed_ids

@@ -1,5 +1,7 @@
 """The six prompt and history functions, and the two that record turns."""
 
+import sys
+
 from .._arguments import check_text
 from .._context import (
     Frame,
@@ -9,24 +11,27 @@ from .._context import (
     check_prompt,
     current_frame,
     frame_var,
+    refuse_in_prompt_function,
+    source_of,
 )
 from .._conversation import (
     Attachment,
     Prompt,
-    PromptFunction,
+    PromptPart,
     Thought,
     appended,
     log_lock,
     write_messages,
 )
+from .._errors import TurnError
 from .._prompting import TurnHistory, Window, check_max_turns
 
 
 def set_system_prompt(text: str | GivesPrompt) -> None:
     """Set the current scope's prompt. Outside any decorated function, that is the memory's own.
 
-    Text is stored as it is. A function that returns the text is stored by its name, and is called
-    now and once in each later turn that needs the prompt. So a deploy reaches paused conversations.
+    In a turn, a literal or a module constant follows later deploys, and computed text stays. A
+    function that returns the text is stored by its name, and is called for each request.
     """
     frame = current_frame()
     _set_prompt(frame, appended("", _part(frame, text)))
@@ -40,11 +45,21 @@ def append_system_prompt(text: str | GivesPrompt) -> None:
         _set_prompt(frame, appended(frame.given_prompt, part))
 
 
-def _part(frame: Frame, given: object) -> str | PromptFunction:
-    if isinstance(given := check_prompt(given, "A system prompt"), str):
-        return given
-    turn = frame.session.turn
-    return add_function(turn, given) if turn else call_for_text(given)
+def _part(frame: Frame, given: object) -> PromptPart:
+    """Only for the two functions above, as it looks at the statement that has called them."""
+    given, turn = check_prompt(given, "A system prompt"), frame.session.turn
+    if turn is None:
+        return given if isinstance(given, str) else call_for_text(given)
+    refuse_in_prompt_function()
+    if turn.is_side_turn and frame.function is None and frame.prompt is not None:
+        raise TurnError(
+            "apply(func=) cannot change the prompt of a paused program. For a prompt that lasts "
+            "only for this call, put @autograms_function on func. For one that stays, let a "
+            "prompt function read it from user_globals."
+        )
+    if not isinstance(given, str):
+        return add_function(turn, given)
+    return source_of(given, sys._getframe(2), turn.names) or given
 
 
 def _set_prompt(frame: Frame, prompt: Prompt) -> None:

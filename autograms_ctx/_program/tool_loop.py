@@ -327,10 +327,11 @@ class ToolLoop:
         import anyio  # Only now, as it is slow to import.
 
         tools, uses, errors = await self._tools(), {}, dict[int, BaseException]()
+        blocks = [self._inside(self._announce(call), call) for call in calls]
 
-        async def run(place: int, call: StoredCall, salt: str) -> None:
+        async def run(place: int, call: StoredCall, block: InFrame) -> None:
             try:
-                with (block := self._inside(salt, call)):
+                with block:
                     try:
                         tool = find_tool(tools, call.name)
                         outcome = await tool.run(validated(tool, call))
@@ -349,9 +350,10 @@ class ToolLoop:
         try:
             async with anyio.create_task_group() as tasks:
                 for place, call in enumerate(calls):
-                    tasks.start_soon(run, place, call, self._announce(call))
+                    tasks.start_soon(run, place, call, blocks[place])
         finally:
             for place, call in enumerate(calls):
+                blocks[place].hand_back()  # Any prompt that it has set in its own task.
                 self._record(uses.get(place) or unfinished(call, self._track))
         if errors:
             turn = self._frame.session.turn

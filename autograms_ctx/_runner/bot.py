@@ -56,8 +56,8 @@ class Autogram:
         root_function: The program. It takes no arguments.
         model: Answers each model call that names no model of its own.
         store: Keeps the conversations that have an id. The default is a new `InMemoryStore`.
-        system_prompt: The prompt that a new conversation starts with. A function that returns the
-            text also reaches old conversations. It is called once in each turn that needs it.
+        system_prompt: The prompt that the program starts with, in old conversations too. A function
+            that returns the text is called for each request.
         user_globals: The values that a new conversation starts with. Each gets a deep copy.
         on_code_change: What to do when a paused conversation no longer fits the code: raise
             `ResumeError`, or restart the program.
@@ -352,7 +352,7 @@ class Autogram:
         An attachment for which `attachments(it)` is true is dropped. The pause, its deadline, the
         receipts and the idempotency keys stay. A result that could not be used is a `RedactError`.
         """
-        redacted = redactor(self._settings.root, fn, attachments)
+        redacted = redactor(self._settings, fn, attachments)
         is_there = await self._change(conversation_id, lambda backend: backend.redact(redacted))
         await scrub(self._store)
         return is_there

@@ -10,11 +10,11 @@ from .._arguments import describe
 from .._conversation import Attachment, Conversation, PausedLoop, Redaction
 from .._logging import logger
 from .._resume import Names
-from .root import Root
+from .settings import Settings
 
 
 def redactor(
-    root: Root, fn: Callable[[str], str], attachments: Callable[[Attachment], bool] | None
+    settings: Settings, fn: Callable[[str], str], attachments: Callable[[Attachment], bool] | None
 ) -> Callable[[Conversation], Conversation]:
     """Check the arguments of `redact`, and return what makes the new conversation of the old."""
     _check_plain(fn, "fn", "takes a str and returns one")
@@ -22,7 +22,7 @@ def redactor(
         _check_plain(attachments, "attachments", "takes an Attachment and returns True to drop it")
 
     def redact(old: Conversation) -> Conversation:
-        names = Names(root.anchors, root.module)
+        names = Names(settings.root.anchors, settings.root.module)
         new = Redaction(fn, attachments, names).of(old)
         waits = old.pause.events if old.pause else []
         if any(fn(name) != name for name in [x.name for x in waits] + [x.name for x in old.events]):

@@ -45,12 +45,14 @@ class Settings:
             )
         object.__setattr__(self, "observers", check_observers(self.observers))
 
+    @property
+    def bot_prompt(self) -> str | GivesPrompt:
+        return self.system_prompt if self.base_prompt is None else self.base_prompt
+
     def fill_in_defaults(self, conversation: Conversation, names: Names) -> None:
-        """Give a conversation that has not yet moved the prompt and the values that it lacks."""
+        """Give a conversation that has not yet moved the values that it lacks."""
         if conversation.moves:
             return
-        if not conversation.prompt:
-            conversation.set_prompt(self.system_prompt, is_own=False)
         for key, value in read_alone(self.user_globals, names).items():
             conversation.user_globals.setdefault(key, value)
 

@@ -28,6 +28,7 @@ from .._context import (
     Turn,
     TurnStatus,
     as_memory,
+    follow_deploy,
     frame_var,
     read_data,
 )
@@ -289,16 +290,13 @@ class Transaction(ABC):
             keeps_deadlines=self.backend.keeps_deadlines,
             messages_before=conversation.log.user_messages_end,
         )
-        if turn.base_prompt is not None:
-            conversation.follow_base_prompt()
-        elif conversation.prompt_texts:
-            conversation.fill_in_base_prompt(self.settings.system_prompt)
         turn.public, memory = Turn(turn), as_memory(conversation)
         anchors = {"@turn": turn.public, "@memory": memory, **root.anchors}
         if deps is not None:
             anchors["@deps"] = deps
         turn.names = Names(anchors, root.module)
         turn.names.deps_are_per_call, turn.watch = held is None, self._watch
+        turn.stale_prompts = follow_deploy(conversation, self.settings.bot_prompt, turn.names)
         session = Session(
             memory=memory,
             conversation=conversation,

@@ -10,6 +10,7 @@ from typing import Any, Concatenate, Generic, Protocol, Self, overload
 from typing_extensions import ParamSpec, TypeVar
 
 from .._arguments import check_flag, check_text, describe
+from .._context import lending_scope
 from .._conversation import SAFE_NAME, ToolCall
 from .._errors import ToolError
 from .._prompting import ToolSpec
@@ -297,5 +298,6 @@ async def _in_thread(call: Callable[[], Any]) -> Any:
     import anyio.to_thread  # Only now, as it is slow to import.
 
     # In a list, as trio refuses a coroutine, which a lambda or a decorator's wrapper may return.
-    [result] = await anyio.to_thread.run_sync(lambda: [call()], abandon_on_cancel=True)
+    with lending_scope(lambda: [call()]) as run:
+        [result] = await anyio.to_thread.run_sync(run, abandon_on_cancel=True)
     return await result if inspect.isawaitable(result) else result

@@ -20,8 +20,7 @@ from autograms_ctx import (
 )
 from autograms_ctx.stores import SQLiteStore
 from tests.formats.v1 import program
-from tests.pausing.modules import HEADER, module
-from tests.tools.test_notes import check
+from tests.pausing.modules import module
 
 pytestmark = pytest.mark.anyio
 
@@ -63,17 +62,17 @@ async def prompts(site):
     return [memory.system_prompt, *(scope.system_prompt for scope in memory.stack)]
 
 
-async def test_a_deploy_reaches_the_functions_and_not_the_text(site):
+async def test_a_deploy_reaches_the_functions_and_the_text(site):
     await site.deploy(SHOP, system_prompt="Shop").say("hi")
     site.deploy(EDITED.replace("Refunds", "Returns"), system_prompt="Store")
-    assert await site.say("read") == "Shop\n14 days\nRefunds\nBe brief\n\n?"
+    assert await site.say("read") == "Store\n14 days\nReturns\nBe brief\n\n?"
 
 
-async def test_each_is_called_once_in_a_turn_that_needs_it(site):
+async def test_each_is_called_whenever_the_prompt_is_read(site):
     await site.deploy(SHOP).say("hi")
     await site.deploy(EDITED).say("nothing")
     assert site.module["CALLS"] == []
-    await site.say("read", "read")
+    await site.say("read")
     assert site.module["CALLS"] == ["policy", "tone"] * 2
 
 
@@ -92,7 +91,7 @@ async def test_outside_a_turn_the_last_text_stands(site):
     with use_memory(await site.bot.load("a")):
         append_system_prompt(lambda: "More")
         assert get_system_prompt() == "14 days\nMore"
-    assert site.module["CALLS"] == ["policy", "tone"]
+    assert site.module["CALLS"] == ["policy", "tone"] * 2
 
 
 @pytest.mark.parametrize(
@@ -115,9 +114,9 @@ async def test_the_bots_function_is_the_base_of_a_paused_conversation(site, firs
     assert await site.say("read") == "Store\n30 days\nRefunds\nBe kind\n\n?"
 
 
-async def test_a_bot_with_no_function_leaves_the_last_base(site):
+async def test_text_replaces_a_base_function(site):
     await site.deploy(SHOP, system_prompt=lambda: "Shop").say("hi", "read")
-    assert (await site.deploy(SHOP, system_prompt="Store").say("read")).startswith("Shop\n30")
+    assert (await site.deploy(SHOP, system_prompt="Store").say("read")).startswith("Store\n30")
 
 
 async def test_text_stands_in_for_a_base_function_that_was_never_called(site):
@@ -344,44 +343,3 @@ def test_outside_a_turn_a_function_is_called_at_once():
     with use_memory() as memory:
         set_system_prompt(lambda: "Now")
     assert MemoryObject.from_json(memory.to_json()).system_prompt == "Now"
-
-
-NOTED = """
-TEXT = "Policy"
-def policy():
-    return TEXT
-@autograms_function()
-async def ends():
-    append_system_prompt("Fine")
-    while True:
-        if await reply("?"):
-            break
-@autograms_function()
-async def renews():
-    set_system_prompt("Fine")
-    while True:
-        set_system_prompt("Fine too")
-        await reply("?")
-@autograms_function()
-async def for_ever():
-    append_system_prompt(policy)
-    append_system_prompt(TEXT)  # NOTE
-    append_system_prompt(policy())  # NOTE
-    while True:
-        for _ in "ab":
-            break
-        await ends()
-@autograms_function()
-async def chatbot():
-    set_system_prompt("Policy")  # NOTE
-    await renews()
-    await for_ever()
-"""
-
-
-def test_check_notes_text_above_an_endless_loop(tmp_path):
-    (tmp_path / "bot.py").write_text(HEADER + NOTED)
-    notes = [x for x in check("bot.py", tmp_path).stdout.splitlines() if "never ends" in x]
-    lines = enumerate((HEADER + NOTED).splitlines(), 1)
-    expected = [number for number, line in lines if line.endswith("NOTE")]
-    assert [int(note.split(" in ")[0].rpartition(":")[2]) for note in notes] == expected

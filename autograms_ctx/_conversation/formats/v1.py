@@ -30,7 +30,7 @@ def upgrade_state(state: Any) -> dict[str, Any]:
         state, "entries", "scopes", "turn", "usage", "start", "prompt", "owed", "pause"
     )
     upgraded = {"entries": entries, "tracks": tracks, "turn": turn, "usage": usage}
-    upgraded |= {"start": start, "prompt": prompt, "undelivered": owed}
+    upgraded |= {"start": start, "prompt": prompt, "prompts": 1, "undelivered": owed}
     if start and not turn:  # Once the program has moved, nothing says who set the prompt.
         upgraded["own_prompt"] = True
     if pause is None:

@@ -116,6 +116,7 @@ def write_state(conversation: Conversation, entries: int) -> dict[str, Any]:
         "turn": conversation.moves,
         "start": conversation.start_prompt,
         "prompt": shorten(conversation.prompt, conversation.start_prompt),
+        "prompts": conversation.prompt_format,
     }
     if conversation.has_own_prompt:
         state["own_prompt"] = True
@@ -142,13 +143,12 @@ def read_state(state: Any, values: Any, log: Log) -> Conversation:
     required = "entries", "tracks", "turn", "start", "prompt"
     optional: dict[str, Any]
     optional = {"scopes": [], "wait": None, "builtins": [], "events": [], "outbox": []}
-    optional |= {"own_prompt": False, "texts": []}
+    optional |= {"own_prompt": False, "texts": [], "prompts": 2}
     optional |= {"moved_at": 0.0, "ended": [], "failed": [], "failure": None}
     found = keyed(state, *required, usage=[0, 0], cached=0, undelivered=[[], []], **optional)
     entries, tracks, moves, start, prompt, usage, cached, undelivered, *rest = found
-    scopes, wait, builtins, events, outbox, own_prompt, texts, moved_at, ended, failed, failure = (
-        rest
-    )
+    scopes, wait, builtins, events, outbox, own_prompt, texts, prompt_format, *rest = rest
+    moved_at, ended, failed, failure = rest
     if entries != len(log):
         raise ValueError(f"it has {len(log)} of its {entries} entries")
     start = read_prompt(start)
@@ -167,6 +167,7 @@ def read_state(state: Any, values: Any, log: Log) -> Conversation:
     conversation.usage = Usage(*listed(usage, int, int), cached_tokens=typed(cached, int))
     conversation.pause, conversation.saved = pause, saved
     conversation.has_own_prompt = typed(own_prompt, bool)
+    conversation.prompt_format = typed(prompt_format, int)
     conversation.prompt_texts = read_texts(texts, conversation.prompts)
     unanswered = tuple(map(_read_unanswered, message_ids))
     conversation.undelivered = UndeliveredOutput(unanswered, _read_said(said, log))

@@ -3,7 +3,16 @@
 from typing import Any
 
 from ..._documents import each, listed, typed
-from ..prompts import Prompt, PromptFunction, PromptPart, PromptTexts, functions_in, parts_of
+from ..prompts import (
+    BotText,
+    Prompt,
+    PromptFunction,
+    PromptPart,
+    PromptTexts,
+    SourceText,
+    functions_in,
+    parts_of,
+)
 
 
 def shorten(prompt: Prompt, outer: Prompt) -> Any:
@@ -28,7 +37,17 @@ def read_prompt(whole: Any) -> Prompt:
 
 
 def _read_part(part: Any) -> PromptPart:
-    return part if type(part) is str else _read_function(part)
+    """The kinds differ in their number of fields."""
+    if type(part) is str:
+        return part
+    if len(typed(part, list)) == 1:
+        return BotText(typed(part[0], str))
+    if len(part) == 3:
+        return _read_function(part)
+    text, function, outline, number = listed(part, str, list, list, int)
+    if not function or not 0 <= number < len(outline):
+        raise ValueError("a prompt has text from a statement that is not there")
+    return SourceText(text, each(function, str), each(outline, str), number)
 
 
 def _read_function(row: Any) -> PromptFunction:

@@ -1,0 +1,251 @@
+"""Finds the statements that give the prompt a literal or a module constant, before and after edits.
+
+Nothing is evaluated. A literal is read from the syntax tree, and a constant from its module.
+
+A statement's *key* is "place:argument", two digests. Its *place* is all that decides who runs it:
+whether it sets or appends, the branches that it stands in, and how many awaits come before it. An
+edit may change the place or the argument. If it changes both, the statement is not found again.
+"""
+
+import ast
+import functools
+import linecache
+import warnings
+from collections.abc import Iterator
+from types import CodeType, FrameType, FunctionType, ModuleType
+from typing import Any, NamedTuple
+
+from .._conversation import SourceText
+from .._resume import CannotResolve, Names
+from .keys import digest
+
+_SETTERS = ("set_system_prompt", "append_system_prompt")
+_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
+_HEADERS = ("test", "iter", "subject", "pattern", "guard", "type")
+_ROOT = ("@root",)
+
+
+class _Statement(NamedTuple):
+    key: str
+    replaces: bool  # It is `set_system_prompt`.
+    lines: range
+    literal: str | None
+    constant: tuple[str, ...]  # Such as ("prompts", "POLICY"), if there is no literal.
+
+
+_known: dict[tuple[CodeType, str], list[_Statement]] = {}  # For each function's code and file.
+
+
+class PromptLine(NamedTuple):
+    """One such statement in today's code, and what it would give the prompt now."""
+
+    part: SourceText
+    replaces: bool
+    lines: range
+
+
+def source_of(text: str, caller: FrameType, names: Names) -> SourceText | None:
+    """Where `text` is written, if `caller` has just given it as a literal or a constant."""
+    name, root = caller.f_code.co_qualname, function_at(_ROOT, names)
+    if root and root.__globals__ is caller.f_globals and root.__code__.co_qualname == name:
+        path: tuple[str, ...] = _ROOT
+    else:
+        path = _path(caller.f_globals, name)
+    for line in prompt_lines(path, names):
+        if caller.f_lineno in line.lines and line.part.text == text:
+            return line.part
+    return None
+
+
+def prompt_lines(path: tuple[str, ...], names: Names) -> list[PromptLine]:
+    """Those of the function at `path`, with the functions that are defined inside it."""
+    if (function := function_at(path, names)) is None:
+        return []
+    code, namespace = function.__code__, function.__globals__
+    if path != _ROOT:  # It may have been found under an earlier name.
+        path = _path(namespace, code.co_qualname)
+    found = [
+        (statement, text)
+        for statement in _statements(function)
+        if (text := _text_of(statement, namespace)) is not None
+    ]
+    outline = tuple(statement.key for statement, _ in found)
+    return [
+        PromptLine(SourceText(text, path, outline, number), statement.replaces, statement.lines)
+        for number, (statement, text) in enumerate(found)
+    ]
+
+
+def todays_text(old: SourceText, names: Names) -> SourceText | None:
+    """What the statement that gave `old` gives now. None if it is gone, or could be several."""
+    today = [line.part for line in prompt_lines(old.function, names)]
+    key = old.outline[old.number]
+    place, _, argument = key.partition(":")
+    unchanged = [x for x in today if x.outline[x.number] == key]
+    if len(unchanged) >= old.outline.count(key):
+        return unchanged[old.outline[: old.number].count(key)]
+    new = [x for x in today if x.outline[x.number] not in old.outline]
+    moved = [x for x in new if x.outline[x.number].endswith(f":{argument}")]
+    reworded = [x for x in new if x.outline[x.number].startswith(f"{place}:")]
+    if not reworded:
+        return moved[0] if len(moved) == 1 else None
+    keys = today[0].outline
+    gone = [x for x in old.outline if x.startswith(f"{place}:") and x not in keys]
+    is_certain = not moved and key in gone and len(gone) == len(reworded)
+    return reworded[gone.index(key)] if is_certain else None
+
+
+def _path(namespace: dict[str, Any], qualname: str) -> tuple[str, ...]:
+    """To the function of that name, or to the outermost that it is defined in."""
+    steps = qualname.partition(".<locals>")[0].split(".")
+    return namespace.get("__name__", ""), *("." + step for step in steps)
+
+
+def function_at(path: tuple[str, ...], names: Names) -> FunctionType | None:
+    try:
+        found = names.resolve("", path)
+    except CannotResolve:
+        return None
+    for _ in range(100):  # Through decorators, and not for ever if they form a ring.
+        if not hasattr(found, "__wrapped__"):
+            break
+        found = found.__wrapped__
+    return found if type(found) is FunctionType else None
+
+
+def _text_of(statement: _Statement, namespace: dict[str, Any]) -> str | None:
+    if statement.literal is not None:
+        return statement.literal
+    *modules, name = statement.constant
+    for step in modules:
+        if not isinstance(module := namespace.get(step), ModuleType):
+            return None
+        namespace = vars(module)
+    if modules and name in _reassigned_in(namespace.get("__file__") or ""):
+        return None
+    return value if type(value := namespace.get(name)) is str else None
+
+
+def _statements(function: FunctionType) -> list[_Statement]:
+    key = function.__code__, function.__code__.co_filename
+    if key not in _known:
+        # The lines that were read at the import come first, as the file may be newer by now.
+        if (found := _from_source(function)) is None:
+            linecache.checkcache(key[1])
+            found = _from_source(function)
+        _known[key] = found or []
+    return _known[key]
+
+
+def _from_source(function: FunctionType) -> list[_Statement] | None:
+    """None if the source is not that of the running code."""
+    code, namespace = function.__code__, function.__globals__
+    tree = _parse("".join(linecache.getlines(code.co_filename, namespace)))
+    for node in ast.walk(tree):
+        if isinstance(node, _FUNCTIONS) and node.name == code.co_name:
+            first = node.decorator_list[0] if node.decorator_list else node
+            if first.lineno == code.co_firstlineno:
+                variables = {*_bound_in(node), *code.co_freevars, *_reassigned(tree)}
+                found, words = list(_read(node, namespace, variables)), set(_words_in(code))
+                is_current = all(words.issuperset(x.constant or [x.literal]) for x in found)
+                return found if is_current else None
+    return None
+
+
+def _read(
+    function: ast.AST, namespace: dict[str, Any], variables: set[str]
+) -> Iterator[_Statement]:
+    for call, place in _calls_in(function, (), [0]):
+        setter = _setter_of(call, namespace)
+        given = [*call.args, *(keyword.value for keyword in call.keywords)]
+        if not setter or len(given) != 1:
+            continue
+        literal, name = None, _dotted(given[0])
+        if isinstance(given[0], ast.Constant) and type(given[0].value) is str:
+            literal = given[0].value
+        elif not name or not variables.isdisjoint([name[0], ".".join(name)]):
+            continue
+        key = f"{digest(setter, *place)[:6]}:{digest(repr(literal), *name)[:6]}"
+        lines = range(call.lineno, (call.end_lineno or call.lineno) + 1)
+        yield _Statement(key, setter == _SETTERS[0], lines, literal, name)
+
+
+def _calls_in(
+    node: ast.AST, branches: tuple[str, ...], awaits: list[int]
+) -> Iterator[tuple[ast.Call, tuple[str, ...]]]:
+    """Each call below `node`, with its place. `awaits` counts those of its function so far."""
+    for field, value in ast.iter_fields(node):
+        for child in value if isinstance(value, list) else [value]:
+            if isinstance(child, _FUNCTIONS):
+                yield from _calls_in(child, (*branches, child.name), [0])
+            elif isinstance(child, ast.AST):
+                is_branch = isinstance(child, ast.stmt) and not isinstance(node, _FUNCTIONS)
+                inner = (*branches, _header(node), field) if is_branch else branches
+                yield from _calls_in(child, inner, awaits)
+    awaits[0] += isinstance(node, ast.Await)
+    if isinstance(node, ast.Call):
+        yield node, (*branches, str(awaits[0]))
+
+
+def _header(block: ast.AST) -> str:
+    """What a compound statement tests or loops over."""
+    parts = (getattr(block, name, None) for name in _HEADERS)
+    return " ".join(ast.unparse(part) for part in parts if isinstance(part, ast.AST))
+
+
+def _setter_of(call: ast.Call, namespace: dict[str, Any]) -> str:
+    *_, name = _dotted(call.func) or [""]
+    if type(function := namespace.get(name)) is FunctionType:  # It may be imported under an alias.
+        name = function.__name__ if function.__module__.startswith("autograms_ctx.") else ""
+    return name if name in _SETTERS else ""
+
+
+def _dotted(node: ast.AST) -> tuple[str, ...]:
+    if isinstance(node, ast.Attribute) and (owner := _dotted(node.value)):
+        return *owner, node.attr
+    return (node.id,) if isinstance(node, ast.Name) else ()
+
+
+def _bound_in(function: ast.AST) -> Iterator[str]:
+    """Every name that is a variable of the function, or of one inside it."""
+    for node in ast.walk(function):
+        match node:
+            case ast.Name(name, ast.Store()) | ast.arg(name) | ast.MatchAs(name=str(name)):
+                yield name
+            case ast.alias(name, other):
+                yield other or name.partition(".")[0]
+
+
+@functools.lru_cache(maxsize=8)
+def _reassigned(module: ast.Module) -> frozenset[str]:
+    """What the module sets as it runs, by `global name` or `other.name = ...`: no constants."""
+    names: set[str] = set()
+    for node in ast.walk(module):
+        if isinstance(node, ast.Global):
+            names.update(node.names)
+        elif isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store):
+            names.add(".".join(_dotted(node)))
+    return frozenset(names)
+
+
+@functools.lru_cache(maxsize=1024)
+def _reassigned_in(file: str) -> frozenset[str]:
+    return _reassigned(_parse("".join(linecache.getlines(file))))
+
+
+def _words_in(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _words_in(constant)
+        elif isinstance(constant, str):
+            yield constant
+
+
+@functools.lru_cache(maxsize=8)
+def _parse(text: str) -> ast.Module:
+    try:
+        with warnings.catch_warnings(action="ignore"):  # The import has shown them already.
+            return ast.parse(text)
+    except (SyntaxError, ValueError):
+        return ast.Module([], [])
