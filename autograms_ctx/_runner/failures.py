@@ -5,7 +5,8 @@ records what cannot be taken back:
 
 - the failure itself, and the tokens that were paid for;
 - each tool call that began with no commit to follow it, and the message that led to it;
-- that the program has ended, if it stands in a `try` whose `finally` has run.
+- that the program has ended, if it stands in a `try` whose `finally` has run, or if it has
+  let a time-out escape, as it would at every attempt.
 """
 
 from dataclasses import dataclass, replace
@@ -18,7 +19,11 @@ from .._conversation import (
     UserMessage,
 )
 
-ENDED = (
+TIMED_OUT = (
+    "Nothing caught this, so the program has ended. The next message starts it afresh. To go on "
+    "after a time-out, catch WaitTimeout around the wait."
+)
+CLEANED_UP = (
     "The program was paused in a `try` whose `finally` has now run, so it cannot go on from there. "
     "The next message starts it afresh. To keep its place, catch this error inside the `try`."
 )

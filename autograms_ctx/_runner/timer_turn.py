@@ -6,8 +6,6 @@ from typing_extensions import override
 
 from .._context import ActiveTurn, digest
 from .._conversation import CheckpointWait, Conversation, Delivery, Pause, Stack, Unanswered, Wait
-from .._errors import WaitTimeout
-from .._logging import logger
 from .._program import check_now, on_checkpoint, on_deadline
 from .backends import Backend
 from .driver import Stopped
@@ -65,17 +63,6 @@ class TimerTurn(ProgramTurn):
         self.ids = (Unanswered(id, self.kind, ""),)
         conversation.outbox += (Delivery(message_id=id, due=wait.deadline),)
         return pause, wait, functools.partial(on_deadline, wait)
-
-    @override
-    async def drive(self, turn: ActiveTurn) -> Stopped | None:
-        """A time-out that nothing catches ends the program. Another attempt would fare the same."""
-        try:
-            return await super().drive(turn)
-        except WaitTimeout as error:
-            message = "The program of conversation %r has ended, as it did not catch a WaitTimeout."
-            logger.exception(message, turn.conversation_id)
-            turn.conversation.last_failure = self.failure(error)
-            return None
 
     @override
     def finish(self, turn: ActiveTurn, stopped: Stopped | None) -> None:

@@ -43,8 +43,9 @@ from .._conversation import (
     mark_for,
     with_mark,
 )
-from .._errors import ReusedIdError, StaleTurnError
+from .._errors import ReusedIdError, StaleTurnError, WaitTimeout
 from .._limits import exceeded
+from .._logging import logger
 from .._observing import TurnStep, Watch
 from .._program import check_now
 from .._resume import Names, Run, Saved, TooBig
@@ -52,7 +53,7 @@ from .backends import Backend
 from .deadlines import STORE_GRACE_SECONDS, store_too_slow
 from .deps import deps_from
 from .driver import Stopped, drive
-from .failures import ENDED, Fallback
+from .failures import CLEANED_UP, TIMED_OUT, Fallback
 from .observed import ObservedBackend
 from .queue import Ticket, held_ticket
 from .result import AutogramResult, replay
@@ -156,8 +157,12 @@ class Transaction(ABC):
                 if isinstance(first := await self._time.enforce(turn, seconds), AutogramResult):
                     return first
                 first.has_ticket, fired = True, fired + 1
-                with suppress(NothingDue):
-                    await first.run(ticket)
+                try:
+                    with suppress(NothingDue):
+                        await first.run(ticket)
+                except WaitTimeout:  # That has ended the program, and is no failure of this turn.
+                    id = self.backend.conversation_id
+                    logger.exception("The timer of conversation %r failed.", id)
         except TimeIsUp:
             raise self.status.failure or self._too_slow() from None
         except TooBig:
@@ -231,16 +236,13 @@ class Transaction(ABC):
             frame, turn.run.coroutine = self.start(session, turn)
             turn.run.context.run(frame_var.set, frame)
             turn.run.context.run(held_ticket.set, ticket)
-            stopped = await self.drive(turn)
+            stopped = await drive(turn, self._commit_checkpoint)
             self.finish(turn, stopped)
             self.status.is_over = True
             return self._answer(turn, stopped)
         finally:
             self._has_cleaned_up = turn.run.take_cleanups()
             turn.end()
-
-    async def drive(self, turn: ActiveTurn) -> Stopped | None:
-        return await drive(turn, self._commit_checkpoint)
 
     def _earlier_answer(self, conversation: Conversation) -> AutogramResult | None:
         """The answer that the id was given before."""
@@ -326,8 +328,10 @@ class Transaction(ABC):
     async def _keep_failure(self, turn: ActiveTurn, error: BaseException) -> None:
         fallback, kept = self.fallback, self.fallback.conversation
         calls = list(turn.uncommitted_calls.values())
-        has_ended = fallback.is_in_try and self._has_cleaned_up
-        is_needed = calls or has_ended or fallback.is_unconfirmed
+        ending = CLEANED_UP if fallback.is_in_try and self._has_cleaned_up else ""
+        if self.kind == "timer" and isinstance(error, WaitTimeout):
+            ending = TIMED_OUT
+        is_needed = calls or ending or fallback.is_unconfirmed
         is_cancelled = self.status.was_cancelled or isinstance(
             error, anyio.get_cancelled_exc_class()
         )
@@ -340,15 +344,12 @@ class Transaction(ABC):
                 name = f"{self.kind} {self.id.message_id}"
                 kept.failed_ids = with_mark(kept.failed_ids, name, self.seen)
             fallback.keep_calls(calls, self.id)
-            if has_ended:
-                error.add_note(ENDED)
+            if ending:
+                error.add_note(ending)
                 kept.restart()
-            kept.usage, kept.last_failure = turn.conversation.usage, self.failure(error)
+            now, kept.usage = check_now(self.settings.clock()), turn.conversation.usage
+            kept.last_failure = Failure(time=now, kind=self.kind, error=type(error).__name__)
             await self.backend.commit_failure(kept)
-
-    def failure(self, error: BaseException) -> Failure:
-        now = check_now(self.settings.clock())
-        return Failure(time=now, kind=self.kind, error=type(error).__name__)
 
     def failed_attempt(self, conversation: Conversation) -> int | None:
         """The `seen_turn` of an earlier attempt with this id, if that has lately failed."""
