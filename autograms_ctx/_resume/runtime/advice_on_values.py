@@ -19,11 +19,11 @@ FILL_IN = "FILL_IN"  # No such name exists, so a migration that still has it rai
 
 def lines_for_locals(fitting: Fitting, stop: Stop, names: Names) -> tuple[list[str], list[str]]:
     """The conversions of classes, and the lines that set locals."""
-    conversions, lines, missing = dict[str, str](), [], fitting.missing(stop)
+    all_unfit, lines, missing = list[Unfit](), [], fitting.missing(stop)
     for local in stop.locals:
         if local.key in fitting.stored and not _loads(fitting, local.key):
             unfit = _unfit_in(fitting, local.key)
-            conversions |= {x.label: _conversion(x, names) for x in unfit}
+            all_unfit += unfit
             if not unfit:
                 lines.append(f"call.locals[{local.key!r}] = {_value(fitting, stop, local)}")
     orphans = fitting.orphans(stop)
@@ -33,7 +33,7 @@ def lines_for_locals(fitting: Fitting, stop: Stop, names: Names) -> tuple[list[s
     for local in sorted(missing, key=lambda local: local.key not in old_keys):
         new, note = local.key, f"  # {_meaning(local)}" if local.key.startswith(".") else ""
         if old := old_keys.get(new):
-            conversions |= {x.label: _conversion(x, names) for x in _unfit_in(fitting, old)}
+            all_unfit += _unfit_in(fitting, old)
             lines.append(f"if {old!r} in call.locals:{note}")
             lines.append(f"    call.locals[{new!r}] = call.locals.pop({old!r})")
             continue
@@ -48,7 +48,10 @@ def lines_for_locals(fitting: Fitting, stop: Stop, names: Names) -> tuple[list[s
         lines.append(f"    call.locals[{local.key!r}] = {_blank(local)}")
     if unused and any(FILL_IN in line for line in lines):
         lines.append(f"# In call.locals, and no longer used: {', '.join(map(repr, unused))}")
-    return list(conversions.values()), lines
+    by_class: dict[str, list[Unfit]] = {}
+    for instance in all_unfit:
+        by_class.setdefault(instance.label, []).append(instance)
+    return [_conversion(instances, names) for instances in by_class.values()], lines
 
 
 def _loads(fitting: Fitting, key: str) -> bool:
@@ -134,7 +137,8 @@ def _successor(unfit: Unfit, names: Names) -> type | None:
     """The one class that could take all that the stored instance has."""
     classes: list[Any] = [x for x in names.code_beside(unfit.label) if isinstance(x, type)]
     if unfit.kind == "enum":
-        found = [x for x in classes if issubclass(x, enum.Enum) and unfit.old in x.__members__]
+        enums = [x for x in classes if issubclass(x, enum.Enum)]
+        found = [x for x in enums if x.__members__.keys() >= set(unfit.members())]
     elif unfit.kind == "custom":
         found = []
     else:
@@ -143,13 +147,17 @@ def _successor(unfit: Unfit, names: Names) -> type | None:
     return found[0] if len(found) == 1 else None
 
 
-def _conversion(unfit: Unfit, names: Names) -> str:
+def _conversion(instances: list[Unfit], names: Names) -> str:
+    """The line for all those of one class."""
+    unfit = instances[-1]
     cls, made = unfit.cls or _successor(unfit, names), FILL_IN
     if unfit.kind == "enum":
-        made = f"{{{unfit.old!r}: {FILL_IN}}}[old]"
+        kept = getattr(unfit.cls, "__members__", ())
+        lost = dict.fromkeys(name for x in instances for name in x.members() if name not in kept)
+        made = f"{{{', '.join(f'{name!r}: {FILL_IN}' for name in lost)}}}[old]"
         if cls and not unfit.cls:
             made = f"{cls.__qualname__}[old]"
-    elif unfit.kind != "custom" and cls and (fields := _fields(cls)):
+    elif unfit.kind != "custom" and unfit.is_whole and cls and (fields := _fields(cls)):
         added = [name for name in fields if name not in unfit.old]
         dropped = [name for name in unfit.old if name not in fields]
         sources = _pair(added, dropped) | {name: name for name in fields if name in unfit.old}

@@ -1,5 +1,7 @@
 """Decoding that can fail and be tried again, with instances of changed classes made anew."""
 
+import functools
+import operator
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -22,6 +24,20 @@ class Unfit(NamedTuple):
     cls: type | None  # None if it is gone.
     old: Any  # What a conversion would be given.
     kind: str  # The tag of its node.
+    is_whole: bool = True  # Whether `old` has all its data. A model may have private or extra.
+
+    def members(self) -> list[Any]:
+        """The names of an enum's member, or of each flag in a combination."""
+        names = self.old.split("|") if isinstance(self.old, str) else [self.old]
+        return [int(name) if str(name).isdecimal() else name for name in names]
+
+    def converted(self, make: Callable[[Any], Any]) -> object:
+        """Flags are converted one by one, and only those that their class has lost."""
+        if self.kind != "enum":
+            return make(self.old)
+        kept = getattr(self.cls, "__members__", {})
+        members = [kept[name] if name in kept else make(name) for name in self.members()]
+        return functools.reduce(operator.or_, members)
 
 
 class Conversions:
@@ -43,7 +59,7 @@ class Conversions:
             make = self.makers.get(name := label.partition(":")[2])
             if make and (unfit := self._unfit(number, label)):
                 try:
-                    self._decoder.objects[number] = make(unfit.old)
+                    self._decoder.objects[number] = unfit.converted(make)
                 except Exception as error:
                     raise ConversionError(f"the conversion of {name} raised {error!r}") from error
 
@@ -75,9 +91,10 @@ class Conversions:
             return None
         if kind not in _WITH_FIELDS:
             return Unfit(label, cls, items[0], kind)
-        pairs = zip(items[::2], items[1::2], strict=True)
-        fields = {name: item for name, item in pairs if not name.startswith((".", "__"))}
-        return Unfit(label, cls, fields, kind)
+        state = dict(zip(items[::2], items[1::2], strict=True))
+        fields = {name: item for name, item in state.items() if not name.startswith((".", "__"))}
+        is_whole = not (state.get("__pydantic_private__") or state.get("__pydantic_extra__"))
+        return Unfit(label, cls, fields, kind, is_whole)
 
     def _instances_under(self, part: Any) -> Iterator[tuple[int, str]]:
         """Those that are not yet decoded, each after what it holds, with its class's label."""

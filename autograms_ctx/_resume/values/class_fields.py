@@ -1,7 +1,8 @@
 """The fields that dataclasses and pydantic models declare.
 
 A field that a stored instance lacks is either unset or new. The names of the unset ones are stored
-with the instance, so any other is new, and gets its default.
+with the instance, so any other is new, and gets its default; unless `renames` finds that it may be
+an old one.
 """
 
 import dataclasses
@@ -15,8 +16,9 @@ from typing import Any
 from ..errors import CannotEncode, CannotResolve
 from .kinds import Kind, define_other, exactly
 
-_PRIVATE = "__pydantic_private__"
-_OF_A_MODEL = "__pydantic_fields_set__"  # An attribute that only a pydantic model has.
+PRIVATE = "__pydantic_private__"
+EXTRA = "__pydantic_extra__"
+SET_FIELDS = "__pydantic_fields_set__"  # An attribute that only a pydantic model has.
 _TABLES = {"dataclass": "__dataclass_fields__", "pydantic": "__pydantic_fields__"}
 _declared_by: weakref.WeakValueDictionary[int, type] = weakref.WeakValueDictionary()  # By its id.
 
@@ -34,18 +36,18 @@ def _model_fields(cls: Any) -> dict[str, Any]:
 
 def unset_fields(cls: Any, state: dict[str, Any]) -> list[str]:
     """The fields of `cls` that an instance with the attributes `state` has no value for."""
-    unset, is_model = [], _OF_A_MODEL in state
+    unset, is_model = [], SET_FIELDS in state
     for name in _model_fields(cls) if is_model else dataclass_fields(cls):
         if name not in state:
             unset.append(name)
     if is_model and (private := cls.__private_attributes__):
-        unset += [name for name in private if name not in (state.get(_PRIVATE) or ())]
+        unset += [name for name in private if name not in (state.get(PRIVATE) or ())]
     return unset
 
 
 def added_fields(cls: Any, state: dict[str, Any], unset: Collection[str]) -> dict[str, Any]:
     """The defaults of fields that the class has gained since the instance was stored."""
-    added, is_model = {}, _OF_A_MODEL in state
+    added, is_model = {}, SET_FIELDS in state
     for name, field in (_model_fields(cls) if is_model else dataclass_fields(cls)).items():
         if name in state or name in unset or _is_computed(cls, name):
             continue
@@ -61,8 +63,8 @@ def added_fields(cls: Any, state: dict[str, Any], unset: Collection[str]) -> dic
             raise CannotResolve(f"{cls!r} has a new field {name!r}: give it a default")
     for name, info in cls.__private_attributes__.items() if is_model else ():
         if name not in unset:
-            stored = state.get(_PRIVATE)
-            private = added.setdefault(_PRIVATE, {} if stored is None else stored)
+            stored = state.get(PRIVATE)
+            private = added.setdefault(PRIVATE, {} if stored is None else stored)
             no_default = type(info.default).__name__ == "PydanticUndefinedType"
             if name not in private and (info.default_factory or not no_default):
                 private[name] = info.default_factory() if no_default else info.get_default()

@@ -9,14 +9,16 @@ import functools
 import sys
 import types
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar, overload
 
 from ..._arguments import describe
 from ..errors import CannotEncode, CannotResolve
+from .flags import is_combination, member_named, spell
 from .for_keys import is_digesting
 from .kinds import BY_TYPE, UNLESS_REGISTERED, Kind, define, pairs, unpair
 from .layouts import Layout, allocator_of, layout_of
+from .renames import lost_fields, note_renames, renames_of
 
 T = TypeVar("T")
 
@@ -38,34 +40,50 @@ _WITH_ATTRIBUTES = ("instance", "counter", "ordereddict")
 
 @overload
 def storable(
-    cls: type[T], *, dump: Callable[[T], Any] | None = None, load: Callable[[Any], T] | None = None
+    cls: type[T],
+    *,
+    dump: Callable[[T], Any] | None = None,
+    load: Callable[[Any], T] | None = None,
+    renamed: Mapping[str, str | None] | None = None,
 ) -> type[T]: ...
 @overload
 def storable(
-    *, dump: Callable[[Any], Any] | None = None, load: Callable[[Any], Any] | None = None
+    *,
+    dump: Callable[[Any], Any] | None = None,
+    load: Callable[[Any], Any] | None = None,
+    renamed: Mapping[str, str | None] | None = None,
 ) -> Callable[[type[T]], type[T]]: ...
 def storable(
     cls: Any = None,
     *,
     dump: Callable[[Any], Any] | None = None,
     load: Callable[[Any], Any] | None = None,
+    renamed: Mapping[str, str | None] | None = None,
 ) -> Any:
     """Let instances of `cls` be kept across a pause and in `user_globals`. Also a class decorator.
 
     By default an instance's attributes are stored, and `__init__` does not run again. With `dump`
     and `load`, `dump(instance)` is stored instead and `load(that)` gives the instance back.
     Subclasses are not covered: register each.
+
+    `renamed` gives the new name of each field that stored instances may still have under an old
+    one, or None if the field is no longer used. It also works on a dataclass, a named tuple or a
+    pydantic model, and holds for subclasses.
     """
     if (dump is not None or load is not None) and not (callable(dump) and callable(load)):
         raise TypeError("storable() takes both dump and load, as functions, or neither.")
+    if dump is not None and renamed is not None:
+        raise TypeError("storable() takes no renamed beside dump and load. Let load read old data.")
     if cls is None:
-        return lambda cls: storable(cls, dump=dump, load=load)
+        return lambda cls: storable(cls, dump=dump, load=load, renamed=renamed)
     if not isinstance(cls, type):
         raise TypeError(f"storable() takes a class, not {describe(cls)}.")
-    if dump is None and allocator_of(cls) is None:
+    if dump is None and allocator_of(cls) is None and not _is_named_tuple(cls):
         raise TypeError(
             f"{cls.__qualname__} keeps state outside its attributes. Give storable() dump and load."
         )
+    if renamed is not None:
+        note_renames(cls, renamed)
     _registered[cls] = (dump, load) if dump and load else None
     return cls
 
@@ -177,20 +195,13 @@ def _blank(cls: Any) -> Any:
 
 def _split_member(member: Any) -> list[Any]:
     cls = type(member)
+    if is_combination(member) and not is_digesting():
+        return [cls, spell(member)]
     if cls.__members__.get(member._name_) is member:
         return [cls, member._name_]
     if isinstance(member, enum.Flag):
         return [cls, member._value_]
     raise CannotEncode(f"a {cls.__qualname__} that is not one of its members")
-
-
-def _member(cls: Any, key: str | int) -> Any:
-    if isinstance(cls, enum.EnumType):
-        if isinstance(key, int) and issubclass(cls, enum.Flag):
-            return cls(key)
-        if isinstance(key, str) and key in cls.__members__:
-            return cls.__members__[key]
-    raise CannotResolve(f"{cls!r} has no member {key!r}")
 
 
 def _split_named_tuple(value: Any) -> list[Any]:
@@ -201,10 +212,14 @@ def _split_named_tuple(value: Any) -> list[Any]:
 def _named_tuple(cls: Any, *parts: Any) -> Any:
     if not _is_named_tuple(cls):
         raise CannotResolve(f"{cls!r} is not a named tuple")
-    state = cls._field_defaults | unpair(parts)
-    beside = {name: state.pop(name) for name in _beside_fields(cls) if name in state}
-    if state.keys() != set(cls._fields):
-        raise CannotResolve(f"the fields of {cls!r} have changed from {', '.join(parts[::2])}")
+    stored, renames = unpair(parts), renames_of(cls)
+    beside = {name: stored.pop(name) for name in _beside_fields(cls) if name in stored}
+    stored = {new: item for old, item in stored.items() if (new := renames.get(old, old))}
+    if lost := stored.keys() - cls._fields:
+        raise CannotResolve(lost_fields(cls, lost, set(cls._fields) - stored.keys()))
+    state = cls._field_defaults | stored
+    if new_fields := [name for name in cls._fields if name not in state]:
+        raise CannotResolve(f"{cls!r} has a new field {new_fields[0]!r}: give it a default")
     value = tuple.__new__(cls, [state[name] for name in cls._fields])
     if beside:
         vars(value).update(beside)
@@ -236,5 +251,5 @@ _SECRET = dataclasses.replace(INSTANCE, split=_split_secret, last_resort=True)
 # The `__dict__` of an object that is stored too. Its one part is that object.
 NAMESPACE = define(Kind("vars", list, _stored_namespace, frozen=False))
 CUSTOM = define(Kind("custom", _dump, _load, late=True, frozen=False))
-_ENUM = define(Kind("enum", _split_member, _member))
+_ENUM = define(Kind("enum", _split_member, member_named))
 _NAMED_TUPLE = define(Kind("namedtuple", _split_named_tuple, _named_tuple))

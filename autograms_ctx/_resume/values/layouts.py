@@ -7,10 +7,13 @@ from typing import Any
 
 from ..errors import CannotResolve
 from .class_fields import added_fields, dataclass_fields, unset_fields
+from .for_keys import is_digesting
 from .kinds import exactly, pairs, unpair
+from .renames import declared_fields, fields_of, follow_renames, lost_fields, names_in, renames_of
 
 _CHAIN = ("args", "__cause__", "__context__", "__suppress_context__")
 _UNSET = ".unset"  # Among the attributes: the names of the fields that had no value, if any.
+_FIELDS = ".fields"  # And the names of all fields, if the attributes and `_UNSET` do not tell them.
 _get = object.__getattribute__  # Unlike `getattr`, it runs no hook of the object's class.
 
 
@@ -64,27 +67,45 @@ class Layout:
         if self._is_exception:
             state.pop("__suppress_context__", None)  # It must be set after `__cause__` sets it.
             state.update((name, getattr(BaseException, name).__get__(value)) for name in _CHAIN)
-        if state.keys() != self._fields and (unset := unset_fields(cls, state)):
-            state[_UNSET] = " ".join(unset)
+        if state.keys() != self._fields:
+            state.update(_notes_on_fields(cls, state))
         return [cls, *pairs(state)]
 
     def fill(self, value: object, parts: list[Any]) -> None:
         """Set the attributes that `split` gave, and the defaults of any new fields."""
         cls, state = type(value), unpair(parts)
         unset = exactly(state.pop(_UNSET), str).split() if _UNSET in state else ()
-        if state.keys() != self._fields and unset_fields(cls, state):
-            state.update(added_fields(cls, state, unset))
+        noted = exactly(state.pop(_FIELDS), str).split() if _FIELDS in state else None
         if self._is_exception:
             for name in _CHAIN:
                 if name in state:
                     getattr(BaseException, name).__set__(value, state.pop(name))
+            unset = [*unset, *_CHAIN]  # A dataclass may call a field `args`.
+        if state.keys() != self._fields:
+            if noted is not None:
+                follow_renames(cls, state, noted)
+            elif declared_fields(self._cls) is not None or renames_of(cls):
+                follow_renames(cls, state, {*names_in(state), *unset})
+            if unset_fields(cls, state):
+                state.update(added_fields(cls, state, unset))
         for name, _, put, _ in self._slots:
             if name in state:
                 put(value, state.pop(name))
         if state and not self._has_dict:
-            raise CannotResolve(f"{cls.__qualname__} no longer has the field {next(iter(state))!r}")
+            raise CannotResolve(lost_fields(cls, state, ()))
         if state:
             _get(value, "__dict__").update(state)
+
+
+def _notes_on_fields(cls: type, state: dict[str, Any]) -> dict[str, str]:
+    """What a later version of the class needs, to tell which of its fields are new or lost."""
+    notes, fields, names = {}, fields_of(cls), names_in(state)
+    if unset := unset_fields(cls, state):
+        notes[_UNSET] = " ".join(unset)
+    is_told = names <= fields if declared_fields(cls) is not None else not names & fields
+    if not (is_told or is_digesting()):
+        notes[_FIELDS] = " ".join(sorted(fields))
+    return notes
 
 
 layout_of: Callable[[type], Layout] = functools.lru_cache(maxsize=512)(Layout)
