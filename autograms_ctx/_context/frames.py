@@ -133,7 +133,7 @@ class InFrame:
         self.frame = frame
 
     def __enter__(self) -> None:
-        if self.frame.is_block and (outer := frame_var.get()):
+        if self.frame.builtins and self.frame.is_block and (outer := frame_var.get()):
             self.frame = self.frame._replace(prompt=outer.prompt)
         self._start, self._token = self.frame, frame_var.set(self.frame)
 
@@ -146,7 +146,7 @@ class InFrame:
                 old = self._token.old_value
                 frame_var.set(None if old is Token.MISSING else old)
         else:
-            if entered.is_block:
+            if entered.builtins and entered.is_block:
                 self.hand_back()
 
     def hand_back(self) -> None:

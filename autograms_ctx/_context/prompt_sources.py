@@ -11,6 +11,7 @@ import ast
 import functools
 import linecache
 import warnings
+from collections import Counter
 from collections.abc import Iterator
 from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any, NamedTuple
@@ -78,21 +79,19 @@ def prompt_lines(path: tuple[str, ...], names: Names) -> list[PromptLine]:
 
 def todays_text(old: SourceText, names: Names) -> SourceText | None:
     """What the statement that gave `old` gives now. None if it is gone, or could be several."""
-    today = [line.part for line in prompt_lines(old.function, names)]
-    key = old.outline[old.number]
+    today = {x.part.outline[x.part.number]: x.part for x in prompt_lines(old.function, names)}
+    if (key := old.outline[old.number]) in today:
+        return today[key]
     place, _, argument = key.partition(":")
-    unchanged = [x for x in today if x.outline[x.number] == key]
-    if len(unchanged) >= old.outline.count(key):
-        return unchanged[old.outline[: old.number].count(key)]
-    new = [x for x in today if x.outline[x.number] not in old.outline]
-    moved = [x for x in new if x.outline[x.number].endswith(f":{argument}")]
-    reworded = [x for x in new if x.outline[x.number].startswith(f"{place}:")]
-    if not reworded:
-        return moved[0] if len(moved) == 1 else None
-    keys = today[0].outline
-    gone = [x for x in old.outline if x.startswith(f"{place}:") and x not in keys]
-    is_certain = not moved and key in gone and len(gone) == len(reworded)
-    return reworded[gone.index(key)] if is_certain else None
+    new = [x for x in today if x not in old.outline]
+    moved = [x for x in new if x.endswith(argument)]
+    reworded = [x for x in new if x.startswith(place)]
+    gone = [x for x in old.outline if x.startswith(place) and x not in today]
+    if len(moved) == 1 and not reworded:
+        return today[moved[0]]
+    if len(gone) == len(reworded) and not moved:
+        return today[reworded[gone.index(key)]]
+    return None
 
 
 def _path(namespace: dict[str, Any], qualname: str) -> tuple[str, ...]:
@@ -155,6 +154,7 @@ def _from_source(function: FunctionType) -> list[_Statement] | None:
 def _read(
     function: ast.AST, namespace: dict[str, Any], variables: set[str]
 ) -> Iterator[_Statement]:
+    seen: Counter[object] = Counter()  # So that a statement that is repeated has another key.
     for call, place in _calls_in(function, (), [0]):
         setter = _setter_of(call, namespace)
         given = [*call.args, *(keyword.value for keyword in call.keywords)]
@@ -165,7 +165,8 @@ def _read(
             literal = given[0].value
         elif not name or not variables.isdisjoint([name[0], ".".join(name)]):
             continue
-        key = f"{digest(setter, *place)[:6]}:{digest(repr(literal), *name)[:6]}"
+        seen[same := (setter, place, literal, name)] += 1
+        key = f"{digest(setter, *place)[:6]}:{digest(repr(literal), *name, str(seen[same]))[:6]}"
         lines = range(call.lineno, (call.end_lineno or call.lineno) + 1)
         yield _Statement(key, setter == _SETTERS[0], lines, literal, name)
 

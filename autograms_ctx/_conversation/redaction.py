@@ -3,19 +3,22 @@
 Invariants
 
 1. Every entry keeps its index and its track, so receipts, waits and loops refer to what they did.
-2. What others address the conversation by stays: message ids, and the names of events and tools.
+2. Content that cannot be replaced is still shown to the function, and a change is refused: message
+   ids, the names of events, numbers, and all that an open tool call holds.
 3. Nothing is shared with the old conversation that could hold its text, such as its `Log`.
+4. The program's own words in a prompt are no content.
 """
 
+import ast
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any, assert_never
 
 from .._arguments import describe
 from .._errors import RedactError
-from .._resume import NOTHING, CannotRedact, Names, Saved, keys_of, redact_table
+from .._resume import NOTHING, CannotRedact, Names, Node, Saved, keys_of, redact_table
 from .attachments import Attachment
 from .calls import StoredCall
 from .entries import BotMessage, Entry, Receipt, Summary, Thought, ToolUse, UserMessage
@@ -23,12 +26,38 @@ from .log import Log
 from .pauses import Pause, PausedBuiltin, PausedHandler, PausedLoop
 from .prompts import Prompt, functions_in
 from .state import Conversation
-from .stored_attachments import empty_attachments, media_types_in, stored_attachments
-from .waits import CheckpointWait, EventWait, OpenWait, ReplyWait, TimeWait
+from .stored_attachments import file_text, put_attachments, stored_attachments, structure_of
+from .waits import CheckpointWait, EventWait, ReplyWait, TimeWait, Wait
 
 _JSON_SCALAR = re.compile(r'"(?:[^"\\]|\\.)*"|-?\d[\d.eE+-]*')
 _STRING_BODY = re.compile(r'(?:[^"\\\x00-\x1f]|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})+')
 _ESCAPE_DEPTH = 4
+_TIMER_ID = re.compile("timer-[0-9a-f]{32}")
+_EVENT_ID = re.compile(r"""event ('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*") (.*)""", re.DOTALL)
+_UNREAD = ("image/", "audio/", "video/")
+
+# Each is a cause and a remedy. None quotes the text, as errors are logged.
+_IN_ID = (
+    "the function would change a message id, or the name of an event that came with one",
+    "A repeat could then run again. Narrow the function, or delete the conversation.",
+)
+_IN_EVENT_NAME = (
+    "the function would change the name of an awaited or kept event, which its sender needs",
+    "Redact once the event has been taken, or after bot.restart(id).",
+)
+_IN_CALL = (
+    "the function would change a tool call that is still waiting",
+    "Redact once the call has run or been declined, or after bot.restart(id).",
+)
+_IN_FILE = (
+    "the function would change an attachment that cannot be rewritten as text",
+    "Drop it with attachments=.",
+)
+_IN_OLD_PROMPT = (
+    "the function would change a prompt that an earlier release stored, and only the program's "
+    "code shows which of its lines are the bot's own",
+    "Call redact() on the Autogram that runs this conversation.",
+)
 
 
 class Redaction:
@@ -44,7 +73,7 @@ class Redaction:
         self._done = {"": ""}  # So that equal texts stay equal, even if `change` counts its calls.
 
     def of(self, old: Conversation) -> Conversation:
-        """Raises `RedactError` if the result could not be used."""
+        """Raises `RedactError` if some content would stay, or the result could not be used."""
         new = old.copy()
         new.log = Log()
         new.log.last_track = old.log.last_track
@@ -54,8 +83,17 @@ class Redaction:
             new.start_prompt, new.prompt = self._prompt(old.start_prompt), self._prompt(old.prompt)
             used = functions_in(old.prompts)
             new.prompt_texts = {name: self._text(old.prompt_texts[name]) for name in used}
-            new.pause, new.saved = old.pause and self._pause(old.pause), self._values(old.saved)
+            new.pause = old.pause and self._pause(old.pause)
+            new.saved = self._values(old.saved, _held_by_calls(old))
             new.events = tuple(replace(x, data=self._data(x.data)) for x in old.events)
+            for event in old.events:
+                self._keep(event.name, _IN_EVENT_NAME)
+            for unanswered in old.undelivered.ids:
+                self._keep_id(unanswered.message_id)
+            ids = tuple(x._replace(content="") for x in old.undelivered.ids)
+            new.undelivered = old.undelivered._replace(ids=ids)
+            if old.prompt_format < 3 and new.prompts != old.prompts:
+                raise CannotRedact(*_IN_OLD_PROMPT)
         except CannotRedact as error:
             cause, remedy = error.args
             raise RedactError(f"Nothing was redacted, as {cause}. {remedy}") from None
@@ -70,6 +108,19 @@ class Redaction:
                 raise TypeError(f"The function given to redact() must return a str, not {what}.")
             self._done[text] = str.__str__(new)
         return self._done[text]
+
+    def _keep(self, text: str, refusal: tuple[str, str]) -> None:
+        """For content that has to stay as it is."""
+        if self._text(text) != text:
+            raise CannotRedact(*refusal)
+
+    def _keep_id(self, message_id: str) -> None:
+        """An event's has its name in front. A timer's is the library's own."""
+        if event := _EVENT_ID.fullmatch(message_id):
+            self._keep(ast.literal_eval(event[1]), _IN_ID)
+            self._keep(event[2], _IN_ID)
+        elif not _TIMER_ID.fullmatch(message_id):
+            self._keep(message_id, _IN_ID)
 
     def _json(self, text: str) -> str:
         """Each string and number by itself, so that no escape hides one and it stays JSON."""
@@ -115,7 +166,12 @@ class Redaction:
                 result = replace(result, text=self._answer(result.text), attachments=files)
                 return replace(entry, call=self._call(call), result=result)
             case Receipt():
-                return replace(entry, data=self._data(entry.data))
+                self._keep_id(entry.message_id)
+                entry = replace(entry, content="")  # A short text can be found from its digest.
+                try:
+                    return replace(entry, data=self._data(entry.data))
+                except CannotRedact:  # Only a repeat would read it, and nothing else can erase it.
+                    return replace(entry, data=None)
         assert_never(entry)
 
     def _call(self, call: StoredCall) -> StoredCall:
@@ -127,13 +183,26 @@ class Redaction:
 
     def _attachment(self, one: Attachment) -> Attachment:
         url, name = one.url and self._text(one.url), one.name and self._text(one.name)
+        data = one.data and self._file(one.media_type, one.data)
         try:
-            return replace(one, url=url, name=name)
+            return replace(one, data=data, url=url, name=name)
         except ValueError:
             raise CannotRedact(
                 "the URL of an attachment would no longer be an http(s) one",
                 "Leave its scheme alone, or drop it with attachments=.",
             ) from None
+
+    def _file(self, media_type: str, data: bytes) -> bytes:
+        if found := file_text(media_type, data):
+            text, encoding = found
+            new = self._answer(text)
+            try:
+                return data if new == text else new.encode(encoding)
+            except UnicodeError:
+                raise CannotRedact(*_IN_FILE) from None
+        if not media_type.startswith(_UNREAD):
+            self._keep(data.decode(errors="replace"), _IN_FILE)
+        return data
 
     def _is_dropped(self, attachment: Attachment) -> bool:
         return self._drops is not None and bool(self._drops(attachment))
@@ -147,19 +216,22 @@ class Redaction:
         return replace(
             pause,
             scopes=tuple(replace(x, prompt=self._prompt(x.prompt)) for x in pause.scopes),
-            wait=pause.wait if isinstance(pause.wait, CheckpointWait) else self._wait(pause.wait),
+            wait=self._wait(pause.wait),
             builtins=tuple(map(self._builtin, pause.builtins)),
         )
 
-    def _wait(self, wait: OpenWait) -> OpenWait:
+    def _wait(self, wait: Wait) -> Wait:
         data = self._data(wait.data)
         match wait:
             case ReplyWait():
                 return replace(wait, question=self._text(wait.question), data=data)
             case EventWait():
+                self._keep(wait.name, _IN_EVENT_NAME)
                 return replace(wait, meanwhile=self._text(wait.meanwhile), data=data)
             case TimeWait():
                 return replace(wait, meanwhile=self._text(wait.meanwhile))
+            case CheckpointWait():
+                return wait
         assert_never(wait)
 
     def _builtin(self, frame: PausedBuiltin) -> PausedBuiltin:
@@ -169,33 +241,52 @@ class Redaction:
             case PausedLoop():
                 instruction, data = self._text(frame.instruction), self._data(frame.data)
                 calls = tuple(map(self._call, frame.calls))
+                if [x.arguments for x in calls] != [x.arguments for x in frame.calls]:
+                    raise CannotRedact(*_IN_CALL)
                 return replace(frame, instruction=instruction, data=data, calls=calls)
         assert_never(frame)
 
     def _data(self, data: Saved | None) -> Saved | None:
         return data and self._values(data)
 
-    def _values(self, saved: Saved) -> Saved:
+    def _values(self, saved: Saved, fixed: Iterable[Any] = ()) -> Saved:
+        """`fixed` has the parts that must stay as they are, with all that they refer to."""
         if saved is NOTHING:
             return saved
         found = stored_attachments(saved.nodes)
-        dropped = [number for number, one in found.items() if self._is_dropped(one)]
-        for number in found.keys() - dropped:
-            self._attachment(found[number])  # Refuses a URL that would be none.
-        saved = empty_attachments(saved, dropped)
-        spared = media_types_in(saved.nodes, found)
+        files = {n: None if self._is_dropped(x) else self._attachment(x) for n, x in found.items()}
+        new = put_attachments(saved, files)
+        spared = structure_of(new.nodes, found)
         for _, arguments, *_ in saved.held:
             spared += keys_of(saved.nodes, arguments)
-        return replace(
-            saved,
-            nodes=redact_table(saved.nodes, self._text, spared, self._names),
-            stack=[
-                replace(call, locals={key: self._part(x) for key, x in call.locals.items()})
-                for call in saved.stack
-            ],
-            shared=self._part(saved.shared),
-            _text="",
-        )
+        # A string or a number that is a variable's whole value has no node, so it is lent one.
+        loose = [saved.shared, *(x for call in saved.stack for x in call.locals.values())]
+        table = [*new.nodes, ("list", *loose)]
+        *nodes, (_, shared, *rest) = redact_table(table, self._text, spared, self._names)
+        if _would_change(fixed, saved.nodes, nodes, self._text):
+            raise CannotRedact(*_IN_CALL)
+        parts = iter(rest)
+        stack = [replace(x, locals={key: next(parts) for key in x.locals}) for x in saved.stack]
+        return replace(new, nodes=nodes, stack=stack, shared=shared, _text="")
 
-    def _part(self, part: Any) -> Any:
-        return self._text(part) if type(part) is str else part
+
+def _held_by_calls(conversation: Conversation) -> list[Any]:
+    """The parts of paused tool loops' tools and arguments, and of the locals inside their calls."""
+    loops = conversation.pause.loops if conversation.pause else []
+    inside = conversation.saved.stack[loops[0].depth :] if loops else ()
+    held = [part for parts in conversation.saved.held for part in parts]
+    return held + [part for call in inside for part in call.locals.values()]
+
+
+def _would_change(
+    parts: Iterable[Any], old: list[Node], new: list[Node], change: Callable[[str], str]
+) -> bool:
+    todo = list(parts)
+    if any(type(part) is str and change(part) != part for part in todo):
+        return True
+    seen: set[int] = set()
+    while todo:
+        if type(part := todo.pop()) is tuple and part[0] not in seen:
+            seen.add(part[0])
+            todo += old[part[0]]
+    return any(old[number] != new[number] for number in seen)

@@ -1,14 +1,12 @@
 """`redact`, and what follows it and `delete`: having the store clear its files."""
 
 import inspect
-import json
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
 from .._arguments import describe
-from .._conversation import Attachment, Conversation, PausedLoop, Redaction
-from .._logging import logger
+from .._context import find_old_sources
+from .._conversation import Attachment, Conversation, Redaction
 from .._resume import Names
 from .settings import Settings
 
@@ -23,28 +21,10 @@ def redactor(
 
     def redact(old: Conversation) -> Conversation:
         names = Names(settings.root.anchors, settings.root.module)
-        new = Redaction(fn, attachments, names).of(old)
-        waits = old.pause.events if old.pause else []
-        if any(fn(name) != name for name in [x.name for x in waits] + [x.name for x in old.events]):
-            logger.warning("redact() has left an event's name as it is, since its sender needs it.")
-        if any(fn(number) != number for number in _numbers_in_open_calls(old)):
-            logger.warning(
-                "redact() cannot change a number that a paused tool call holds. "
-                "To erase it, restart the program."
-            )
-        return new
+        find_old_sources(old, settings.bot_prompt, names)
+        return Redaction(fn, attachments, names).of(old)
 
     return redact
-
-
-def _numbers_in_open_calls(conversation: Conversation) -> list[str]:
-    numbers: list[str] = []
-    for frame in conversation.pause.builtins if conversation.pause else ():
-        if isinstance(frame, PausedLoop) and frame.calls:
-            with suppress(ValueError):
-                read = numbers.append
-                json.loads(frame.calls[0].arguments, parse_int=read, parse_float=read)
-    return numbers
 
 
 def _check_plain(function: object, name: str, job: str) -> None:

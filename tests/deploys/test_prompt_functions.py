@@ -21,6 +21,7 @@ from autograms_ctx import (
 from autograms_ctx.stores import SQLiteStore
 from tests.formats.v1 import program
 from tests.pausing.modules import module
+from tests.support.talk import contents
 
 pytestmark = pytest.mark.anyio
 
@@ -261,10 +262,10 @@ async def test_the_bot_refuses_what_gives_no_prompt(given, words):
 )
 async def test_a_function_that_fails_costs_only_the_turn(site, function, error):
     await site.deploy(SHOP, system_prompt="Shop").say("hi")
-    before = await site.store.read("a", None)
     with pytest.raises(error):
         await site.deploy(SHOP, system_prompt=function).say("read")
-    assert await site.store.read("a", None) == before
+    assert contents(await site.bot.load("a")) == ["hi", "?"]
+    assert (await site.deploy(SHOP).say("read")).startswith("Shop\n30 days")
 
 
 async def test_a_function_that_is_gone_is_found_by_the_check_and_mended_by_an_alias(site):

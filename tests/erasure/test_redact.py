@@ -15,7 +15,6 @@ from autograms_ctx import (
     get_turn,
     reply,
     say_instruction,
-    wait_for_event,
 )
 from autograms_ctx.testing import ScriptedModel
 from tests.erasure.shop import CARD, SCAN, make_bot, mask, stored
@@ -32,7 +31,7 @@ async def paused(place, **options):
 
 
 @pytest.mark.parametrize("in_handler", [False, True])
-@pytest.mark.parametrize("place", ["reply", "event", "time", "tool"])
+@pytest.mark.parametrize("place", ["reply", "event", "time"])
 async def test_no_record_has_it_and_the_conversation_stands_where_it_did(place, in_handler):
     bot = await paused(place)
     await bot.send_event("a", "later", {"card": CARD}, keep=True)
@@ -49,18 +48,19 @@ async def test_no_record_has_it_and_the_conversation_stands_where_it_did(place, 
     assert await bot.check_stored() == []
 
 
-async def test_an_approved_tool_runs_with_the_redacted_arguments():
+async def test_a_call_that_has_run_is_redacted():
     bot = await paused("tool")
+    await bot.reply("yes", **A)
     await bot.redact("a", mask)
-    await bot.reply("yes", **A)
-    assert bot.model.requests[-1].tool_results[0].text == "Charged [card]"
+    assert CARD not in await stored(bot)
 
 
-async def test_a_function_that_erases_everything_leaves_a_program_that_goes_on():
-    bot = await paused("tool")
-    await bot.redact("a", lambda x: x if x == "card" else "gone", attachments=lambda _: True)
-    await bot.reply("yes", **A)
-    assert bot.model.requests[-1].tool_results[0].text == "Charged gone"
+async def test_a_function_that_erases_all_that_it_can_leaves_a_program_that_goes_on():
+    bot = await paused("reply")
+    await bot.redact(
+        "a", lambda x: x if x in ("card", "m1") else "gone", attachments=lambda _: True
+    )
+    assert (await bot.reply("yes", **A))[0] == "Very well\n\nDone with gone"
 
 
 async def test_the_deadline_fires_with_the_key_that_it_would_have_had():
@@ -136,36 +136,6 @@ async def test_a_message_that_was_only_an_attachment_leaves_a_valid_request():
     assert all(message["content"] for message in model.requests[-1].messages)
 
 
-async def test_a_number_that_a_paused_call_holds_is_warned_of(caplog):
-    @autograms_function()
-    async def charge(card: int) -> str:
-        return f"{await reply('Sure?')} {card}"
-
-    @autograms_function()
-    async def root():
-        await say_instruction("Help.", tools=[charge])
-
-    bot = Autogram(root, model=ScriptedModel([ToolCall("charge", {"card": int(CARD)})]))
-    await bot.reply("hi", **A)
-    await bot.redact("a", mask)
-    assert "restart the program" in caplog.text
-    await bot.restart("a")
-    assert CARD not in await stored(bot)
-
-
-async def test_an_events_name_stays_and_is_warned_of(caplog):
-    @autograms_function()
-    async def root():
-        return await wait_for_event(f"paid:{CARD}")
-
-    bot = Autogram(root)
-    await bot.reply("hi", **A)
-    await bot.redact("a", mask)
-    assert "event's name" in caplog.text
-    assert CARD not in caplog.text
-    assert (await bot.send_event("a", f"paid:{CARD}", "Paid")).reply == "Paid"
-
-
 @pytest.mark.parametrize(
     ("fn", "options", "error"),
     [
@@ -204,7 +174,7 @@ async def test_save_refuses_to_overwrite_a_later_turn():
     with pytest.raises(StaleTurnError, match="is at turn 2"):
         await bot.save("a", old, expect_turn=old.turn)
     assert (await bot.load("a")).turn == 2
-    await bot.save("a", old, expect_turn=2)
+    await bot.save("a", old, expect_turn=2, overwrite=True)
     assert (await bot.load("a")).turn == 1
 
 

@@ -2,12 +2,16 @@
 
 A string is *content* unless its node's kind reads it as *structure*: the name of a field, a class
 or an enum's member, or the spelling of a number. A kind that is not listed here has only content.
+Numbers, dates and bytes cannot become text. The function sees their text, and a change is refused.
 The table keeps its shape, so whatever refers to a node by its number still does.
 """
 
 import ast
+import base64
+import decimal
 import functools
 import re
+import uuid
 from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
@@ -27,16 +31,30 @@ _CONTENT = {
     **dict.fromkeys(("timezone", "zoneinfo", "pattern", "attrgetter", "hint", "field"), _NONE),
     **dict.fromkeys(("function", "dict-cursor", "ordered-cursor", "pydantic-generic"), _NONE),
     **dict.fromkeys(("instance", "namedtuple"), slice(3, None, 2)),
+    **dict.fromkeys(("date", "time", "datetime", "timedelta"), _NONE),
     "builtin": slice(1, 2),
     "methodcaller": slice(3, None),
     "tool": slice(4, 5),
     "pydantic-error": slice(6, None, 2),
 }
+# How a person would write each value that is not stored as a string, given its node's parts.
+_AS_TEXT: dict[str, Callable[..., object]] = {
+    "int": lambda digits: decimal.Decimal(int(digits, 16)),  # `str` refuses a very long one.
+    "float": str,
+    "decimal": str,
+    "uuid": uuid.UUID,
+    "date": "{:04}-{:02}-{:02}".format,
+    "datetime": "{1:04}-{2:02}-{3:02} {4:02}:{5:02}:{6:02}".format,
+    "pattern": lambda pattern, _: pattern if type(pattern) is str else "",
+    **dict.fromkeys(("bytes", "bytearray"), lambda x: base64.b64decode(x).decode(errors="replace")),
+}
 _FIRST_KEY = {"dict": 1, "counter": 1, "ordereddict": 1, "frozendict": 1, "defaultdict": 2}
+_WITH_OFFSETS = ("cursor", "match")  # Their numbers only say where in a value they stand.
 _SETS = ("set", "frozenset")
 # These load whatever their strings are.
 _ALWAYS_LOAD = {"list", "tuple", "deque", "cell", "instance", "namedtuple", *_FIRST_KEY, *_SETS}
 _LITERAL = re.compile(r"""(?<!\w)('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")""")
+_NUMBER = re.compile(r"-?\d[\d.]*")
 _KEY_DEPTH = 20
 
 
@@ -84,11 +102,24 @@ def _structure(nodes: list[Node], number: int) -> Iterable[tuple[int, int]]:
 def _redact_node(node: Node, number: int, change: Change, spared: Spared) -> Node:
     if node[0] == "name":
         return _redact_name(node, change)
+    if node[0] in _AS_TEXT and (number, 1) not in spared:
+        _keep(_AS_TEXT[node[0]](*node[1:]), node[0], change)
     new = list(node)
     for place in range(len(node))[_CONTENT.get(node[0], _ALL)]:
         if type(node[place]) is str and (number, place) not in spared:
             new[place] = change(node[place])
+        elif type(node[place]) in (int, float) and not node[0].endswith(_WITH_OFFSETS):
+            _keep(node[place], type(node[place]).__name__, change)
     return tuple(new)
+
+
+def _keep(value: object, kind: str, change: Change) -> None:
+    if change(text := str(value)) != text:
+        raise CannotRedact(
+            f"the function would change a stored {kind} value, which cannot become text",
+            "Drop the paused program's variables first with bot.restart(id), or change "
+            "user_globals with bot.apply(func=...).",
+        )
 
 
 def _redact_name(node: Node, change: Change) -> Node:
@@ -100,6 +131,9 @@ def _redact_name(node: Node, change: Change) -> Node:
 
     steps = [split_mark(step)[1] for step in node[2:]]
     new = [_LITERAL.sub(literal, x) if x.startswith(("['", '["', "[(")) else x for x in steps]
+    for step in steps:
+        for number in _NUMBER.findall(_LITERAL.sub("", step)) if step[0] == "[" else ():
+            _keep(number, "int", change)
     if new == steps:
         return node
     return ("name", MAYBE_THERE) if node[1] == MAYBE_THERE else (*node[:2], *new)
