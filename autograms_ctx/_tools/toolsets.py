@@ -49,10 +49,11 @@ def known_tools(tools: Tools) -> dict[str, Tool] | None:
 
 
 def identity_of(item: Any) -> object:
-    """What an item of the list is known by: a tool by its name, and a toolset by the object."""
+    """What tells items apart: a tool's name and whether it needs approval, or a toolset's class."""
     if _is_toolset(item):
-        return id(item)
-    return (item if isinstance(item, Tool) else Tool(item)).spec.name
+        return type(item)
+    one = item if isinstance(item, Tool) else Tool(item)
+    return one.spec.name, one.approve is not None
 
 
 def _items(tools: object, what: str) -> tuple[Any, ...]:

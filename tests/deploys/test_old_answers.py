@@ -104,7 +104,8 @@ async def test_an_inner_loop_does_not_get_the_outer_loops_items(site):
     await site.deploy(root(NESTED)).say("hi")
     error = await site.deploy(root(INNER)).refusal()
     assert ("cannot be told" in error.cause, "FILL_IN" in error.migration) == (True, True)
-    site.deploy(migrated(INNER, "a, b = sorted(call.locals)\ncall.locals[a] = call.locals[b]"))
+    swap = "a, b = sorted(call.locals)\ncall.locals[a] = call.locals[b]\n"
+    site.deploy(migrated(INNER, swap + "call.resume_at('PIN?', statements_moved=True)"))
     assert [await site.say("X"), await site.say("X")] == ["PIN?", "locked"]
 
 

@@ -29,7 +29,7 @@ class Shop:
             with contextlib.suppress(Exception):
                 await reply_instruction(self.task, tools=TOOLS)
 """
-NO_PAY = "There is no tool 'pay'. There are: ask, wrap."
+NO_PAY = "There is no tool 'pay'. There are: none."
 
 
 class Chat:
@@ -71,22 +71,22 @@ async def test_a_tool_that_a_deploy_takes_off_the_list_does_not_start(tmp_path, 
 
 
 @pytest.mark.parametrize("item", WAYS)
-async def test_a_tool_that_a_deploy_adds_can_be_called(tmp_path, item):
-    await (chat := Chat(tmp_path)).send("hi", "[ask]")
+async def test_an_unchanged_list_keeps_its_tools(tmp_path, item):
+    await (chat := Chat(tmp_path)).send("hi", f"[ask, {item}]")
     assert await chat.finish(f"[ask, {item}]") == "paid"
 
 
 @pytest.mark.parametrize("before", ["self.pay", "tool(self.pay, approve=lambda call: True)"])
-async def test_todays_approve_is_asked(tmp_path, before):
+async def test_a_tool_with_a_new_approve_does_not_start(tmp_path, before):
     await (chat := Chat(tmp_path)).send("hi", f"[ask, {before}]")
     told = await chat.finish("[ask] + [tool(self.pay, approve=lambda call: 'Not today.')]")
-    assert told == "This call was not approved, and did not run. Not today."
+    assert told == NO_PAY
 
 
 @pytest.mark.parametrize(
     "tools", ["get_deps(Shop).all()", "[ask, tool(pay, approve=lambda call: bool(self))]"]
 )
-async def test_a_list_that_cannot_be_read_again_keeps_its_tools(tmp_path, tools):
+async def test_a_computed_list_keeps_its_tools(tmp_path, tools):
     await (chat := Chat(tmp_path)).send("hi", tools)
     assert await chat.finish(tools) == "paid"
 

@@ -9,7 +9,19 @@ from dataclasses import dataclass, replace
 from types import CodeType, FunctionType
 
 from ..errors import CannotResolve
-from ..positions import Position, Renames, RenamingSpeller, Rules, find_position, positions_in
+from ..positions import (
+    CURRENT_RULES,
+    Namespace,
+    Position,
+    Renames,
+    RenamingSpeller,
+    Rules,
+    Surroundings,
+    find_position,
+    module_of,
+    positions_in,
+    surroundings_of,
+)
 from .chains import FunctionSyntax
 from .liveness import MAYBE, Liveness
 from .older import OlderRelease
@@ -61,6 +73,7 @@ class Rewritten:
     stops: tuple[Stop, ...] = ()
     syntax: FunctionSyntax | None = None
     keys: tuple[ast.expr, ...] = ()  # The expressions whose values the code notes, by number.
+    surroundings: tuple[Surroundings, ...] = ()  # Of each stop, by today's rules and names alone.
 
     def stop_at(self, old: Position) -> Stop:
         """The await that a stored position means now."""
@@ -84,7 +97,35 @@ def rewrite_function(
     place = code.co_filename, code.co_qualname
     syntax = _syntax_with_blocks(code, place, text)
     suppress = suppress_blocks(function, syntax) if syntax else frozenset()
+    if rules is CURRENT_RULES and not renames:
+        return _with_surroundings(code, place, text, suppress, Namespace(function.__globals__))
     return rewrite(code, place, text, rules, renames, suppress)
+
+
+@functools.lru_cache(maxsize=1024)
+def _with_surroundings(
+    code: CodeType, place: tuple[str, str], text: str, suppress: Blocks, namespace: Namespace
+) -> Rewritten:
+    """These also depend on the modules that the function's own has imported."""
+    plain = rewrite(code, place, text, CURRENT_RULES, (), suppress)
+    if not plain.stops:
+        return plain
+    node = plain.syntax and plain.syntax.node
+    assert isinstance(node, ast.AsyncFunctionDef)
+    try:
+        with _one_at_a_time, warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            positions = {stop.node: stop.position for stop in plain.stops}
+            found = surroundings_of(module_of(text, namespace), node, positions)
+    except RecursionError as error:
+        return _unprepared(error)
+    full = {x.position.number: x.position for x in found.values()}
+    return replace(
+        plain,
+        positions=tuple(full.get(x.number, x) for x in plain.positions),
+        stops=tuple(replace(stop, position=found[stop.node].position) for stop in plain.stops),
+        surroundings=tuple(found.values()),
+    )
 
 
 @functools.lru_cache(maxsize=1024)
@@ -121,8 +162,12 @@ def rewrite(
     except Refused as error:
         return Rewritten(sites=error.refusal)
     except Exception as error:  # Too deeply nested to compile, or syntax newer than this library.
-        cause = f"the function could not be prepared for pausing ({error!r})"
-        return Rewritten(sites=Refusal(cause, "Split it into smaller functions."))
+        return _unprepared(error)
+
+
+def _unprepared(error: Exception) -> Rewritten:
+    cause = f"the function could not be prepared for pausing ({error!r})"
+    return Rewritten(sites=Refusal(cause, "Split it into smaller functions."))
 
 
 def _rewrite(

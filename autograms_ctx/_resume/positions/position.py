@@ -34,7 +34,8 @@ class Rules:
 class Position(NamedTuple):
     """One await, described in several ways, of which an edit is unlikely to change all.
 
-    It is stored as a list of its fields. Version 1 has none of those that have a default.
+    It is stored as a list of its fields. Version 1 has none of those that have a default, and
+    version 2 none of the last five, which `v3` fills in.
     """
 
     rules: int  # The version of the `Rules` that the other fields follow.
@@ -47,6 +48,11 @@ class Position(NamedTuple):
     call: str = ""  # Its callee and first argument: see `calls`.
     neighbours: str = ""  # Marks of the awaits before and after it. Only advice is based on them.
     parameters: str = ""  # The function's, as in "(a b)".
+    steps: str = ""  # What stands before it and after it: see `sides`.
+    asked: str = ""  # For each argument that may hold its question, a digest of the words.
+    said: str = ""  # Likewise for each `say` that leads up to it.
+    then: str = ""  # A digest of the code that gets its outcome, without wording.
+    tools: str = ""  # A digest of the text that gives it tools.
 
 
 def positions_in(

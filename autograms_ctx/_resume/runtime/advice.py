@@ -46,7 +46,9 @@ def migration_for(fitting: Fitting, names: Names) -> str:
     if isinstance(function.rewritten.sites, Refusal):
         return ""  # No migration helps a function that cannot be rewritten.
     name, lines, body, arguments = function.wrapper.__name__, list[str](), list[str](), []
-    if stop is None and (stop := _under_its_stored_name(fitting)):
+    if stop and fitting.doubt(stop):
+        stop = None
+    if fitting.stop is None and (stop := _under_its_stored_name(fitting)):
         arguments.append(f"was={_stored_name(fitting)!r}")
     elif stop is None and len(likeliest := _likeliest(fitting)) > 1:
         stop = likeliest[0]
@@ -55,8 +57,7 @@ def migration_for(fitting: Fitting, names: Names) -> str:
         body += [f"if {_guard(fitting, stop)}:", f"    call.resume_at({FILL_IN})"]
     elif stop is None and likeliest:
         (stop,) = likeliest
-        lines.append(f"# Check that line {stop.line} waits for the same thing as before.")
-        lines.append("# If no await does, keep the old one under `if False:` and resume there.")
+        lines += _to_check(fitting, stop)
         body += [
             f"if {_guard(fitting, stop)}:",
             f"    call.resume_at({_arguments_for(fitting, stop)})",
@@ -89,6 +90,17 @@ def migration_for(fitting: Fitting, names: Names) -> str:
     return "\n".join(lines)
 
 
+def _to_check(fitting: Fitting, stop: Stop) -> Iterator[str]:
+    yield f"# Check that line {stop.line} waits for the same thing as before."
+    yield "# If no await does, keep the old one under `if False:` and resume there."
+    if moved := fitting.moved(stop):
+        yield f"# {moved}."
+        yield f"# If that does no harm, put True in place of {FILL_IN}. Otherwise keep the old"
+        yield f"# function for paused calls, under a new name with was={_stored_name(fitting)!r}."
+    elif fitting.call.position.rules == 2:
+        yield "# Check too that no statement has moved from one side of it to the other."
+
+
 def _stored_name(fitting: Fitting) -> str:
     return fitting.standing.function.rpartition(".")[2]
 
@@ -105,6 +117,8 @@ def _under_its_stored_name(fitting: Fitting) -> Stop | None:
 
 def _likeliest(fitting: Fitting) -> list[Stop]:
     """The await that the stored one has most likely become; or all that are equally likely."""
+    if fitting.stop:
+        return [fitting.stop]
     if fitting.refused:
         return [] if fitting.objection(fitting.refused) else [fitting.refused]
     function, old, standing = fitting.function, fitting.call.position, fitting.standing
@@ -152,6 +166,8 @@ def _arguments_for(fitting: Fitting, stop: Stop) -> str:
         arguments.append(f"occurrence={alike.index(stop) + 1}")
     if other_event(function, stop, fitting.standing):
         arguments.append("event_renamed=True")
+    if fitting.moved(stop):
+        arguments.append(f"statements_moved={FILL_IN}")
     return ", ".join(arguments)
 
 

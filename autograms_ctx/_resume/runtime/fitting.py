@@ -4,6 +4,7 @@ from typing import Any
 
 from ..compiler import Local, Stop
 from ..errors import CannotResolve
+from .changes import Change, Stack, has_new_tools, moved_step, new_meaning
 from .conversions import Conversions
 from .defaults import NO_DEFAULT, default_of, is_new, passed_at
 from .function import Reentry, Resumable
@@ -21,6 +22,7 @@ class Fitting:
         self.function, self.call, self.standing, self.values = function, call, standing, values
         self.inner: Resumable | None = None  # The next function on the stack.
         self.caller: Fitting | None = None
+        self.stack = [self]  # All the calls that are paused with it, the outermost first.
         self.stop: Stop | None = None
         self.refused: Stop | None = None  # It was found, but waits for something else.
         self.lost: CannotResolve | None = None  # Why there is no `stop`.
@@ -28,6 +30,8 @@ class Fitting:
         self.given: dict[str, Any] = {}  # Each key's value, where a migration has set one.
         self.is_changed = False  # By a migration.
         self._is_edited = False
+        self._is_placed = False  # A migration has said which await gets the outcome.
+        self._accepts_moves = False
 
     def locate(self) -> None:
         function, old, standing = self.function, self.call.position, self.standing
@@ -49,7 +53,24 @@ class Fitting:
         """Why a migration may not send the call to `stop`, or ""."""
         return other_wait(self.function, stop, self.standing, self.inner, strict=True)
 
-    def move(self, text: str, occurrence: int | None, *, event_renamed: bool) -> None:
+    def moved(self, stop: Stop) -> str:
+        """Which statement would run twice or never if the call went on at `stop`, or ""."""
+        return "" if self._accepts_moves else moved_step(*self._changes(stop))
+
+    def doubt(self, stop: Stop) -> str:
+        """Why an edit has made it unsafe to go on at `stop`, or ""."""
+        if (cause := self.moved(stop)) or self._is_placed:
+            return cause
+        return new_meaning(*self._changes(stop), self.standing.question)
+
+    def _changes(self, stop: Stop) -> tuple[Stack, int]:
+        stops = [(x, stop if x is self else x.stop) for x in self.stack]
+        changes = [Change.of(x.function, x.call.position, at) if at else None for x, at in stops]
+        return changes, self.stack.index(self)
+
+    def move(
+        self, text: str, occurrence: int | None, *, event_renamed: bool, statements_moved: bool
+    ) -> None:
         name, matches = self.function.wrapper.__qualname__, stops_with(self.function, text)
         stops = [stop for stop in matches if not self.objection(stop)]
         if not matches:
@@ -65,6 +86,7 @@ class Fitting:
         if not event_renamed and (cause := other_event(self.function, stop, self.standing)):
             raise ValueError(f"{cause}. If that is the same event, pass event_renamed=True")
         self.stop, self.is_changed = stop, True
+        self._is_placed, self._accepts_moves = True, statements_moved
 
     def local(self, key: str) -> Any:
         return self.given[key] if key in self.given else self.values.value(self.stored[key])
@@ -77,6 +99,10 @@ class Fitting:
             what = spoken(unsure[0].key)
             raise CannotResolve(f"{what} cannot be told from another that was stored with it")
         entry = Reentry(self.function, stop)
+        if not self._is_as_stored():
+            if cause := self.doubt(stop):
+                raise CannotResolve(cause)
+            entry.has_new_tools = has_new_tools(*self._changes(stop))
         for local in stop.locals:
             if local.key in self.stored or local.key in self.given:
                 entry.values[local.name] = self.local(local.key)
@@ -85,6 +111,13 @@ class Fitting:
             elif self._must_be_set(local):
                 raise CannotResolve(f"it now needs {spoken(local.key)}, which was not stored")
         return entry
+
+    def _is_as_stored(self) -> bool:
+        """Whether no deploy has touched the code around any await of the stack."""
+        return all(
+            x.stop and x.stop.position == x.call.position and x.stop.position.then
+            for x in self.stack
+        )
 
     def missing(self, stop: Stop) -> list[Local]:
         """The locals that it would lack at `stop`."""

@@ -73,19 +73,27 @@ class PausedCall:
         return self._fitting.standing.event
 
     def resume_at(
-        self, text: str, *, occurrence: int | None = None, event_renamed: bool = False
+        self,
+        text: str,
+        *,
+        occurrence: int | None = None,
+        event_renamed: bool = False,
+        statements_moved: bool = False,
     ) -> None:
         """Go on at the one await that has this label, or this text in its source.
 
         That await gets the outcome of the stored one, so it must wait for the same kind of thing.
         `occurrence` picks one of several, counting from 1. With `event_renamed` it may name another
-        event, though the conversation still waits for the old name.
+        event, though the conversation still waits for the old name. With `statements_moved` it
+        goes on although a statement then runs twice, or never.
         """
         if not check_text(text, "The text for resume_at"):
             raise ValueError("resume_at takes a label, or some text of the await's source.")
         if occurrence is not None:
             check_whole(occurrence, "occurrence", 1)
-        self._fitting.move(text, occurrence, event_renamed=event_renamed)
+        self._fitting.move(
+            text, occurrence, event_renamed=event_renamed, statements_moved=statements_moved
+        )
 
     def convert(self, class_name: str, make: Callable[[Any], object]) -> None:
         """Replace each stored instance of a class that no longer loads with `make(old)`.

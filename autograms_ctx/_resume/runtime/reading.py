@@ -91,15 +91,18 @@ def _find_calls(
     for caller, callee in itertools.pairwise(fittings):
         caller.inner, callee.caller = callee.function, caller
     for fitting in fittings:
+        fitting.stack = fittings
         fitting.locate()
     return fittings
 
 
 def _mend(fittings: list[Fitting], names: Names) -> list[Reentry]:
     """Run the migration of each call that does not fit. One's conversions may mend another too."""
-    for fitting in fittings:
-        if fitting.function.migrate and _problem(fitting):
-            _migrate(fitting, names)
+    waiting = [fitting for fitting in fittings if fitting.function.migrate]
+    # A statement that has moved between two calls is seen only once both are placed.
+    while fitting := next(filter(_problem, waiting), None):
+        waiting.remove(fitting)
+        _migrate(fitting, names)
     unfit = [(fitting, error) for fitting in fittings if (error := _problem(fitting))]
     if not unfit:
         return [fitting.reentry() for fitting in fittings]

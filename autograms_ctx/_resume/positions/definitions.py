@@ -1,0 +1,221 @@
+"""Where the source of a program defines each of its names, across its own modules.
+
+This only reads text. The values that a process has at the moment play no part, so every worker
+that runs the same code comes to the same result.
+"""
+
+import ast
+import functools
+import importlib.util
+import linecache
+import sys
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+from typing_extensions import override
+
+Function = ast.FunctionDef | ast.AsyncFunctionDef
+_LIBRARY = __name__.partition(".")[0]
+
+
+class Binding(NamedTuple):
+    """A statement that sets a name or an attribute, or that may change its value in place."""
+
+    node: ast.AST  # The statement, definition, parameter or imported module.
+    scope: "Scope"
+    value: ast.expr | None = None
+    guards: tuple[ast.expr, ...] = ()  # The tests and iterables of the blocks around it.
+    is_item: bool = False  # It is set to each item of `value`, by a loop.
+
+
+class Scope:
+    """A module, a class or a function."""
+
+    def __init__(self, node: ast.Module | ast.ClassDef | Function, outer: "Scope | Module") -> None:
+        self.node = node
+        self.module: Module = outer if isinstance(outer, Module) else outer.module
+        self.outer = None if isinstance(outer, Module) else outer
+        self.module.scopes[node] = self
+        self._set: dict[str, list[Binding]] = defaultdict(list)
+        self._changed: dict[str, list[Binding]] = defaultdict(list)
+        self._imports: dict[str, list[tuple[str, str]]] = defaultdict(list)  # A module, a name.
+        if isinstance(node, Function):
+            for parameter, default in _parameters(node.args):
+                self._set[parameter.arg].append(Binding(parameter, self, default))
+        self._read(node.body, ())
+
+    def bindings(self, node: ast.AST) -> list[Binding]:
+        """Those of a name. For an attribute of an object, those of any attribute so called."""
+        if isinstance(node, ast.Name):
+            return self._named(node.id, ())
+        if not isinstance(node, ast.Attribute):
+            return []
+        owners = self.bindings(node.value)
+        if modules := [x.scope for x in owners if isinstance(x.node, ast.Module)]:
+            return [binding for scope in modules for binding in scope._named(node.attr, ())]
+        homes = dict.fromkeys([self.module, *(owner.scope.module for owner in owners)])
+        return [binding for home in homes for binding in home.members.get(node.attr, ())]
+
+    def _named(self, name: str, visited: tuple["Scope", ...]) -> list[Binding]:
+        if self.outer:
+            if name in self._set:
+                return self._set[name] + self._changed.get(name, [])
+            outer = self.outer
+            while isinstance(outer.node, ast.ClassDef) and outer.outer:
+                outer = outer.outer
+            return outer._named(name, ())
+        found = self._set.get(name, [])
+        imports = self._imports.get(name, []) if found or name in self._imports else None
+        if imports is None:
+            imports = [(module, name) for module, _ in self._imports.get("*", ())]
+        for module, member in imports if self not in visited else ():
+            inner = f"{module}{'' if module.endswith('.') else '.'}{member}" if member else module
+            if other := self.module.imported(inner):
+                found = [*found, Binding(other.node, other)]
+            elif member and (other := self.module.imported(module)):
+                found = found + other._named(member, (*visited, self))
+        return found and found + self._changed.get(name, [])
+
+    def _read(self, nodes: Iterable[ast.AST], guards: tuple[ast.expr, ...]) -> None:
+        for node in nodes:
+            inside = guards
+            match node:
+                case ast.FunctionDef(name) | ast.AsyncFunctionDef(name) | ast.ClassDef(name):
+                    self._bind(ast.Name(name), Binding(node, self, None, guards))
+                    Scope(node, self)
+                    continue
+                case ast.Assign(targets, value):
+                    for target in targets:
+                        self._bind(target, Binding(node, self, value, guards))
+                case ast.AnnAssign(target, _, ast.expr() as value) | ast.NamedExpr(target, value):
+                    self._bind(target, Binding(node, self, value, guards))
+                case ast.AugAssign(target, _, value) | ast.withitem(value, ast.expr() as target):
+                    self._bind(target, Binding(node, self, value, guards))
+                case ast.For(target, items) | ast.AsyncFor(target, items):
+                    self._bind(target, Binding(items, self, items, guards, is_item=True))
+                    inside = (*guards, items)
+                case ast.If(test) | ast.While(test) | ast.Match(test):
+                    inside = (*guards, test)
+                case ast.Expr(ast.Call(ast.Attribute(owner), arguments)):  # `tools.append(wipe)`
+                    self._change(owner, Binding(node, self, ast.List(arguments), guards))
+                case ast.Expr(ast.Call(ast.Name(name), arguments)) if name != "print":
+                    for argument in arguments:  # `add_admin_tools(tools)`
+                        if isinstance(argument, ast.Name):
+                            self._change(argument, Binding(node, self, None, guards))
+                case ast.Delete(targets):
+                    for target in targets:
+                        self._change(target, Binding(node, self, None, guards))
+                case ast.Import() | ast.ImportFrom() if not self.outer:
+                    self._import(node)
+            self._read([x for x in ast.iter_child_nodes(node) if _may_bind(x)], inside)
+
+    def _bind(self, target: ast.expr, binding: Binding) -> None:
+        match target:
+            case ast.Name(name):
+                self._set[name].append(binding)
+                if isinstance(self.node, ast.ClassDef):
+                    self.module.members[name].append(binding)
+            case ast.Attribute(_, name):
+                self.module.members[name].append(binding)
+            case ast.Subscript(owner, key) if binding.value:
+                self._change(owner, binding._replace(value=ast.Dict([key], [binding.value])))
+            case ast.Tuple(parts) | ast.List(parts):
+                values = getattr(binding.value, "elts", ())
+                is_paired = len(values) == len(parts) and not binding.is_item
+                for place, part in enumerate(parts):
+                    self._bind(
+                        part, binding._replace(value=values[place]) if is_paired else binding
+                    )
+
+    def _change(self, owner: ast.expr, binding: Binding) -> None:
+        match owner:
+            case ast.Name(name):
+                self._changed[name].append(binding)
+            case ast.Attribute(_, name):
+                self.module.members[name].append(binding)
+            case ast.Subscript(inner):
+                self._change(inner, binding)
+
+    def _import(self, node: ast.Import | ast.ImportFrom) -> None:
+        """Only what is surely imported by the time that the program runs."""
+        for alias in () if getattr(node, "is_lazy", False) else node.names:
+            if isinstance(node, ast.ImportFrom):
+                module = "." * node.level + (node.module or "")
+                self._imports[alias.asname or alias.name].append((module, alias.name))
+            elif alias.asname:
+                self._imports[alias.asname].append((alias.name, ""))
+            else:
+                package = alias.name.partition(".")[0]
+                self._imports[package].append((package, ""))
+
+
+class Module:
+    """The scopes of one file. `package` is what its relative imports start from."""
+
+    def __init__(self, text: str, package: str) -> None:
+        self._package = package
+        self.scopes: dict[ast.AST, Scope] = {}
+        self.members: dict[str, list[Binding]] = defaultdict(list)  # Attributes, of any class.
+        self._others: dict[str, Scope | None] = {}
+        self.top = Scope(_parse(text), self)
+
+    def imported(self, name: str) -> Scope | None:
+        """Another module, if it is the program's own and its source is at hand."""
+        if name not in self._others:
+            self._others[name] = self._find(name)
+        return self._others[name]
+
+    def _find(self, name: str) -> Scope | None:
+        if name.startswith("."):
+            try:
+                name = importlib.util.resolve_name(name, self._package)
+            except ImportError:
+                return None
+        namespace = getattr(sys.modules.get(name), "__dict__", {})
+        file, top = namespace.get("__file__") or "", name.partition(".")[0]
+        is_installed = "-packages" in file and top != self._package.partition(".")[0]
+        if is_installed or top in (_LIBRARY, *sys.stdlib_module_names) or not file.endswith(".py"):
+            return None
+        linecache.checkcache(file)
+        text = "".join(linecache.getlines(file))
+        return module_of(text, Namespace(namespace)).top
+
+
+class Namespace:
+    """A module's globals, as the key of a cache. A second run of its text may import other code."""
+
+    def __init__(self, names: dict[str, Any]) -> None:
+        self.names = names
+
+    @override
+    def __hash__(self) -> int:
+        return id(self.names)
+
+    @override
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Namespace) and other.names is self.names
+
+
+@functools.lru_cache(maxsize=256)
+def module_of(text: str, namespace: Namespace) -> Module:
+    return Module(text, namespace.names.get("__package__") or "")
+
+
+def _parse(text: str) -> ast.Module:
+    try:
+        return ast.parse(text)
+    except (SyntaxError, ValueError):  # It has been edited since it was imported.
+        return ast.Module([], [])
+
+
+def _may_bind(node: ast.AST) -> bool:
+    return not isinstance(node, ast.expr) or any(type(x) is ast.NamedExpr for x in ast.walk(node))
+
+
+def _parameters(arguments: ast.arguments) -> Iterator[tuple[ast.arg, ast.expr | None]]:
+    positional = [*arguments.posonlyargs, *arguments.args]
+    lacking = [None] * (len(positional) - len(arguments.defaults))
+    yield from zip(positional, [*lacking, *arguments.defaults], strict=True)
+    yield from zip(arguments.kwonlyargs, arguments.kw_defaults, strict=True)
+    yield from ((x, None) for x in (arguments.vararg, arguments.kwarg) if x)
