@@ -160,15 +160,28 @@ def _read(
         given = [*call.args, *(keyword.value for keyword in call.keywords)]
         if not setter or len(given) != 1:
             continue
-        literal, name = None, _dotted(given[0])
-        if isinstance(given[0], ast.Constant) and type(given[0].value) is str:
-            literal = given[0].value
-        elif not name or not variables.isdisjoint([name[0], ".".join(name)]):
-            continue
-        seen[same := (setter, place, literal, name)] += 1
-        key = f"{digest(setter, *place)[:6]}:{digest(repr(literal), *name, str(seen[same]))[:6]}"
         lines = range(call.lineno, (call.end_lineno or call.lineno) + 1)
-        yield _Statement(key, setter == _SETTERS[0], lines, literal, name)
+        for node, branches in _alternatives(given[0], place):
+            literal, name = None, _dotted(node)
+            if isinstance(node, ast.Constant) and type(node.value) is str:
+                literal = node.value
+            elif not name or not variables.isdisjoint([name[0], ".".join(name)]):
+                continue
+            seen[same := (setter, branches, literal, name)] += 1
+            argument = digest(repr(literal), *name, str(seen[same]))
+            key = f"{digest(setter, *branches)[:6]}:{argument[:6]}"
+            yield _Statement(key, setter == _SETTERS[0], lines, literal, name)
+
+
+def _alternatives(
+    node: ast.expr, place: tuple[str, ...]
+) -> Iterator[tuple[ast.expr, tuple[str, ...]]]:
+    """Each side of `a if test else b` counts as a statement in a branch of its own."""
+    if isinstance(node, ast.IfExp):
+        yield from _alternatives(node.body, (*place, _header(node), "body"))
+        yield from _alternatives(node.orelse, (*place, _header(node), "orelse"))
+    else:
+        yield node, place
 
 
 def _calls_in(

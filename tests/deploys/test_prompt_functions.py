@@ -344,3 +344,9 @@ def test_outside_a_turn_a_function_is_called_at_once():
     with use_memory() as memory:
         set_system_prompt(lambda: "Now")
     assert MemoryObject.from_json(memory.to_json()).system_prompt == "Now"
+
+
+async def test_either_side_of_a_conditional_expression_follows(site):
+    source = SHOP.replace("(policy)", "('30 years' if CALLS else '30 days')")
+    await site.deploy(source).say("hi")
+    assert (await site.deploy(source.replace("30", "14")).say("read")).startswith("14 days\n")
