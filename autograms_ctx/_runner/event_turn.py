@@ -24,6 +24,7 @@ from .._limits import exceeded
 from .._observing import TurnStep
 from .._program import on_checkpoint, on_event
 from .backends import Backend
+from .failures import earlier_mark
 from .program_turn import Waking
 from .queue import Ticket, held_ticket
 from .result import AutogramResult
@@ -85,7 +86,7 @@ class EventTurn(AfterDeadlines):
         ended = mark_for(marks, self._name) or (marks[0] if len(marks) == MOST_MARKS else None)
         if ended is None:
             return False
-        if (earlier := self.failed_attempt(conversation)) is not None and ended.turn > earlier:
+        if (earlier := earlier_mark(conversation, self.id)) and ended.turn > earlier.turn:
             return True
         if self._sender_saw is not None:
             return ended.turn > self._sender_saw

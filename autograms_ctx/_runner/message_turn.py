@@ -19,6 +19,7 @@ from .._conversation import (
 from .._program import on_checkpoint, on_message, on_nothing
 from .awaits import uses_result
 from .backends import Backend
+from .failures import earlier_mark
 from .program_turn import Waking
 from .result import AutogramResult
 from .settings import Settings, TurnRequest
@@ -43,11 +44,11 @@ class MessageTurn(AfterDeadlines):
 
     @override
     def seen_turn(self, conversation: Conversation) -> int:
-        is_named = self.request.expect_turn == conversation.moves
-        if is_named or not self.backend.arrival.crosses(conversation):
-            earlier = self.failed_attempt(conversation)
-            return conversation.moves if earlier is None or is_named else earlier
-        return conversation.moves - 1
+        if self.request.expect_turn == conversation.moves:
+            return conversation.moves
+        if earlier := earlier_mark(conversation, self.id):
+            return earlier.turn
+        return conversation.moves - self.backend.arrival.crosses(conversation)
 
     @override
     async def without_running(self, conversation: Conversation) -> AutogramResult | None:
@@ -67,7 +68,7 @@ class MessageTurn(AfterDeadlines):
     def wake(self, turn: ActiveTurn, pause: Pause | None, stack: Stack) -> Waking | None:
         conversation, request = turn.conversation, self.request
         is_question = pause is not None and isinstance(pause.wait, ReplyWait)
-        crosses = is_question and self.seen < conversation.moves
+        crosses = is_question and self.fallback.seen_turn < conversation.moves
         if self.earlier_attempt(conversation):
             turn.messages_before = conversation.log.earlier_user_messages_end
         elif not self._is_empty:

@@ -40,10 +40,8 @@ from .._conversation import (
     TurnKind,
     Unanswered,
     UndeliveredOutput,
-    mark_for,
-    with_mark,
 )
-from .._errors import ReusedIdError, StaleTurnError, WaitTimeout
+from .._errors import ResumeError, ReusedIdError, StaleTurnError, WaitTimeout
 from .._limits import exceeded
 from .._logging import logger
 from .._observing import TurnStep, Watch
@@ -53,7 +51,7 @@ from .backends import Backend
 from .deadlines import STORE_GRACE_SECONDS, store_too_slow
 from .deps import deps_from
 from .driver import Stopped, drive
-from .failures import CLEANED_UP, TIMED_OUT, Fallback
+from .failures import Fallback
 from .observed import ObservedBackend
 from .queue import Ticket, held_ticket
 from .result import AutogramResult, replay
@@ -75,15 +73,14 @@ class Transaction(ABC):
     kind: ClassVar[TurnKind]
     # Only a turn that has observers sets this.
     _watch: Watch | None = None
-    _active: ActiveTurn | None = None  # Once there is something to run.
-    fallback: Fallback  # From then on.
-    seen: int  # Likewise: its `seen_turn`.
+    _active: ActiveTurn | None = None  # Once the program runs.
+    fallback: Fallback  # Once the turn `_has_begun`.
     has_ticket = False  # Whether it runs under the ticket of the turn that it comes before.
 
     def __init__(self, settings: Settings, backend: Backend, request: TurnRequest) -> None:
         self.settings, self.backend, self.request = settings, backend, request
         self.status, self._time = TurnStatus(), TimeLimit()
-        self._has_begun = self._has_cleaned_up = False
+        self._has_begun = False
         self.id: Unanswered | None = None
         self.ids: tuple[Unanswered, ...] = ()  # Those of all that this turn answers.
 
@@ -142,8 +139,8 @@ class Transaction(ABC):
             try:
                 return await self._run_in_time(ticket, on_chunk)
             except (Exception, BaseExceptionGroup, anyio.get_cancelled_exc_class()) as error:
-                if self._active:
-                    await self._keep_failure(self._active, error)
+                if self._has_begun:
+                    await self._keep_failure(error)
                 raise
 
     async def _run_in_time(self, ticket: Ticket, on_chunk: OnChunk) -> AutogramResult:
@@ -212,13 +209,13 @@ class Transaction(ABC):
             if on_chunk and earlier.reply:
                 on_chunk(earlier.reply)
             return earlier
-        self.fallback, self.seen = Fallback(conversation.copy()), self.seen_turn(conversation)
+        seen = self.seen_turn(conversation)
+        self.fallback = Fallback(conversation=conversation.copy(), id=self.id, seen_turn=seen)
         self._has_begun = True
         give, id = self.settings.deps, self.backend.conversation_id
         # They are given up before the commit, so that a turn whose deps fail to close has failed.
-        async with (
-            deps_from(give, id) if give and self.request.deps is None else nullcontext() as held
-        ):
+        deps = deps_from(give, id) if give and self.request.deps is None else nullcontext()
+        async with deps as held:
             session, turn = self.open(conversation, on_chunk, held)
             result = await self._run_program(session, turn, ticket)
         self.status.go("commit")
@@ -230,10 +227,11 @@ class Transaction(ABC):
     async def _run_program(
         self, session: Session, turn: ActiveTurn, ticket: Ticket
     ) -> AutogramResult:
-        self._active, self._time.deadline = turn, turn.started + turn.limits.turn_seconds
+        self._time.deadline = turn.started + turn.limits.turn_seconds
         turn.run.take_cleanups()
         try:
             frame, turn.run.coroutine = self.start(session, turn)
+            self._active = turn
             turn.run.context.run(frame_var.set, frame)
             turn.run.context.run(held_ticket.set, ticket)
             stopped = await drive(turn, self._commit_checkpoint)
@@ -241,7 +239,7 @@ class Transaction(ABC):
             self.status.is_over = True
             return self._answer(turn, stopped)
         finally:
-            self._has_cleaned_up = turn.run.take_cleanups()
+            self.fallback.has_cleaned_up = turn.run.take_cleanups()
             turn.end()
 
     def _earlier_answer(self, conversation: Conversation) -> AutogramResult | None:
@@ -317,7 +315,7 @@ class Transaction(ABC):
         undelivered = UndeliveredOutput(self.ids, turn.output.said())
         so_far = turn.conversation.at_checkpoint(stopped.saved, stopped.pause, undelivered)
         # From here on it is kept, even if the turn is late or cancelled: a tool may have finished.
-        self.fallback = Fallback(so_far.copy(), is_unconfirmed=True, is_in_try=stopped.is_in_try)
+        self.fallback.move_to(so_far.copy(), is_in_try=stopped.is_in_try)
         turn.run.take_cleanups()
         turn.forget_finished_calls()
         turn.check()
@@ -325,36 +323,21 @@ class Transaction(ABC):
         await self.backend.commit(so_far, last=False)
         self.fallback.is_unconfirmed = False
 
-    async def _keep_failure(self, turn: ActiveTurn, error: BaseException) -> None:
-        fallback, kept = self.fallback, self.fallback.conversation
-        calls = list(turn.uncommitted_calls.values())
-        ending = CLEANED_UP if fallback.is_in_try and self._has_cleaned_up else ""
-        if self.kind == "timer" and isinstance(error, WaitTimeout):
-            ending = TIMED_OUT
-        is_needed = calls or ending or fallback.is_unconfirmed
-        is_cancelled = self.status.was_cancelled or isinstance(
-            error, anyio.get_cancelled_exc_class()
-        )
-        if not is_needed and (
-            self.status.state == "ENDED" or (is_cancelled and not any(turn.usage))
-        ):
-            return  # The store has just failed, or there is nothing to tell.
+    async def _keep_failure(self, error: BaseException) -> None:
+        turn, kept = self._active, self.fallback.conversation
+        if turn is None and isinstance(error, ResumeError):
+            return  # Code that does not fit a conversation leaves it just as it is.
         with anyio.move_on_after(_FAILURE_SECONDS, shield=True), suppress(Exception):
-            if self.id:
-                name = f"{self.kind} {self.id.message_id}"
-                kept.failed_ids = with_mark(kept.failed_ids, name, self.seen)
-            fallback.keep_calls(calls, self.id)
-            if ending:
-                error.add_note(ending)
-                kept.restart()
-            now, kept.usage = check_now(self.settings.clock()), turn.conversation.usage
-            kept.last_failure = Failure(time=now, kind=self.kind, error=type(error).__name__)
-            await self.backend.commit_failure(kept)
-
-    def failed_attempt(self, conversation: Conversation) -> int | None:
-        """The `seen_turn` of an earlier attempt with this id, if that has lately failed."""
-        mark = self.id and mark_for(conversation.failed_ids, f"{self.kind} {self.id.message_id}")
-        return mark.turn if mark else None
+            now, is_paid = check_now(self.settings.clock()), bool(turn and any(turn.usage))
+            failure = Failure(time=now, kind=self.kind, error=type(error).__name__)
+            calls = list(turn.uncommitted_calls.values()) if turn else []
+            kept.usage = turn.conversation.usage if turn else kept.usage
+            is_cancelled = self.status.was_cancelled or not isinstance(error, Exception)
+            # A store that has just failed is not asked again for little. Nor is a cancelled caller
+            # kept waiting for nothing.
+            is_worth_it = self.status.state != "ENDED" and (is_paid or not is_cancelled)
+            if self.fallback.keep(calls, failure, error) or is_worth_it:
+                await self.backend.commit_failure(kept)
 
     def _answer(self, turn: ActiveTurn, stopped: Stopped | None) -> AutogramResult:
         """End the turn's output, add a receipt for each message id, and make the result."""

@@ -111,7 +111,7 @@ async def test_an_await_counts_whether_or_not_it_could_pause(before, tmp_path):
     program = module(tmp_path, "import contextlib\n" + root(f"{before}\nreturn await reply('?')"))
     _, memory = await converse(program["main"], "hi")
     rules, _, number, *_ = json.loads(memory.to_json())["values"]["stack"][0]["position"]
-    assert (rules, number) == (2, 2)
+    assert (rules, number) == (3, 2)
     assert (await converse(program["main"], "yes", memory=memory))[0] == ["yes"]
 
 

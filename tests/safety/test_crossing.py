@@ -1,4 +1,4 @@
-"""An answer belongs to a question that its sender could see, and an event to the wait it came in."""
+"""An answer belongs to a question that its sender could see, and an event to its own wait."""
 
 import anyio
 import pytest

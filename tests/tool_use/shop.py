@@ -117,9 +117,9 @@ async def till():
 
 
 @autograms_function()
-async def careful_till():
+async def careless_till():
     await reply("What will it be?")
-    await reply_instruction("Take the money.", tools=[tool(charge, checkpoint=True)])
+    await reply_instruction("Take the money.", tools=[tool(charge, checkpoint=False)])
 
 
 def clerk(request, is_doomed):

@@ -17,6 +17,7 @@ from autograms_ctx import (
     get_turn_history,
     say_instruction,
     thought,
+    tool,
     use_memory,
 )
 from autograms_ctx.models import AssistantItem, ModelResponse, UserItem
@@ -86,7 +87,7 @@ async def test_the_model_is_told_of_its_mistake(call, words):
 async def test_another_exception_reaches_the_program_and_never_the_model():
     async def root():
         with pytest.raises(ZeroDivisionError):
-            await say_instruction("Help.", tools=[add])
+            await say_instruction("Help.", tools=[tool(add, read_only=True)])
         await say_instruction("Apologise.")
 
     model = ScriptedModel([[ToolCall("add", {"a": 1, "b": 0}), ADD], "Sorry."])
@@ -118,7 +119,7 @@ async def test_a_plain_function_runs_in_a_thread():
     assert bot.model.requests[1].tool_results[0].text != threading.current_thread().name
 
 
-async def test_neighbours_run_at_once_and_are_logged_in_the_models_order():
+async def test_read_only_neighbours_run_at_once_and_are_logged_in_the_models_order():
     second_ran = anyio.Event()
 
     async def first() -> str:
@@ -129,7 +130,8 @@ async def test_neighbours_run_at_once_and_are_logged_in_the_models_order():
         second_ran.set()
         return "second"
 
-    bot = bot_with([[ToolCall("first"), ToolCall("second")], "Done."], [first, second])
+    tools = [tool(function, read_only=True) for function in (first, second)]
+    bot = bot_with([[ToolCall("first"), ToolCall("second")], "Done."], tools)
     with anyio.fail_after(60):
         await bot.reply("hi")
     assert [result.text for result in bot.model.requests[1].tool_results] == ["first", "second"]

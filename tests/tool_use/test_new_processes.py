@@ -38,7 +38,7 @@ def test_a_refund_places_its_hold_once(awaiting_a_verdict, tmp_path, ending, out
     assert len(set(keys)) == len(keys)
 
 
-@pytest.mark.parametrize(("root", "runs"), [("careful_till", 1), ("till", 2)])
+@pytest.mark.parametrize(("root", "runs"), [("till", 1), ("careless_till", 2)])
 def test_after_a_kill_a_tool_has_run_once_or_runs_with_the_same_key(tmp_path, root, runs):
     anyio.run(take_turn, tmp_path, root, "say", "Hello.")
     in_a_process(tmp_path, root, "die", "A tea.", status=-signal.SIGKILL)

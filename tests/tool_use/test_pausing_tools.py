@@ -151,7 +151,7 @@ async def test_a_tool_with_a_checkpoint_runs_once_though_the_model_then_fails():
     with pytest.raises(OSError):
         await chat.send("yes", message_id="m")
     assert (await chat.send("yes", message_id="m")).reply == "Done."
-    assert chat.effects == ["pay Decimal('5')", "look a", "look a"]
+    assert chat.effects == ["pay Decimal('5')", "look a"]
     assert [result.text for result in chat.model.requests[-1].tool_results] == ["paid", "a"]
 
 

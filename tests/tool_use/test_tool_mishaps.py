@@ -41,6 +41,7 @@ async def scan() -> Attachment:
     return PHOTO
 
 
+@tool(checkpoint=False)
 async def note() -> str:
     get_turn().deps.append(get_turn().key)
     return "Noted."

@@ -219,9 +219,9 @@ CHANGES = {
 async def test_saving_a_changed_conversation_gives_new_keys(change):
     bot = Autogram(noting)
     await bot.reply("hi", conversation_id="a", deps=[])
-    await bot.save("a", memory := await bot.load("a"))
+    await bot.save("a", await bot.load("a"))
     before = await failing_key(bot)
-    CHANGES[change](memory)
+    CHANGES[change](memory := await bot.load("a"))
     await bot.save("a", memory)
     assert await failing_key(bot) != before
 

@@ -17,7 +17,7 @@ from autograms_ctx import (
     yes_or_no,
 )
 from autograms_ctx.testing import FunctionModel
-from tests.support.talk import contents
+from tests.support.talk import contents, only_failure
 
 pytestmark = pytest.mark.anyio
 
@@ -130,7 +130,7 @@ async def test_a_failure_reaches_the_reader_as_itself(reads):
                 [piece async for piece in chunks]
     with pytest.raises(TurnError, match="no result"):
         _ = chunks.result
-    assert await bot.load("a") is None
+    assert only_failure(await bot.load("a")) == "ModelError"
 
 
 async def test_a_stream_takes_its_place_when_it_is_entered():

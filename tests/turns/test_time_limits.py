@@ -7,7 +7,7 @@ import pytest
 
 from autograms_ctx import Autogram, LimitError, Limits, MemoryObject, get_turn, say
 from autograms_ctx.stores import InMemoryStore
-from tests.support.talk import contents
+from tests.support.talk import contents, only_failure
 
 pytestmark = pytest.mark.anyio
 
@@ -26,7 +26,8 @@ async def ended(how, program):
     else:
         async with bot.stream(conversation_id="a", deps=lambda: chunks.cancel()) as chunks:
             pass
-    assert await bot.load("a") is None
+    memory = await bot.load("a")
+    assert only_failure(memory) == "LimitError" if how == "limit" else memory is None
 
 
 @pytest.mark.parametrize("how", ["limit", "scope", "stream"])

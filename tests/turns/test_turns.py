@@ -30,7 +30,7 @@ from autograms_ctx import (
     use_memory,
     user_globals,
 )
-from tests.support.talk import contents
+from tests.support.talk import but_for_failure, contents, only_failure
 
 pytestmark = pytest.mark.anyio
 
@@ -71,10 +71,10 @@ async def test_a_turn_commits_to_the_given_memory_or_not_at_all():
     bot, memory = Autogram(echo), MemoryObject()
     values = memory.user_globals
     assert await bot.reply("one", memory) == ("re one", memory)
-    before = memory.to_json()
+    before = but_for_failure(memory)
     with pytest.raises(KeyError, match="own"):
         await bot.reply("fail", memory)
-    assert memory.to_json() == before
+    assert but_for_failure(memory) == before
     await bot.reply("two", memory)
     assert (contents(memory), values) == (["one", "re one", "two", "re two"], {"count": 2})
 
@@ -84,7 +84,7 @@ async def test_a_stored_conversation_is_handed_out_as_a_copy():
     assert await bot.load("a") is None
     with pytest.raises(KeyError):
         await bot.reply("fail", conversation_id="a")
-    assert await bot.load("a") is None
+    assert only_failure(await bot.load("a")) == "KeyError"
     for copy in ((await bot.reply("one", conversation_id="a"))[1], await bot.load("a")):
         copy.add_user_reply("stray")
         copy.user_globals["cart"].append(1)
@@ -102,7 +102,7 @@ async def test_save_restart_and_delete():
     bot = Autogram(root)
     _, earlier = await bot.reply(conversation_id="a")
     await bot.reply("x", conversation_id="a")
-    await bot.save("a", earlier)
+    await bot.save("a", earlier, overwrite=True)
     assert (await bot.reply("y", conversation_id="a"))[0] == "Second? y"
     await bot.restart("a")
     text, memory = await bot.reply("z", conversation_id="a")
@@ -195,7 +195,7 @@ async def test_the_key_lasts_until_the_program_moves_and_is_never_reused(stored)
     await bot.reply("fork", memory.fork())
     await bot.reply("next", **where)
     for _ in range(2):
-        await bot.save("a", memory)
+        await bot.save("a", memory, overwrite=True)
         await bot.reply("undone", conversation_id="a")
     await bot.delete("a")
     await bot.reply("again", conversation_id="a")

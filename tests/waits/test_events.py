@@ -95,7 +95,7 @@ async def test_neither_history_nor_the_model_sees_an_event():
 async def test_an_event_is_answered_once_for_its_id():
     bot = await waiting()
     first = await bot.send_event("a", "verdict", 1, message_id="e")
-    again = await bot.send_event("a", "verdict", 2, message_id="e")
+    again = await bot.send_event("a", "verdict", 1, message_id="e")
     assert (again.reply, again.replayed, again.message_id) == (first.reply, True, "e")
     assert (await bot.reply("no", conversation_id="a"))[0] == "1 no"
 

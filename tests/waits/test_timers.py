@@ -26,7 +26,7 @@ from autograms_ctx import (
 from autograms_ctx.stores import InMemoryStore, Store
 from autograms_ctx.testing import ScriptedModel
 from tests.support.services import open_store
-from tests.support.talk import contents
+from tests.support.talk import contents, only_failure
 
 pytestmark = pytest.mark.anyio
 
@@ -64,8 +64,8 @@ async def test_each_deadline_fires_once_at_its_time(location, clock, inbox, anyi
 
 async def test_a_timer_whose_wait_is_over_does_nothing(clock, inbox):
     bot = await started(clock)
-    clock.now += 100
     assert (await bot.reply("Guest", conversation_id="a"))[0] == "Hello, Guest."
+    clock.now += 100
     assert await bot.run_due(inbox) == 0
 
 
@@ -121,8 +121,9 @@ async def test_the_next_message_is_answered_with_what_was_not_delivered(clock, i
     clock.now += 60
     await bot.run_due(inbox)
     async with bot.stream("Guest", conversation_id="a") as chunks:
-        assert "".join([chunk async for chunk in chunks]) == "Still there?\n\nHello, Guest."
+        assert "".join([chunk async for chunk in chunks]) == "Still there?"
     assert contents(chunks.result.memory).count("Still there?") == 1
+    assert (await bot.reply("Guest", conversation_id="a"))[0] == "Hello, Guest."
     inbox.is_down, clock.now = False, 9999
     assert await bot.run_due(inbox) == 0
 
@@ -185,8 +186,10 @@ async def test_a_message_meanwhile_changes_neither_the_deadline_nor_the_key(cloc
     bot = await started(clock, root)
     for clock.now in 1060, 1100:
         await bot.run_due(inbox, deps=lambda id: keys)
-        assert (await bot.reply("well?", conversation_id="a"))[1].waiting.deadline == 1060
-    assert keys == [keys[0]] * 2
+        with pytest.raises(OSError):  # The deadline comes first.
+            await bot.reply("well?", conversation_id="a", deps=keys)
+        assert (await bot.load("a")).waiting.deadline == 1060
+    assert keys == [keys[0]] * 4
 
 
 async def test_run_due_ends_though_each_turn_is_due_again_at_once(clock, inbox):
@@ -225,7 +228,7 @@ async def test_an_archived_result_is_not_delivered_again(clock):
 async def test_deliver_may_use_the_conversation(clock):
     bot = await started(clock)
     clock.now += 60
-    await bot.run_due(lambda id, result: bot.reply("Guest", conversation_id=id))
+    await bot.run_due(lambda id, r: bot.reply("Guest", conversation_id=id, expect_turn=r.turn))
     assert contents(await bot.load("a"))[-1] == "Hello, Guest."
 
 
@@ -283,6 +286,7 @@ async def test_of_a_message_an_event_and_a_deadline_exactly_one_wins(
             elif racer == "event":
                 await bot.send_event(id, "verdict", "event")
             else:
+                clock.now += 60
                 await bot.run_due(inbox)
         except (NotWaitingError, InterruptedError):
             pass
@@ -291,7 +295,6 @@ async def test_of_a_message_an_event_and_a_deadline_exactly_one_wins(
         stores = {"message": a, "event": b, "deadline": c}
         for number, order in enumerate(list(itertools.permutations(stores)) * 4):
             bot = await started(clock, contested, [id := str(number)], store=a)
-            clock.now += 60
             async with anyio.create_task_group() as tasks:
                 for racer in order:
                     if number < 6:
@@ -324,7 +327,7 @@ async def test_a_bad_time_is_refused_and_nothing_is_kept(wait, error, words):
     bot = Autogram(root)
     with pytest.raises(error, match=words):
         await bot.reply("hi", conversation_id="a")
-    assert await bot.load("a") is None
+    assert only_failure(await bot.load("a")) == error.__name__
 
 
 class WithoutIndex:
