@@ -19,7 +19,7 @@ _NOT_A_COROUTINE = Refusal(
     "Put @autograms_function directly on an `async def`, and pause there.",
 )
 _OUR_FOLDER = f"{Path(__file__).parents[2]}{os.sep}"
-_lines: dict[tuple[CodeType, str], list[str]] = {}  # So that a factory's file is read only once.
+_lines: dict[tuple[CodeType, int], list[str]] = {}  # So that a factory's file is read only once.
 
 
 class Reentry:
@@ -80,7 +80,7 @@ class Resumable:
         self._is_patch = False  # If so, its own wrapper is thrown away, and the old one stays.
         if type(function) is FunctionType and function.__code__.co_flags & inspect.CO_COROUTINE:
             self._is_patch = _mend_filename(function)
-            key = function.__code__, function.__code__.co_filename
+            key = function.__code__, id(function.__code__)  # Equal code may be from another text.
             self._lines = _lines.get(key) or _lines.setdefault(key, read_lines(function))
 
     def attach(self, wrapper: Any) -> None:

@@ -12,8 +12,8 @@ the strings in a table.
 """
 
 from .decoding import Decoder
-from .digesting import digesting
 from .encoding import Encoder, fits, is_constant, is_key, kind_of
+from .for_keys import digesting
 from .functions import NAME_IT, cell_contents
 from .instances import storable
 from .labels import former_names
