@@ -40,6 +40,9 @@ async def check_stored(
         if on_progress:
             on_progress(done, len(ids))
         await anyio.lowlevel.checkpoint()  # A store in memory never waits.
+    for cause, found in check.stale_prompts.items():  # No error, as they go on with the old text.
+        what = f"{len(found)} of the conversations, such as {found[0]!r}, will keep an old prompt"
+        logger.warning("%s: %s", what, cause)
     return errors
 
 
@@ -52,6 +55,7 @@ class _Check:
         self._settings, self._store, self._deps = settings, store, deps
         # For each class of deps, where code that has moved was found. A search takes long.
         self._searches: dict[type, dict[object, list[Any]]] = {}
+        self.stale_prompts: dict[str, list[str | None]] = {}  # The ids, for each cause.
 
     async def one(self, id: str) -> ResumeError | None:
         cache = Cache(self._store)  # Not the bot's, which is for the conversations in use.
@@ -75,6 +79,9 @@ class _Check:
         settings, backend.identity = self._settings, ""
         request = TurnRequest("", settings.limits, deps=deps)
         _, turn = MessageTurn(settings, backend, request).open(conversation, None)
+        for cause in dict.fromkeys(turn.stale_prompts):
+            self.stale_prompts.setdefault(cause, []).append(turn.conversation_id)
+        turn.names.deps_are_per_call = False  # Whose deps a turn will bring is not known here.
         turn.names.assumed = () if self._deps else ("@deps",)
         turn.names.searches = self._searches.setdefault(type(deps), {})
         try:
