@@ -9,7 +9,7 @@ import pytest
 
 from autograms_ctx import Autogram, MemoryObject, RedactError
 from tests.deploys.deploying import Deploys
-from tests.pausing.modules import module
+from tests.pausing.modules import HEADER
 
 pytestmark = pytest.mark.anyio
 
@@ -182,7 +182,7 @@ async def test_a_computed_prompt_stays(site, caplog, body, top):
 async def test_a_file_that_is_newer_than_the_running_code_changes_nothing(site, tmp_path):
     old = program("helper()", "def helper():\n    ADD('30 days')")
     site.deploy(old)
-    module(tmp_path, old.replace("30 days", "two weeks"))
+    (tmp_path / "bot.py").write_text(HEADER + old.replace("30 days", "two weeks"))
     assert await site.say("hi", "again") == "30 days"
     assert await site.deploy(old.replace("30", "14")).say("again") == "14 days"
 

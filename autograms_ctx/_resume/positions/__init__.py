@@ -7,7 +7,7 @@ made by. New ones are made by those in `v3`; those in `v1` and `v2` are kept to 
     position, spelling, calls, renaming    describe an await by its own function
     finding                                finds a stored position among today's
     definitions, flow                      say where the program's names and texts are written
-    sides, reach                           describe the code around an await, for `v3`
+    sides, reach, tool_lists               describe the code around an await, for `v3`
 """
 
 from .calls import between_neighbours, first_argument, has_same_callee

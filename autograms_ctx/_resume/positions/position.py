@@ -35,7 +35,7 @@ class Position(NamedTuple):
     """One await, described in several ways, of which an edit is unlikely to change all.
 
     It is stored as a list of its fields. Version 1 has none of those that have a default, and
-    version 2 none of the last five, which `v3` fills in.
+    version 2 none of the last six, which `v3` fills in.
     """
 
     rules: int  # The version of the `Rules` that the other fields follow.
@@ -53,6 +53,7 @@ class Position(NamedTuple):
     said: str = ""  # Likewise for each `say` that leads up to it.
     then: str = ""  # A digest of the code that gets its outcome, without wording.
     tools: str = ""  # A digest of the text that gives it tools.
+    tool_lists: str = ""  # Likewise for each variable that holds tools, as in "tools:3f2a...".
 
 
 def positions_in(

@@ -57,6 +57,10 @@ class Reading:
                 self.uses.append(Use(node, scope, is_said, is_called))
             case ast.Call():
                 return self._call(node, scope, is_said)
+            case ast.arguments(defaults=defaults, kw_defaults=more):
+                names = [x.arg for x in ast.iter_child_nodes(node) if isinstance(x, ast.arg)]
+                values = filter(None, [*defaults, *more])
+                return f"{names}{[self._spell(x, scope, is_sentence(x)) for x in values]}"
             case ast.Assign([ast.Name(name)], value) if not self._is_set and scope.outer:
                 return f"{name}={self._spell(value, scope, is_said=True)}"
         if isinstance(node, Function | ast.ClassDef):

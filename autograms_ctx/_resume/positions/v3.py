@@ -1,7 +1,8 @@
 """The rules of format version 3: those of version 2, and the *surroundings* of each await.
 
 Those say whether an edit has left it safe to go on there. Their digests are stored, so once
-released nothing may change in how `definitions`, `flow`, `reach` and `sides` come to them.
+released nothing may change in how `definitions`, `flow`, `reach`, `sides` and `tool_lists`
+come to them.
 """
 
 import ast
@@ -9,19 +10,18 @@ from dataclasses import dataclass, replace
 
 from .calls import first_argument
 from .definitions import Module, Scope
-from .flow import called, words
+from .flow import words
 from .position import Position
 from .reach import reach, reading
 from .sides import AFTER, Side, Step, path_to, sides_of, steps_around, write_steps
 from .spelling import callee_of, digest
+from .tool_lists import tool_arguments, tool_variables
 from .v2 import V2_RULES
 
 V3_RULES = replace(V2_RULES, version=3)
 
 _ASKERS = ("reply", "reply_instruction")
 _WAITS = ("wait_for_event", "wait_until", "checkpoint")
-_NOT_TOOLS = {"instruction", "data", "label", "timeout"}
-_NOT_TOOLS |= {"model", "max_turns", "temperature", "max_tokens"}
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -34,6 +34,7 @@ class Surroundings:
     is_reply: bool  # The user is shown those words as they are.
     asks_parameter: bool  # The function's caller may give some of the question.
     offers_parameter: bool  # The caller may give some of the tools.
+    given_lists: list[str]  # The variables that may hold tools from the caller.
 
 
 def surroundings_of(
@@ -54,7 +55,10 @@ def _describe(wait: ast.Await, scope: Scope, position: Position) -> Surroundings
     steps = steps_around(path, scope)
     asked = [words(node, scope) for node in _question(wait.value)]
     said = [words(node, scope)[0] for node in _said_before(path)]
-    tools, offers_parameter = reach(_tools(wait.value, scope), scope, only_called=True)
+    tools, offers_parameter = reach(tool_arguments(wait.value, scope), scope, only_called=True)
+    lists = {
+        x: reach([ast.Name(x, ast.Load())], scope, only_called=True) for x in tool_variables(scope)
+    }
     return Surroundings(
         position=position._replace(
             steps=write_steps(steps),
@@ -62,12 +66,14 @@ def _describe(wait: ast.Await, scope: Scope, position: Position) -> Surroundings
             said=" ".join(digest(ascii(texts)) for texts in said if texts),
             then=_then(path, scope),
             tools=tools,
+            tool_lists=" ".join(f"{name}:{text}" for name, (text, _) in lists.items()),
         ),
         steps=steps,
         words=[text for texts, _ in asked for text in texts],
         is_reply=callee_of(wait.value) == "reply",
         asks_parameter=any(has_parameter for _, has_parameter in asked),
         offers_parameter=offers_parameter,
+        given_lists=[name for name, (_, has_parameter) in lists.items() if has_parameter],
     )
 
 
@@ -101,14 +107,3 @@ def _then(path: list[ast.AST], scope: Scope) -> str:
     rest = [part for side, part in sides_of(path) if side.letter == AFTER]
     loops = [reading(x, scope).digest for x in path if isinstance(x, ast.For | ast.While)]
     return digest(f"{reach([statement, *rest], scope, only_called=False)[0]}{loops}")
-
-
-def _tools(call: ast.expr, scope: Scope) -> list[ast.AST]:
-    """The arguments that may hold tools. The callee may be an alias, or a helper with a loop."""
-    if not isinstance(call, ast.Call) or callee_of(call) in (*_WAITS, "reply"):
-        return []
-    keywords = [k.value for k in call.keywords if k.arg not in _NOT_TOOLS]
-    has_instruction = any(k.arg == "tools" for k in call.keywords)
-    arguments = call.args[has_instruction:]
-    alias = [] if called(call, scope) else [call.func]  # It may be a `partial` that has them.
-    return [*alias, *arguments, *keywords]

@@ -5,7 +5,7 @@ import difflib
 from collections.abc import Iterator
 from contextlib import suppress
 
-from ..compiler import Refusal, Stop
+from ..compiler import Refusal, Stop, reads
 from ..errors import CannotResolve
 from ..positions import between_neighbours, callee_of, has_same_callee
 from ..values import Names, resumable_of
@@ -68,6 +68,7 @@ def migration_for(fitting: Fitting, names: Names) -> str:
         body += [f"if {_guard(fitting, None)}:", f"    call.resume_at({label!r})"]
     if stop:
         conversions, settings = lines_for_locals(fitting, stop, names)
+        settings += _renewals(fitting, stop)
         body = [*conversions, *body, *(f"    {line}" if body else line for line in settings)]
     if any("call.locals.pop(" in line or "call.convert(" in line for line in body):
         lines.append("# Check that each new name means what the old one did.")
@@ -99,6 +100,22 @@ def _to_check(fitting: Fitting, stop: Stop) -> Iterator[str]:
         yield f"# function for paused calls, under a new name with was={_stored_name(fitting)!r}."
     elif fitting.call.position.rules == 2:
         yield "# Check too that no statement has moved from one side of it to the other."
+
+
+def _renewals(fitting: Fitting, stop: Stop) -> Iterator[str]:
+    """The lines that replace outdated locals."""
+    syntax = fitting.function.rewritten.syntax
+    assert syntax is not None
+    for key in fitting.outdated(stop):
+        value, uses = FILL_IN, [x for x in syntax.nodes if getattr(x, "id", None) == key]
+        parents = [syntax.parents[x] for x in uses]
+        is_set_once = sum(type(x) is not ast.keyword for x in parents) == 1
+        match syntax.values.get(key):
+            case [ast.List() as tools] if is_set_once and not reads(tools) & syntax.locals:
+                calls = {callee_of(x) for x in ast.walk(tools) if isinstance(x, ast.Call)}
+                value = ast.unparse(tools) if calls <= {"tool", "partial"} else value
+        yield f"if {key!r} in call.locals:"
+        yield f"    call.locals[{key!r}] = {value}"
 
 
 def _stored_name(fitting: Fitting) -> str:

@@ -125,3 +125,16 @@ def has_new_tools(stack: Stack, depth: int) -> bool | None:
         if not change.today.offers_parameter:
             break
     return False
+
+
+def old_tool_lists(stack: Stack, depth: int) -> list[str]:
+    """The variables that hold tools, and that today's code would have set otherwise."""
+    change = stack[depth]
+    assert change is not None
+    old, new = (
+        dict(x.split(":") for x in at.tool_lists.split()) for at in (change.old, change.new)
+    )
+    if not change.is_described:
+        return list(new) if change.has_new_code else []
+    given = change.today.given_lists if depth and has_new_tools(stack, depth - 1) else ()
+    return [name for name in new if old.get(name, new[name]) != new[name] or name in given]

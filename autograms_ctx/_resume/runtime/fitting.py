@@ -4,7 +4,8 @@ from typing import Any
 
 from ..compiler import Local, Stop
 from ..errors import CannotResolve
-from .changes import Change, Stack, has_new_tools, moved_step, new_meaning
+from ..values import Node
+from .changes import Change, Stack, has_new_tools, moved_step, new_meaning, old_tool_lists
 from .conversions import Conversions
 from .defaults import NO_DEFAULT, default_of, is_new, passed_at
 from .function import Reentry, Resumable
@@ -17,9 +18,15 @@ class Fitting:
     """One stored call on its way back. A migration may change `stop`, `stored` and `given`."""
 
     def __init__(
-        self, function: Resumable, call: SavedCall, standing: Standing, values: Conversions
+        self,
+        function: Resumable,
+        call: SavedCall,
+        standing: Standing,
+        values: Conversions,
+        nodes: list[Node],
     ) -> None:
         self.function, self.call, self.standing, self.values = function, call, standing, values
+        self._nodes = nodes
         self.inner: Resumable | None = None  # The next function on the stack.
         self.caller: Fitting | None = None
         self.stack = [self]  # All the calls that are paused with it, the outermost first.
@@ -63,6 +70,15 @@ class Fitting:
             return cause
         return new_meaning(*self._changes(stop), self.standing.question)
 
+    def outdated(self, stop: Stop) -> dict[str, str]:
+        """The keys of the locals that load, but that an edit has made wrong; each with the cause."""
+        causes = {}
+        kept = {x.key: self.stored[x.key] for x in stop.locals if x.key in self.stored}
+        for key in () if self._is_as_stored() else old_tool_lists(*self._changes(stop)):
+            if type(part := kept.get(key)) is tuple and self._nodes[part[0]][0] != "name":
+                causes[key] = f"{key} holds the tools that an earlier version of the code gave it"
+        return causes
+
     def _changes(self, stop: Stop) -> tuple[Stack, int]:
         stops = [(x, stop if x is self else x.stop) for x in self.stack]
         changes = [Change.of(x.function, x.call.position, at) if at else None for x, at in stops]
@@ -103,6 +119,8 @@ class Fitting:
             if cause := self.doubt(stop):
                 raise CannotResolve(cause)
             entry.has_new_tools = has_new_tools(*self._changes(stop))
+        for cause in self.outdated(stop).values():
+            raise CannotResolve(cause)
         for local in stop.locals:
             if local.key in self.stored or local.key in self.given:
                 entry.values[local.name] = self.local(local.key)

@@ -87,7 +87,7 @@ def _find_calls(
             function = find_function(call, standing.function, names)
         except CannotResolve as error:
             raise _misfit(standing, error, rename_for(call, names)) from error.__cause__
-        fittings.append(Fitting(function, call, standing, values))
+        fittings.append(Fitting(function, call, standing, values, saved.nodes))
     for caller, callee in itertools.pairwise(fittings):
         caller.inner, callee.caller = callee.function, caller
     for fitting in fittings:

@@ -48,7 +48,7 @@ class SavedCall:
         _, name, at, parts, unset = keyed(
             document, "kind", "function", "position", locals={}, unset=[]
         )
-        later = (str,) * (8 if len(at) > 11 else 3 if len(at) > 7 else 0)
+        later = (str,) * (9 if len(at) > 11 else 3 if len(at) > 7 else 0)
         position = Position(*listed(at, int, str, int, str, str, str, str, *later))
         if position.rules not in RULES_BY_VERSION:
             raise NotKnown(f"a position of version {position.rules}")
