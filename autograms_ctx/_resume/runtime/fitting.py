@@ -71,7 +71,7 @@ class Fitting:
         return new_meaning(*self._changes(stop), self.standing.question)
 
     def outdated(self, stop: Stop) -> dict[str, str]:
-        """The keys of the locals that load, but that an edit has made wrong; each with the cause."""
+        """The keys of the locals that load, but that an edit has made wrong, with the causes."""
         causes = {}
         kept = {x.key: self.stored[x.key] for x in stop.locals if x.key in self.stored}
         for key in () if self._is_as_stored() else old_tool_lists(*self._changes(stop)):
