@@ -96,6 +96,6 @@ nav:
       - reference/limits.md
       - reference/formats.md
       - reference/compatibility.md
-      - reference/upgrading.md
       - Figures: reference/figures.md
+  - changelog.md
   - contributing.md

@@ -139,7 +139,6 @@ async def book() -> None:
 
 
 def front_desk() -> str:
-    """A function, so that an edit reaches conversations that are already in the loop below."""
     return "You are the front desk of a dental clinic."
 
 

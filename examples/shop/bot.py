@@ -30,7 +30,6 @@ class Withdrawn(Exception):
 
 
 def policy() -> str:
-    """A function, so that an edit reaches conversations that have already begun."""
     return (
         "You are the support assistant of a tea shop. Be brief, and use the tools. "
         f"Never promise a refund yourself. {HOURS}"
@@ -62,6 +61,7 @@ async def side_question(text: str) -> bool:
     return True
 
 
+@tool(read_only=True)
 async def find_order(order_id: str) -> Order:
     """Look up one of the customer's orders.
 
@@ -114,7 +114,6 @@ async def tell(outcome: str) -> str:
     return f"The customer has been told: {outcome}"
 
 
-@tool(checkpoint=True)  # Committed when it returns, so a model that fails next cannot undo it.
 @autograms_function(on_message=side_question)
 async def refund(order_id: str) -> str:
     """Ask for the refund of a damaged order. This collects a photo, and a supervisor decides.
@@ -143,7 +142,6 @@ async def refund(order_id: str) -> str:
     return await tell(refusal)
 
 
-@tool(checkpoint=True)
 @autograms_function(on_message=cancel)
 async def hand_over() -> str:
     """Pass the conversation to a person. Use this when the customer asks for one."""
