@@ -217,7 +217,8 @@ class _Chat:
             self._attached = ()
             print("The attached files were dropped.")
         elif name == "/undo" and self._earlier and memory.turn == self._turn:
-            self._run(self._bot.save(self._id, memory := self._earlier.pop()))
+            memory = self._earlier.pop()
+            self._run(self._bot.save(self._id, memory, expect_turn=self._turn, overwrite=True))
             self._turn = memory.turn
             print("Undone.", *([safe(memory.pending.text)] if memory.pending else []), sep="\n")
         else:

@@ -40,6 +40,7 @@ from tests.history.support import (
 )
 from tests.support.saved_json import resealed
 from tests.support.services import open_store
+from tests.support.talk import but_for_failure
 
 pytestmark = pytest.mark.anyio
 on_asyncio = pytest.mark.parametrize("anyio_backend", ["asyncio"])
@@ -359,10 +360,10 @@ async def test_a_failed_turn_keeps_no_summary():
         await chat()
         raise KeyError(extract_last_user_reply())
 
-    before = (memory := old_memory(20)).to_json()
+    before = but_for_failure(memory := old_memory(20))
     with pytest.raises(KeyError):
         await bot_for(root).reply("Hello.", memory)
-    assert memory.to_json() == before
+    assert but_for_failure(memory) == before
 
 
 @on_asyncio

@@ -182,7 +182,8 @@ def broken() -> str:
 )
 async def test_a_tool_call_that_fails(neighbours, name, known, error, told):
     calls = [ToolCall(name)] * (1 + neighbours)
-    bot, notes = watched(lambda: thought("", tools=[missing, broken]), calls, "Done.")
+    tools = [tool(function, read_only=True) for function in (missing, broken)]
+    bot, notes = watched(lambda: thought("", tools=tools), calls, "Done.")
     with suppress(KeyError):
         await bot.reply("hi")
     found = [(s.known, type(s.error), s.result and s.result.is_error) for s in notes.of(ToolStep)]
@@ -210,8 +211,9 @@ async def test_a_call_has_its_approval_in_it_and_ends_before_its_checkpoint():
     notes.clear()
     with pytest.raises(ModelError):
         await bot.reply("yes", conversation_id="a")
-    assert list(map(path, notes[:3])) == ["pays/pays/pay/asks", "pays/pays/pay", "pays/commit"]
-    assert notes[2].checkpoint
+    approval, call, commit = "pays/pays/pay/asks", "pays/pays/pay", "pays/commit"
+    assert list(map(path, notes[:4])) == [approval, commit, call, commit]
+    assert notes[1].checkpoint and notes[3].checkpoint
     await bot.reply("again", conversation_id="a")
     assert len(notes.of(ToolStep)) == 1
 

@@ -24,6 +24,7 @@ from autograms_ctx import (
     say,
     say_instruction,
     thought,
+    tool,
 )
 from autograms_ctx.otel import Tracing
 from tests.models.strict import Strict
@@ -81,8 +82,8 @@ async def test_a_refund_that_pauses_twice_gives_three_traces(spans):
     await three_turns(spans.bot(support, refunding()))
     call = {"execute_tool refund": ["refund"]}
     assert spans.trees() == [
-        {"invoke_agent support": [{"support": inside}, "commit"]}
-        for inside in ([CHAT, call], [call], [call, CHAT])
+        {"invoke_agent support": [{"support": inside}, *["commit"] * commits]}
+        for inside, commits in (([CHAT, call], 1), ([call], 1), ([call, CHAT], 2))
     ]
     assert len({span.context.trace_id for span in spans.all()}) == 3
     assert {span.attributes["gen_ai.conversation.id"] for span in spans.all()} == {"a"}
@@ -169,7 +170,7 @@ async def test_a_tools_own_spans_hang_under_its_call_while_others_run(spans, in_
             for event in arrived.values():
                 await event.wait()
 
-    function = blocks if in_threads else awaits
+    function = tool(blocks if in_threads else awaits, read_only=True)
     model = paid([ToolCall(function.__name__, {"name": name}, name) for name in "ab"], "Done.")
     await spans.bot(lambda: thought("", tools=[function]), model).reply("hi")
     calls, [turn] = spans.all("execute_tool"), spans.all("invoke_agent")
