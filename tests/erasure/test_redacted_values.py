@@ -151,18 +151,11 @@ async def main():
 BY_KEY = "ROWS[extract_last_user_reply()]['notes'].append(await reply('?'))"
 
 
-async def test_a_key_in_a_path_must_lead_somewhere(tmp_path):
-    bot, _ = await keeping(tmp_path, BY_KEY, IN_HAND)
-    with pytest.raises(RedactError, match="stored by its key"):
-        await bot.redact("a", mask)
-
-
-async def test_a_key_in_a_path_follows_the_table(tmp_path):
+async def test_the_key_of_shared_data_that_has_no_copy_is_refused(tmp_path):
     bot, scope = await keeping(tmp_path, BY_KEY, IN_HAND)
-    scope["ROWS"]["[card]"] = scope["ROWS"].pop(CARD)
-    await bot.redact("a", mask)
-    assert CARD not in await stored(bot)
-    assert (await kept(bot))["[card]"] == {"notes": ["go"]}
+    scope["ROWS"]["[card]"] = {"notes": ["Another user's"]}
+    with pytest.raises(RedactError, match="holds an item of shared data"):
+        await bot.redact("a", mask)
 
 
 async def test_a_row_that_the_process_remembers_does_not_come_back(tmp_path):

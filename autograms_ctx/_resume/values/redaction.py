@@ -12,7 +12,7 @@ import decimal
 import functools
 import re
 import uuid
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any
 
 from ..errors import CannotRedact
@@ -53,7 +53,7 @@ _WITH_OFFSETS = ("cursor", "match")  # Their numbers only say where in a value t
 _SETS = ("set", "frozenset")
 # These load whatever their strings are.
 _ALWAYS_LOAD = {"list", "tuple", "deque", "cell", "instance", "namedtuple", *_FIRST_KEY, *_SETS}
-_LITERAL = re.compile(r"""(?<!\w)('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")""")
+_LITERAL = re.compile(r"""('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")""")
 _NUMBER = re.compile(r"-?\d[\d.]*")
 _KEY_DEPTH = 20
 
@@ -123,20 +123,27 @@ def _keep(value: object, kind: str, change: Change) -> None:
 
 
 def _redact_name(node: Node, change: Change) -> Node:
-    """Only the keys in a path are content. A mark would still lead to the old key's item."""
-
-    def literal(match: re.Match[str]) -> str:
-        old = ast.literal_eval(match[0])
-        return match[0] if (new := change(old)) == old else repr(new)
-
-    steps = [split_mark(step)[1] for step in node[2:]]
-    new = [_LITERAL.sub(literal, x) if x.startswith(("['", '["', "[(")) else x for x in steps]
-    for step in steps:
-        for number in _NUMBER.findall(_LITERAL.sub("", step)) if step[0] == "[" else ():
-            _keep(number, "int", change)
-    if new == steps:
+    """Only the keys in a path are content. Another key could lead to another user's item."""
+    steps = (split_mark(step)[1] for step in node[2:])
+    if all(change(text) == text for step in steps for text in _texts_in(step)):
         return node
-    return ("name", MAYBE_THERE) if node[1] == MAYBE_THERE else (*node[:2], *new)
+    if node[1] != MAYBE_THERE:
+        raise CannotRedact(
+            "the function would change the key by which the program holds an item of shared data",
+            "Let the program go on past its pause, or call bot.restart(id) first.",
+        )
+    return "name", MAYBE_THERE  # The copy that is stored beside it stands in.
+
+
+def _texts_in(step: str) -> Iterator[str]:
+    """The strings and numbers in a key, which a path has as its `repr`."""
+    if step.startswith("["):
+        yield from _NUMBER.findall(_LITERAL.sub("", step))
+        for literal in _LITERAL.findall(step):
+            try:
+                yield ast.literal_eval(literal)
+            except (SyntaxError, ValueError):
+                yield literal[1:-1]
 
 
 def _holders(nodes: list[Node], changed: set[int]) -> set[int]:
@@ -197,7 +204,7 @@ def _check_loading(
     for number in (*changed, *(touched - changed)):  # So that the error names the nearest cause.
         if (tag := old[number][0]) in _ALWAYS_LOAD or _loads(new, number, names):
             continue
-        needs_no_code = number in changed and tag not in ("name", "custom")
+        needs_no_code = number in changed and tag != "custom"
         if needs_no_code or _loads(old, number, names):
             # The error itself is left out, as it may quote the text.
             raise CannotRedact(
@@ -217,6 +224,4 @@ def _loads(nodes: list[Node], number: int, names: Names) -> bool:
 
 def _spoken(nodes: list[Node], number: int) -> str:
     tag, first, *_ = nodes[number]
-    if tag == "name":
-        return "an item of shared data, which is stored by its key,"
     return f"a stored {nodes[first[0]][1].partition(':')[2] if tag == 'custom' else tag} value"
