@@ -152,7 +152,8 @@ BY_KEY = "ROWS[extract_last_user_reply()]['notes'].append(await reply('?'))"
 
 
 async def test_the_key_of_shared_data_that_has_no_copy_is_refused(tmp_path):
-    bot, scope = await keeping(tmp_path, BY_KEY, IN_HAND)
+    program = IN_HAND + "ROWS['CARD']['notes'] += range(5000)  # Too many to copy."
+    bot, scope = await keeping(tmp_path, BY_KEY, program)
     scope["ROWS"]["[card]"] = {"notes": ["Another user's"]}
     with pytest.raises(RedactError, match="holds an item of shared data"):
         await bot.redact("a", mask)

@@ -73,7 +73,7 @@ async def test_a_date_or_a_uuid_is_seen_as_it_is_written(tmp_path, value, text):
 
 async def test_a_number_that_is_the_key_of_shared_data_is_refused(tmp_path):
     body = "BY_NUMBER[int(extract_last_user_reply())].append(await reply('?'))"
-    bot, _ = await keeping(tmp_path, body, IN_HAND + "BY_NUMBER = {CARD: []}")
+    bot, _ = await keeping(tmp_path, body, IN_HAND + "BY_NUMBER = {CARD: [0] * 5000}")
     await assert_refused(bot, "Nothing was redacted")
 
 
