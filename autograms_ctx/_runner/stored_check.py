@@ -103,7 +103,7 @@ def _warn_of_lost_approvals(pause: Pause, stack: Stack, id: str | None) -> None:
         if cause := lost_approval(loop, values, calls[loop.depth - 1]):
             logger.warning(
                 "Conversation %r waits for the approval of a call that will not run, as %s. "
-                "To let it run, keep the tool's old name with tool(name=...), and its parameters.",
+                "To let it run, keep the tool's function, with its old name and parameters.",
                 id,
                 cause,
             )

@@ -113,10 +113,3 @@ async def test_a_new_outer_loop_is_not_shown_with_the_inner_loops_items(site):
     await site.deploy(root(NESTED.replace("for _ in range(9)", "if True"))).say("hi")
     error = await site.deploy(root(NESTED)).refusal()
     assert sum("] = " in x and "FILL_IN" in x for x in error.migration.splitlines()) == 2
-
-
-@pytest.mark.parametrize(("items", "asked"), [("FIELDS", "zip"), ("list(FIELDS)", "city")])
-async def test_only_a_copy_of_a_global_list_keeps_its_items(site, items, asked):
-    form = root(f"for field in {items}:\n await reply(field)")
-    await site.deploy("FIELDS = ['name', 'city', 'zip']\n" + form).say("hi")
-    assert await site.deploy("FIELDS = ['city', 'zip']\n" + form).say("X") == asked

@@ -32,23 +32,23 @@ def called(call: ast.Call, scope: Scope) -> list[Scope]:
     return [x.scope.module.scopes[x.node] for x in found if isinstance(x.node, Function)]
 
 
-def words(node: ast.AST, scope: Scope) -> tuple[list[str], bool]:
-    """The literal texts that may become part of `node`, and whether a parameter of `scope` may.
+def words(node: ast.AST, scope: Scope) -> tuple[list[str], list[Origin]]:
+    """The literal texts that may become part of `node`, and the parameters of `scope` that may.
 
     A loop's item is stored with the conversation, so it counts only if it is a whole sentence.
     """
     follower, todo = _Follower(), [Origin(node, scope)]
-    texts, has_parameter = list[str](), False
+    texts, parameters = list[str](), list[Origin]()
     for start in todo:
         for found in follower.follow(start):
             match found.node:
                 case ast.Constant(str(text)) as literal:
                     texts += [text] if text and (is_sentence(literal) or not found.is_item) else []
                 case ast.arg():
-                    has_parameter |= found.scope is scope
+                    parameters += [found] if found.scope is scope else []
                 case ast.expr() as other:
                     todo += [found._replace(node=part) for part in _ingredients(other)]
-    return texts, has_parameter
+    return texts, parameters
 
 
 def own_statements(node: ast.AST) -> Iterator[ast.stmt]:

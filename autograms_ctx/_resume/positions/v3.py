@@ -33,6 +33,7 @@ class Surroundings:
     words: list[str]  # The literal texts that its question may be made of.
     is_reply: bool  # The user is shown those words as they are.
     asks_parameter: bool  # The function's caller may give some of the question.
+    asks_item: bool  # It may give a list, which is asked for item by item.
     offers_parameter: bool  # The caller may give some of the tools.
     given_lists: list[str]  # The variables that may hold tools from the caller.
 
@@ -71,7 +72,8 @@ def _describe(wait: ast.Await, scope: Scope, position: Position) -> Surroundings
         steps=steps,
         words=[text for texts, _ in asked for text in texts],
         is_reply=callee_of(wait.value) == "reply",
-        asks_parameter=any(has_parameter for _, has_parameter in asked),
+        asks_parameter=any(parameters for _, parameters in asked),
+        asks_item=any(x.is_item for _, parameters in asked for x in parameters),
         offers_parameter=offers_parameter,
         given_lists=[name for name, (_, has_parameter) in lists.items() if has_parameter],
     )

@@ -114,7 +114,10 @@ def _renewals(fitting: Fitting, stop: Stop) -> Iterator[str]:
             case [ast.List() as tools] if is_set_once and not reads(tools) & syntax.locals:
                 calls = {callee_of(x) for x in ast.walk(tools) if isinstance(x, ast.Call)}
                 value = ast.unparse(tools) if calls <= {"tool", "partial"} else value
-        yield f"if {key!r} in call.locals:"
+        test = f"{key!r} in call.locals"
+        if key.startswith(".") or key in fitting.call.loops:
+            test, value = _guard(fitting, stop), f"iter({FILL_IN})  # The items still to come."
+        yield f"if {test}:"
         yield f"    call.locals[{key!r}] = {value}"
 
 

@@ -110,6 +110,8 @@ def _is_reworded(stack: Stack, depth: int, question: str | None) -> bool:
         return True
     is_passed_on = all(x is None or x.today.asks_parameter for x in inner)
     is_same = set(old.asked.split()) <= set(new.asked.split()) or question in words
+    if any(x and x.today.asks_item for x in inner):  # The list may have gained or lost others.
+        is_same = is_same or any(word in (question or "") for word in words)
     return is_passed_on and not is_same
 
 

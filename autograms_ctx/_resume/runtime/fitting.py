@@ -1,5 +1,7 @@
 """Fits one stored call to today's function: finds its await, and a value for each needed local."""
 
+from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 from ..compiler import Local, Stop
@@ -7,6 +9,7 @@ from ..errors import CannotResolve
 from ..values import Node
 from .changes import Change, Stack, has_new_tools, moved_step, new_meaning, old_tool_lists
 from .conversions import Conversions
+from .cursors import edited_list, lost_items
 from .defaults import NO_DEFAULT, default_of, is_new, passed_at
 from .function import Reentry, Resumable
 from .locating import find_stop, stops_with, unchanged_stop
@@ -77,7 +80,19 @@ class Fitting:
         for key in () if self._is_as_stored() else old_tool_lists(*self._changes(stop)):
             if type(part := kept.get(key)) is tuple and self._nodes[part[0]][0] != "name":
                 causes[key] = f"{key} holds the tools that an earlier version of the code gave it"
+        for key, name in self._edited_lists():
+            if key in kept:
+                causes[key] = f"its loop would skip or repeat an item, as {name} has changed"
         return causes
+
+    def _edited_lists(self) -> Iterator[tuple[str, str]]:
+        call, syntax, decode = self.call, self.function.rewritten.syntax, self.values.value
+        with suppress(CannotResolve):  # A list that is gone is reported as any other value is.
+            if syntax and call.position.rules < 3:
+                yield from lost_items(syntax, call.locals, self._nodes, decode)
+            for key, marks in call.loops.items():
+                if name := edited_list(marks, call.locals.get(key), self._nodes, decode):
+                    yield key, name
 
     def _changes(self, stop: Stop) -> tuple[Stack, int]:
         stops = [(x, stop if x is self else x.stop) for x in self.stack]

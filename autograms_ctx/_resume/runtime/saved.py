@@ -5,7 +5,7 @@ without the program's code, and what they have in common with its locals stays c
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from ..._documents import NotKnown, each, keyed, listed, typed
@@ -30,6 +30,7 @@ class SavedCall:
     position: Position
     locals: dict[str, Any]  # A part for each key.
     unset: tuple[str, ...]  # The keys of the locals that had no value.
+    loops: dict[str, list[str]] = field(default_factory=dict)  # By key: see `cursors`.
 
     def document(self) -> dict[str, Any]:
         document: dict[str, Any]
@@ -38,6 +39,8 @@ class SavedCall:
             document["locals"] = self.locals
         if self.unset:
             document["unset"] = self.unset
+        if self.loops:
+            document["loops"] = self.loops
         return document
 
     @staticmethod
@@ -45,8 +48,8 @@ class SavedCall:
         """`count` is the number of nodes that its locals may refer to."""
         if (kind := typed(document["kind"], str)) != "call":
             raise NotKnown(f"a paused frame of the kind {kind!r:.40}")
-        _, name, at, parts, unset = keyed(
-            document, "kind", "function", "position", locals={}, unset=[]
+        _, name, at, parts, unset, loops = keyed(
+            document, "kind", "function", "position", locals={}, unset=[], loops={}
         )
         later = (str,) * (9 if len(at) > 11 else 3 if len(at) > 7 else 0)
         position = Position(*listed(at, int, str, int, str, str, str, str, *later))
@@ -55,7 +58,10 @@ class SavedCall:
         if len(function := each(name, str)) < 2:
             raise ValueError("a paused function has no name")
         parts = {key: read_part(part, count) for key, part in parts.items()}
-        return SavedCall(function=function, position=position, locals=parts, unset=each(unset, str))
+        loops = {key: list(each(marks, str)) for key, marks in typed(loops, dict).items()}
+        return SavedCall(
+            function=function, position=position, locals=parts, unset=each(unset, str), loops=loops
+        )
 
 
 @dataclass(slots=True, kw_only=True, eq=False)
