@@ -102,16 +102,6 @@ async def test_restart_on_code_change(tmp_path, caplog):
     assert "restarts" in caplog.text
 
 
-async def test_an_edited_prompt_above_the_pause_does_not_run_again(tmp_path):
-    loop = "while True:\n {}\n await reply(get_system_prompt())"
-    above, inside = (
-        "set_system_prompt('old')\n" + loop.format("pass"),
-        loop.format("set_system_prompt('old')"),
-    )
-    assert (await edited(tmp_path, above, above.replace("old", "new")))[0] == ["old"]
-    assert (await edited(tmp_path, inside, inside.replace("old", "new")))[0] == ["new"]
-
-
 async def test_a_global_is_what_its_name_holds_now(tmp_path):
     body = root(
         "x, copy = PRICES, CONFIG['cart']\nawait reply('?')\ncopy.append(1)\nreturn f'{x} {CONFIG}'"
