@@ -239,8 +239,8 @@ class Conversation:
                 self.note_ended(wait)
             ids, said = self.undelivered
             self.mark_delivered([x.message_id for x in ids])  # Such a timer now has no result.
-            messages = (x._replace(is_taken=False) for x in ids if x.kind == "message")
-            self.undelivered = UndeliveredOutput(tuple(messages), said)
+            others = (x._replace(is_taken=False) for x in ids if x.kind != "timer")
+            self.undelivered = UndeliveredOutput(tuple(others), said)
             self.pause, self.events = None, ()
 
     def restart(self) -> None:

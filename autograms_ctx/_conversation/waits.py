@@ -69,7 +69,7 @@ class Unanswered(NamedTuple):
     message_id: str
     kind: str
     content: str
-    is_taken: bool = True  # If not, it is in the history, but the program has yet to be given it.
+    is_taken: bool = True  # By the program that is paused now, and so at a checkpoint.
 
 
 class UndeliveredOutput(NamedTuple):

@@ -92,6 +92,7 @@ class StoreBackend(Backend):
         self._cache, self._lease = cache, Lease(cache.store, conversation_id, limits)
         self.keeps_deadlines, self.arrival = cache.index is not None, Arrival()
         self._unconfirmed: CacheEntry | None = None  # A checkpoint whose commit gave no answer.
+        self._is_finished = False  # The turn's last commit stands, whatever fails after it.
 
     async def _acquire(self) -> tuple[CacheEntry | None, Record]:
         cached = self._cache.get(self.conversation_id)
@@ -111,6 +112,7 @@ class StoreBackend(Backend):
         conversation = self._read.conversation.copy()
         conversation.mark_delivered(delivered)
         self.arrival.look_at(conversation)
+        self._is_finished = False
         return conversation
 
     @override
@@ -123,6 +125,8 @@ class StoreBackend(Backend):
 
     @override
     async def commit_failure(self, conversation: Conversation) -> None:
+        if self._is_finished:
+            return
         unconfirmed = self._unconfirmed
         try:
             await self.commit(conversation, last=True)
@@ -143,7 +147,7 @@ class StoreBackend(Backend):
         entry = read.followed_by(record, conversation, checksum, read.kept_identity)
         self._unconfirmed = entry if is_checkpoint else None
         await self._lease.commit(read.version, state, turn, release=release)
-        self._read, self._unconfirmed = entry, None
+        self._read, self._unconfirmed, self._is_finished = entry, None, not is_checkpoint
         self._cache.put(self.conversation_id, entry)
 
     @asynccontextmanager

@@ -96,6 +96,11 @@ class EventTurn(AfterDeadlines):
     async def without_running(self, conversation: Conversation) -> AutogramResult | None:
         if self.is_retry(conversation):
             return None
+        if self.earlier_attempt(conversation):
+            raise NotWaitingError(
+                f"This event {self._name!r} was taken by a program that has ended since, so "
+                "nothing was changed."
+            )
         if self._wait(conversation.pause):
             if self._keep or not self._is_late(conversation):
                 return None

@@ -435,3 +435,44 @@ async def test_a_turn_fails_with_its_deps_and_they_cannot_hide_its_failure(fails
 def test_a_bots_deps_must_be_a_function():
     with pytest.raises(TypeError, match="function of a conversation's id"):
         Autogram(refund, deps={"user": 1})
+
+
+@autograms_function()
+async def timed():
+    await reply("Mail?", timeout=60)
+    await plain_agent()
+    await reply("More?")
+
+
+async def test_a_cancellation_just_after_the_last_commit_takes_nothing_back():
+    class Store(InMemoryStore):
+        async def set_due(self, id, holder, at):
+            if at is None:
+                scope.cancel()
+                await anyio.lowlevel.checkpoint()
+            await super().set_due(id, holder, at)
+
+    chat = Chat(call("mail", "x"), "Sent.", root=timed, store=Store())
+    await chat.send("hi")
+    with anyio.CancelScope() as scope:
+        await chat.send("yes")
+    memory = await Autogram(timed, store=chat.bot.store).load("a")
+    assert contents(memory)[2:] == ["yes", "Sent.", "More?"]
+
+
+@autograms_function()
+async def one_refund():
+    await wait_for_event("verdict")
+    await checkpoint()
+    await mail("refund")
+
+
+async def test_an_event_that_an_ended_program_took_ends_no_wait_of_the_next():
+    chat = Chat(root=one_refund)
+    await chat.send("hi")
+    chat.world.failing = {"refund"}
+    with pytest.raises(ConnectionError):
+        await chat.verdict()
+    await chat.bot.restart("a")
+    await chat.send("hi")
+    assert ((await chat.verdict()).replayed, chat.world.done) == (True, ["refund"])
