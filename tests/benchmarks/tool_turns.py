@@ -4,6 +4,9 @@
 
 `FOLDER` is as for `run`. The model is instant: it calls the tool, and then repeats the result. Each
 contender is a function that returns `turn(id)`, and keeps its conversations in memory.
+
+This library commits twice in such a turn: after the tool, and at the end. No peer keeps anything
+before the end.
 """
 
 import asyncio
@@ -30,7 +33,7 @@ async def status(order: str) -> str:
     return "shipped"
 
 
-def autograms_ctx():
+def autograms_ctx(store=None):
     from autograms_ctx import Autogram, ToolCall, autograms_function, reply_instruction
     from autograms_ctx.testing import FunctionModel
 
@@ -44,7 +47,7 @@ def autograms_ctx():
         results = request.tool_results
         return results[0].text if results else ToolCall("status", ARGUMENTS, next(ids))
 
-    bot = Autogram(chatbot, model=(model := FunctionModel(answer)))
+    bot = Autogram(chatbot, store=store, model=(model := FunctionModel(answer)))
 
     async def turn(id):
         return (await bot.reply("Where is it?", conversation_id=id))[0]
@@ -144,9 +147,17 @@ async def serve(name):
         print(statistics.median(costs[-5:]), flush=True)
 
 
+async def commits_in_a_turn():
+    from autograms_ctx.stores import InMemoryStore
+
+    await autograms_ctx(store := InMemoryStore())("a")
+    return len((await store.read("a", None)).turns)
+
+
 def main(folder):
     from tests.benchmarks import paired, run
 
+    assert asyncio.run(commits_in_a_turn()) == 2, "The commit after the tool is not being measured."
     pythons = {"autograms_ctx": sys.executable}
     pythons |= {name: run.install(Path(folder).resolve(), name) for name in PEERS}
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
