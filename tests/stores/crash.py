@@ -1,6 +1,6 @@
 """Four workers share pausing conversations, and are killed at random. Messages are redelivered.
 
-They also run timers, and take the events of `crash_waits`.
+They also run timers, take the events of `crash_waits`, and call the tools of `crash_tools`.
 
 python -m tests.stores.crash sqlite|postgres|redis KILLS
 """
@@ -15,8 +15,10 @@ import socket
 import sys
 import tempfile
 from collections import Counter
+from pathlib import Path
 
 from autograms_ctx import Autogram, StoreError, autograms_function, checkpoint, get_turn, reply
+from tests.stores.crash_tools import Journal, Tools, tool_bot
 from tests.stores.crash_waits import Waits, send_event, waiting_program
 from tests.support.services import database, open_store
 from tests.support.talk import contents
@@ -41,13 +43,14 @@ async def program():
         heard = await three(lap, heard)
 
 
-def work(location, line):
+def work(location, journal, line):
     async def answer(bot, writer, id, text):
         try:
             if text.startswith("event"):
                 said = await send_event(bot, id, text)
             else:
-                said, _ = await bot.reply(text, conversation_id=id, message_id=text)
+                result = await bot.apply(text, conversation_id=id, message_id=text)
+                said = result.reply, result.crossed
         except StoreError:
             said = None
         writer.write(json.dumps([text, said]).encode() + b"\n")
@@ -62,10 +65,11 @@ def work(location, line):
         writer.transport.set_write_buffer_limits(0)
         async with open_store(location, lease_seconds=0.4) as store, asyncio.TaskGroup() as tasks:
             asking, waiting = (Autogram(root, store=store) for root in (program, waiting_program))
+            bots = {"w": waiting, "t": tool_bot(store, journal)}
             timers = tasks.create_task(waiting.run_timers(deliver))
             async for request in reader:
                 id, text = json.loads(request)
-                tasks.create_task(answer(asking if id.isdigit() else waiting, writer, id, text))
+                tasks.create_task(answer(bots.get(id[0], asking), writer, id, text))
             timers.cancel()
 
     asyncio.run(serve())
@@ -75,11 +79,11 @@ class Worker:
     def __init__(self, delivered):
         self.delivered = delivered
 
-    async def start(self, location):
+    async def start(self, location, journal):
         context = multiprocessing.get_context("forkserver")
         context.set_forkserver_preload(["autograms_ctx", "pytest", "psycopg_pool", "redis.asyncio"])
         ours, theirs = socket.socketpair()
-        self.process = context.Process(target=work, args=(location, theirs))
+        self.process = context.Process(target=work, args=(location, journal, theirs))
         with theirs:
             self.process.start()
         reader, self.writer = await asyncio.open_connection(sock=ours)
@@ -115,15 +119,16 @@ class Worker:
         self.process.join()
 
 
-async def crash_round(location, kills, seed=0, midway=None):
+async def crash_round(location, folder, kills, seed=0, midway=None):
     """Raises AssertionError if anything was lost, doubled or misplaced. Returns the counts."""
     rng, counts, answers = random.Random(seed), Counter(), {}
-    waits = Waits(rng, counts)
-    workers = [await Worker(waits.delivered).start(location) for _ in range(4)]
+    journal = Journal(Path(folder, "journal.txt"))
+    waits, tools = Waits(rng, counts), Tools(counts, journal)
+    workers = [await Worker(waits.delivered).start(location, journal) for _ in range(4)]
 
-    async def send(id, text):
+    async def send(id, text, repeats=True):
         for _ in range(2000):
-            if (said := await rng.choice(workers).send(id, text)) is not None:
+            if (said := await rng.choice(workers).send(id, text)) is not None or not repeats:
                 return said
             counts["redeliveries"] += 1
         raise AssertionError(f"{text} was never answered")
@@ -144,6 +149,8 @@ async def crash_round(location, kills, seed=0, midway=None):
         async with asyncio.TaskGroup() as tasks:
             for id in waits.ids:
                 tasks.create_task(waits.client(id, send, kills))
+            for id in tools.ids:
+                tasks.create_task(tools.client(id, send, kills))
             for id in ids:  # A message that meets another's checkpoint is no answer, so one client.
                 for name in "a" if int(id) % 2 else "ab":
                     tasks.create_task(client(id, name))
@@ -153,7 +160,7 @@ async def crash_round(location, kills, seed=0, midway=None):
                 await asyncio.sleep(rng.random() / 10)
                 counts["kills with turns under way"] += bool(victim.waiting)
                 await victim.kill()
-                workers[place] = await Worker(waits.delivered).start(location)
+                workers[place] = await Worker(waits.delivered).start(location, journal)
                 counts["kills"] += 1
                 if midway and kill == kills // 2:
                     await asyncio.to_thread(midway)
@@ -168,22 +175,35 @@ async def crash_round(location, kills, seed=0, midway=None):
             history = contents(await Autogram(program, store=store).load(id))
             asked, said = history[::2], history[1::2]
             assert sorted(asked) == sorted(answered)
-            assert said == [answered[text] for text in asked]
-            assert said == [
-                f"{n // 3}.{n % 3} {text if n else 'start'}" for n, text in enumerate(asked)
-            ]
-            counts["messages"] += len(asked)
+            assert said == [answered[text][0] for text in asked]
+            crossed = {text for text in asked if answered[text][1]}
+            assert said == list(questions_after(asked, crossed))
+            assert not (crossed and int(id) % 2)  # A client that is alone sees each question.
+            counts.update({"messages": len(asked), "crossing messages": len(crossed)})
         await waits.check(store)
+        await tools.check(store)
     return counts
+
+
+def questions_after(messages, crossed):
+    """A message that crossed a question gets it again, and is no part of the next answer."""
+    steps = itertools.count()
+    for text in messages:
+        if text not in crossed:
+            step = next(steps)
+            question = f"{step // 3}.{step % 3} {text if step else 'start'}"
+        yield question
 
 
 def main(kind, kills):
     with contextlib.ExitStack() as stack:
+        folder = stack.enter_context(tempfile.TemporaryDirectory())
         if kind == "sqlite":
-            location = f"{stack.enter_context(tempfile.TemporaryDirectory())}/chats.db"
+            location = f"{folder}/chats.db"
         else:
             location = stack.enter_context(database(kind)).fresh()
-        print(kind, dict(asyncio.run(crash_round(location, int(kills)))), "none lost or doubled")
+        counts = asyncio.run(crash_round(location, folder, int(kills)))
+        print(kind, dict(counts), "none lost or doubled")
 
 
 if __name__ == "__main__":

@@ -17,12 +17,14 @@ from autograms_ctx import (
 )
 from tests.support.talk import contents
 
+TIMEOUT = 1
+
 
 @autograms_function()
 async def waiting_program():
     for number in itertools.count():
         try:
-            outcome = await wait_for_event(f"verdict:{number}", timeout=0.4)
+            outcome = await wait_for_event(f"verdict:{number}", timeout=TIMEOUT)
         except WaitTimeout:
             outcome = "timeout"
         await say(f"{number} {outcome}")
@@ -60,12 +62,13 @@ class Waits:
             if self.counts["kills"] >= kills:
                 return
             number = max(self.lines[id], default=-1) + 1
-            await asyncio.sleep(self.rng.random() * 0.7)
+            await asyncio.sleep(delay := self.rng.random() * TIMEOUT * 1.3)
             said = await send(id, text := f"event{id}.{serial}:{number}")
             if said == "refused":
                 self.counts["late events"] += 1
             else:
                 assert said == f"{number} {text}"
+                assert delay < TIMEOUT  # The wait was open before that, so its deadline came first.
                 self.heard(id, said)
 
     async def check(self, store):
