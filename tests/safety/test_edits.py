@@ -242,3 +242,42 @@ async def test_a_text_that_differs_by_worker_is_no_edit(site):
     source = "import os\nQ = str(os.urandom(4))\n" + lines("await reply(Q)", "return Q and 'ok'")
     await site.deploy(source).say("hi")
     assert await site.deploy(source).say("yes") == "ok"
+
+
+async def test_two_questions_that_swap_their_constants_are_refused(site):
+    form = "A, B = {!r}, {!r}\n" + lines("print(await reply(A))", "print(await reply(B))")
+    await site.deploy(form.format("Name?", "Over 18?")).say("hi")
+    error = await site.deploy(form.format("Over 18?", "Name?")).refusal()
+    assert error.cause == "the text of its question has moved to another await"
+
+
+BY_INDEX = [
+    lines("for n in range(len(FIELDS)):", " await reply(FIELDS[n])"),
+    lines("n = 0", "while n < len(FIELDS):", " await reply(FIELDS[n])", " n += 1"),
+]
+
+
+@pytest.mark.parametrize("loop", BY_INDEX)
+async def test_a_loop_by_index_is_refused_if_its_items_have_shifted(site, loop):
+    await site.deploy("FIELDS = ['name', 'city', 'consent']\n" + loop).say("hi", "Ada")
+    error = await site.deploy("FIELDS = ['city', 'consent']\n" + loop).refusal()
+    assert "would skip or repeat an item" in error.cause
+
+
+@pytest.mark.parametrize("loop", BY_INDEX)
+async def test_a_loop_by_index_goes_on_if_its_list_has_grown(site, loop):
+    await site.deploy("FIELDS = ['name', 'city']\n" + loop).say("hi")
+    assert await site.deploy("FIELDS = ['name', 'city', 'zip']\n" + loop).say("Ada") == "city"
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "return " + " + ".join(["'a'"] * 500),
+        "if x == 0: return 'a'\n" + "".join(f" elif x == {n}: return 'b'\n" for n in range(500)),
+    ],
+    ids=["sum", "branches"],
+)
+async def test_a_deeply_nested_helper_does_not_hinder_a_pause(site, body):
+    source = f"def deep(x):\n {body}\n" + lines("await reply(deep(0))", "return deep(0)[0]")
+    assert await site.deploy(source).say("hi", "yes") == "a"

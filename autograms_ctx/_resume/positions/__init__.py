@@ -15,7 +15,7 @@ from .definitions import Namespace, module_of
 from .finding import LostPosition, find_position
 from .position import Position, Rules, positions_in
 from .renaming import Renames, RenamingSpeller
-from .sides import AFTER, BEFORE, Side, read_steps
+from .sides import AFTER, BEFORE, INDEX, Side, read_steps
 from .spelling import Speller, callee_of
 from .v3 import Surroundings, surroundings_of
 from .versions import CURRENT_RULES, RULES_BY_VERSION
@@ -24,6 +24,7 @@ __all__ = [
     "AFTER",
     "BEFORE",
     "CURRENT_RULES",
+    "INDEX",
     "RULES_BY_VERSION",
     "LostPosition",
     "Namespace",

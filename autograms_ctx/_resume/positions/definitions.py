@@ -43,7 +43,7 @@ class Scope:
         if isinstance(node, Function):
             for parameter, default in _parameters(node.args):
                 self._set[parameter.arg].append(Binding(parameter, self, default))
-        self._read(node.body, ())
+        self._read(node.body)
 
     def bindings(self, node: ast.AST) -> list[Binding]:
         """Those of a name. For an attribute of an object, those of any attribute so called."""
@@ -77,8 +77,10 @@ class Scope:
                 found = found + other._named(member, (*visited, self))
         return found and found + self._changed.get(name, [])
 
-    def _read(self, nodes: Iterable[ast.AST], guards: tuple[ast.expr, ...]) -> None:
-        for node in nodes:
+    def _read(self, nodes: Iterable[ast.AST]) -> None:
+        todo: list[tuple[ast.AST, tuple[ast.expr, ...]]] = [(node, ()) for node in nodes][::-1]
+        while todo:
+            node, guards = todo.pop()
             inside = guards
             match node:
                 case ast.FunctionDef(name) | ast.AsyncFunctionDef(name) | ast.ClassDef(name):
@@ -108,7 +110,7 @@ class Scope:
                         self._change(target, Binding(node, self, None, guards))
                 case ast.Import() | ast.ImportFrom() if not self.outer:
                     self._import(node)
-            self._read([x for x in ast.iter_child_nodes(node) if _may_bind(x)], inside)
+            todo += [(x, inside) for x in ast.iter_child_nodes(node) if _may_bind(x)][::-1]
 
     def _bind(self, target: ast.expr, binding: Binding) -> None:
         match target:

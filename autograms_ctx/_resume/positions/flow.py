@@ -25,7 +25,7 @@ def origins(node: ast.AST, scope: Scope) -> list[Origin]:
     return list(_Follower().follow(Origin(node, scope)))
 
 
-@functools.lru_cache(maxsize=4096)
+@functools.lru_cache(maxsize=32768)
 def called(call: ast.Call, scope: Scope) -> list[Scope]:
     """The program's own functions that `call` may run."""
     found = origins(call.func, scope)
@@ -51,13 +51,13 @@ def words(node: ast.AST, scope: Scope) -> tuple[list[str], list[Origin]]:
     return texts, parameters
 
 
-def own_statements(node: ast.AST) -> Iterator[ast.stmt]:
-    """The statements inside `node`, but not those of a nested function or class."""
-    for child in ast.iter_child_nodes(node):
-        if isinstance(child, ast.stmt):
-            yield child
-        if not isinstance(child, ast.expr | Function | ast.ClassDef):
-            yield from own_statements(child)
+def _results(function: Function) -> list[ast.expr]:
+    """What it returns, but not what a function or class inside it does."""
+    nodes = list[ast.AST](function.body)
+    for node in nodes:
+        if not isinstance(node, ast.expr | Function | ast.ClassDef):
+            nodes += ast.iter_child_nodes(node)
+    return [node.value for node in nodes if isinstance(node, ast.Return) and node.value]
 
 
 def _ingredients(node: ast.expr) -> list[ast.expr]:
@@ -112,12 +112,10 @@ class _Follower:
                 for owner in of(inner):
                     yield from (x for item in _items(owner.node, keys) for x in of(item, owner))
             case ast.Call(callee):
-                functions = [x for x in of(callee) if isinstance(x.node, Function)]
-                for function in functions:
-                    inside = at._replace(scope=function.scope.module.scopes[function.node])
-                    for statement in own_statements(function.node):
-                        if isinstance(statement, ast.Return) and statement.value:
-                            yield from of(statement.value, inside)
+                for function, outer, _ in of(callee):
+                    if isinstance(function, Function):
+                        inside = at._replace(scope=outer.module.scopes[function])
+                        yield from (x for result in _results(function) for x in of(result, inside))
                 yield at
             case ast.IfExp(_, yes, no):
                 yield from of(yes) + of(no)

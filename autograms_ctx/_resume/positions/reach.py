@@ -38,7 +38,10 @@ class Reading:
         """Unless `is_set`, the text that a variable is set to is left to those who use it."""
         self.uses: list[Use] = []
         self._is_set = is_set
-        self.digest = digest(self._spell(node, scope, is_said))
+        try:
+            self.digest = digest(self._spell(node, scope, is_said))
+        except RecursionError:  # A definition that is too deeply nested to be read goes unseen.
+            self.uses, self.digest = [], ""
 
     def _spell(self, node: object, scope: Scope, is_said: bool, is_called: bool = False) -> str:
         if isinstance(node, list):
@@ -101,11 +104,6 @@ def _is_sentence(node: ast.expr, scope: Scope) -> bool:
     return bool(found) and all(isinstance(x, ast.expr) and is_sentence(x) for x in found)
 
 
-@functools.lru_cache(maxsize=4096)
-def reading(node: ast.AST, scope: Scope, is_said: bool = False, is_set: bool = False) -> Reading:
-    return Reading(node, scope, is_said=is_said, is_set=is_set)
-
-
 def reach(nodes: Iterable[ast.AST], scope: Scope, *, only_called: bool) -> tuple[str, bool]:
     """A digest of `nodes` and all that they use, and whether that has one of `scope`'s parameters.
 
@@ -114,13 +112,34 @@ def reach(nodes: Iterable[ast.AST], scope: Scope, *, only_called: bool) -> tuple
     todo = [_Piece(node, scope) for node in nodes]
     seen, has_parameter, digests = set(todo), False, []
     for piece in todo:
-        digests.append((one := reading(*piece)).digest)
-        for use in one.uses:
-            for binding in use.scope.bindings(use.node):
-                has_parameter |= isinstance(binding.node, ast.arg) and binding.scope is scope
-                todo += (new := [x for x in _pieces(binding, use, only_called) if x not in seen])
-                seen.update(new)
+        text, used, callers = _read(piece, only_called)
+        digests.append(text)
+        has_parameter |= scope in callers
+        todo += (new := [x for x in used if x not in seen])
+        seen.update(new)
     return digest(" ".join(digests)), has_parameter
+
+
+def wordless(node: ast.AST, scope: Scope) -> str:
+    """A digest of `node` alone."""
+    return _read(_Piece(node, scope), False)[0]
+
+
+@functools.lru_cache(maxsize=32768)
+def _read(piece: _Piece, only_called: bool) -> tuple[str, list[_Piece], set[Scope]]:
+    """Its digest, the definitions that it uses, and the functions whose parameters it uses."""
+    one = Reading(piece.node, piece.scope, is_said=piece.is_said, is_set=piece.is_set)
+    uses = {(_chain(use.node), *use[1:]): use for use in one.uses}.values()
+    found = [(binding, use) for use in uses for binding in use.scope.bindings(use.node)]
+    used = dict.fromkeys(x for binding, use in found for x in _pieces(binding, use, only_called))
+    return one.digest, list(used), {x.scope for x, _ in found if isinstance(x.node, ast.arg)}
+
+
+def _chain(node: ast.AST) -> str:
+    """What decides the definitions of a name or an attribute."""
+    if isinstance(node, ast.Attribute):
+        return f"{_chain(node.value)}.{node.attr}"
+    return node.id if isinstance(node, ast.Name) else ""
 
 
 def _pieces(binding: Binding, use: Use, only_called: bool) -> list[_Piece]:

@@ -11,15 +11,17 @@ import hashlib
 import itertools
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
 from .definitions import Function, Scope
-from .flow import called
-from .spelling import Speller
+from .flow import called, origins
+from .spelling import Speller, callee_of
 
 BEFORE, AFTER = "b", "a"
 BESIDE = "s"  # In another branch. That matters only in a loop, where it may have had its turn.
-_MARK_SIZE = 4
+INDEX = "i"  # An item of a list that a loop goes through by index. Its number is that index.
+_MARK_SIZE, _MOST_ITEMS = 4, 200
 
 
 class Side(NamedTuple):
@@ -115,19 +117,34 @@ def steps_around(path: list[ast.AST], scope: Scope) -> dict[Side, list[Step]]:
         seen = {scope, *helpers}
         for helper in helpers:
             for statement in helper.node.body if helper is not scope else ():
-                steps[side] += _steps(statement, is_test=False, is_own=False)
+                with suppress(RecursionError):  # A helper may be too deeply nested to be read.
+                    steps[side] += _steps(statement, is_test=False, is_own=False)
                 helpers += (new := [x for x in _helpers(statement, helper) if x not in seen])
                 seen.update(new)
+    for items in _counted_lists(path, scope):
+        for index, item in enumerate(items[:_MOST_ITEMS]):
+            mark = _mark(f"item {Speller(()).spell(item, None)}")
+            steps.setdefault(Side(INDEX, index), []).append(Step(mark, item))
     return steps
 
 
-@functools.lru_cache(maxsize=4096)
+def _counted_lists(path: list[ast.AST], scope: Scope) -> Iterator[list[ast.expr]]:
+    """The items of each global list whose `len` bounds a loop around the await."""
+    headers = [x.iter for x in path if isinstance(x, ast.For)]
+    headers += [x.test for x in path if isinstance(x, ast.While)]
+    for call in (x for header in headers for x in ast.walk(header) if isinstance(x, ast.Call)):
+        for found in origins(call.args[0], scope) if callee_of(call) == "len" and call.args else ():
+            if isinstance(found.node, ast.List | ast.Tuple) and found.scope is not scope:
+                yield found.node.elts
+
+
+@functools.lru_cache(maxsize=32768)
 def _helpers(node: ast.AST, scope: Scope) -> list[Scope]:
     calls = [] if isinstance(node, Function) else [x for x in ast.walk(node) if type(x) is ast.Call]
     return list(dict.fromkeys(helper for call in calls for helper in called(call, scope)))
 
 
-@functools.lru_cache(maxsize=4096)
+@functools.lru_cache(maxsize=32768)
 def _steps(node: ast.AST, *, is_test: bool, is_own: bool) -> list[Step]:
     """The paused function's own calls count by callee too, as their arguments may be edited."""
     match node:

@@ -12,7 +12,7 @@ from .calls import first_argument
 from .definitions import Module, Scope
 from .flow import words
 from .position import Position
-from .reach import reach, reading
+from .reach import reach, wordless
 from .sides import AFTER, Side, Step, path_to, sides_of, steps_around, write_steps
 from .spelling import callee_of, digest
 from .tool_lists import tool_arguments, tool_variables
@@ -107,5 +107,5 @@ def _then(path: list[ast.AST], scope: Scope) -> str:
     """A digest of the code that gets the outcome: the rest of the function, and of its loops."""
     statement = [node for node in path if isinstance(node, ast.stmt)][-1]
     rest = [part for side, part in sides_of(path) if side.letter == AFTER]
-    loops = [reading(x, scope).digest for x in path if isinstance(x, ast.For | ast.While)]
+    loops = [wordless(x, scope) for x in path if isinstance(x, ast.For | ast.While)]
     return digest(f"{reach([statement, *rest], scope, only_called=False)[0]}{loops}")

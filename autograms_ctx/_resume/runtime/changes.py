@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..compiler import Stop
-from ..positions import AFTER, BEFORE, Position, Side, Surroundings, read_steps
+from ..positions import AFTER, BEFORE, INDEX, Position, Side, Surroundings, read_steps
 from .function import Resumable
 
 
@@ -17,10 +17,12 @@ class Change(NamedTuple):
     old: Position
     found: Position  # Today's, by the rules of `old`.
     today: Surroundings
+    every: Sequence[Surroundings]  # Those of all the function's awaits.
 
     @staticmethod
     def of(function: Resumable, old: Position, stop: Stop) -> "Change":
-        return Change(old, stop.position, function.rewritten.surroundings[stop.number - 1])
+        every = function.rewritten.surroundings
+        return Change(old, stop.position, every[stop.number - 1], every)
 
     @property
     def new(self) -> Position:
@@ -77,6 +79,8 @@ def _counts(changes: Sequence[Change], *, was: bool) -> list[Counter[tuple[str, 
 
 def _moved(node: ast.AST, old: Side, new: Side) -> str:
     what = f"`{ast.unparse(node):.80}`"
+    if new.letter == INDEX:
+        return f"{what} has another index in its list, so the loop would skip or repeat an item"
     if (old.letter, new.letter) == (BEFORE, AFTER):
         return f"{what} has moved from before the pause to after it, and would run twice"
     if (old.letter, new.letter) == (AFTER, BEFORE):
@@ -93,6 +97,9 @@ def new_meaning(stack: Stack, depth: int, question: str | None) -> str:
     has_label = change.old.label and change.old.label == change.found.label
     if has_label or not _is_reworded(stack, depth, question):
         return ""
+    others = {x.position.asked for x in change.every} - {change.new.asked, ""}
+    if change.old.asked in others:
+        return "the text of its question has moved to another await"
     if any(x is None or x.has_new_code for x in stack):
         return "the text of its question has changed, and so has the code that gets the answer"
     return ""
