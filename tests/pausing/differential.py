@@ -115,12 +115,14 @@ def load_for_pausing(path):
     return load(path, effects := [], **{n: getattr(autograms_ctx, n) for n in names}), effects
 
 
-async def end_the_wait(bot, memory, number):
+async def end_the_wait(main, memory, number):
     waiting = memory.waiting
+    deadline = waiting.deadline if waiting else None
+    bot = Autogram(main, clock=lambda: deadline - 1 if deadline else 10 * number)
     if waiting and waiting.kind != "reply" and number % 2:
         await bot.apply("This must change nothing.", memory)
-    if waiting and waiting.deadline and (waiting.kind == "time" or times_out(number)):
-        return await bot.wake(memory)
+    if deadline and (waiting.kind == "time" or times_out(number)):
+        return await Autogram(main, clock=lambda: deadline).wake(memory)
     if waiting and waiting.event:
         return await bot.send_event(memory, waiting.event, answer(number))
     return await bot.apply(answer(number), memory)
@@ -132,7 +134,7 @@ async def one_turn(path, saved, number, loaded=None):
     effects.clear()
     memory = MemoryObject.from_json(saved) if saved else MemoryObject()
     try:
-        result = await end_the_wait(Autogram(main, clock=lambda: 10 * number), memory, number)
+        result = await end_the_wait(main, memory, number)
     except Exception as error:
         if isinstance(error, AutogramsError) and not isinstance(error, WaitTimeout):
             return [*effects, f"failed: {error!r}"], None

@@ -178,12 +178,14 @@ class Generator:
     def try_(self, depth, inside):
         lines = self.clause("try:", depth, inside | {"try"})
         name = f"e{next(self.numbers)}"
-        lines += self.clause(f"except fx({{n}}, Oops) as {name}:", depth, inside | {"except"})
+        lines += reading(
+            self.clause(f"except fx({{n}}, Oops) as {name}:", depth, inside | {"except"})
+        )
         lines.append(f"    fx('caught', {name})")
         catch_all = self.random.choice(
             ["except:", "except BaseException:", "except Exception:", "except TimeoutError:"]
         )
-        lines += self.maybe(catch_all, depth, inside | {"except"})
+        lines += reading(self.maybe(catch_all, depth, inside | {"except"}))
         return lines + self.maybe("else:", depth, inside)
 
     def finally_(self, depth, inside):
@@ -217,6 +219,12 @@ class Generator:
             lines = [*self.clause("try:", depth, inside), "finally:", "    fx('finally', b)"]
         self.may_pause = before
         return lines
+
+
+def reading(clause):
+    """An `except` clause that reads its exception however it ends. Any other does not keep it."""
+    body = ["try:", *clause[1:], "finally:", "    fx('handling', exception())"]
+    return clause and [clause[0], *indent(body)]
 
 
 def indent(lines):

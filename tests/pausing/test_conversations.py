@@ -133,7 +133,11 @@ async def test_a_refund_is_paid_once_whatever_follows_a_failure(stored, comes_ne
     ]
 
 
-async def test_deps_are_each_turns_own_even_in_a_local():
+async def test_deps_and_their_clients_are_each_turns_own_even_in_a_local():
+    class Pool:
+        def __init__(self, secret):
+            self.secret = secret
+
     @autograms_function()
     async def root():
         turn, pool = get_turn(), get_turn().deps.pool
@@ -141,7 +145,7 @@ async def test_deps_are_each_turns_own_even_in_a_local():
         return f"{pool is turn.deps.pool} {turn.deps.name}"
 
     def deps(name):
-        return types.SimpleNamespace(pool={"secret": name}, name=name)
+        return types.SimpleNamespace(pool=Pool(name), name=name)
 
     _, memory = await Autogram(root).reply(deps=deps("first"))
     assert "first" not in memory.to_json()

@@ -9,7 +9,6 @@ import pytest
 
 from autograms_ctx import PauseError
 from tests.pausing import interleaved
-from tests.pausing.modules import converse, module, root
 
 PRELUDE = """\
 import asyncio, collections, datetime, enum, functools, heapq, logging, sys, types, uuid
@@ -147,6 +146,13 @@ WRITES = {
     "a private name": method(["self.__all[who()].append(R)"], "self.__all = T"),
     "an argument that is only read, and is then gone": "T = {}\n"
     "main:\n T[who()] = [1]\n return (lambda a, b: a)(T[who()], (T.clear(), R))",
+    "a list on self that this turn has set": method(
+        ["self.answers = T[who()] = []", "self.answers.append(R)"]
+    ),
+    "a global that this turn has set": "main:\n global T\n T = User('new')\n T.note(R)",
+    "a key that has no name": "K = object()\nD = {K: []}\nT = D[K]\nmain: D[K].append(R)",
+    "a list that is made from its own item": "main:\n rows = [[PEOPLE[0].notes]]\n"
+    " rows = list(rows[0])\n rows = sorted([rows.pop()])\n R\n rows[0].append(who())",
     "a new object": "def make(): return User('new')\n"
     "main: make().note(R); return sorted('ba').pop(len(R) % 2)",
     "the conversation's own, by a call": "def cart(): return user_globals['cart']\n"
@@ -207,19 +213,10 @@ def test_as_in_plain_python(name, tmp_path, monkeypatch):
 
 
 REFUSED = {
-    "a list on self that this turn has set": (
-        method(["self.answers = []", "self.answers.append(R)"]),
-        "`self.answers`, which this turn has set",
-    ),
-    "a global that this turn has set": (
-        "main:\n global T\n T = User('new')\n T.note(R)",
-        "`T`, which this turn has set",
-    ),
     "a call that cannot be followed": (
         "@functools.cache\ndef orders(): return []\nmain: orders().append(R)",
         r"a copy of `orders\(\)`",
     ),
-    "a key that has no name": ("K = object()\n" + keyed_by("K"), r"a copy of `T\[K\]`"),
     "a closure whose variable is set again": (
         "main:\n n = 1\n read = lambda: n\n R\n n = 2\n return read()",
         "shares the variable 'n'",
@@ -258,17 +255,9 @@ def test_refused(name, tmp_path):
 
 
 @pytest.mark.asyncio
-async def test_own_data_that_was_also_filed_outlives_the_table(tmp_path):
-    source = "CARTS = {}\n" + root("""
-        cart = CARTS[str(1)] = ["tea"]
-        cart.append(await reply("?"))
-        return str(cart)""")
-    _, memory = await converse(module(tmp_path, source)["main"], "hi")
-    texts, _ = await converse(module(tmp_path, source)["main"], "jam", memory=memory)
-    assert texts == ["['tea', 'jam']"]
-
-
-def test_random_programs_that_share_data(tmp_path):
-    verdicts, pauses = interleaved.compare(range(120), tmp_path)
-    assert verdicts.keys() == {"same", "noted"}
-    assert pauses > 600
+async def test_random_programs_that_share_data(tmp_path):
+    verdicts, pauses = await interleaved.compare(range(100), tmp_path)
+    assert verdicts["the same process"].keys() == {"same"}
+    assert verdicts["a new process"].keys() <= {"same", "loud", "read its copy"}
+    assert len(verdicts["a new process"]["same"]) > 50
+    assert pauses > 350

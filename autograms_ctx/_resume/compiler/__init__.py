@@ -1,8 +1,6 @@
 """Rewrites a coroutine function into one that can also be entered at any of its awaits."""
 
 from .chains import (
-    CHANGERS,
-    MUTATORS,
     Definition,
     FunctionSyntax,
     alternatives,
@@ -14,16 +12,15 @@ from .chains import (
 from .rewriting import Local, Rewritten, Stop, rewrite_function
 from .sites import GENERATOR, OTHER_TASK, UNDECORATED, WITH, Refusal, Refused
 from .source import Source, read_lines
-from .syntax import AT, CELLS, KEYS, RUNTIME, SAVED, SITE
+from .syntax import AT, CELLS, FUNCTION, NOTES, RUNTIME, SAVED, SITE
 from .variables import binds, locals_of, mangle, own_nodes, parameters, reads
 
 __all__ = [
     "AT",
     "CELLS",
-    "CHANGERS",
+    "FUNCTION",
     "GENERATOR",
-    "KEYS",
-    "MUTATORS",
+    "NOTES",
     "OTHER_TASK",
     "RUNTIME",
     "SAVED",

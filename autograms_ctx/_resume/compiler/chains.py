@@ -4,25 +4,18 @@ import ast
 import functools
 import linecache
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from types import CodeType
+from typing import Any
 
-from .variables import binds, locals_of, own_nodes, parameters
+from .variables import HANDLED, binds, locals_of, own_nodes, reads
 
 Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 
-# The methods by which the built-in containers change.
-MUTATORS = frozenset(
-    {"append", "appendleft", "extend", "extendleft", "insert", "add", "update", "setdefault"}
-    | {"remove", "discard", "pop", "popleft", "popitem", "clear", "sort", "reverse", "rotate"}
-    | {"subtract", "move_to_end", "__setitem__", "__delitem__", "__iadd__", "__ior__"}
-    | {"difference_update", "intersection_update", "symmetric_difference_update"}
-)
-# The standard library's functions that change their first argument, and have no source to say so.
-CHANGERS = frozenset(
-    {"setattr", "delattr", "setitem", "delitem", "heappush", "heappop", "heapreplace"}
-    | {"heappushpop", "heapify", "insort", "insort_left", "insort_right"}
-)
+_LINKS = (ast.Name, ast.Attribute, ast.Subscript, ast.Await)
+_CONSUMERS = (ast.Compare, ast.UnaryOp, ast.JoinedStr)  # No operand is part of their result.
+_UNNOTED: Any = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef, ast.pattern)
+_UNNOTED += (getattr(ast, "TypeAlias", ast.pattern),)  # From Python 3.12.
 
 
 def links(node: ast.AST) -> Iterator[ast.AST]:
@@ -56,7 +49,8 @@ class FunctionSyntax:
 
     def __init__(self, node: Definition) -> None:
         self.node, self.locals = node, locals_of(node)
-        self.nodes = list(own_nodes(node.body if isinstance(node.body, list) else [node.body]))
+        self._body: list[Any] = node.body if isinstance(node.body, list) else [node.body]
+        self.nodes = list(own_nodes(self._body))
         self.parents = {part: n for n in self.nodes for part in ast.iter_child_nodes(n)}
         self.values: dict[str, list[ast.expr]] = defaultdict(list)  # It is set to these.
         self.items: dict[str, list[ast.expr]] = defaultdict(list)  # Or to an item of these.
@@ -65,6 +59,52 @@ class FunctionSyntax:
         self.imports: dict[str, tuple[str, str]] = {}  # The module, and the name in it.
         for part in self.nodes:
             self._read(part)
+        self.values["return"] = self.results  # No variable can have that name.
+
+    @functools.cached_property
+    def parameters(self) -> dict[str, ast.arg]:
+        return {n.arg: n for n in ast.iter_child_nodes(self.node.args) if isinstance(n, ast.arg)}
+
+    @functools.cached_property
+    def rebound(self) -> set[str]:
+        """The variables that the body sets."""
+        return binds(self._body)
+
+    @functools.cached_property
+    def calls(self) -> list[ast.Call]:
+        return [node for node in self.nodes if isinstance(node, ast.Call)]
+
+    @functools.cached_property
+    def statements_and_calls(self) -> list[ast.AST]:
+        return [node for node in self.nodes if isinstance(node, ast.stmt | ast.Call)]
+
+    @functools.cached_property
+    def results(self) -> list[ast.expr]:
+        """What the function returns or yields."""
+        if isinstance(self.node, ast.Lambda):
+            return [self.node.body]
+        return [n.value for n in self.nodes if isinstance(n, ast.Return | ast.Yield) and n.value]
+
+    @functools.cached_property
+    def noted(self) -> dict[ast.AST, int]:
+        """The parameters, chains and keys whose values a rewritten function notes, by number."""
+        nodes = [*self.parameters.values(), *(x for n in self._body for x in _noted(n, True))]
+        return {node: number for number, node in enumerate(nodes)}
+
+    @functools.cached_property
+    def reads_callers_exception(self) -> bool:
+        """Whether it has a bare `raise`, or the like, outside its own `except` clauses."""
+        clauses = [node for node in self.nodes if isinstance(node, ast.ExceptHandler)]
+        inside = {node for clause in clauses for node in ast.walk(clause)}
+        readers = (node for node in self.nodes if isinstance(node, ast.Raise | ast.Call))
+        return any(node not in inside and HANDLED in reads(node) for node in readers)
+
+    def is_whole_chain(self, node: ast.AST) -> bool:
+        """Whether the value of `node` may be handed on, and is not just a link or a key."""
+        parent = self.parents.get(node)
+        return not isinstance(
+            parent, ast.Attribute | ast.Subscript | ast.Expr | ast.comprehension | ast.For
+        )
 
     def _read(self, node: ast.AST) -> None:
         match node:
@@ -76,7 +116,11 @@ class FunctionSyntax:
                     self.filed[name] += [t for t in keyed if not isinstance(t.slice, ast.Constant)]
             case ast.AnnAssign(target, _, ast.expr() as value) | ast.NamedExpr(target, value):
                 self._bind(target, value)
-            case ast.For(target, iterable) | ast.AsyncFor(target, iterable):
+            case (
+                ast.For(target, iterable)
+                | ast.AsyncFor(target, iterable)
+                | ast.comprehension(target, iterable)
+            ):
                 for name in binds([target]):
                     self.items[name].append(iterable)
             case ast.Match(subject, cases):
@@ -104,53 +148,8 @@ class FunctionSyntax:
     def sources(self, name: str) -> list[ast.expr]:
         return [*self.values.get(name, ()), *self.items.get(name, ())]
 
-    def returns(self) -> list[ast.expr]:
-        if isinstance(self.node, ast.Lambda):
-            return [self.node.body]
-        return [node.value for node in self.nodes if isinstance(node, ast.Return) and node.value]
-
-    def changes(self) -> Iterator[tuple[ast.expr, ast.expr]]:
-        """Each chain whose object the function may change in place, with where it does so."""
-        for node in self.nodes:
-            match node:
-                case ast.Attribute(chain, ctx=ast.Store() | ast.Del()):
-                    yield chain, node
-                case ast.Subscript(chain, ctx=ast.Store() | ast.Del()):
-                    yield chain, node
-                case ast.AugAssign(ast.Name() as chain, _, ast.List() | ast.Set() | ast.Dict()):
-                    yield chain, chain
-                case ast.AugAssign(ast.Name(name) as chain) if name in parameters(self.node.args):
-                    yield chain, chain
-                case ast.Call(ast.Name(name) | ast.Attribute(attr=name), [chain, *_]) if (
-                    name in CHANGERS
-                ):
-                    yield chain, node
-                case ast.Call(ast.Attribute(chain, name)) if name in MUTATORS:
-                    yield chain, node
-
-    def is_discarded(self, call: ast.AST | None) -> bool:
-        """Whether nothing is done with the call's result."""
-        parent = self.parents.get(call) if call else None
-        return isinstance(parent, ast.Expr) or (
-            isinstance(parent, ast.Await) and self.is_discarded(parent)
-        )
-
-    def keys_on_the_way_to(self, chains: Iterable[ast.AST]) -> list[ast.expr]:
-        """The computed keys and arguments in `chains`, and in their variables' own chains."""
-        todo, keys = list(dict.fromkeys(chains)), list[ast.expr]()
-        seen = set(todo)
-        for node in todo:
-            more: list[ast.AST] = [*links(node), *alternatives(node)]
-            if isinstance(node, ast.Name):
-                more += [*self.sources(node.id), *self.filed.get(node.id, ())]
-            elif isinstance(node, ast.Subscript):
-                keys.append(node.slice)
-            elif isinstance(node, ast.Call):
-                more += (arguments := [*node.args, *(keyword.value for keyword in node.keywords)])
-                keys += arguments
-            todo += [part for part in dict.fromkeys(more) if part not in seen]
-            seen.update(more)
-        return [key for key in keys if _is_computed_key(key)]
+    def keys_on_the_way_to(self, _: object) -> list[Any]:
+        return list(self.noted)
 
 
 def argument_chains(
@@ -167,9 +166,44 @@ def argument_chains(
     return chains | {keyword.arg: keyword.value for keyword in call.keywords if keyword.arg}
 
 
-def _is_computed_key(node: ast.expr) -> bool:
-    has_slice = any(isinstance(part, ast.Slice | ast.Await) for part in ast.walk(node))
-    return not has_slice and not isinstance(node, ast.Constant | ast.Starred | ast.GeneratorExp)
+def _noted(node: ast.AST, is_used: bool, is_key: bool = False) -> Iterator[ast.AST]:
+    """`is_used` says whether the value of `node` may be kept, or lead to an object that is."""
+    is_link = isinstance(node, _LINKS) and isinstance(getattr(node, "ctx", ast.Load()), ast.Load)
+    if (
+        (is_key and _is_computed(node))
+        or isinstance(node, ast.Call | ast.Await)
+        or (is_link and is_used)
+    ):
+        yield node
+    match node:
+        case ast.Await(ast.Call() as call):  # Its value is the await's.
+            yield from list(_noted(call, True))[1:]
+        case ast.Call(function, arguments, keywords):
+            if isinstance(function, ast.Attribute):
+                yield from _noted(function.value, True)
+            elif not isinstance(function, ast.Name):
+                yield from _noted(function, True)
+            for argument in (*arguments, *(keyword.value for keyword in keywords)):
+                yield from _noted(argument, True, is_key=True)
+        case ast.Subscript(inner, key):
+            yield from _noted(inner, is_used)
+            yield from _noted(key, is_used, is_key=is_used)
+        case ast.AnnAssign(target, _, value):
+            for part in filter(None, (target, value)):
+                yield from _noted(part, True)
+        case _ if not isinstance(node, _UNNOTED):
+            for field, children in ast.iter_fields(node):
+                is_test = field in ("test", "ifs", "guard") or isinstance(node, _CONSUMERS)
+                is_handed_on = isinstance(node, ast.stmt | ast.NamedExpr) or is_used
+                for child in children if isinstance(children, list) else [children]:
+                    if isinstance(child, ast.AST):
+                        yield from _noted(child, is_handed_on and not is_test)
+
+
+def _is_computed(node: ast.AST) -> bool:
+    parts = node.elts if isinstance(node, ast.Tuple) else [node]
+    is_plain = isinstance(node, ast.Constant | ast.Starred | ast.GeneratorExp | ast.Lambda)
+    return not is_plain and not any(isinstance(part, ast.Slice) for part in parts)
 
 
 @functools.lru_cache(maxsize=1024)

@@ -11,7 +11,7 @@ from typing import Any
 
 from ..positions import Speller
 from .sites import Sites
-from .syntax import Wait, assign, branch, changed, load, locate, negation
+from .syntax import Wait, assign, branch, changed, load, locate, negation, standing_for
 from .variables import COMPREHENSIONS
 
 # The operands of each simple form, in order of evaluation.
@@ -89,10 +89,10 @@ class Expressions:
         if isinstance(node, ast.Await):
             self.wait(node, name := self.hidden(role, node))
             self.origins[name] = node
-            return locate(load(name), node)
+            return locate(standing_for(node, load(name)), node)
         if _short_circuits(node):
             self._logic(node, name := self.hidden(role, node), None)
-            return locate(load(name), node)
+            return locate(standing_for(node, load(name)), node)
         if isinstance(node, ast.Call):
             return self._call(node)
         if isinstance(node, ast.Dict):

@@ -22,6 +22,7 @@ from .syntax import (
     load,
     locate,
     negation,
+    standing_for,
     store,
 )
 from .variables import locals_of
@@ -51,6 +52,7 @@ class Statements(Expressions):
         match node:
             case ast.Assign([ast.Name(name)], ast.Await() as awaited):
                 self.wait(awaited, name)
+                self.emit(ast.Expr(standing_for(awaited, load(name))), node)
             case ast.Expr(value) | ast.Return(value):
                 self.emit(changed(node, value=self.value(value)), node)
             case ast.Assign(targets, value):
@@ -126,6 +128,7 @@ class Statements(Expressions):
     def _for(self, node: ast.For) -> None:
         iterable = self.value(node.iter)
         cursor, item = self.hidden("for", node.target), self.hidden("item")
+        self.origins[cursor] = node.iter
         self.emit(assign(cursor, helper("iter", iterable)), node.iter)
         end = attribute(RUNTIME, "END")
         step = ast.NamedExpr(store(item), helper("next", load(cursor), end))

@@ -15,7 +15,8 @@ from typing import Any
 from .syntax import (
     AT,
     CELLS,
-    KEYS,
+    FUNCTION,
+    NOTES,
     RUNTIME,
     SAVED,
     SITE,
@@ -50,7 +51,7 @@ def steer(
     """`function` with `body`, able to start at any await with the locals in `restored` set."""
     own = list(own_nodes(body))
     start: list[ast.stmt] = [n for n in own if isinstance(n, ast.Global | ast.Nonlocal)]
-    start.append(assign(KEYS, ast.Dict([], [])))
+    start.append(assign(NOTES, helper("notes", load(FUNCTION), load(SAVED))))
     start += [assign(_TO, 0), *(assign(n.name, None) for n in own if isinstance(n, Hold))]
     if shared := [load(name) for name in cells]:
         nothing = ast.arguments([], [], None, [], [], None, [])
@@ -67,8 +68,8 @@ def steer(
     start.append(branch(ast.Constant(False), [assign(name, None) for name in every_local]))
     arguments = changed(
         function.args,
-        kwonlyargs=[*function.args.kwonlyargs, ast.arg(RUNTIME), ast.arg(SAVED)],
-        kw_defaults=[*function.args.kw_defaults, None, None],
+        kwonlyargs=[*function.args.kwonlyargs, *map(ast.arg, (RUNTIME, FUNCTION, SAVED))],
+        kw_defaults=[*function.args.kw_defaults, None, None, None],
     )
     steered = _Steering(function).block(list(map(_adjusted, body)))
     return locate(changed(function, args=arguments, body=start + steered), None)

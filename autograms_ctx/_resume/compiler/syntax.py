@@ -1,6 +1,7 @@
 """The statements that exist only between the steps of the rewrite, and ways to build others."""
 
 import ast
+from collections.abc import Mapping
 from typing import Any, TypeVar
 
 N = TypeVar("N", bound=ast.AST)
@@ -8,7 +9,8 @@ N = TypeVar("N", bound=ast.AST)
 RUNTIME = ".rt"  # The hidden parameter through which rewritten code reaches its helpers.
 SAVED = ".saved"  # The hidden parameter that says where to resume.
 AT, SITE = ".at", ".site"  # What is being awaited, and the number of that await.
-KEYS = ".keys"  # What the computed keys of some chains came to, by their number.
+FUNCTION = ".function"  # The hidden parameter that says whose notes these are.
+NOTES = ".notes"  # Where the values of its chains and keys are noted.
 CELLS = ".cells"  # A closure over the variables that nested functions share.
 
 
@@ -75,19 +77,34 @@ def changed(node: N, **fields: Any) -> N:
     """A copy of `node` with other children. The parsed tree is shared, and is never changed."""
     new = type(node).__new__(type(node))
     vars(new).update(vars(node), **fields)
+    return standing_for(node, new)
+
+
+def standing_for(origin: ast.AST, new: N) -> N:
+    """`new`, which has the value of `origin` in the parsed tree, and so is noted in its place."""
+    vars(new)["stands_for"] = vars(origin).get("stands_for", origin)
     return new
 
 
-def noting(node: Any, keys: dict[ast.expr, int]) -> Any:
-    """A copy of `node` in which the value of each of `keys` is noted, under its number."""
-    if isinstance(node, list):
-        return [noting(item, keys) for item in node]
-    if not isinstance(node, ast.AST):
-        return node
-    new = changed(node, **{name: noting(value, keys) for name, value in ast.iter_fields(node)})
-    if isinstance(new, ast.expr) and node in keys:
-        return locate(helper("note", load(KEYS), ast.Constant(keys[node]), new), node)
-    return new
+def noting(body: list[ast.stmt], numbers: Mapping[Any, int]) -> list[ast.stmt]:
+    """A copy of `body` that notes the value of each of these parameters and expressions."""
+
+    def note(origin: ast.AST, value: ast.expr) -> ast.expr:
+        return ast.Call(attribute(NOTES, "note"), [ast.Constant(numbers[origin]), value], [])
+
+    def copy(node: Any) -> Any:
+        if isinstance(node, list):
+            return [copy(item) for item in node]
+        if not isinstance(node, ast.AST) or not (node._fields or isinstance(node, ast.stmt)):
+            return node
+        new = changed(node, **{name: copy(value) for name, value in ast.iter_fields(node)})
+        origin = vars(new)["stands_for"]
+        if isinstance(new, ast.expr) and origin in numbers:
+            return locate(note(origin, new), origin)
+        return new
+
+    parameters = [node for node in numbers if isinstance(node, ast.arg)]
+    return [*(ast.Expr(note(node, load(node.arg))) for node in parameters), *copy(body)]
 
 
 def locate(node: N, origin: Any) -> N:

@@ -3,14 +3,23 @@
 import functools
 import inspect
 import os
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from pathlib import Path
 from types import CodeType, FunctionType, MethodType
 from typing import Any
 
-from ..compiler import RUNTIME, SAVED, Refusal, Rewritten, Stop, read_lines, rewrite_function
+from ..compiler import (
+    FUNCTION,
+    RUNTIME,
+    SAVED,
+    Refusal,
+    Rewritten,
+    Stop,
+    read_lines,
+    rewrite_function,
+)
 from ..positions import CURRENT_RULES, Renames, Rules
-from ..values import MARK, resumable_of
+from ..values import MARK, ContextValue, resumable_of
 from .edits import NO_EDITS, Edits, note_renamed
 from .helpers import Helpers
 
@@ -36,8 +45,11 @@ class Reentry:
         self.values: dict[str, Any] = {}
         # Whether a deploy has changed the text of its `tools=`; None if that is not known.
         self.has_new_tools: bool | None = False
+        self.context: Sequence[ContextValue] = ()  # The outermost call has the kept ContextVars.
 
     def resume(self) -> Coroutine[Any, Any, Any]:
+        for variable, value in self.context:
+            variable.set(value)
         return self.function.without_arguments(**{SAVED: self})
 
     def to_raise(self, error: BaseException) -> BaseException:
@@ -140,6 +152,6 @@ class Resumable:
         cells = dict(zip(old.__code__.co_freevars, old.__closure__ or (), strict=True))
         closure = tuple(cells[name] for name in code.co_freevars)
         new = FunctionType(code, old.__globals__, old.__name__, defaults, closure)
-        new.__kwdefaults__ = {**keyword_defaults, RUNTIME: Helpers, SAVED: None}
+        new.__kwdefaults__ = {**keyword_defaults, RUNTIME: Helpers, FUNCTION: self, SAVED: None}
         new.__qualname__ = old.__qualname__
         return new

@@ -4,7 +4,7 @@ import contextlib
 import sys
 from typing import Any
 
-from ..values import is_key
+from ..sharing import notes_for
 from .running import Dropped, Unwind, cleaned_up, unwinding
 
 
@@ -27,6 +27,7 @@ class Helpers:
 
     iter, next, exception, unwinding = iter, next, sys.exception, unwinding.get
     BaseException, Unwind, END = BaseException, Unwind, object()
+    notes = notes_for
 
     @staticmethod
     def dropping() -> bool:
@@ -44,12 +45,3 @@ class Helpers:
     @staticmethod
     def suppressing(classes: Any) -> Any:
         return classes.manager if type(classes) is OtherManager else _Suppress(*classes)
-
-    @staticmethod
-    def note(keys: dict[int, Any], number: int, value: Any) -> Any:
-        """Remember a value that may be a key. Any other must be freed when Python would free it."""
-        if is_key(value):
-            keys[number] = value
-        else:
-            keys.pop(number, None)
-        return value

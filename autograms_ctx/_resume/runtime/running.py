@@ -5,6 +5,8 @@ from collections.abc import Coroutine, Generator
 from contextvars import Context, ContextVar
 from typing import Any
 
+from ..sharing import TurnNotes, turn_notes
+
 _probe: ContextVar[object] = ContextVar("autograms_ctx.probe")
 unwinding: ContextVar[bool] = ContextVar("autograms_ctx.unwinding", default=False)
 cleaned_up: ContextVar[bool] = ContextVar("autograms_ctx.cleaned_up", default=False)
@@ -34,6 +36,7 @@ class Run:
     def __init__(self, context: Context) -> None:
         self.context = context
         self.result: Any = None
+        context.run(turn_notes.set, TurnNotes(context))
 
     def take_cleanups(self) -> bool:
         """Whether the `finally` of a block that can stop has run since this was last asked."""

@@ -5,10 +5,21 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..._errors import UnstorableError
-from ..compiler import KEYS
+from ..compiler import NOTES, Local
 from ..errors import CannotEncode, TooBig
-from ..sharing import Candidates, LostWrite, Reader, escaped_variable, give_paths
-from ..values import NAME_IT, Decoder, Encoder, Names, Path
+from ..sharing import (
+    Kept,
+    LostWrite,
+    Tracer,
+    TurnNotes,
+    bind_by_name,
+    context_values,
+    escaped_variable,
+    give_paths,
+    refuse_changed_copies,
+)
+from ..values import NAME_IT, ContextValue, Decoder, Encoder, Names, Path
+from .cursors import marks_of
 from .saved import EARLIER, NOTHING, Saved, SavedCall, spoken
 from .stack import Activation
 
@@ -30,6 +41,7 @@ def save(
     `held` has the values of frames that are not the user's, each with the call that awaits it.
     With `last_use` the stack will not run on, so its iterators may be used up to inspect them.
     """
+    refuse_changed_copies(names)
     names.forget(shared)
     functions = []
     for call in stack:
@@ -39,22 +51,25 @@ def save(
             raise call.refuse(f"the paused function is {error}", error.remedy) from None
     # Only now, as a local may hold what any function on the stack names.
     try:
-        lost_writes = _follow_the_source(stack, functions, names)
+        variables, lost_writes = _find_shared(stack, held, names) if stack else ([], [])
     except RecursionError:
         cause = "its variables are set from each other too many times to be followed"
         raise stack[-1].refuse(cause, "Split it into smaller functions.") from None
     encoder = Encoder(names, room, last_use)
     calls = _save_calls(stack, functions, encoder)
     parts = [_save_held(call, values, encoder) for call, values in held]
+    for variable, is_needed in variables:
+        _save_variable(stack[-1], variable, encoder, is_needed=is_needed)
     try:
         saved = _finish(encoder, names.root_module, calls, parts, shared, name)
     except UnstorableError as error:
         if stack:
             raise stack[-1].refuse(*str(error).partition(". ")[::2]) from None
         raise
-    for call, (value, refusal) in lost_writes:
+    for kept, value, refusal in lost_writes:
         in_locals = sum(item is value for each in stack for item in each.values.values())
         if encoder.uses(value) + in_locals < 2:
+            call = next(x for x in stack if any(kept.local is y for y in x.stop.locals))
             raise call.refuse(*refusal)
     return saved
 
@@ -69,47 +84,51 @@ def save_again(old: Saved, decoder: Decoder, shared: Any, name: str, room: float
     return _finish(encoder, old.root_module, old.stack, old.held, shared, name)
 
 
-def _follow_the_source(
-    stack: Sequence[Activation], functions: Sequence[Path], names: Names
-) -> list[tuple[Activation, LostWrite]]:
-    """Give shared objects the paths that the program wrote, and refuse closures that escaped."""
-    lost_writes: list[tuple[Activation, LostWrite]] = []
-    kept: set[int] = set()
-    for depth, call in enumerate(stack):
-        if call.values or call.stop.rebound:
-            reader = _reader(stack, functions, depth, names)
-            kept = kept or {id(value) for each in stack for value in each.in_variables()}
-            lost_writes += [(call, x) for x in give_paths(reader, call.stop, call.values, kept)]
-            if call.stop.rebound and (name := escaped_variable(reader, call.rebound_cells)):
-                raise call.refuse(
-                    f"a nested function that is kept elsewhere shares the variable {name!r}",
-                    "Pass it the value as an argument, or keep the value in user_globals.",
-                )
-    return lost_writes
+def _find_shared(
+    stack: Sequence[Activation], held: Sequence[tuple[Activation, Held]], names: Names
+) -> tuple[list[tuple[ContextValue, bool]], list[LostWrite]]:
+    """Give shared objects the paths that the program took, and refuse closures that escaped.
+
+    Returns the ContextVars to keep, and the statements that may lose a write.
+    """
+    notes: TurnNotes = stack[0].variables[NOTES].turn()
+    tracer, kept = Tracer(names, notes.functions), list[Kept]()
+    for call in stack:
+        reader = tracer.readers[call.function]
+        reader.add_variables(call.variables)
+        kept += [
+            Kept(call.values[x.name], reader, x) for x in call.stop.locals if _is_kept(call, x)
+        ]
+    for call in stack:
+        reader = tracer.readers[call.function]
+        if call.stop.rebound and (name := escaped_variable(reader, call.rebound_cells)):
+            raise call.refuse(
+                f"a nested function that is kept elsewhere shares the variable {name!r}",
+                "Pass it the value as an argument, or keep the value in user_globals.",
+            )
+    tools = [value for _, values in held for _, value in values]
+    codes = [call.function.function.__code__ for call in stack]
+    bind_by_name(tools, {id(x.value) for x in kept}, names, codes)
+    variables = list(context_values(notes, tracer))
+    kept += map(Kept, [*tools, *(variable.value for variable, _ in variables)])
+    return variables, give_paths(tracer, kept)
 
 
-def _reader(
-    stack: Sequence[Activation], functions: Sequence[Path], depth: int, names: Names
-) -> Reader:
-    call = stack[depth]
-    syntax, keys = call.function.rewritten.syntax, call.function.rewritten.keys
-    assert syntax is not None
+def _is_kept(call: Activation, local: Local) -> bool:
+    is_dropped = local.key.startswith(".except") and call.values.get(local.name) is None
+    return local.name in call.values and not is_dropped
 
-    def arguments(name: str) -> Candidates:
-        """What the function above it on the stack passed."""
-        if depth:
-            caller = _reader(stack, functions, depth - 1, names)
-            yield from caller.passed_by(stack[depth - 1].stop.node.value, syntax, name)
 
-    return Reader(
-        function=call.function.function,
-        syntax=syntax,
-        names=names,
-        path=functions[depth][1:],
-        arguments=arguments,
-        variables=call.variables,
-        keys={keys[number]: value for number, value in call.variables[KEYS].items()},
-    )
+def _save_variable(
+    call: Activation, variable: ContextValue, encoder: Encoder, *, is_needed: bool
+) -> None:
+    try:
+        encoder.add(variable)
+    except CannotEncode as error:
+        if is_needed:
+            cause = f"the ContextVar {variable.variable.name!r} is set to {error}"
+            remedy = "Reset it before the pause, and set it again afterwards."
+            raise call.refuse(f"{cause}, which cannot be stored", remedy) from None
 
 
 def _save_calls(
@@ -137,11 +156,10 @@ def _save_call(call: Activation, function: Path, encoder: Encoder) -> SavedCall:
         if local.name not in call.values:
             unset.append(local.key)
             continue
-        value = call.values[local.name]
-        if value is None and local.key.startswith(".except"):
+        if not _is_kept(call, local):
             continue
         try:
-            parts[local.key] = encoder.add(value)
+            parts[local.key] = encoder.add(call.values[local.name])
         except CannotEncode as error:
             if local.required:
                 what = spoken(local.key) + error.path
@@ -151,7 +169,11 @@ def _save_call(call: Activation, function: Path, encoder: Encoder) -> SavedCall:
                     remedy = "Await in a statement of its own, and use the result here."
                 raise call.refuse(cause, remedy.strip()) from None
     position = call.stop.position
-    return SavedCall(function=function, position=position, locals=parts, unset=tuple(unset))
+    saved = SavedCall(function=function, position=position, locals=parts, unset=tuple(unset))
+    for local in call.stop.locals:
+        if marks := marks_of(call.values.get(local.name), parts.get(local.key), encoder.nodes):
+            saved.loops[local.key] = marks
+    return saved
 
 
 def _save_held(call: Activation, values: Held, encoder: Encoder) -> list[Any]:

@@ -27,11 +27,6 @@ class Activation:
     def refuse(self, cause: str, remedy: str) -> PauseError:
         return refuse(self.function.function.__code__, self.stop.line, Refusal(cause, remedy))
 
-    def in_variables(self) -> list[Any]:
-        """The values of its ordinary variables: not of `self`, nor of hidden locals."""
-        names = [x.name for x in self.stop.locals if not (x.receives or x.name.startswith("."))]
-        return [self.values[name] for name in names if name in self.values]
-
 
 def refuse(code: CodeType, line: int | None, refusal: Refusal) -> PauseError:
     where = f"{code.co_filename}:{line} in {code.co_qualname}"
@@ -53,9 +48,21 @@ def capture(coroutine: Any, functions: list[Resumable], ours: Collection[int]) -
         coroutine = coroutine.cr_await
     if not arrived:
         raise stack[-1].refuse(*GENERATOR)
+    _drop_unread_exceptions(stack)
     if stack and 2 * len(stack) + _SPARE_FRAMES > sys.getrecursionlimit():
         raise stack[-1].refuse(f"{len(stack)} calls are too many to rebuild", "Use a loop.")
     return stack
+
+
+def _drop_unread_exceptions(stack: list[Activation]) -> None:
+    """An exception may hold anything, such as a key in a URL. It is kept only to be read."""
+    is_read_further_in = False
+    for call in reversed(stack):
+        for local in call.stop.locals:
+            if local.key.startswith(".except") and not (local.required or is_read_further_in):
+                call.values[local.name] = None
+        syntax = call.function.rewritten.syntax
+        is_read_further_in |= bool(syntax and syntax.reads_callers_exception)
 
 
 def _read(frame: Any, awaited: object, function: Resumable | None) -> Activation:

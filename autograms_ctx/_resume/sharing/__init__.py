@@ -1,29 +1,40 @@
 """Keeps a stop from cutting the program off from objects that are not the conversation's own.
 
-In `USERS[id].notes.append(await ask())`, Python has found the list before the await. Were that list
-stored by value, the answer would go to a copy. So it is stored as the path that the program wrote.
+After `order = ORDERS[id]`, a copy of `order` would lose every later write. So each shared object
+that a stop keeps is stored with the path that the program took to it. `values.pins` finds it again.
 
-    reaching  follows the chains in the source through the live objects, running none of their code
-    targets   picks the objects that need a path, and gives each its own
-    escapes   finds a closure that has been put away with a variable that will be set again
+    notes              what the program's expressions have come to in this turn
+    reaching           follows those through the live objects, running none of their code
+    filing             finds objects that were put into shared data, or came out of a helper
+    targets            walks what a stop keeps, and says how each shared object is stored
+    binding            keeps what a tool has bound from deps out of the store
+    copies             fails a turn that changes a copy
+    context_variables  finds the ContextVars that are kept too
+    escapes            finds a closure that has been put away with a variable that will be set again
 
 Nothing here searches data at large, or depends on reference counts.
 """
 
-from .escapes import closures_of, escaped_variable, mentions
-from .reaching import PICKERS, VIEWS, Candidates, Reader, plain_reader
-from .targets import LostWrite, changes_to, give_paths
+from .binding import bind_by_name
+from .context_variables import context_values
+from .copies import refuse_changed_copies, watch_copies
+from .escapes import escaped_variable
+from .notes import FunctionNotes, TurnNotes, notes_for, turn_notes
+from .reaching import Tracer
+from .targets import Kept, LostWrite, give_paths
 
 __all__ = [
-    "PICKERS",
-    "VIEWS",
-    "Candidates",
+    "FunctionNotes",
+    "Kept",
     "LostWrite",
-    "Reader",
-    "changes_to",
-    "closures_of",
+    "Tracer",
+    "TurnNotes",
+    "bind_by_name",
+    "context_values",
     "escaped_variable",
     "give_paths",
-    "mentions",
-    "plain_reader",
+    "notes_for",
+    "refuse_changed_copies",
+    "turn_notes",
+    "watch_copies",
 ]

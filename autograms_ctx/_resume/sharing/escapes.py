@@ -11,17 +11,10 @@ from collections.abc import Collection, Iterable, Iterator
 from types import CellType, FunctionType
 from typing import Any
 
-from ..compiler import (
-    CHANGERS,
-    MUTATORS,
-    Definition,
-    FunctionSyntax,
-    alternatives,
-    argument_chains,
-    reads,
-)
+from ..compiler import Definition, FunctionSyntax, alternatives, argument_chains, reads
 from ..positions import callee_of
 from ..values import attributes, cell_contents, is_a, unwrapped
+from .filing import ADDERS, INSERTERS
 from .reaching import Reached, Reader
 
 _DEPTH = 3  # How far inside one of those places a closure is looked for.
@@ -29,7 +22,7 @@ _DEPTH = 3  # How far inside one of those places a closure is looked for.
 
 def escaped_variable(reader: Reader, cells: dict[str, CellType]) -> str | None:
     """The name of one of `cells` that a closure in shared data has too."""
-    for place in _places(reader, closures_of(reader.syntax, cells)):
+    for place in _places(reader, _closures_of(reader.syntax, cells)):
         for cell in _cells_in(place.value, _DEPTH) if place.path else ():
             for name in cells:
                 if cells[name] is cell:
@@ -37,13 +30,13 @@ def escaped_variable(reader: Reader, cells: dict[str, CellType]) -> str | None:
     return None
 
 
-def closures_of(syntax: FunctionSyntax, variables: Collection[str]) -> set[ast.AST | str]:
+def _closures_of(syntax: FunctionSyntax, variables: Collection[str]) -> set[ast.AST | str]:
     """The lambdas, and the names of the nested functions, that use any of `variables`."""
     nested = (node for node in syntax.nodes if isinstance(node, Definition))
     return {getattr(node, "name", node) for node in nested if not reads(node).isdisjoint(variables)}
 
 
-def mentions(node: ast.AST, closures: Collection[ast.AST | str]) -> bool:
+def _mentions(node: ast.AST, closures: Collection[ast.AST | str]) -> bool:
     return any((x.id if isinstance(x, ast.Name) else x) in closures for x in ast.walk(node))
 
 
@@ -58,7 +51,9 @@ def _carries(node: ast.AST, closures: Collection[ast.AST | str]) -> bool:
     return is_one or any(_carries(part, closures) for part in parts)
 
 
-def _places(reader: Reader, closures: set[ast.AST | str]) -> Iterator[Reached]:
+def _places(
+    reader: Reader, closures: set[ast.AST | str], way: tuple[object, ...] = ()
+) -> Iterator[Reached]:
     """Where the function, or one that it calls, puts `closures`: nodes, and variables' names."""
     syntax = reader.syntax
 
@@ -74,23 +69,25 @@ def _places(reader: Reader, closures: set[ast.AST | str]) -> Iterator[Reached]:
     ]
     for node in (*syntax.nodes, *decorations) if closures else ():
         match node:
-            case ast.Assign(targets, value) if mentions(value, closures):
+            case ast.Assign(targets, value) if _mentions(value, closures):
                 for target in targets:
                     is_own = isinstance(target, ast.Name) and target.id in syntax.locals
                     yield from () if is_own else reader.reach(target)
             case ast.AugAssign(target, _, value) | ast.AnnAssign(target, _, ast.expr() as value):
                 yield from reader.reach(target) if has_one(value) else ()
-            case ast.Call(function, arguments) if callee_of(node) in MUTATORS | CHANGERS:
-                if mentions(node, closures):
+            case ast.Call(function, arguments) if callee_of(node) in ADDERS | INSERTERS:
+                if _mentions(node, closures):
                     yield from reader.reach(
-                        arguments[0] if callee_of(node) in CHANGERS else function
+                        arguments[0] if callee_of(node) in INSERTERS else function
                     )
         match node:
             case ast.Call(function) if any(map(has_one, (*node.args, *node.keywords))):
                 for found, receiver in reader.callees(function):
-                    if callee := reader.enter(found, node, receiver):
+                    callee = reader.enter(found, node, receiver)
+                    if callee and callee.function not in way:
                         given = argument_chains(node, callee.syntax, is_bound=receiver is not None)
-                        yield from _places(callee, {name for name in given if has_one(given[name])})
+                        passed: set[ast.AST | str] = {x for x in given if has_one(given[x])}
+                        yield from _places(callee, passed, (*way, callee.function))
 
 
 def _cells_in(value: Any, depth: int) -> Iterator[CellType]:

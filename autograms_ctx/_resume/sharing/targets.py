@@ -1,193 +1,211 @@
-"""Which objects on a stopped stack are stored as the path that the program wrote.
+"""Walks all that a stop keeps, and says how each shared object in it is stored.
 
-Shared data in a variable comes back as a copy, which is a rule that the program can follow: it can
-fetch the data again. A statement that is half done cannot. So these get their paths:
+Shared data is stored as its path and a copy. These have no copy, and so mean what is at the path:
 
-- the object of a method that is yet to be called, and a paused method's `self`;
-- the object that a `+=` is about to change;
-- an argument that comes before the await.
+- the whole value of a global, or of an attribute of a module, a class, the root's `self` or deps;
+- a client: what cannot be copied, or is reached by attributes alone only to have a method called;
+- a table, which would make each turn cost as much as the table is big.
 
-An object that the statement is not known to change is also copied, if it is small. Another process
-goes on with the copy, since its own shared data may lack the object, or have another in its place.
+What has no path is the conversation's own.
 """
 
 import ast
-from collections.abc import Iterable, Iterator
-from types import BuiltinMethodType, FunctionType, MethodType
+from collections.abc import Iterator, Sequence
+from types import FunctionType, MethodType
 from typing import Any, NamedTuple
 
-from ..compiler import (
-    CHANGERS,
-    MUTATORS,
-    FunctionSyntax,
-    Refusal,
-    Stop,
-    alternatives,
-    argument_chains,
-    links,
-    parameters,
-    root_name,
+from ..compiler import FunctionSyntax, Local, Refusal, alternatives
+from ..values import (
+    PLAIN,
+    TABLE_SIZE,
+    Path,
+    Pin,
+    StoredByName,
+    can_be_stored,
+    inside,
+    is_a,
+    is_code,
+    is_constant,
+    is_data,
+    is_instance,
+    is_table,
+    parts_of,
+    remembered,
+    resumable_of,
+    size_of,
 )
-from ..positions import callee_of
-from ..values import Names, Path, fits, is_constant, kind_of, resumable_of
-from .reaching import Reached, Reader, subject_of
+from .filing import Filings
+from .reaching import Reader, Tracer, subject_of
 
-_MOST_COPIED_BYTES = 20_000
-# These call one of their arguments, the one at this place, with those after it.
-_RUNNERS = {"to_thread": 0, "run_sync": 0, "run_in_threadpool": 0, "run_in_executor": 1}
-_CONTAINERS = ("list", "dict", "set", "deque")
 _UNFOLLOWED = Refusal(
-    "it would change a copy of {}, as it cannot be told where that object is kept",
-    "Await in a statement of its own, and make the change afterwards.",
+    "it would go on with a copy of {}, as it cannot be told where that object is kept",
+    "Await in a statement of its own, and fetch the object afterwards.",
 )
-_JUST_SET = Refusal(
-    "it would change {}, which this turn has set and another conversation may set again",
-    "Await in a statement of its own. Keep a conversation's own data in a local or user_globals.",
-)
+
+
+class Kept(NamedTuple):
+    """A value that a stop keeps. That of a library's frame has no `reader` or `local`."""
+
+    value: Any
+    reader: Reader | None = None
+    local: Local | None = None
 
 
 class LostWrite(NamedTuple):
-    """A change that would go to a copy, unless the conversation's own data also holds `value`."""
+    """A statement that would go on with a copy, unless the conversation's own data holds that."""
 
+    kept: Kept
     value: object
     refusal: Refusal
 
 
-def give_paths(
-    reader: Reader, stop: Stop, values: dict[str, Any], kept: set[int]
-) -> Iterator[LostWrite]:
-    """Tell `reader.names` the path of each such object among the `values` of a paused call.
-
-    `kept` has the ids of the objects that the stack needs afterwards in its ordinary variables.
-    """
-    names = reader.names
-    for local in stop.locals:
-        value = values.get(local.name)
-        subject = subject_of(value)
-        # A closure has state, so one that is shared must not be copied either.
-        is_closure = type(value) is FunctionType and value.__closure__ and not resumable_of(value)
-        if local.origin is None or (is_constant(subject) and not is_closure):
-            continue
-        if local.name.startswith(".") and not is_closure:
-            yield from _in_hand(reader, local.origin, value, kept)
-        # Data in another variable only if it has a name anyway: that may not be the one it took.
-        elif (
-            local.receives
-            or is_closure
-            or local.name in reader.syntax.imports
-            or names.shared(subject)
-        ):
-            path = _path(reader, local.origin, subject)
-            if path and not names.is_newly_set(path):
-                _pin(names, subject, path, or_copy=local.receives and id(subject) in kept)
+def give_paths(tracer: Tracer, kept: Sequence[Kept]) -> list[LostWrite]:
+    """Pin each shared object among the values of `kept`, or inside them."""
+    kept = [x for x in kept if type(x.value) not in PLAIN]
+    own = _Walk(tracer, kept).run() if kept else {}
+    return [lost for x in kept if id(subject_of(x.value)) in own for lost in _lost_write(x)]
 
 
-def _in_hand(reader: Reader, origin: ast.AST, value: Any, kept: set[int]) -> Iterator[LostWrite]:
-    """`value` is what the chain `origin` came to, before the await in its statement."""
-    if isinstance(origin, ast.List | ast.Tuple | ast.Dict | ast.Starred):
-        chains = alternatives(origin)
-        items = list(value.values() if isinstance(value, dict) else value)
-        for part, item in zip(chains, items, strict=False):
-            if len(chains) == len(items) and not is_constant(item):
-                yield from _in_hand(reader, part, item, kept)
+class _Walk:
+    def __init__(self, tracer: Tracer, kept: Sequence[Kept]) -> None:
+        self._tracer, self._names, self._kept = tracer, tracer.names, kept
+        self._filings = Filings(tracer)
+        self._old = set(map(id, self._names.own))  # These were the conversation's own before.
+        self._sought: set[int] = set()
+        receivers = [x.value.__self__ for x in kept if type(x.value) is MethodType]
+        receivers += [x.value for x in kept if x.local and x.local.receives]
+        in_variables = (x.value for x in kept if not (x.local and x.local.receives))
+        self._receivers = set(map(id, receivers)) - set(map(id, in_variables))
+
+    def run(self) -> dict[int, Any]:
+        """Returns the conversation's own objects, by id."""
+        tracer, names = self._tracer, self._names
+        for value, reader, local in self._kept:
+            identity = id(subject := subject_of(value))
+            if identity in self._old or identity in names.earlier or not _has_state(subject):
+                continue
+            tracer.path_of(subject)
+            if reader and local and local.origin and identity not in tracer.paths:
+                tracer.trace(reader, local.origin, frozenset([identity]))
+        while True:
+            own, has_skipped = self._own()
+            new = {i for i in own.keys() - self._old - self._sought if _has_state(own[i])}
+            self._sought |= new
+            if new:
+                self._filings.trace(frozenset(new), own)
+            if not (has_skipped or new & tracer.paths.keys()) or not new:
+                break
+        for pin in list(names.pins.values()):
+            self._pin_parts(pin, own)
+        names.own = own.values()
+        return own
+
+    def _own(self) -> tuple[dict[int, Any], bool]:
+        """Pin what is known to be shared. A table that may yet prove to be so is not entered."""
+        tracer, names, old = self._tracer, self._names, self._old
+        suspects = names.ids_with_paths() | tracer.sightings.keys() - old
+        suspects |= {*names.earlier, *names.copies, *tracer.paths, *self._filings.filed}
+        own: dict[int, Any] = {}
+        todo, has_skipped, bound = [x.value for x in self._kept], False, names.bound
+        while todo:
+            if (identity := id(value := todo.pop())) in own:
+                continue
+            is_suspect = identity in suspects or (identity not in old and remembered.path(value))
+            if is_suspect and (identity in names.pins or self._pin(value)):
+                continue
+            own[identity] = value
+            if identity not in old and identity not in self._sought and is_table(value):
+                has_skipped = True
+            elif identity in bound:
+                todo += [x for x in parts_of(value) if id(x) not in bound[identity]]
+            else:
+                todo += [x for x in parts_of(value) if type(x) not in PLAIN]
+        return own, has_skipped
+
+    def _pin(self, value: Any) -> bool:
+        """Whether `value` is shared, and so is not walked through."""
+        names, identity = self._names, id(value)
+        if identity in names.copies:
+            if is_shared := not is_constant(value):
+                names.pins[identity] = names.copies[identity][0]
+            return is_shared
+        if not _has_state(value) or names.is_own_root(value):
+            return False
+        filed = self._filings.filed.get(identity)
+        path = self._tracer.path_of(value) or (filed.path if filed else names.held(value))
+        path = path or remembered.path(value)  # Another conversation may be holding it.
+        if not path or len(path) == 1:
+            return bool(path)
+        old = names.earlier.get(identity)
+        is_there = names.leads_to(path, value)
+        is_fresh = names.is_newly_set(path) if is_there else True
+        if not is_data(value):
+            if is_fresh and not old and (is_there and names.can_make(value)):
+                return False
+            if any(step[0] == "[" for step in path[1:]) or (old and not is_there):
+                names.pins[identity] = Pin(value, names.marked(value, path, is_checked=False))
+            elif is_there:
+                names.pin_client(value, path)
+            return identity in names.pins
+        is_fresh = is_fresh or bool(old and old.is_checked) or bool(filed and filed.path == path)
+        is_client = identity in self._receivers and all(step[0] != "[" for step in path)
+        if is_constant(value):
+            is_of_deps = path[0] == "@deps" and len(path) == 2 and is_instance(value)
+            if is_fresh or not (is_of_deps or (is_client and is_instance(value))):
+                return False
+        is_named = not is_fresh and (is_client or names.is_whole(path) or names.shared(value))
+        self._pin_data(value, path, wants_copy=not is_named, is_fresh=is_fresh)
+        return True
+
+    def _pin_data(self, value: object, path: Path, *, wants_copy: bool, is_fresh: bool) -> None:
+        """`is_fresh` says that the place may come to hold another conversation's object."""
+        names = self._names
+        has_copy = (
+            wants_copy
+            and size_of(value, lambda x: names.shared(x) is not None) <= TABLE_SIZE
+            and can_be_stored(value, names)
+        )
+        stored = names.marked(value, path, is_checked=has_copy or is_fresh)
+        names.pins[id(value)] = Pin(value, stored, has_copy)
+
+    def _pin_parts(self, pin: Pin, own: dict[int, Any]) -> None:
+        """What the conversation's own data has in common with a copy is shared too."""
+        names = self._names
+        if pin.has_copy and id(pin.value) not in names.copies:
+            for part in inside(pin.value, lambda x: x is not pin.value and names.is_named(x)):
+                if id(part) in own and is_data(part) and not is_constant(part):
+                    path = names.path_within(pin, part)
+                    self._pin_data(own.pop(id(part)), path, wants_copy=True, is_fresh=True)
+
+
+def _has_state(value: Any) -> bool:
+    """Code and tools have names of their own. A closure has state, and may be shared like data."""
+    if type(value) is FunctionType:
+        return bool(value.__closure__) and not resumable_of(value)
+    return not (is_code(value) or is_a(value, StoredByName))
+
+
+def _lost_write(kept: Kept) -> Iterator[LostWrite]:
+    """For an object whose method or `+=` is yet to run, if it comes from an unknown place."""
+    value, reader, local = kept
+    if not (reader and local and local.origin and local.name.startswith(".")):
         return
-    names, subject, use = reader.names, subject_of(value), _use(reader.syntax, origin)
-    is_method, is_builtin = subject is not value, isinstance(value, BuiltinMethodType)
-    is_sure = isinstance(use, ast.AugAssign) or (is_builtin and value.__name__ in MUTATORS)
-    is_changed = is_sure or _is_changed(reader, origin, value, use)
-    could_be_copied = not is_changed and fits(subject, names, _MOST_COPIED_BYTES)
-    may_scan = not could_be_copied or (is_method and not is_builtin)
-    reader = reader.afresh(wanted=subject, may_scan=may_scan)
-    chain = origin.value if is_method and isinstance(origin, ast.Attribute) else origin
-    path, refusal = _path(reader, chain, subject), None
-    if path and names.is_newly_set(path) and kind_of(subject):
-        refusal = _JUST_SET if is_changed else None
-    elif path:
-        is_from_call = any(isinstance(link, ast.Call) for link in links(origin))
-        is_spare = could_be_copied and (is_from_call or not is_method)
-        _pin(names, subject, path, or_copy=is_spare or id(subject) in kept)
-    elif is_sure and reader.lost and (not is_method or reader.syntax.is_discarded(use)):
-        refusal = _UNFOLLOWED  # Were the object new, to change it and drop it would be pointless.
-    if refusal:
-        cause = refusal.cause.format(f"`{ast.unparse(chain)}`")
-        yield LostWrite(subject, Refusal(cause, refusal.remedy))
+    chain, subject = local.origin, subject_of(value)
+    if subject is not value and isinstance(chain, ast.Attribute):
+        chain = chain.value
+    elif not _is_augmented(reader.syntax, chain):
+        return
+    if is_data(subject) and not is_constant(subject):
+        if reader.loses_track(chain):
+            cause = _UNFOLLOWED.cause.format(f"`{ast.unparse(chain)}`")
+            yield LostWrite(kept, subject, Refusal(cause, _UNFOLLOWED.remedy))
 
 
-def _pin(names: Names, value: object, path: Path, *, or_copy: bool) -> None:
-    or_copy = or_copy and not names.shared(value) and fits(value, names, _MOST_COPIED_BYTES)
-    if not (or_copy and path[0] == "@deps"):  # The next turn's deps are others, so that is a copy.
-        names.pin(value, path, is_data=kind_of(value) is not None, or_copy=or_copy)
-
-
-def _path(reader: Reader, origin: ast.AST, value: object) -> Path | None:
-    if path := reader.names.earlier_path(value):
-        return path
-    for found in reader.reach(origin):
-        if found.value is value and found.path:
-            if reader.names.leads_to(found.path, value):
-                return found.path
-            reader.lost.append(origin)
-    return None
-
-
-def _use(syntax: FunctionSyntax, origin: ast.AST) -> ast.Call | ast.AugAssign | None:
-    """The call or the `+=` that is waiting to use the value of `origin`."""
+def _is_augmented(syntax: FunctionSyntax, origin: ast.AST) -> bool:
+    """Whether `origin` is the target of a `+=`, or the object that has the target."""
     node, parent = origin, syntax.parents.get(origin)
     while parent and node in alternatives(parent):
         node, parent = parent, syntax.parents.get(parent)
-    if isinstance(parent, ast.Attribute | ast.Subscript) and isinstance(parent.ctx, ast.Store):
+    if isinstance(parent, ast.Attribute | ast.Subscript) and node is parent.value:
         node, parent = parent, syntax.parents.get(parent)
-    if isinstance(parent, ast.AugAssign):
-        return parent if node is parent.target else None
-    return parent if isinstance(parent, ast.Call) else None
-
-
-def _is_changed(reader: Reader, origin: ast.AST, value: object, use: ast.AST | None) -> bool:
-    """Whether the call `use` changes the object that it has from `origin`."""
-    if isinstance(value, MethodType):
-        method = reader.enter(Reached(value.__func__, None), origin, None)
-        return bool(method and any(changes_to(method, parameters(method.syntax.node.args)[:1])))
-    return isinstance(use, ast.Call) and _call_changes(reader, use, {origin}, set())
-
-
-def _call_changes(reader: Reader, call: ast.Call, chains: set[ast.AST], seen: set[object]) -> bool:
-    def has_chain(argument: ast.AST) -> bool:
-        return argument in chains or any(map(has_chain, alternatives(argument)))
-
-    if (place := _RUNNERS.get(callee_of(call))) is not None and call.args[place:]:
-        call = ast.Call(call.args[place], call.args[place + 1 :], call.keywords)
-    first_is_chain = bool(call.args) and has_chain(call.args[0])
-    if first_is_chain and callee_of(call) in CHANGERS:
-        return True
-    for found, receiver in reader.callees(call.func):
-        if callee := reader.enter(found, call, receiver):
-            given = argument_chains(call, callee.syntax, is_bound=receiver is not None)
-            names = tuple(name for name in given if has_chain(given[name]))
-            if names and (callee.function, names) not in seen:
-                seen.add((callee.function, names))
-                if any(changes_to(callee, names, seen)):
-                    return True
-    is_unbound = isinstance(call.func, ast.Attribute) and root_name(call.func) in _CONTAINERS
-    return first_is_chain and is_unbound and callee_of(call) in MUTATORS
-
-
-def changes_to(
-    reader: Reader, variables: Iterable[str], seen: set[object] | None = None
-) -> Iterator[ast.expr]:
-    """Where the function may change the object in one of `variables`, or anything inside that.
-
-    `seen` has the callees that have been read already, each with its parameters.
-    """
-    syntax, names = reader.syntax, list(variables)
-    for name in names:  # It grows by the variables that are set from those in it.
-        names += [n for n in syntax.locals - {*names} if name in map(root_name, syntax.sources(n))]
-    yield from (node for chain, node in syntax.changes() if root_name(chain) in names)
-    for call in (node for node in syntax.nodes if isinstance(node, ast.Call)):
-        arguments = (*call.args, *(keyword.value for keyword in call.keywords))
-        chains: set[ast.AST] = {chain for chain in arguments if root_name(chain) in names}
-        # A method that is called for its effect alone is taken to change its object.
-        is_method = isinstance(call.func, ast.Attribute) and root_name(call.func) in names
-        if (is_method and syntax.is_discarded(call)) or (
-            chains and _call_changes(reader, call, chains, seen or set())
-        ):
-            yield call
+    return isinstance(parent, ast.AugAssign) and node is parent.target

@@ -7,29 +7,22 @@ from collections import deque
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from operator import itemgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..errors import CannotEncode, TooBig
+from .contents import is_code, is_constant, kind_of
 from .functions import FUNCTION, function_parts
-from .instances import (
-    CUSTOM,
-    INSTANCE,
-    NAMESPACE,
-    is_frozen_instance,
-    kind_of_instance,
-    namespace_of,
-)
+from .instances import CUSTOM, INSTANCE, NAMESPACE, namespace_of
 from .iterators import DEQUE_CURSOR, marked_if_mutated
-from .kinds import BUILTIN_METHOD, BY_TYPE, Kind, define, other_kinds, pairs
+from .kinds import BY_TYPE, Kind, define, pairs
 from .layouts import Layout, layout_of
 from .names import MAYBE_THERE, Names, UnresolvedReference
-from .paths import TABLE_SIZE, Path, is_a, is_wider, resumable_of
+from .paths import Path, is_a, resumable_of
 from .table import Node, references
 from .tools import StoredByName
 
 MAX_DEPTH = 5_000  # Python itself cannot compare, hash or print data that is much deeper.
 _SAFE_INT = 2**53
-_CODE = (type, types.FunctionType, types.ModuleType, types.MethodDescriptorType)
 _SAME_IF_EQUAL = ("instance", "namedtuple", "tuple", "frozenset")
 _CONTAINERS = (list, dict, set, deque)
 _PLAIN = {cls: BY_TYPE[cls].tag for cls in (list, dict, set, tuple, frozenset)}
@@ -43,53 +36,20 @@ _Found = tuple[Any, int, int, Any]
 _TOP: _Found = (None, -1, -1, None)  # What holds a variable's value.
 
 
-def kind_of(value: Any) -> Kind | None:
-    """How `value` is stored by value, if it can be."""
-    kind = BY_TYPE.get(type(value))
-    if kind is None and issubclass(type(value), types.BuiltinMethodType) and not _is_code(value):
-        return BUILTIN_METHOD
-    if kind is None and (kind := kind_of_instance(value)) is None:
-        is_generic = isinstance(value, type) and "__pydantic_generic_metadata__" in vars(value)
-        if is_generic or not _is_code(value):
-            return other_kinds().kind_of_other(value)  # type: ignore[no-any-return]
-    return kind
+class ContextValue(NamedTuple):
+    """What a ContextVar was set to. Its node stands in the table by itself."""
+
+    variable: Any
+    value: Any
 
 
-def _is_code(value: Any) -> bool:
-    if type(value) is types.BuiltinFunctionType:
-        return isinstance(value.__self__, types.ModuleType | None)
-    return issubclass(type(value), _CODE)
+CONTEXT = define(Kind("context", list, ContextValue), ContextValue)
 
 
-def is_constant(value: Any, depth: int = 20) -> bool:
-    """Whether a copy of `value` is as good as `value`: it is data, and no part of it can change."""
-    if value is None or type(value) in (str, bool, int) or _is_code(value):
-        return True
-    kind = kind_of(value)
-    if (
-        kind is None
-        or not depth
-        or is_wider(value, TABLE_SIZE)
-        or (type(value) is float and math.isnan(value))
-    ):
-        return False
-    if not (kind.frozen or (kind is INSTANCE and is_frozen_instance(value))):
-        return False
-    with suppress(CannotEncode):
-        return type(value) is float or all(is_constant(p, depth - 1) for p in kind.split(value))
-    return False
-
-
-def is_key(value: object) -> bool:
-    """Whether `value` is fit to be a key in a path."""
-    return isinstance(value, str | int) or (not _is_code(value) and is_constant(value, depth=3))
-
-
-def fits(value: object, names: Names, room: int) -> bool:
-    """Whether `value` can be stored in that many bytes. The cost is bounded by `room`."""
+def can_be_stored(value: object, names: Names) -> bool:
     try:
-        Encoder(names, room).add(value)
-    except (CannotEncode, TooBig):
+        Encoder(names, math.inf).add(value)
+    except CannotEncode:
         return False
     return True
 
@@ -185,6 +145,8 @@ class Encoder:
         """The node of an object that is split into `values`. New objects among them are queued."""
         node: list[Any] = [tag]
         size = len(tag) + 2 * len(values)
+        if bound := self._names.bound.get(id(holder[0])):
+            values = [bound.get(id(value), value) for value in values]
         for value in values:
             cls = type(value)
             if cls is str:
@@ -249,15 +211,19 @@ class Encoder:
     def _write(self, found: _Found) -> Kind | None:
         value, number, _, _ = found
         kind, parts = kind_of(value), None
+        pin = None if self._lasting else self._names.pins.get(id(value))
+        if pin and not pin.has_copy:
+            self._write_name(number, ("", *pin.stored))
+            return None
         if (outer := self._outer_of_nameless(value)) is not None:
             kind, parts = FUNCTION, self._function_parts(value, outer)
-        elif (name := self._name(value, kind)) is not None:
+        elif not pin and (name := self._name(value, kind)) is not None:
             self._write_name(number, name)
             return None
         if kind is None:
             raise _unknown(value)
-        if pinned := self._names.with_copies.get(id(value)):
-            number = self._write_with_copy(number, _EITHER, pinned[1])
+        if pin:
+            number = self._write_with_copy(number, _EITHER, pin.stored)
         elif kind.tag in _SAME_IF_EQUAL and (path := self._name_of_constant(value, kind)):
             number = self._write_with_copy(number, _CONSTANT, path)
         is_container = kind.fill is not None and isinstance(value, _CONTAINERS)
@@ -316,7 +282,7 @@ class Encoder:
         """The label and the path of what is stored by name."""
         if type(value) is UnresolvedReference:
             return value.label, *value.path
-        if kind is None and _is_code(value):
+        if kind is None and is_code(value):
             return self._names.name_of_code(value)
         if is_a(value, StoredByName):
             name = self._names.name_of_tool(value)

@@ -114,7 +114,7 @@ def _split_dict(iterator: Any) -> list[Any]:
     if mapping is None:
         return [{}, view, 0, 0]
     try:
-        left = len(iterator.__reduce__()[1][0])
+        left = iterator.__length_hint__() or len(iterator.__reduce__()[1][0])
     except RuntimeError:
         return [{}, view, -1, 0]
     return [mapping, view, len(mapping), len(mapping) - left]

@@ -3,7 +3,7 @@
 import sys
 import types
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple, NoReturn
 
@@ -11,16 +11,19 @@ from ..._errors import TurnError
 from ..._public import is_ours, public_path
 from ..errors import CannotEncode, CannotResolve
 from .baseline import Baseline
+from .contents import is_table, kind_of
 from .functions import NAME_IT
 from .instances import is_registered
 from .labels import is_called, label_of, own_path
-from .paths import TABLE_SIZE, Path, children, is_wider, members, search, unwrapped
-from .places import OWNERS, Places, RootModule
-from .rows import is_forgotten, marked
+from .paths import NO_STEP, Path, children, is_a, members, search, unwrapped
+from .pins import MAYBE_THERE, Pin, Pins, is_pinned
+from .places import OWNERS, RootModule
+from .rows import unmarked
 from .tools import FUNCTION_STEP, StoredTool, function_in, own_label
 
+__all__ = ["MAYBE_THERE", "Names", "UnresolvedReference"]
+
 _ROOT = ("", "@root")  # The root needs no label, so it can be renamed.
-MAYBE_THERE = "?"  # The label of a name that need not lead anywhere. It is then None.
 
 # A class that is defined inside a function has no name outside it. So that such a class can be
 # used in `user_globals`, as it often is in tests, the last one stored under each name is noted.
@@ -38,13 +41,11 @@ class UnresolvedReference(NamedTuple):
         raise TurnError(f"{self.label or ''.join(self.path)} can only be called in a turn.")
 
 
-class Names(Places):
+class Names(Pins):
     """Finds the path to an object, and the object at a path, during one turn or outside any.
 
     It remembers the functions that are paused, and what it has resolved, so as to name those again.
     """
-
-    deps_are_per_call: bool = True  # If not, they are this conversation's own in every turn.
 
     def __init__(
         self, anchors: Mapping[str, object] | None = None, root_module: RootModule = ("", {})
@@ -52,8 +53,12 @@ class Names(Places):
         super().__init__(anchors := anchors or {}, root_module)
         self._resolved: dict[int, tuple[object, Path]] = {}
         self._held: dict[int, Path] | None = None
-        self.with_copies: dict[int, tuple[object, Path]] = {}
-        self._earlier: dict[int, tuple[object, Path]] = {}
+        self.own: Collection[object] = ()  # The conversation's own objects, at the last stop.
+        # By id, each part of a copy of shared data: its pin, its state, and what it is a copy of.
+        self.copies: dict[int, tuple[Pin, tuple[str, list[Any]], str]] = {}
+        # By the ids of its holder and itself, what is stored for a value that a tool has bound.
+        self.bound: dict[int, dict[int, UnresolvedReference]] = {}
+        self.context_variables: Collection[object] = ()  # Those that an earlier turn had set.
         self.baseline = Baseline()
         self._constants: dict[type, dict[int, Path]] = {}
         self._near: dict[int, Path] | None = None  # What the nearer of two searches has found.
@@ -69,10 +74,9 @@ class Names(Places):
         `never` is the conversation's own, and gets no name even if a global holds it.
         """
         self._never = never
-        if self._resolved or self.with_copies:
-            self._earlier |= self._resolved | self.with_copies
-            self._resolved = {i: r for i, r in self._resolved.items() if isinstance(r[0], type)}
-            self.with_copies = {}
+        self.earlier |= {i: pin for i, pin in self.pins.items() if i not in self.copies}
+        self.pins, self.bound = {}, {}
+        self._resolved = {i: r for i, r in self._resolved.items() if isinstance(r[0], type)}
         self._paused, self._held, self._near = (), None, None
 
     def add_paused(self, function: Any) -> Path:
@@ -90,23 +94,37 @@ class Names(Places):
         self._paused += ((function, name[1:]),)
         return function
 
-    def pin(self, value: object, path: Path, *, is_data: bool, or_copy: bool) -> None:
-        """Store `value` by this path, whatever other names it has.
+    def path_of_paused(self, function: object) -> Path | None:
+        return next((path for paused, path in self._paused if paused is function), None)
 
-        With `or_copy`, a copy is stored too, for a process that does not remember the object.
-        An attribute that is not data, such as a connection, is not remembered: the newest is best.
-        """
-        for end in range(2, len(path)):
-            if path[end][0] in ("[." if is_data else "["):
-                container, item = self._follow(path[:end]), self._follow(path[: end + 1])
-                if not is_wider(item, TABLE_SIZE):  # An old table must not be kept alive.
-                    path = (*path[:end], marked(path[end], container, item), *path[end + 1 :])
-        (self.with_copies if or_copy else self._resolved)[id(value)] = value, path
+    def pin_client(self, value: object, path: Path) -> None:
+        """Store `value` by this path. It is not remembered: of a connection, the newest is best."""
+        self.pins[id(value)] = Pin(value, path)
 
-    def earlier_path(self, value: object) -> Path | None:
-        """The path that `value` was stored by at the last stop, if that still leads to it."""
-        _, path = self._earlier.get(id(value), (None, ()))
-        return path if path and self.leads_to(path, value) else None
+    def is_own_root(self, value: object) -> bool:
+        return value is self._never
+
+    def is_named(self, value: object) -> bool:
+        """Whether it is stored apart from any copy that holds it."""
+        return id(value) in self.pins or self.shared(value) is not None
+
+    def is_whole(self, path: Path) -> bool:
+        """Whether `path` leads to a global, or to an attribute of an anchor, module or class."""
+        is_variable = len(path) == 2 or path[-1][0] in "^$="
+        return is_variable or is_a(self._follow(path[:-1]), type | types.ModuleType)
+
+    def can_make(self, value: object) -> bool:
+        """Whether this is a closure, a partial or the like, which need not have a name."""
+        return type(value) is types.FunctionType or kind_of(value) is not None
+
+    def path_within(self, pin: Pin, part: object) -> Path:
+        """The path to a part of a pinned object."""
+        found = (path for x, path in search([(pin.value, pin.path)], callable) if x is part)
+        return next(found, (*pin.path, NO_STEP))
+
+    def path_in_the_program(self, value: object) -> Path | None:
+        """The path to `value`, if the program's own code or modules have it."""
+        return self._path_nearby(value) or self._global_with(value)
 
     def known_path(self, value: Any) -> Path | None:
         """The path to `value`, if it has one however the program came by it."""
@@ -120,8 +138,8 @@ class Names(Places):
         is_watched = self.baseline.watches(self._namespace(path[0])) or path[0] in self.anchors
         if not is_watched or len(path) < 2 or path[1] in ("!", ".__dict__"):
             return False
-        is_table = is_wider(self.anchors.get(path[0]), TABLE_SIZE)
-        return not (is_table or self.baseline.had(self._follow(path[:2])))
+        is_unread = is_table(self.anchors.get(path[0]))
+        return not (is_unread or self.baseline.had(self._follow(path[:2])))
 
     def held(self, value: object) -> Path | None:
         """The path to `value`, if an anchor or a paused function holds it directly."""
@@ -137,7 +155,7 @@ class Names(Places):
 
     def ids_with_paths(self) -> set[int]:
         """The ids of all that is pinned, or that `held` may have a path to."""
-        return {*self._resolved, *self.with_copies, *self._held_paths()}
+        return {*self._resolved, *self.pins, *self._held_paths()}
 
     def shared(self, value: object) -> Path | None:
         """Like `held`, for data: what the program has only just put there is still its own."""
@@ -270,15 +288,15 @@ class Names(Places):
 
     def resolve(self, label: str, path: Path) -> Any:
         if label == MAYBE_THERE:
-            if any(map(is_forgotten, path)):
-                return None
             with suppress(CannotResolve):
-                value = self._follow(path)
-                self._earlier[id(value)] = value, path
-                return value
+                if is_pinned(path):
+                    return self.find_pinned(path, has_copy=True)
+                return self._follow(path) if path == unmarked(path) else None
             return None
         module, _, name = label.partition(":")
         try:
+            if is_pinned(path):
+                return self.find_pinned(path, has_copy=False)
             value = self._follow(path)
             # Its own name may be an alias by now. Any other may have come to mean something else.
             renamed = label and not is_called(value, name)
@@ -291,6 +309,8 @@ class Names(Places):
                     raise
                 return UnresolvedReference(label, path)
         self._resolved[id(value)] = value, path
+        if not label and len(path) > 1:
+            self.earlier[id(value)] = Pin(value, unmarked(path))
         return value
 
     def _moved(self, module: str, name: str) -> Any:

@@ -7,7 +7,7 @@ each step is one of:
     [key    an item, by repr    =name   a parameter's default   !       an object's class
     &name   what a function's decorator was given               &       a tool's function
 
-An item or an attribute may have a mark in front, as in `#3f2a [key`: see `rows`.
+A step may have a mark in front, as in `#=3f2a [0`: see `rows`.
 
 A step reads a namespace directly. It runs no descriptor, and imports only what the program has
 declared as a lazy import.
@@ -24,19 +24,20 @@ from contextlib import suppress
 from typing import Any
 
 from ..errors import CannotResolve
+from .contents import PLAIN, is_table
 from .layouts import attributes
-from .rows import marked_item, split_mark
+from .rows import split_mark
 from .tools import FUNCTION_STEP, StoredByName, StoredTool, function_in
 
 Path = tuple[str, ...]
 
 MARK = "__autograms_resumable__"  # On a decorator's wrapper: the `Resumable` that it stands for.
-TABLE_SIZE = 1_000  # A container with more items is a table of data, and is not read through.
+NO_STEP = "[?"  # To an item that no key leads to in another process.
+_UNKNOWN = object()
 _SEARCH_LIMIT = 20_000
 LAZY_IMPORT = getattr(types, "LazyImportType", ())  # From Python 3.15.
 # Keys that are made again from their repr, so that their table need not be read through.
 _KEY_CLASSES = {"date": "datetime", "time": "datetime", "UUID": "uuid", "Decimal": "decimal"}
-_PLAIN = (str, int, float, bytes, types.NoneType)
 
 
 def resumable_of(function: Any) -> Any:
@@ -59,7 +60,7 @@ def search(
     seen: dict[int, object] = {}
     while queue and len(seen) < _SEARCH_LIMIT:
         value, path = queue.popleft()
-        if id(value) not in seen and type(value) not in _PLAIN:
+        if id(value) not in seen and type(value) not in PLAIN:
             seen[id(value)] = value
             yield value, path
             if len(queue) < _SEARCH_LIMIT and not skip(value):
@@ -68,18 +69,12 @@ def search(
 
 def members(owner: object) -> Iterator[tuple[str, Any]]:
     """The attributes or items of an anchor that have names of their own."""
-    return iter(()) if is_wider(owner, TABLE_SIZE) else children(owner)
+    return iter(()) if is_table(owner) else children(owner)
 
 
 def is_a(value: object, classes: Any) -> bool:
     """Like `isinstance`, but a proxy or a mock is not taken for what it stands in for."""
     return issubclass(type(value), classes)
-
-
-def is_wider(value: object, items: int) -> bool:
-    """Whether `value` is a container of more than that many items."""
-    base = next((cls for cls in (dict, list, tuple, frozenset) if is_a(value, cls)), None)
-    return base is not None and base.__len__(value) > items  # type: ignore[arg-type]
 
 
 def item_of(container: Any, key: Any) -> Any:
@@ -100,6 +95,13 @@ def item_step(container: Any, key: Any) -> str | None:
         if isinstance(key, base):
             return f"[{base.__repr__(key)}"
     return None if " at 0x" in (text := repr(key)) else f"[{text}"
+
+
+@functools.lru_cache(maxsize=1024)
+def _key_in(step: str) -> Any:
+    with suppress(LookupError, SyntaxError, TypeError, ValueError, ArithmeticError):
+        return _key(ast.parse(step[1:], mode="eval").body)
+    return _UNKNOWN
 
 
 def _key(node: ast.expr) -> Any:
@@ -127,9 +129,8 @@ def _unwrap(attribute: Any) -> Any:
 
 def follow(value: Any, step: str, path: Path) -> Any:
     """Take one step of `path`."""
-    mark, step = split_mark(step)
-    with suppress(KeyError):
-        return marked_item(value, mark)
+    if not (step := split_mark(step)[1]):
+        return value
     with suppress(KeyError):
         if step[0] == "$" and type(value) is types.FunctionType:
             return global_in(unwrapped(value).__globals__, step[1:])
@@ -143,19 +144,28 @@ def follow(value: Any, step: str, path: Path) -> Any:
         return type(value)
     if step == ".__dict__" and hasattr(value, "__dict__"):
         return vars(value)
+    if step == ".__self__" and type(value) is types.MethodType:
+        return value.__self__
     if step[0] == "[" and is_a(value, dict | list | tuple | deque):
-        with suppress(LookupError, SyntaxError, TypeError, ValueError, ArithmeticError):
-            return item_of(value, _key(ast.parse(step[1:], mode="eval").body))
-        for its_key, item in list(dict.items(value)) if is_a(value, dict) else ():
-            if repr(its_key) == step[1:]:
-                return item
+        with suppress(LookupError, TypeError):
+            return item_of(value, _key_in(step))
+        # Only a key that cannot be made from its repr has to be searched for.
+        if is_a(value, dict) and _key_in(step) is _UNKNOWN and step != NO_STEP:
+            for its_key, item in list(dict.items(value)):
+                if repr(its_key) == step[1:]:
+                    return item
+        raise _gone(path)
     if step[0] == "." and step[1:] in (own := attributes(value)) and not is_a(value, type):
         return own[step[1:]]
     for name, child in children(value):
         if name == step:
             return child
-    spelt = (step + "]" * step.startswith("[") for _, step in map(split_mark, path))
-    raise CannotResolve(f"{''.join(spelt)} is gone")
+    raise _gone(path)
+
+
+def _gone(path: Path) -> CannotResolve:
+    steps = (step + "]" * step.startswith("[") for _, step in map(split_mark, path))
+    return CannotResolve(f"{''.join(steps)} is gone")
 
 
 def children(value: Any) -> Iterator[tuple[str, Any]]:

@@ -1,5 +1,6 @@
 """The places that a path can start from, and the ways on from them."""
 
+import functools
 import inspect
 import sys
 import types
@@ -10,8 +11,9 @@ from typing import Any
 from ..._public import PUBLIC_MODULES, find_public, is_ours
 from ..._user_code import is_library
 from ..errors import CannotResolve
+from .contents import is_table
 from .labels import former_names
-from .paths import TABLE_SIZE, Path, children, follow, global_in, is_a, is_wider, search, unwrapped
+from .paths import Path, children, follow, global_in, is_a, search, unwrapped
 from .tools import function_in, own_label
 
 OWNERS = ("@self", "@deps", "@arguments")  # Anchors whose attributes and items have names too.
@@ -23,6 +25,21 @@ RootModule = tuple[str, Mapping[str, dict[str, Any]]]
 def module_of(root: object) -> RootModule:
     namespace = getattr(unwrapped(root), "__globals__", None)
     return (name := namespace.get("__name__", ""), {name: namespace}) if namespace else ("", {})
+
+
+def _is_the_programs(module: str, root_module: str) -> bool:
+    if module.partition(".")[0] == root_module.partition(".")[0]:
+        return True
+    # Not by `getattr`, which would make a lazy module load.
+    with suppress(AttributeError):
+        return not is_library(object.__getattribute__(sys.modules.get(module), "__file__"))
+    return False
+
+
+@functools.lru_cache(maxsize=8)
+def _modules_of_the_program(root_module: str, imported: tuple[str, ...]) -> list[str]:
+    modules = (module for module in imported if _is_the_programs(module, root_module))
+    return sorted(modules, key="__main__".__eq__)
 
 
 class Places:
@@ -101,24 +118,15 @@ class Places:
         code = value if isinstance(value, type | types.FunctionType) else type(value)
         module = str(code.__module__)
         if code is not value and not is_ours(module):
-            return is_wider(value, TABLE_SIZE)
-        return not self._is_the_programs(module)
-
-    def _is_the_programs(self, module: str) -> bool:
-        if module.partition(".")[0] == self.root_module.partition(".")[0]:
-            return True
-        # Not by `getattr`, which would make a lazy module load.
-        with suppress(AttributeError):
-            return not is_library(object.__getattribute__(sys.modules.get(module), "__file__"))
-        return False
+            return is_table(value)
+        return not _is_the_programs(module, self.root_module)
 
     def _global_with(self, value: object) -> Path | None:
         """The path to `value`, if any of the program's modules has it as a global."""
-        for module in sorted(sys.modules.copy(), key="__main__".__eq__):
-            if self._is_the_programs(module):
-                for name, item in (self._namespace(module) or {}).copy().items():
-                    if item is value:
-                        return module, "." + name
+        for module in _modules_of_the_program(self.root_module, tuple(sys.modules)):
+            for name, item in (self._namespace(module) or {}).copy().items():
+                if item is value:
+                    return module, "." + name
         return None
 
     def outer_function(self, function: types.FunctionType) -> Any:

@@ -1,27 +1,74 @@
-"""Finds an item of shared data again, although it has been moved, replaced or removed since.
+"""The shared objects that this process remembers, and the marks that they leave in stored paths.
 
-An index or a key alone could give one user's answer to another's row. So this process remembers the
-item itself, under a mark in the path. Another process has only the index or the key to go by; but
-data that changes while the program runs belongs to one process anyway.
+A key or an index alone could give one user's answer to another's row. So a path has two kinds of
+marks. `#3f2a` is a last step by itself, and stands for the very object, which is remembered here.
+`#=9c01 [0` is a step that any other process may take only to an item with that fingerprint.
+
+Format 2 had marks of a third kind, as in `#3f2a [0`. The processes that knew them have ended.
 """
 
 import os
+import threading
 from collections import OrderedDict
-from typing import Any
+from typing import NamedTuple
 
-_MOST_REMEMBERED = 10_000
-_PROCESS = os.urandom(4).hex()
-_rows: OrderedDict[str, tuple[int, object]] = OrderedDict()  # The container's id, and the item.
+from .contents import size_of
+
+EQUAL = "#="  # Starts the mark of a step whose item must be as it was.
+SAME_DEPS = "#~"  # The same for an attribute of deps, unless those are the conversation's own.
+
+_ROOM = 1_000_000  # In items, so that old versions of a table are not kept alive for long.
+_LEAST, _MOST = _ROOM // 10_000, _ROOM // 10  # What one object counts for.
 
 
-def marked(step: str, container: object, item: object) -> str:
-    """`step`, which leads from `container` to `item`, with a mark for that item."""
-    mark = f"#{_PROCESS}{id(item):x}"
-    _rows.pop(mark, None)
-    _rows[mark] = id(container), item
-    if len(_rows) > _MOST_REMEMBERED:
-        _rows.popitem(last=False)
-    return f"{mark} {step}"
+class Remembered(NamedTuple):
+    value: object
+    home: object  # What its path started from. A program that starts from another is not its owner.
+    path: tuple[str, ...]
+    size: int
+
+
+class _Objects:
+    """Those that were stored last."""
+
+    def __init__(self) -> None:
+        self._by_mark: OrderedDict[str, Remembered] = OrderedDict()
+        self._marks: dict[int, str] = {}  # By id, each object's latest mark.
+        self._size, self._lock = 0, threading.Lock()
+
+    def mark(self, value: object, home: object, path: tuple[str, ...]) -> str:
+        with self._lock:
+            mark = self._marks.get(id(value), "")
+            if not mark or self._by_mark[mark].home is not home:
+                mark = self._marks[id(value)] = "#" + os.urandom(8).hex()
+                size = min(max(size_of(value), _LEAST), _MOST)
+                self._by_mark[mark] = Remembered(value, home, path, size)
+                self._size += size
+            self._by_mark.move_to_end(mark)
+            while self._size > _ROOM:
+                old_mark, old = self._by_mark.popitem(last=False)
+                self._size -= old.size
+                if self._marks.get(id(old.value)) == old_mark:
+                    del self._marks[id(old.value)]
+            return mark
+
+    def path(self, value: object) -> tuple[str, ...] | None:
+        """Where `value` was, if it has been stored as shared data."""
+        known = self._by_mark.get(self._marks.get(id(value), ""))
+        return known.path if known and known.path[0] != "@deps" else None
+
+    def recall(self, mark: str) -> Remembered | None:
+        return self._by_mark.get(mark)
+
+    def clear(self) -> None:
+        """Be as a new process is."""
+        with self._lock:
+            self._by_mark.clear()
+            self._marks.clear()
+            self._size = 0
+
+
+remembered = _Objects()
 
 
 def split_mark(step: str) -> tuple[str, str]:
@@ -30,17 +77,5 @@ def split_mark(step: str) -> tuple[str, str]:
     return (mark, plain) if step.startswith("#") else ("", step)
 
 
-def is_forgotten(step: str) -> bool:
-    """Whether the step has a mark that this process does not know."""
-    mark, _ = split_mark(step)
-    return bool(mark) and mark not in _rows
-
-
-def marked_item(container: Any, mark: str) -> Any:
-    """The item, if it was marked in this container or this list has it. Otherwise a `KeyError`."""
-    container_id, item = _rows[mark]
-    if container_id == id(container) or (
-        type(container) is list and id(item) in map(id, container)
-    ):
-        return item
-    raise KeyError(mark)
+def unmarked(path: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(plain for _, plain in map(split_mark, path) if plain)
