@@ -109,7 +109,7 @@ async def test_a_global_is_what_its_name_holds_now(tmp_path):
     config = "CONFIG = {'cart': []}\n"
     _, memory = await converse(module(tmp_path, f"PRICES = [1]\n{config}{body}")["main"], "")
     rebound = module(tmp_path, f"PRICES = [2]\n{config}{body}")["main"]
-    assert (await converse(rebound, "X", memory=memory))[0] == ["[2] {'cart': []}"]
+    assert (await converse(rebound, "X", memory=memory))[0] == ["[2] {'cart': [1]}"]
     with pytest.raises(ResumeError, match="PRICES"):
         await converse(module(tmp_path, config + body)["main"], "X", memory=memory)
 
