@@ -26,7 +26,6 @@ from .._resume import (
     UNDECORATED,
     Refusal,
     Resumable,
-    Stop,
     children,
     locals_of,
     own_nodes,
@@ -114,25 +113,6 @@ class Outline:
         if isinstance(node, ast.Call):
             return has_any(self._run_by(function, node), targets)
         return isinstance(node, ast.expr) and has_any(self.callees(function, node), targets)
-
-    def pauses_in(self, function: ProgramFunction) -> list[Stop]:
-        """The awaits of `function` that lead to a pause, or call what the source does not name."""
-        return [
-            stop
-            for stop in (function.resumable.rewritten.stops if function.resumable else ())
-            if self._leads(function, stop.node.value, self._pausing)
-            or (
-                isinstance(call := stop.node.value, ast.Call)
-                and isinstance(call.func, ast.Name)
-                and not self.callees(function, call.func)
-            )
-        ]
-
-    def calls_of(self, callee: ProgramFunction) -> Iterator[tuple[ProgramFunction, ast.Call]]:
-        for function in self.functions:
-            for call in function.calls():
-                if self._leads(function, call.func, {callee.outer}):
-                    yield function, call
 
     def is_on_the_root(self, function: ProgramFunction) -> bool:
         """Whether it is a method of the object that the root is a method of."""

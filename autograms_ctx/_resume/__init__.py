@@ -47,7 +47,7 @@ The files, in the order of the work
       older        says what a release that could stop at fewer awaits has stored
       rewriting    runs the steps above, once for each function
       chains       says where the objects in an expression such as `USERS[id].notes` come from
-    sharing/       finds the path that the program wrote to a shared object that it has in hand
+    sharing/       finds the path that the program took to each shared object that a stop keeps
     positions/     describes an await so that it can be found after an edit
     runtime/
       function     a function that can start from the top, or at an await
@@ -63,6 +63,7 @@ The files, in the order of the work
       conversions  makes instances of changed classes anew
       migration    what a user's migration may do to a stored call
       advice       writes the migration that an error shows, with `advice_on_values`
+      taking_up    readies a decoded program: its ContextVars, its deps and its copies
       helpers      what rewritten code calls
     values/        stores a graph of objects as a table of JSON
 """
@@ -77,16 +78,12 @@ from .compiler import (
     Source,
     Stop,
     alternatives,
-    argument_chains,
     binds,
-    links,
     locals_of,
     own_nodes,
     parameters,
     read_lines,
     reads,
-    root_name,
-    syntax_of,
 )
 from .errors import CannotRedact, CannotResolve, FailedMigration, TooBig
 from .positions import callee_of
@@ -163,7 +160,6 @@ __all__ = [
     "TooBig",
     "Unwind",
     "alternatives",
-    "argument_chains",
     "binds",
     "callee_of",
     "capture",
@@ -173,7 +169,6 @@ __all__ = [
     "decoder_for",
     "digesting",
     "keys_of",
-    "links",
     "locals_of",
     "module_of",
     "own_nodes",
@@ -187,11 +182,9 @@ __all__ = [
     "redact_table",
     "refuse",
     "resumable_of",
-    "root_name",
     "save",
     "save_again",
     "storable",
-    "syntax_of",
     "take_up",
     "unwrapped",
 ]

@@ -105,6 +105,28 @@ async def test_a_copy_can_be_read_and_is_still_a_copy_after_the_next_pause(tmp_p
         await converse(scope["main"], "yes", memory=memory)
 
 
+async def test_a_redacted_copy_does_not_give_way_to_the_row(tmp_path):
+    scope = program(tmp_path, "it = ORDERS['a']\nawait reply('?')\nreturn it['status']")
+    await (bot := Autogram(scope["main"])).reply("hi", conversation_id="c")
+    await bot.redact("c", lambda text: text.replace("paid", "[gone]"))
+    assert (await bot.reply("yes", conversation_id="c"))[0] == "[gone]"
+
+
+async def test_a_restart_frees_a_copy_that_user_globals_holds_too(tmp_path):
+    body = """
+        it = user_globals.setdefault("it", ORDERS["a"])
+        it["notes"].append(1)
+        await reply(str(len(it["notes"])))
+        it["notes"].append(1)
+    """
+    _, memory = await converse(program(tmp_path, body)["main"], "hi")
+    await (bot := Autogram(program(tmp_path, body)["main"])).save("c", memory)
+    with pytest.raises(ResumeError, match="changes a copy"):
+        await bot.reply("yes", conversation_id="c")
+    await bot.restart("c")
+    assert (await bot.reply("hi", conversation_id="c"))[0] == "2"
+
+
 async def test_a_row_that_was_picked_by_an_answer(tmp_path):
     scope = program(tmp_path, "it = await pick()" + CANCEL)
     await converse(scope["main"], "hi", "b", "yes")

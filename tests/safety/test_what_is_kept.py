@@ -156,6 +156,15 @@ async def test_the_price_is_the_one_that_was_shown(tmp_path):
     assert scope["PAID"] == [10]
 
 
+async def test_a_row_that_a_tool_has_bound_is_that_row(tmp_path):
+    scope = program(tmp_path, PAYING.format("MARKET.rows[0]"))
+    scope["MARKET"].rows = [row := scope["User"]("ann"), scope["User"]("bob")]
+    memory = await up_to_the_verdict(scope)
+    scope["MARKET"].rows.reverse()
+    await verdict(scope, memory, "supervisor")
+    assert scope["PAID"][0] is row
+
+
 HOLDING_THE_USER = "user = get_deps(Request).user\nawait reply('?')\nreturn user.name"
 
 

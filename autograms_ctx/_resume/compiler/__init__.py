@@ -5,8 +5,6 @@ from .chains import (
     FunctionSyntax,
     alternatives,
     argument_chains,
-    links,
-    root_name,
     syntax_of,
 )
 from .rewriting import Local, Rewritten, Stop, rewrite_function
@@ -38,7 +36,6 @@ __all__ = [
     "alternatives",
     "argument_chains",
     "binds",
-    "links",
     "locals_of",
     "mangle",
     "own_nodes",
@@ -46,6 +43,5 @@ __all__ = [
     "read_lines",
     "reads",
     "rewrite_function",
-    "root_name",
     "syntax_of",
 ]

@@ -18,20 +18,6 @@ _UNNOTED: Any = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef
 _UNNOTED += (getattr(ast, "TypeAlias", ast.pattern),)  # From Python 3.12.
 
 
-def links(node: ast.AST) -> Iterator[ast.AST]:
-    """`node`, and each shorter chain that it goes on from, down to its root."""
-    yield node
-    match node:
-        case ast.Attribute(inner) | ast.Subscript(inner) | ast.Call(inner) | ast.Await(inner):
-            yield from links(inner)
-
-
-def root_name(node: ast.AST) -> str:
-    """The variable that a chain starts from, or ""."""
-    *_, root = links(node)
-    return root.id if isinstance(root, ast.Name) else ""
-
-
 def alternatives(node: ast.AST) -> list[ast.expr]:
     """The expressions that `node` is one of, or is a display of."""
     match node:
