@@ -195,10 +195,9 @@ def _lost_write(kept: Kept) -> Iterator[LostWrite]:
         chain = chain.value
     elif not _is_augmented(reader.syntax, chain):
         return
-    if is_data(subject) and not is_constant(subject):
-        if reader.loses_track(chain):
-            cause = _UNFOLLOWED.cause.format(f"`{ast.unparse(chain)}`")
-            yield LostWrite(kept, subject, Refusal(cause, _UNFOLLOWED.remedy))
+    if is_data(subject) and not is_constant(subject) and reader.loses_track(chain):
+        cause = _UNFOLLOWED.cause.format(f"`{ast.unparse(chain)}`")
+        yield LostWrite(kept, subject, Refusal(cause, _UNFOLLOWED.remedy))
 
 
 def _is_augmented(syntax: FunctionSyntax, origin: ast.AST) -> bool:
