@@ -127,6 +127,14 @@ async def test_a_restart_frees_a_copy_that_user_globals_holds_too(tmp_path):
     assert (await bot.reply("hi", conversation_id="c"))[0] == "2"
 
 
+async def test_a_row_that_has_moved_is_stored_by_its_new_place(tmp_path):
+    body = "it = QUEUE[0]\nawait reply('?')\nQUEUE.reverse()" + CANCEL
+    _, memory = await converse(program(tmp_path, body)["main"], "hi", "yes")
+    (scope := program(tmp_path, body))["QUEUE"].reverse()
+    await converse(scope["main"], "yes", memory=memory)
+    assert scope["QUEUE"][1] == {"id": "x", "status": "cancelled", "notes": []}
+
+
 async def test_a_row_that_was_picked_by_an_answer(tmp_path):
     scope = program(tmp_path, "it = await pick()" + CANCEL)
     await converse(scope["main"], "hi", "b", "yes")

@@ -136,7 +136,7 @@ class _Walk:
         path = path or remembered.path(value)  # Another conversation may be holding it.
         if not path or len(path) == 1:
             return bool(path)
-        old = names.earlier.get(identity)
+        old, path = names.earlier.get(identity), names.moved_to(value, path)
         is_there = names.leads_to(path, value)
         is_fresh = names.is_newly_set(path) if is_there else True
         if not is_data(value):

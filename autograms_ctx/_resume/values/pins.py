@@ -34,6 +34,11 @@ class Pin(NamedTuple):
         """Whether only an equal object will do in its place."""
         return len(self.stored) > 1 and self.stored[-2].startswith(EQUAL)
 
+    @property
+    def is_lost(self) -> bool:
+        """Whether it was no longer at its path."""
+        return len(self.stored) > 1 and split_mark(self.stored[-2])[0] == EQUAL
+
 
 class Pins(Places):
     """The shared objects of one turn."""
@@ -62,6 +67,23 @@ class Pins(Places):
             elif end == 1 and path[0] == "@deps" and self.deps_are_per_call and is_data(value):
                 steps[end] = f"{SAME_DEPS}{fingerprint(item)} {path[end]}"
         return *steps, self._mark(value, path)
+
+    def moved_to(self, value: object, path: Path) -> Path:
+        """`path`, with another index if the row that has `value` has moved within its list."""
+        old = self.earlier.get(id(value))
+        if (old and old.is_lost) or self.leads_to(path, value):
+            return path
+        for end in range(len(path) - 1, 1, -1):
+            with suppress(CannotResolve):
+                if type(rows := self._follow(path[:end])) in (list, deque):
+                    for index, row in enumerate(list(rows)):
+                        with suppress(CannotResolve):
+                            for step in path[end + 1 :]:
+                                row = follow(row, step, path)
+                            if row is value:
+                                return *path[:end], f"[{index}", *path[end + 1 :]
+                    break
+        return path
 
     def _mark(self, value: object, path: Path) -> str:
         return remembered.mark(value, self._home(path, is_bound=False), path)
