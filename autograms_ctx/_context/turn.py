@@ -40,6 +40,9 @@ class ActiveTurn:
     earlier_keys: dict[str, str] = field(default_factory=dict)  # See `ToolUse.key`.
     # By the id of its `StoredCall`, each call that may have had an effect since the last commit.
     uncommitted_calls: dict[int, ToolUse] = field(default_factory=dict)
+    has_cleaned_up: bool = False  # It has left a `try` with `finally` that its last commit is in.
+    has_left_loop: bool = False  # Likewise a tool loop, which has returned its text.
+    has_ended_wait: bool = False  # Likewise the wait that it came to.
     crossed: bool = False  # Its message has crossed the question, and so has not answered it.
     side_id: str = ""  # What tells a side turn from all others: its message id, if it has one.
     root_prompt: Prompt | None = None  # The prompt that it had when it returned.
@@ -57,8 +60,9 @@ class ActiveTurn:
         """The count of moves has gone up. Keys go on as in a turn that began here."""
         self.key_move, self.call_salts = None, set(open_salts)
 
-    def forget_finished_calls(self) -> None:
-        """A commit has them now. Only a call that has not finished has a key."""
+    def after_commit(self) -> None:
+        """It has the calls that have finished. Only the others have a key."""
+        self.has_left_loop = self.has_ended_wait = False
         self.uncommitted_calls = {id: x for id, x in self.uncommitted_calls.items() if x.key}
 
     def can_pause_here(self) -> bool:

@@ -13,7 +13,7 @@ from .._resume import Saved
 from .calls import StoredCall, ToolResult
 from .entries import ToolUse
 from .prompts import Prompt
-from .waits import EventWait, Wait
+from .waits import CheckpointWait, EventWait, Wait
 
 
 @dataclass(slots=True, kw_only=True)
@@ -98,6 +98,17 @@ class Pause:
     scopes: tuple[PausedScope, ...]
     wait: Wait
     builtins: tuple[PausedBuiltin, ...] = ()
+    has_failed: bool = False  # A turn has ended this wait, inside a tool, and has then failed.
+
+    @property
+    def is_after_failure(self) -> bool:
+        return self.has_failed or isinstance(self.wait, CheckpointWait)
+
+    @property
+    def waits_in_tool(self) -> bool:
+        """Whether the wait is a tool's own, and not that of an `approve` or a handler."""
+        is_in_tool = any(isinstance(x, PausedLoop) and x.stage == "run" for x in self.builtins[-1:])
+        return is_in_tool and not isinstance(self.wait, CheckpointWait)
 
     @property
     def waits(self) -> tuple[Wait, ...]:
@@ -125,7 +136,7 @@ class Pause:
         return [use for x in [*zip(loops, tracks, strict=True)][::-1] for use in abandoned(*x)]
 
     def without_failed_calls(self) -> tuple["Pause", list[ToolUse]]:
-        """This checkpoint with no call left open that its turn was in, and those calls' results.
+        """This pause with none of the calls that its failed turn was in, and their results.
 
         A call outside a message handler was waiting when the turn came, and goes on waiting.
         """
@@ -133,7 +144,9 @@ class Pause:
         while frames and isinstance(loop := frames[-1], PausedLoop):
             failed.insert(0, loop)
             frames.pop()
+        if not failed:
+            return self, []
         for loop in failed:
             stage: Stage = "abandoned" if loop is failed[0] else "checkpoint"
             frames.append(replace(loop, calls=(), stage=stage, unsure=0, steps=0))
-        return replace(self, builtins=tuple(frames)), self.open_calls(failed)
+        return replace(self, builtins=tuple(frames), has_failed=False), self.open_calls(failed)

@@ -40,7 +40,6 @@ from .recent import Failure, Mark, with_mark
 from .standings import standings_of
 from .usage import NO_USAGE, Usage
 from .waits import (
-    CheckpointWait,
     Delivery,
     EventWait,
     KeptEvent,
@@ -79,6 +78,7 @@ class Conversation:
         self.outbox: tuple[Delivery, ...] = ()
         self.saved = NOTHING
         self.uid = ""  # Made on first use, by `identity`.
+        self.home: object = None  # In this process, the store and the id that it was read from.
         self.stored_as = ""  # The checksum of the state record that it was read from, or saved as.
         self.decoded_globals: dict[str, Any] | None = None
         self._decoder: Decoder | None = None  # What made those, and knows what locals share.
@@ -141,12 +141,12 @@ class Conversation:
     def mark_delivered(self, message_ids: Collection[str]) -> None:
         self.outbox = tuple(item for item in self.outbox if item.message_id not in message_ids)
 
-    def hear(self, message: UserMessage, pause: Pause | None) -> Pause | None:
+    def hear(self, message: UserMessage, pause: Pause | None, *, is_repeat: bool) -> Pause | None:
         """Record a new message, and return `pause` as it is to go on.
 
         If a turn has failed there, its tool calls are over: the user may be calling them off.
         """
-        if pause and isinstance(pause.wait, CheckpointWait):
+        if pause and pause.is_after_failure and not is_repeat:
             pause, uses = pause.without_failed_calls()
             for use in uses:
                 self.log.add(use)

@@ -4,7 +4,7 @@ from .._prompting import MaxTurns, Model
 from .._tools import Tools
 from .model_call import ModelCall
 from .speaking import speak
-from .tool_loop import ToolLoop
+from .tool_loop import ToolLoop, must_commit
 
 
 async def say_instruction(
@@ -27,6 +27,6 @@ async def say_instruction(
         temperature=temperature,
         max_tokens=max_tokens,
     )
-    if tools is not None:
+    if tools is not None or must_commit():
         return await ToolLoop.begin("say_instruction", call, tools).run()
     return await speak(call)

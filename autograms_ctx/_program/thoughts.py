@@ -13,7 +13,7 @@ from .._tools import Tools
 from .choice_call import ChoiceCall
 from .model_call import ModelCall
 from .prompts import log_thought_turn
-from .tool_loop import ToolLoop
+from .tool_loop import ToolLoop, must_commit
 
 T = TypeVar("T")
 
@@ -38,7 +38,7 @@ async def thought(
         temperature=temperature,
         max_tokens=max_tokens,
     )
-    if tools is not None:
+    if tools is not None or must_commit():
         return await ToolLoop.begin("thought", call, tools).run()
     text = await call.unseen_text()
     log_thought_turn(text, instruction)

@@ -61,6 +61,15 @@ _NO_CHECKPOINT = " This tool is followed by a checkpoint, unless you give it che
 _BESIDE = " Read-only tools run in tasks of their own, unless they have @autograms_function."
 
 
+def must_commit() -> bool:
+    """Whether a model that fails now would send the program back into a `try` that it has left.
+
+    A call is then made as a loop even if it has no tools, since a loop can be committed.
+    """
+    turn = current_frame().session.turn
+    return turn is not None and turn.has_cleaned_up
+
+
 class _CannotRunAgain(ToolError):
     """A call was committed as begun, and now its tool is gone or its arguments were not kept."""
 
@@ -79,7 +88,9 @@ class _InCall:
                 "Await the call in an `async def` that has @autograms_function."
             )
         self.loop.is_stored = True
-        return replace(self.loop.state, salt=self.salt)
+        state = replace(self.loop.state, salt=self.salt)
+        # A call that has come as far as a pause of its own is not tried again from its start.
+        return replace(state, own_key="", key="") if state.stage == "run" else state
 
     @property
     def is_abandoned(self) -> bool:
@@ -105,7 +116,7 @@ class ToolLoop:
     def begin(
         purpose: Purpose,
         call: ModelCall,
-        tools: Tools,
+        tools: Tools | None,
         data: Saved | None = None,
         timeout: float | None = None,
     ) -> "ToolLoop":
@@ -120,7 +131,7 @@ class ToolLoop:
             timeout=timeout,
             start=len(call.frame.session.conversation.log),
         )
-        return ToolLoop(state, check_tools(tools), call.own_model)
+        return ToolLoop(state, () if tools is None else check_tools(tools), call.own_model)
 
     async def run(self, resumed: Outcome | None = None) -> str:
         """`resumed` goes on with whatever the loop was awaiting when it paused."""
@@ -129,6 +140,8 @@ class ToolLoop:
         try:
             if resumed:
                 await self._call_alone(resumed)
+            elif must_commit():
+                await self._commit_first()
             while (text := await self._ask_model() if not state.calls else None) is None:
                 await self._call_next()
         except Dropped:
@@ -137,12 +150,21 @@ class ToolLoop:
             for use in abandoned(state, self._track):
                 self._record(use)
             raise
+        is_in_call = any(isinstance(x, _InCall) for x in self._frame.builtins)
+        if (turn := self._frame.session.turn) and not is_in_call:
+            turn.has_left_loop = True
         if state.purpose == "thought":
             log_thought_turn(text, state.instruction)
         elif state.purpose == "reply_instruction":
             turn = prepare_pause(has_deadline=state.timeout is not None)
             await for_answer(turn, text, state.data, state.timeout)
         return text
+
+    async def _commit_first(self) -> None:
+        self.state.stage = "checkpoint"
+        with self._inside("", None):
+            await self._commit(is_optional=True)
+        self.state.stage = "new"
 
     async def _ask_model(self) -> str | None:
         """Its answer; or None, if it has asked for tools."""
@@ -251,7 +273,6 @@ class ToolLoop:
     async def _approve_and_run(self, call: StoredCall, resumed: Outcome | None) -> object:
         state = self.state
         if resumed and state.stage == "run":
-            self._note_begun(call)
             return await resumed()
         if resumed and state.stage == "begun":
             await resumed()
@@ -297,12 +318,9 @@ class ToolLoop:
         assert self.values is not None
         running, self.values = tool.run(self.values), None
         self.state.stage, self.state.checkpoint = "run", tool.commits
-        self._note_begun(call)
-        return running
-
-    def _note_begun(self, call: StoredCall) -> None:
-        if self.state.checkpoint and (turn := self._frame.session.turn):
+        if tool.commits and (turn := self._frame.session.turn):
             turn.uncommitted_calls[id(call)] = unfinished(call, self._track, self.state.key)
+        return running
 
     async def _commit_as_begun(self, *, is_optional: bool) -> None:
         """Arguments that cannot be stored are left out. Such a call is not tried again."""
@@ -385,5 +403,6 @@ LOOP_COROUTINES = (
     ToolLoop._approve_and_run,
     ToolLoop._finish_call,
     ToolLoop._commit_as_begun,
+    ToolLoop._commit_first,
     ToolLoop._commit,
 )

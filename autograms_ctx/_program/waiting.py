@@ -18,7 +18,7 @@ from .model_call import ModelCall
 from .speaking import say, speak
 from .stopping import PauseRequest, deadline_in, for_answer, prepare_pause
 from .times import Duration, check_duration, check_now, check_when
-from .tool_loop import ToolLoop
+from .tool_loop import ToolLoop, must_commit
 
 _NEVER_RESUMED = "the outcome is given to a new run of the caller, never to this one"
 
@@ -67,7 +67,7 @@ async def reply_instruction(
         temperature=temperature,
         max_tokens=max_tokens,
     )
-    if tools is not None:
+    if tools is not None or must_commit():
         await ToolLoop.begin("reply_instruction", call, tools, stored, seconds).run()
     else:
         await for_answer(turn, await speak(call), stored, seconds)

@@ -67,9 +67,7 @@ async def on_message(wait: Wait, text: str, *, crossed: bool) -> Any:
 
 async def on_nothing(wait: Wait) -> None:
     """The outcome of an empty message, which has only come for an undelivered text."""
-    if isinstance(wait, ReplyWait):
-        await _ask_again(wait, is_move=False)
-    await PauseRequest(wait, is_move=False)
+    await _stay(wait, is_move=False)
 
 
 class Abandoned(Unwind):
@@ -78,11 +76,8 @@ class Abandoned(Unwind):
 
 async def on_checkpoint(wait: CheckpointWait) -> None:
     """The outcome of a checkpoint, after which a turn has failed."""
-    _end(wait)
     _turn().call_salts.update(wait.salts)
-    own = takewhile(lambda x: not isinstance(x, Interruption), reversed(current_frame().builtins))
-    if any(getattr(builtin, "is_abandoned", False) for builtin in own):
-        raise Abandoned
+    _end(wait)
 
 
 async def on_event(wait: EventWait, data: Saved | None) -> Any:
@@ -147,15 +142,13 @@ class Interruption:
             is_handled = True
         except Exception as error:
             if not (is_handled := error is self.own_timeout):
-                _end(self.stored.wait)
+                _leave(self.stored.wait)
                 raise
         wait, is_move = self.stored.wait, resumed is not None
         if self.outcome:
             return await self.outcome()
-        if isinstance(wait, ReplyWait) and is_handled:
-            await _ask_again(wait, is_move=is_move)
-        elif is_handled and not isinstance(wait, CheckpointWait):
-            await PauseRequest(wait, is_move)
+        if is_handled and not (isinstance(wait, CheckpointWait) or _is_abandoned()):
+            await _stay(wait, is_move=is_move)
         crossed = self.stored.crossed
         if resumed and not (is_handled or crossed) and isinstance(wait, ReplyWait | CheckpointWait):
             self._echo(frame)
@@ -213,27 +206,40 @@ async def _let_through(wait: Wait, text: str, *, crossed: bool, is_move: bool) -
     if isinstance(wait, CheckpointWait):
         await on_checkpoint(wait)
         return None
-    if not isinstance(wait, ReplyWait):
-        await say(wait.meanwhile)
-        await PauseRequest(wait, is_move)
-    elif crossed:
-        await _ask_again(wait, is_move=is_move)
+    if not _is_abandoned() and (crossed or not isinstance(wait, ReplyWait)):
+        await say("" if isinstance(wait, ReplyWait) else wait.meanwhile)
+        await _stay(wait, is_move=is_move)
     _end(wait)
     return text
 
 
-async def _ask_again(wait: ReplyWait, *, is_move: bool) -> None:
-    """It does not return. Nothing that the user has sent so far is part of the answer."""
-    turn = _turn()
-    log = turn.conversation.log
-    if turn.output.texts()[-1:] == [wait.question]:  # It had not been delivered until now.
-        log.add(BotMessage(current_frame().tracks[-1], wait.question, is_echo=True))
-    else:
-        await say(wait.question)
-    await PauseRequest(dataclasses.replace(wait, since=len(log)), is_move)
+async def _stay(wait: Wait, *, is_move: bool) -> None:
+    """Go back to `wait`, and so never return. No message so far is part of its answer."""
+    if isinstance(wait, ReplyWait):
+        log = _turn().conversation.log
+        if _turn().output.texts()[-1:] == [wait.question]:  # It was undelivered until now.
+            log.add(BotMessage(current_frame().tracks[-1], wait.question, is_echo=True))
+        else:
+            await say(wait.question)
+        wait = dataclasses.replace(wait, since=len(log))
+    await PauseRequest(wait, is_move)
+
+
+def _is_abandoned() -> bool:
+    """Whether the await is in a tool call that another message has put an end to."""
+    own = takewhile(lambda x: not isinstance(x, Interruption), reversed(current_frame().builtins))
+    return any(getattr(builtin, "is_abandoned", False) for builtin in own)
 
 
 def _end(wait: Wait) -> None:
+    """The await is to have its outcome."""
+    _leave(wait)
+    if _is_abandoned():
+        raise Abandoned
+    _turn().has_ended_wait = True
+
+
+def _leave(wait: Wait) -> None:
     """The program goes on, with the key that it would have had if no handler had run."""
     turn = _turn()
     turn.conversation.note_ended(wait)
@@ -252,7 +258,7 @@ WAKING_COROUTINES = (
     on_message,
     on_nothing,
     _let_through,
-    _ask_again,
+    _stay,
     Interruption.run,
     Interruption._ask_handlers,
 )

@@ -5,7 +5,7 @@ settings      what a turn is given; `root` is the function that it runs
 transaction   the steps that every turn takes, from the queue to the commit
 program_turn  a turn that runs the program: a `message_turn`, an `event_turn` or a `timer_turn`
 arrival       what the sender of a message or an event could have known
-awaits        what the source around a paused await says about going on
+cleanups      keeps the program from going on in a `try` whose `finally` has run
 failures      what is kept of a turn that has failed
 deps          the deps of one turn
 timers        finds what is due, runs it and delivers its result

@@ -173,7 +173,7 @@ class StoreBackend(Backend):
     @override
     def memory_for_caller(self, conversation: Conversation) -> MemoryObject:
         copy = conversation.copy()  # The program may have kept the working copy.
-        copy.stored_as = self._read.conversation.stored_as
+        copy.stored_as, copy.home = self._read.conversation.stored_as, self.key
         return as_memory(copy)
 
     @override
@@ -208,20 +208,27 @@ class StoreBackend(Backend):
             was_due = stored.conversation.due
             if have_same_content(stored.conversation, conversation):
                 identity = stored.kept_identity or record.version.epoch
-            elif not overwrite and stored.conversation.stored_as not in (
-                "",
-                conversation.stored_as,
-            ):
-                raise StaleTurnError(
-                    f"Conversation {self.conversation_id!r} has a commit that this memory lacks, "
-                    "so nothing was saved. Load it again and repeat the change, or make the change "
-                    "with bot.apply(func=...). To discard what is stored, pass overwrite=True."
-                )
+            elif not overwrite:
+                await self._check_holds(conversation)
         except FormatError:
             if expect_turn is not None or not overwrite:  # Otherwise this mends a damaged one.
                 raise
         async with self._moving_due(was_due, conversation.due):
             await self.overwrite(record.version, conversation, identity)
+
+    async def _check_holds(self, conversation: Conversation) -> None:
+        stored, id = self._read.conversation.stored_as, self.conversation_id
+        if stored not in ("", conversation.stored_as):
+            raise StaleTurnError(
+                f"Conversation {id!r} has a commit that this memory lacks, so nothing was saved. "
+                "Load it again and repeat the change, or make the change with "
+                "bot.apply(func=...). To discard what is stored, pass overwrite=True."
+            )
+        if conversation.home == self.key and await self.forget_if_new():
+            raise StaleTurnError(
+                f"Conversation {id!r} has been deleted since this memory was loaded, so nothing "
+                "was saved. To bring it back, pass overwrite=True."
+            )
 
     async def _check_turn(self, expected: int | None) -> None:
         if expected not in (None, moves := self._read.conversation.moves):

@@ -314,7 +314,11 @@ class Autogram:
         conversation = await in_time(
             self._cache.load(check_id(conversation_id)), self._settings.limits, writes=False
         )
-        return as_memory(conversation.copy()) if conversation else None
+        if conversation is None:
+            return None
+        copy = conversation.copy()
+        copy.home = id(self._store), conversation_id
+        return as_memory(copy)
 
     async def save(
         self,

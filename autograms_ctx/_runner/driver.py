@@ -26,8 +26,7 @@ from .._program import (
     wait_for_event,
     wait_until,
 )
-from .._resume import Resumable, Saved, TooBig, Unwind, capture, save
-from .awaits import is_in_try
+from .._resume import Resumable, Saved, Stop, TooBig, Unwind, capture, save
 
 
 @dataclass(slots=True)
@@ -37,7 +36,7 @@ class Stopped:
     pause: Pause
     saved: Saved
     is_move: bool
-    is_in_try: bool  # Whether it is in a `try` that has a `finally`.
+    awaits: list[tuple[Resumable, Stop]]  # The outermost first.
 
 
 CommitCheckpoint = Callable[[ActiveTurn, Stopped], Awaitable[None]]
@@ -169,4 +168,4 @@ def _read_stopped(turn: ActiveTurn, request: PauseRequest) -> Stopped:
         held=held,
         last_use=not isinstance(request.wait, CheckpointWait),
     )
-    return Stopped(pause, saved, request.is_move, any(is_in_try(x.function, x.stop) for x in stack))
+    return Stopped(pause, saved, request.is_move, [(x.function, x.stop) for x in stack])

@@ -5,28 +5,33 @@ records what cannot be taken back:
 
 - the failure itself, and the tokens that were paid for;
 - each tool call that began with no commit to follow it, and the message that led to it;
-- that the program has ended, if it stands in a `try` whose `finally` has run, or if it has
-  let a time-out escape, as it would at every attempt.
+- that a tool which had paused has failed after its wait, and so may have had its effects;
+- that the program has ended, if it could never go on from that commit.
 """
 
 from dataclasses import dataclass, replace
 
+from .._context import ActiveTurn
 from .._conversation import (
     Conversation,
+    EventWait,
     Failure,
     Mark,
     ReplyWait,
-    ToolUse,
     Unanswered,
     UserMessage,
     mark_for,
     with_mark,
 )
-from .._errors import WaitTimeout
+from .._errors import ModelError, StoreError, WaitTimeout
 
 _TIMED_OUT = (
     "Nothing caught this, so the program has ended. The next message starts it afresh. To go on "
     "after a time-out, catch WaitTimeout around the wait."
+)
+_FAILS_AGAIN = (
+    "The program has now failed after the same tool loop for two different messages, and no answer "
+    "can change what it holds. So it has ended, and the next message starts it afresh."
 )
 _CLEANED_UP = (
     "The program was paused in a `try` whose `finally` has now run, so it cannot go on from there. "
@@ -47,44 +52,60 @@ class Fallback:
     id: Unanswered | None
     seen_turn: int  # The last move that the turn's sender knew of.
     is_unconfirmed: bool = False  # The checkpoint's commit may not have got through.
-    is_in_try: bool = False  # The conversation is paused in a `try` that has a `finally`.
-    has_cleaned_up: bool = False  # A `finally` has run since.
     message: UserMessage | None = None  # The turn's own, unless the conversation has it.
+    is_repeat: bool = False  # That has no id, but is just like the one whose turn had failed.
+    has_abandoned: bool = False  # It came as another message to a tool loop whose turn had failed.
 
-    def move_to(self, checkpoint: Conversation, *, is_in_try: bool) -> None:
-        self.conversation, self.is_in_try, self.message = checkpoint, is_in_try, None
-        self.is_unconfirmed = True
+    def move_to(self, checkpoint: Conversation, *, is_move: bool) -> None:
+        self.conversation, self.message, self.is_unconfirmed = checkpoint, None, True
+        self.has_abandoned &= not is_move
 
-    def keep(self, calls: list[ToolUse], failure: Failure, error: BaseException) -> bool:
+    def keep(self, turn: ActiveTurn | None, failure: Failure, error: BaseException) -> bool:
         """Add the failure. Returns whether more than that, and the tokens, is new to the store."""
-        conversation, ending = self.conversation, ""
+        conversation = self.conversation
         conversation.last_failure = failure
         if self.id:
             name = self.id.kind + self.id.message_id
             conversation.failed_ids = with_mark(conversation.failed_ids, name, self.seen_turn)
-        self._keep_calls(calls)
-        if failure.kind == "timer" and isinstance(error, WaitTimeout):
-            ending = _TIMED_OUT
-        elif self.is_in_try and self.has_cleaned_up:
-            ending = _CLEANED_UP
-        if ending:
-            error.add_note(ending)
-            conversation.restart()
-        return bool(calls or ending or self.is_unconfirmed)
-
-    def _keep_calls(self, calls: list[ToolUse]) -> None:
-        """Those that a paused loop has are left to it."""
-        conversation, pause = self.conversation, self.conversation.pause
+        if turn is None:
+            return False
+        conversation.usage, pause = turn.conversation.usage, conversation.pause
         known = [call for loop in pause.loops for call in loop.calls] if pause else []
-        calls = [use for use in calls if not any(use.call is call for call in known)]
-        if calls and self.message:
+        calls = [x for x in turn.uncommitted_calls.values() if all(x.call is not y for y in known)]
+        has_failed_call = turn.has_ended_wait and pause is not None and pause.waits_in_tool
+        if (calls or has_failed_call) and self.message:
             self._keep_message(self.message)
+        if has_failed_call:
+            self._mark_failed_call(failure)
         for use in calls:
             conversation.log.add(replace(use, track=conversation.tracks[-1]))
+        if ending := self._ending(turn, failure, error):
+            error.add_note(ending)
+            conversation.restart()
+        return bool(calls or has_failed_call or ending or self.is_unconfirmed)
+
+    def _ending(self, turn: ActiveTurn, failure: Failure, error: BaseException) -> str:
+        """Why the program has to end, if it has."""
+        if failure.kind == "timer" and isinstance(error, WaitTimeout):
+            return _TIMED_OUT
+        if turn.has_cleaned_up:
+            return _CLEANED_UP
+        is_its_own = isinstance(error, Exception) and not isinstance(error, ModelError | StoreError)
+        return _FAILS_AGAIN if self.has_abandoned and turn.has_left_loop and is_its_own else ""
+
+    def _mark_failed_call(self, failure: Failure) -> None:
+        """Its wait is over, but for a repeat of what ended it. So no deadline is to end it too."""
+        if pause := self.conversation.pause:
+            wait = pause.wait
+            if failure.kind != "timer" and isinstance(wait, ReplyWait | EventWait):
+                wait = replace(wait, deadline=None)
+            self.conversation.pause = replace(pause, wait=wait, has_failed=True)
 
     def _keep_message(self, message: UserMessage) -> None:
         conversation = self.conversation
-        conversation.pause = conversation.hear(message, conversation.pause)
+        conversation.pause = conversation.hear(
+            message, conversation.pause, is_repeat=self.is_repeat
+        )
         if (pause := conversation.pause) and isinstance(pause.wait, ReplyWait):
             # Another message must answer by itself. A repeat of this one brings its text again.
             conversation.pause = replace(

@@ -1,5 +1,6 @@
 """The turn of a user's message."""
 
+import ast
 import functools
 import hashlib
 
@@ -17,7 +18,6 @@ from .._conversation import (
     UserMessage,
 )
 from .._program import on_checkpoint, on_message, on_nothing
-from .awaits import uses_result
 from .backends import Backend
 from .failures import earlier_mark
 from .program_turn import Waking
@@ -41,6 +41,13 @@ class MessageTurn(AfterDeadlines):
             x.url or hashlib.sha256(x.data or b"").hexdigest() for x in self.request.attachments
         )
         return digest(self.request.text, *files)
+
+    def _is_repeat(self, conversation: Conversation) -> bool:
+        """With no id to go by, whether it is just like the last message, whose turn has failed."""
+        last, failure = conversation.log.last_user_message(), conversation.last_failure
+        if self.id or not (last and failure and failure.kind == "message"):
+            return False
+        return (last.text, last.attachments) == (self.request.text, self.request.attachments)
 
     @override
     def seen_turn(self, conversation: Conversation) -> int:
@@ -66,15 +73,20 @@ class MessageTurn(AfterDeadlines):
 
     @override
     def wake(self, turn: ActiveTurn, pause: Pause | None, stack: Stack) -> Waking | None:
-        conversation, request = turn.conversation, self.request
+        conversation, request, fallback = turn.conversation, self.request, self.fallback
         is_question = pause is not None and isinstance(pause.wait, ReplyWait)
-        crosses = is_question and self.fallback.seen_turn < conversation.moves
+        crosses = is_question and fallback.seen_turn < conversation.moves
         if self.earlier_attempt(conversation):
             turn.messages_before = conversation.log.earlier_user_messages_end
         elif not self._is_empty:
             track = pause.scopes[-1].tracks[-1] if pause else 0
-            self.fallback.message = UserMessage(track, request.text, request.attachments, crosses)
-            pause = conversation.hear(self.fallback.message, pause)
+            fallback.message = UserMessage(track, request.text, request.attachments, crosses)
+            fallback.is_repeat = self._is_repeat(conversation)
+            before, pause = (
+                pause,
+                conversation.hear(fallback.message, pause, is_repeat=fallback.is_repeat),
+            )
+            fallback.has_abandoned = pause is not before
         for receipt in conversation.deliveries():
             turn.output.deliver_again(receipt.said)
         has_delivered, conversation.outbox = bool(conversation.outbox), ()
@@ -85,7 +97,8 @@ class MessageTurn(AfterDeadlines):
             return pause, wait, functools.partial(on_checkpoint, wait)
         if self._is_empty and has_delivered:
             return pause, wait, functools.partial(on_nothing, wait)
-        turn.crossed = crosses and not self._is_empty and _uses_answer(pause, stack)
+        is_answer = not (self._is_empty or fallback.has_abandoned)
+        turn.crossed = crosses and is_answer and _uses_answer(pause, stack)
         return pause, wait, functools.partial(on_message, wait, request.text, crossed=turn.crossed)
 
 
@@ -93,4 +106,12 @@ def _uses_answer(pause: Pause, stack: Stack) -> bool:
     """Under an `approve` it always does, since a tool is to run on the strength of it."""
     innermost, is_approval = stack[0][-1], any(loop.stage == "approve" for loop in pause.loops)
     is_the_librarys = any(frame.depth == len(pause.scopes) for frame in pause.builtins)
-    return is_approval or is_the_librarys or uses_result(innermost.function, innermost.stop)
+    syntax = innermost.function.rewritten.syntax
+    is_alone = syntax is not None and innermost.stop.node in _statements(syntax.node)
+    return is_approval or is_the_librarys or not is_alone
+
+
+@functools.lru_cache(maxsize=1024)
+def _statements(function: ast.AST) -> set[ast.expr]:
+    """The expressions that are statements by themselves."""
+    return {node.value for node in ast.walk(function) if isinstance(node, ast.Expr)}

@@ -11,7 +11,7 @@ from .._conversation import GLOBALS, Pause, Stack, Wait
 from .._logging import logger
 from .._program import Outcome
 from .._resume import save
-from .awaits import is_in_try
+from .cleanups import watch_cleanups
 from .driver import Stopped, call, resume
 from .misfits import restore
 from .transaction import Transaction
@@ -44,7 +44,7 @@ class ProgramTurn(Transaction):
         merged = {x.message_id + x.kind: x._replace(is_taken=True) for x in (*ids, *self.ids)}
         self.ids = tuple(merged.values())
         turn.output.deliver_again(said)
-        self.fallback.is_in_try = any(is_in_try(x.function, x.stop) for x in stack[0])
+        watch_cleanups(turn, [(x.function, x.stop) for x in stack[0]])
         outside = Frame(session, conversation.start_prompt, (0,))
         if woken is None:
             return outside, call(self.settings.root.function)

@@ -9,6 +9,7 @@ from .._conversation import CheckpointWait, Conversation, Delivery, Pause, Stack
 from .._program import check_now, on_checkpoint, on_deadline
 from .backends import Backend
 from .driver import Stopped
+from .failures import earlier_mark
 from .program_turn import ProgramTurn, Waking
 from .settings import Settings, TurnRequest
 from .transaction import NothingDue, Transaction
@@ -83,6 +84,8 @@ class AfterDeadlines(ProgramTurn):
         deadline = conversation.pause.deadline if conversation.pause else None
         if deadline is None or self.is_retry(conversation):
             return None
+        if (earlier := earlier_mark(conversation, self.id)) and earlier.turn == conversation.moves:
+            return None  # Its first attempt came in time.
         if deadline > min(check_now(self._arrived), check_now(self.settings.clock())):
             return None
         return TimerTurn(self.settings, backend, self.request.deps, has_caller=False)

@@ -48,6 +48,7 @@ from .._observing import TurnStep, Watch
 from .._program import check_now
 from .._resume import Names, Run, Saved, TooBig
 from .backends import Backend
+from .cleanups import watch_cleanups
 from .deadlines import STORE_GRACE_SECONDS, store_too_slow
 from .deps import deps_from
 from .driver import Stopped, drive
@@ -228,7 +229,6 @@ class Transaction(ABC):
         self, session: Session, turn: ActiveTurn, ticket: Ticket
     ) -> AutogramResult:
         self._time.deadline = turn.started + turn.limits.turn_seconds
-        turn.run.take_cleanups()
         try:
             frame, turn.run.coroutine = self.start(session, turn)
             self._active = turn
@@ -239,7 +239,6 @@ class Transaction(ABC):
             self.status.is_over = True
             return self._answer(turn, stopped)
         finally:
-            self.fallback.has_cleaned_up = turn.run.take_cleanups()
             turn.end()
 
     def _earlier_answer(self, conversation: Conversation) -> AutogramResult | None:
@@ -315,9 +314,9 @@ class Transaction(ABC):
         undelivered = UndeliveredOutput(self.ids, turn.output.said())
         so_far = turn.conversation.at_checkpoint(stopped.saved, stopped.pause, undelivered)
         # From here on it is kept, even if the turn is late or cancelled: a tool may have finished.
-        self.fallback.move_to(so_far.copy(), is_in_try=stopped.is_in_try)
-        turn.run.take_cleanups()
-        turn.forget_finished_calls()
+        self.fallback.move_to(so_far.copy(), is_move=stopped.is_move)
+        watch_cleanups(turn, stopped.awaits)
+        turn.after_commit()
         turn.check()
         self.status.go("checkpoint")
         await self.backend.commit(so_far, last=False)
@@ -330,13 +329,11 @@ class Transaction(ABC):
         with anyio.move_on_after(_FAILURE_SECONDS, shield=True), suppress(Exception):
             now, is_paid = check_now(self.settings.clock()), bool(turn and any(turn.usage))
             failure = Failure(time=now, kind=self.kind, error=type(error).__name__)
-            calls = list(turn.uncommitted_calls.values()) if turn else []
-            kept.usage = turn.conversation.usage if turn else kept.usage
             is_cancelled = self.status.was_cancelled or not isinstance(error, Exception)
             # A store that has just failed is not asked again for little. Nor is a cancelled caller
             # kept waiting for nothing.
             is_worth_it = self.status.state != "ENDED" and (is_paid or not is_cancelled)
-            if self.fallback.keep(calls, failure, error) or is_worth_it:
+            if self.fallback.keep(turn, failure, error) or is_worth_it:
                 await self.backend.commit_failure(kept)
 
     def _answer(self, turn: ActiveTurn, stopped: Stopped | None) -> AutogramResult:

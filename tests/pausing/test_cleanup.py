@@ -81,16 +81,17 @@ async def test_a_checkpoint_does_not_clean_up(chat):
     assert chat.log == ["committed", "released seat"]
 
 
-async def test_a_failed_turn_cleans_up_and_is_rolled_back_into_the_block(chat):
+async def test_the_programs_own_error_cleans_up_and_ends_it(chat):
     with pytest.raises(OSError, match="fail"):
         await chat.send("fail")
+    assert await chat.send("yes") == "Take it?"
     assert chat.log == ["released seat"]
-    assert await chat.send("yes") == "yes"
-    assert chat.log == ["released seat"] * 2
 
 
-async def test_a_cancelled_turn_cleans_up(chat):
+async def test_a_cancelled_turn_leaves_the_block_open(chat):
     assert await chat.send("hang") is None
+    assert chat.log == []
+    assert await chat.send("yes") == "yes"
     assert chat.log == ["released seat"]
 
 

@@ -275,7 +275,7 @@ async def test_a_class_made_at_run_time_is_refused():
         await Autogram(lambda: user_globals.update(x=enum.Enum("Made", "A").A)).reply()
 
 
-async def test_a_restart_forgets_what_a_failed_turn_owed():
+async def test_a_restart_keeps_what_a_failed_turn_owed():
     @autograms_function()
     async def root():
         await say("Charged.")
@@ -286,7 +286,7 @@ async def test_a_restart_forgets_what_a_failed_turn_owed():
     with pytest.raises(AssertionError):
         await bot.reply("pay", conversation_id="a", message_id="m")
     await bot.restart("a")
-    assert (await bot.reply("new", conversation_id="a", deps=True))[0] == "Charged."
+    assert (await bot.reply("new", conversation_id="a", deps=True))[0] == "Charged.\n\nCharged."
 
 
 @pytest.mark.parametrize("data", [{}, [], "", 0, False])
@@ -344,7 +344,7 @@ async def test_a_large_state_is_measured_as_it_would_be_stored(value, fits):
     bot = Autogram(root, limits=Limits(state_bytes=5_000_000))
     with contextlib.nullcontext() if fits else pytest.raises(LimitError, match="state_bytes"):
         await bot.reply(conversation_id="a", deps=lambda: value[:])
-    assert await bot.store.conversations() == ["a"] * fits
+    assert len((await bot.load("a")).stack) == fits
 
 
 async def test_an_iterator_whose_deque_changed_still_fails_after_user_globals_is_edited():

@@ -1,7 +1,7 @@
 """A tool that ran is never forgotten, and a failed turn leaves nothing that blocks the next."""
 
 import asyncio
-from contextlib import asynccontextmanager, nullcontext
+from contextlib import asynccontextmanager, nullcontext, suppress
 
 import anyio
 import pytest
@@ -350,24 +350,132 @@ async def booking():
     await mail("hold")
     try:
         await reply("Book it?")
-        if "in" in get_deps(World).failing:
-            await say_instruction("Confirm.")
+        await say_instruction("Confirm.")
         await mail("book")
+    except Cancelled:
+        pass
     finally:
         await mail("release")
     await say_instruction("Thank them.")
 
 
 @pytest.mark.parametrize(
-    ("where", "done"), [("in", ["hold", "release"]), ("after", ["hold", "book", "release"])]
+    "answers",
+    [[TIMEOUT, "Booked.", "Thanks."], ["Booked.", TIMEOUT, "Thanks."]],
+    ids=["in the block", "after it"],
 )
-async def test_the_program_never_goes_on_in_a_block_that_it_has_cleaned_up(where, done):
-    chat = Chat(TIMEOUT, "Booked.", "Thanks.", root=booking)
+async def test_a_model_that_fails_leaves_a_cleanup_to_run_once(answers):
+    chat = Chat(*answers, root=booking)
     await chat.send("hi")
-    chat.world.failing = {where}
-    error = await chat.fails(ModelError, "yes", "m1")
+    await chat.fails(ModelError, "yes", "m1")
+    assert (await chat.send("yes", "m1")).messages == ["Booked.", "Thanks."]
+    assert chat.world.done == ["hold", "book", "release"]
+
+
+async def test_the_programs_own_error_runs_the_cleanup_and_ends_it():
+    chat = Chat("Booked.", root=booking)
+    await chat.send("hi")
+    chat.world.failing = {"book"}
+    error = await chat.fails(ConnectionError, "yes", "m1")
+    assert "starts it afresh" in error.__notes__[0]
     assert (await chat.send("yes", "m1")).reply == "Book it?"
-    assert (chat.world.done, "starts it afresh" in error.__notes__[0]) == ([*done, "hold"], True)
+    assert chat.world.done == ["hold", "book", "release", "hold"]
+
+
+@autograms_function()
+async def forgiving():
+    try:
+        await booking()
+    except (Cancelled, autograms_ctx.AutogramsError):
+        return "Sorry."
+
+
+async def test_a_cleanup_runs_if_the_program_catches_the_models_error():
+    chat = Chat(TIMEOUT, root=forgiving)
+    await chat.send("hi")
+    assert ((await chat.send("yes")).reply, chat.world.done) == ("Sorry.", ["hold", "release"])
+
+
+@autograms_function()
+async def ask_and_mail(to: str) -> str:
+    return await mail(to) if await reply("Sure?", timeout=60) == "yes" else "Nothing was sent."
+
+
+@autograms_function()
+async def asking_agent():
+    await reply_instruction("Help.", tools=[ask_and_mail])
+
+
+async def failed_after_its_question(id):
+    chat = Chat(call("ask_and_mail", "x"), "Done.", root=asking_agent)
+    await chat.send("Mail it.")
+    chat.world.failing = {"x"}
+    await chat.fails(ConnectionError, "yes", id)
+    chat.world.failing, chat.bot.clock.now = set(), 9999
+    await chat.bot.run_due(Inbox())
+    return chat
+
+
+async def test_a_tool_that_failed_after_its_question_takes_no_other_answer():
+    chat = await failed_after_its_question("m1")
+    result = await chat.send("Did it work?", "m2")
+    assert (chat.world.done, "may have had" in chat.told[0]) == (["x"], True)
+    assert contents(result.memory)[2:] == ["yes", "Did it work?", "Done."]
+
+
+@pytest.mark.parametrize("id", ["m1", None])
+async def test_a_tool_that_failed_after_its_question_goes_on_with_the_same_answer(id):
+    chat = await failed_after_its_question(id)
+    await chat.send("yes", id)
+    assert (chat.told, chat.world.keys) == (["Sent."], [chat.world.keys[0]] * 2)
+
+
+async def test_a_call_that_the_user_called_off_leaves_its_key_to_no_other():
+    @autograms_function()
+    async def hold(to: str) -> str:
+        await mail(to)
+        return await reply("Sure?")
+
+    @autograms_function(on_message=cancels)
+    async def root():
+        for _ in range(2):
+            with suppress(Cancelled):
+                await say_instruction("Help.", tools=[hold])
+
+    chat = Chat(*[call("hold", "x")] * 2, root=root)
+    for text in "Hold it.", "cancel":
+        await chat.send(text)
+    assert len(set(chat.world.keys)) == 2
+
+
+@autograms_function()
+async def pricing():
+    item = await reply("Which item?")
+    await say_instruction("Note it.", tools=[mail])
+    return {"tea": "2"}[item]
+
+
+async def test_a_bad_answer_that_a_commit_holds_does_not_block_the_conversation():
+    chat = Chat(call("mail", "x"), *["Noted."] * 3, root=pricing)
+    await chat.send("hi")
+    for _ in range(2):
+        assert not hasattr(await chat.fails(KeyError, "tae"), "__notes__")
+    assert "starts it afresh" in (await chat.fails(KeyError, "tea")).__notes__[0]
+    assert ((await chat.send("hi")).reply, chat.world.done) == ("Which item?", ["x"])
+
+
+async def test_the_retry_of_an_event_that_came_in_time_still_counts():
+    @autograms_function()
+    async def root():
+        await wait_for_event("verdict", timeout=60)
+        await say_instruction("Tell them.")
+
+    chat = Chat(TIMEOUT, "Approved.", root=root)
+    await chat.send("hi")
+    with pytest.raises(ModelError):
+        await chat.verdict()
+    chat.bot.clock.now += 60
+    assert (await chat.verdict()).reply == "Approved."
 
 
 async def test_a_failed_turn_leaves_its_tokens_and_what_failed():

@@ -135,3 +135,13 @@ async def test_text_that_a_checkpoint_committed_is_delivered_after_a_restart():
     await bot.restart("a")
     result = await bot.apply("hi", conversation_id="a", deps="")
     assert result.messages == ["Paid.", "Paid.", "More?"]
+
+
+async def test_save_brings_back_no_conversation_that_was_deleted_meanwhile():
+    bot = Autogram(echo)
+    await bot.reply("4111", conversation_id="a")
+    memory = await bot.load("a")
+    await bot.delete("a")
+    with pytest.raises(StaleTurnError, match="deleted"):
+        await bot.save("a", memory)
+    assert await bot.load("a") is None

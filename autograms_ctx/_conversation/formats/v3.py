@@ -144,17 +144,17 @@ def read_state(state: Any, values: Any, log: Log) -> Conversation:
     optional: dict[str, Any]
     optional = {"scopes": [], "wait": None, "builtins": [], "events": [], "outbox": []}
     optional |= {"own_prompt": False, "texts": [], "prompts": 2}
-    optional |= {"moved_at": 0.0, "ended": [], "failed": [], "failure": None}
+    optional |= {"has_failed": False, "moved_at": 0.0, "ended": [], "failed": [], "failure": None}
     found = keyed(state, *required, usage=[0, 0], cached=0, undelivered=[[], []], **optional)
     entries, tracks, moves, start, prompt, usage, cached, undelivered, *rest = found
     scopes, wait, builtins, events, outbox, own_prompt, texts, prompt_format, *rest = rest
-    moved_at, ended, failed, failure = rest
+    has_failed, moved_at, ended, failed, failure = rest
     if entries != len(log):
         raise ValueError(f"it has {len(log)} of its {entries} entries")
     start = read_prompt(start)
     log.last_track, prompt = typed(tracks, int), lengthen(prompt, start)
     message_ids, said = listed(undelivered, list, list)
-    pause = None if wait is None else read_pause(scopes, wait, builtins, prompt)
+    pause = None if wait is None else read_pause(scopes, wait, builtins, has_failed, prompt)
     saved = NOTHING if values is None else Saved.read(values)
     if len(saved.stack) != len(scopes) or bool(scopes) != bool(pause):
         raise ValueError("the paused functions and their scopes do not match")

@@ -14,17 +14,24 @@ from .v3_tools import read_loop, write_loop
 
 def write_pause(pause: Pause, outer_prompt: Prompt) -> dict[str, Any]:
     """The keys that it adds to the state."""
+    keys: dict[str, Any]
     keys = {"scopes": _write_scopes(pause.scopes, outer_prompt), "wait": _write_wait(pause.wait)}
     if pause.builtins:
         keys["builtins"] = list(map(_write_builtin, pause.builtins))
+    if pause.has_failed:
+        keys["has_failed"] = True
     return keys
 
 
-def read_pause(scopes: Any, wait: Any, builtins: Any, outer_prompt: Prompt) -> Pause:
+def read_pause(
+    scopes: Any, wait: Any, builtins: Any, has_failed: Any, outer_prompt: Prompt
+) -> Pause:
     frames = tuple(map(_read_builtin, typed(builtins, list)))
     if not all(0 < frame.depth <= len(scopes) for frame in frames):
         raise ValueError("a built-in frame stands outside the paused functions")
-    return Pause(_read_scopes(scopes, outer_prompt), _read_wait(wait), frames)
+    return Pause(
+        _read_scopes(scopes, outer_prompt), _read_wait(wait), frames, typed(has_failed, bool)
+    )
 
 
 def _write_scopes(scopes: Iterable[PausedScope], outer_prompt: Prompt) -> list[Any]:

@@ -5,7 +5,7 @@ import sys
 from typing import Any
 
 from ..sharing import notes_for
-from .running import Dropped, Unwind, cleaned_up, unwinding
+from .running import Dropped, Unwind, skips_cleanup, unwinding
 
 
 class OtherManager:
@@ -31,10 +31,8 @@ class Helpers:
 
     @staticmethod
     def dropping() -> bool:
-        """Whether a `finally` clause was reached by a stop, and not by the end of its block."""
-        if not (is_stop := isinstance(sys.exception(), Dropped)):
-            cleaned_up.set(True)
-        return is_stop
+        """Whether a `finally` clause is to be skipped, as its block will go on in another run."""
+        return isinstance(sys.exception(), Dropped) or skips_cleanup.get()(sys._getframe(1))
 
     @staticmethod
     def suppressed(manager: Any) -> Any:

@@ -1,7 +1,7 @@
 """Steps a coroutine inside its caller's task, until it returns or asks to stop."""
 
 import types
-from collections.abc import Coroutine, Generator
+from collections.abc import Callable, Coroutine, Generator
 from contextvars import Context, ContextVar
 from typing import Any
 
@@ -9,7 +9,8 @@ from ..sharing import TurnNotes, turn_notes
 
 _probe: ContextVar[object] = ContextVar("autograms_ctx.probe")
 unwinding: ContextVar[bool] = ContextVar("autograms_ctx.unwinding", default=False)
-cleaned_up: ContextVar[bool] = ContextVar("autograms_ctx.cleaned_up", default=False)
+skips_cleanup: ContextVar[Callable[[types.FrameType], bool]]
+skips_cleanup = ContextVar("autograms_ctx.skips_cleanup", default=lambda _: False)
 _ATTEMPTS = 10
 
 
@@ -38,11 +39,9 @@ class Run:
         self.result: Any = None
         context.run(turn_notes.set, TurnNotes(context))
 
-    def take_cleanups(self) -> bool:
-        """Whether the `finally` of a block that can stop has run since this was last asked."""
-        has_run = self.context.get(cleaned_up, False)
-        self.context.run(cleaned_up.set, False)
-        return has_run
+    def before_cleanups(self, skips: Callable[[types.FrameType], bool]) -> None:
+        """Have `skips(frame)` asked before the `finally` of each block that can stop."""
+        self.context.run(skips_cleanup.set, skips)
 
     def is_current(self) -> bool:
         """Whether a `Suspension` awaited here would arrive: other tasks have other contexts."""
