@@ -107,7 +107,6 @@ class ToolLoop:
 
     def __init__(self, state: PausedLoop, tools: Sequence[Any], model: Model | None) -> None:
         self.state, self.tools, self.model = state, tools, model
-        self.todays_tools: Callable[[], Sequence[Any]] = lambda: tools  # After a pause, others.
         self.values: dict[str, Any] | None = None  # The arguments, until the tool runs.
         self.is_stored = bool(state.calls)  # Whether a commit may have listed the open calls.
         self._offered: dict[str, Tool] | None = None
@@ -169,7 +168,7 @@ class ToolLoop:
     async def _ask_model(self) -> str | None:
         """Its answer; or None, if it has asked for tools."""
         state = self.state
-        self._offered = {} if state.is_withdrawn else await list_tools(self.todays_tools())
+        self._offered = {} if state.is_withdrawn else await list_tools(self.tools)
         call = ModelCall(
             state.instruction,
             max_turns=state.max_turns,
@@ -191,7 +190,7 @@ class ToolLoop:
         if self.state.is_withdrawn and self.state.stage not in ("approve", "begun"):
             return {}
         if self._offered is None:
-            self._offered = await list_tools(self.todays_tools())
+            self._offered = await list_tools(self.tools)
         return self._offered
 
     async def _call_next(self) -> None:

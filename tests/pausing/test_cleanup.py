@@ -158,7 +158,7 @@ def storing_by(version, monkeypatch):
 ASK = "n += int(await reply('How many?', label='n'))"
 
 
-@pytest.fixture(params=[1, 2], ids="version {}".format)
+@pytest.fixture(params=[1, 3], ids="version {}".format)
 async def deploy(request, tmp_path, monkeypatch):
     """Pauses at `ASK`, and gives a function that answers under code with `block` in its place."""
     whole = "n, unused = 1, KeyError\nif not n: await checkpoint()\n{}\nreturn str(n)"
