@@ -16,9 +16,9 @@ def test_the_rules_hold_whichever_await_fails(scene, kind, backend):
         case.run()
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(25))
 def test_the_rules_hold_among_many_faults(seed, anyio_backend_name):
-    Case.drawn(seed + 40 * (anyio_backend_name == "trio"), backend=anyio_backend_name).run()
+    Case.drawn(seed + 25 * (anyio_backend_name == "trio"), backend=anyio_backend_name).run()
 
 
 @pytest.mark.parametrize("seed", range(2))

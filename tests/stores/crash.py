@@ -81,7 +81,7 @@ class Worker:
 
     async def start(self, location, journal):
         context = multiprocessing.get_context("forkserver")
-        context.set_forkserver_preload(["autograms_ctx", "pytest", "psycopg_pool", "redis.asyncio"])
+        context.set_forkserver_preload(["tests.stores.crash", "psycopg_pool", "redis.asyncio"])
         ours, theirs = socket.socketpair()
         self.process = context.Process(target=work, args=(location, journal, theirs))
         with theirs:

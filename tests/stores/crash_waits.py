@@ -62,10 +62,13 @@ class Waits:
             if self.counts["kills"] >= kills:
                 return
             number = max(self.lines[id], default=-1) + 1
-            await asyncio.sleep(delay := self.rng.random() * TIMEOUT * 1.3)
+            await asyncio.sleep(delay := self.rng.random() ** 3 * TIMEOUT * 1.3)
             said = await send(id, text := f"event{id}.{serial}:{number}")
             if said == "refused":
                 self.counts["late events"] += 1
+                for _ in range(100):  # The next event is to race the next deadline.
+                    if number not in self.lines[id]:
+                        await asyncio.sleep(0.02)
             else:
                 assert said == f"{number} {text}"
                 assert delay < TIMEOUT  # The wait was open before that, so its deadline came first.

@@ -41,6 +41,7 @@ class Attempt:
     faults: list = field(default_factory=list)
     is_heard: bool = False  # Whether the store has taken a commit of its own turn.
     is_offline: bool = False
+    is_read: bool = False  # Whether the model has run in it, or the program has taken an answer.
     has_timed_out: bool = False  # Whether a deadline fired in it, which is a turn of its own.
 
     @property
@@ -143,6 +144,7 @@ class Witness:
     def use_answer(self, question, answer):
         self.note(f"takes {answer!r} for {question}")
         self.counts["answers"] += 1
+        attempt_var.get().is_read = True
         self.require(names("M", answer), "an answer is empty")
         for name in names("M", answer):
             attempts = self._known_attempts(name)
@@ -199,11 +201,16 @@ class Witness:
         for run in self._known_runs(job):
             self.require(not run.is_finished, "a finished tool ran again")
             self.require(run.is_finished or run.key == key, "a tool ran again with another key")
-        self.runs[job].append(run := Run(attempt_var.get(), key))
+        attempt = attempt_var.get()
+        is_repeat = any(x.is_heard for x in self.attempts[attempt.name] if x is not attempt)
+        if attempt.name.startswith("<M") and not is_repeat:
+            self.require(attempt.is_read, "a stored call ran before a new message was heard")
+        self.runs[job].append(run := Run(attempt, key))
         return run
 
     def check_history(self, jobs, uses):
         """`uses` are the calls, each with its result, that a model is sent. No job is open."""
+        attempt_var.get().is_read = True
         for job in jobs:
             results = [result for call, result in uses if call.arguments["job"] == job]
             if runs := self._known_runs(job):
