@@ -281,3 +281,32 @@ async def test_a_loop_by_index_goes_on_if_its_list_has_grown(site, loop):
 async def test_a_deeply_nested_helper_does_not_hinder_a_pause(site, body):
     source = f"def deep(x):\n {body}\n" + lines("await reply(deep(0))", "return deep(0)[0]")
     assert await site.deploy(source).say("hi", "yes") == "a"
+
+
+@pytest.mark.parametrize(
+    ("source", "old", "new"),
+    [
+        ("PRICE = 5\n" + lines("if await reply(f'Pay {PRICE}?'): charge(PRICE)"), "5", "50"),
+        (
+            "MENU = ['keep', 'delete']\n"
+            + lines(
+                "n = await reply(', '.join(f'{n} {x}' for n, x in enumerate(MENU)))",
+                "charge(MENU[int(n)])",
+            ),
+            "'keep', 'delete'",
+            "'delete', 'keep'",
+        ),
+    ],
+)
+async def test_a_constant_that_is_both_shown_and_used_may_not_change(site, source, old, new):
+    await site.deploy(EFFECTS + source).say("hi")
+    error = await site.deploy(EFFECTS + source.replace(old, new)).refusal()
+    assert "the text of its question" in error.cause
+
+
+async def test_a_helpers_sentence_may_be_reworded_under_an_alias_of_the_decorator(site):
+    source = "pausing = autograms_function\n" + ASKER.replace("@autograms_function", "@pausing")
+    source += on_yes("ask('Newsletter?')")
+    await site.deploy(EFFECTS + source).say("hi")
+    await site.deploy(EFFECTS + source.replace("News", "Our news")).say("yes")
+    assert site.module["DONE"] == ["subscribe"]

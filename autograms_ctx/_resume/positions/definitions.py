@@ -78,7 +78,7 @@ class Scope:
         return found and found + self._changed.get(name, [])
 
     def _read(self, nodes: Iterable[ast.AST]) -> None:
-        todo: list[tuple[ast.AST, tuple[ast.expr, ...]]] = [(node, ()) for node in nodes][::-1]
+        todo: list[tuple[ast.AST, tuple[ast.expr, ...]]] = [(x, ()) for x in reversed([*nodes])]
         while todo:
             node, guards = todo.pop()
             inside = guards

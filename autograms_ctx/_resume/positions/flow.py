@@ -36,6 +36,7 @@ def words(node: ast.AST, scope: Scope) -> tuple[list[str], list[Origin]]:
     """The literal texts that may become part of `node`, and the parameters of `scope` that may.
 
     A loop's item is stored with the conversation, so it counts only if it is a whole sentence.
+    Of numbers, only global constants count.
     """
     follower, todo = _Follower(), [Origin(node, scope)]
     texts, parameters = list[str](), list[Origin]()
@@ -44,6 +45,9 @@ def words(node: ast.AST, scope: Scope) -> tuple[list[str], list[Origin]]:
             match found.node:
                 case ast.Constant(str(text)) as literal:
                     texts += [text] if text and (is_sentence(literal) or not found.is_item) else []
+                case ast.Constant(int(number) | float(number)):  # Such as a price.
+                    is_global = not isinstance(found.scope.node, Function)
+                    texts += [repr(number)] if is_global and not found.is_item else []
                 case ast.arg():
                     parameters += [found] if found.scope is scope else []
                 case ast.expr() as other:
@@ -69,6 +73,8 @@ def _ingredients(node: ast.expr) -> list[ast.expr]:
             return [*owner, *arguments, *(keyword.value for keyword in keywords)]
         case ast.Dict(_, values):
             return values
+        case ast.ListComp(item, loops) | ast.GeneratorExp(item, loops):
+            return [item, *(loop.iter for loop in loops)]
     return [child for child in ast.iter_child_nodes(node) if isinstance(child, ast.expr)]
 
 

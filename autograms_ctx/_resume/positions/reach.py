@@ -95,8 +95,8 @@ def _holds_text(node: ast.AST, field: str) -> bool:
 
 
 def _can_pause(function: Scope) -> bool:
-    decorators = getattr(function.node, "decorator_list", ())
-    return any("autograms_function" in ast.unparse(x) for x in decorators)
+    """The decorator may be imported under any name, so any will do."""
+    return isinstance(node := function.node, ast.AsyncFunctionDef) and bool(node.decorator_list)
 
 
 def _is_sentence(node: ast.expr, scope: Scope) -> bool:
