@@ -20,6 +20,7 @@ SHOP = types.SimpleNamespace(orders=list(ORDERS.values()), waiting=queue.Queue()
 @dataclasses.dataclass
 class Case:
     order: dict
+CASES, PAIRS = [Case(ORDERS["a"])], [("a", ORDERS["a"])]
 def find(id):
     return ORDERS[id.lower()]
 def unpaid():
@@ -51,6 +52,9 @@ HOLDING = {
     "an item of a copied dict": "mine = dict(ORDERS)\nawait reply('?')\n"
     "mine['a']['status'] = 'cancelled'",
     "a pair": "mine = list(ORDERS.items())\nawait reply('?')\nmine[0][1]['status'] = 'cancelled'",
+    "a pattern": "match CASES[0]:\n case Case(it): pass" + CANCEL,
+    "an unpacked item": "for _, it in PAIRS:\n await reply('?')\n it['status'] = 'cancelled'",
+    "a thread's result": "it = await asyncio.to_thread(find, 'A')" + CANCEL,
     "a dataclass": "case = Case(ORDERS['a'])\nawait reply('?')\ncase.order['status'] = 'cancelled'",
     "a partial": "go = functools.partial(ORDERS['a'].update)\nawait reply('?')\n"
     "go(status='cancelled')",

@@ -40,6 +40,8 @@ class FunctionSyntax:
         self.parents = {part: n for n in self.nodes for part in ast.iter_child_nodes(n)}
         self.values: dict[str, list[ast.expr]] = defaultdict(list)  # It is set to these.
         self.items: dict[str, list[ast.expr]] = defaultdict(list)  # Or to an item of these.
+        # Or to something further inside one of these, or with True inside one of its items.
+        self.unpacked: dict[str, list[tuple[ast.expr, bool]]] = defaultdict(list)
         self.filed: dict[str, list[ast.expr]] = defaultdict(list)  # It is put under these keys.
         self.added: dict[str, list[ast.expr]] = defaultdict(list)  # Or added to these.
         self.imports: dict[str, tuple[str, str]] = {}  # The module, and the name in it.
@@ -109,10 +111,12 @@ class FunctionSyntax:
             ):
                 for name in binds([target]):
                     self.items[name].append(iterable)
+                    self.unpacked[name] += [] if type(target) is ast.Name else [(iterable, True)]
             case ast.Match(subject, cases):
                 for name in binds(case.pattern for case in cases):
                     self.values[name].append(subject)
                     self.items[name].append(subject)
+                    self.unpacked[name].append((subject, False))
             case ast.Call(
                 ast.Attribute(to, "append" | "appendleft" | "insert"), [*_, ast.Name(name)]
             ):
@@ -130,6 +134,7 @@ class FunctionSyntax:
             else:
                 for name in binds([target]):
                     self.items[name].append(value)
+                    self.unpacked[name].append((value, False))
 
     def sources(self, name: str) -> list[ast.expr]:
         return [*self.values.get(name, ()), *self.items.get(name, ())]

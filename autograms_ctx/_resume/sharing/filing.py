@@ -15,20 +15,27 @@ from ..compiler import binds
 from ..positions import callee_of
 from ..values import (
     NO_STEP,
-    PLAIN,
     TABLE_SIZE,
     children,
     container_class,
     is_a,
     is_code,
-    is_data,
     is_key,
     is_table,
     item_step,
     parts_of,
 )
 from .notes import MOST_NOTES, NO_KEY
-from .reaching import COPIERS, Candidates, Reached, Reader, Tracer, from_both_ends
+from .reaching import (
+    COPIERS,
+    Candidates,
+    Reached,
+    Reader,
+    Tracer,
+    call_made_by,
+    from_both_ends,
+    parts_with_paths,
+)
 
 # The methods that add to their object, and the functions that add to their first argument.
 ADDERS = {"append", "appendleft", "extend", "extendleft", "insert", "add", "update", "setdefault"}
@@ -51,7 +58,7 @@ class Filings:
             for reader in readers:  # It grows by the helpers.
                 for call in reader.syntax.calls:
                     if not reader.noted or _handles_objects(reader, call):
-                        for helper in _helpers(reader, call):
+                        for helper in _helpers(reader, call_made_by(call)):
                             if (call, helper.function) not in entered:
                                 entered.add((call, helper.function))
                                 readers.append(helper)
@@ -63,12 +70,9 @@ class Filings:
         found: dict[int, Reached] = {}
         for reader in self._readers:
             for node in reader.syntax.statements_and_calls:
-                queue = [x for x in _filed_by(reader, node) if x.path]
-                for value, path in itertools.islice(queue, TABLE_SIZE):
-                    if id(value) not in found and type(value) not in PLAIN and is_data(value):
-                        found[id(value)] = Reached(value, path)
-                        steps = () if is_table(value) else children(value)
-                        queue += [Reached(x, (*(path or ()), step)) for step, x in steps]
+                for whole in _filed_by(reader, node):
+                    for part in () if id(whole.value) in found else parts_with_paths(whole):
+                        found.setdefault(id(part.value), part)
         return found
 
     def trace(self, wanted: frozenset[int], own: dict[int, Any]) -> None:

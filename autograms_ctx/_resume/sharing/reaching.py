@@ -8,6 +8,7 @@ None for any. A container is searched only if the key that the program used is n
 
 import ast
 import builtins
+import functools
 import gc
 import inspect
 import itertools
@@ -27,12 +28,16 @@ from ..positions import callee_of
 from ..values import (
     NO_STEP,
     PLAIN,
+    TABLE_SIZE,
     Names,
     Path,
     attributes,
+    children,
     container_class,
     follow,
     is_a,
+    is_data,
+    is_table,
     item_of,
     item_step,
     resumable_of,
@@ -46,6 +51,8 @@ _VIEWS = {"reversed", "enumerate", "iter", "filter", "zip", "islice", "chain", "
 # They put the items of their arguments, or of their object, into another container.
 COPIERS = {"list", "tuple", "set", "frozenset", "dict", "deque", "sorted", "copy", "replace"}
 COPIERS |= {"sample", "choices", "nlargest", "nsmallest", "extend", "update"}
+# These call one of their arguments, the one at this place, with those after it.
+_RUNNERS = {"to_thread": 0, "run_sync": 0, "run_in_threadpool": 0, "run_in_executor": 1}
 _LOOKUPS = ("get", "setdefault", "__getitem__", "__getattr__")  # Followed in a library's code too.
 
 Wanted = frozenset[int] | None
@@ -217,7 +224,7 @@ class Reader:
                 if not isinstance(inner, ast.Name | ast.Attribute) or self._is_local(inner):
                     yield from self._items_of_copy(inner, wanted)
             case ast.Call():
-                yield from self._result(node, wanted)
+                yield from self._result(call_made_by(node), wanted)
             case _:
                 for part in alternatives(node):
                     yield from self.reach(part, wanted)
@@ -286,6 +293,9 @@ class Reader:
             yield from self.reach(node, wanted)
         for node in syntax.items.get(name, ()):
             yield from self.items(node, wanted)
+        for node, is_looped in syntax.unpacked.get(name, ()) if wanted else ():
+            for whole in self.items(node, None) if is_looped else self.reach(node):
+                yield from (x for x in parts_with_paths(whole) if id(x.value) in (wanted or ()))
         if not self.noted:  # What a helper makes and files is known only by where it was put.
             for node in syntax.filed.get(name, ()):
                 yield from self.reach(node, wanted)
@@ -573,6 +583,23 @@ class Reader:
             yield from (Reached(value, (name,)) for name, value in anchors.items())
         elif not is_a(callee.value, type):  # What a class makes is new.
             self.tracer.lost.append(call)
+
+
+def parts_with_paths(whole: Reached) -> Candidates:
+    """The data in a shared object, the nearest first. No table is read through."""
+    queue = [whole] if whole.path else []
+    for value, path in itertools.islice(queue, TABLE_SIZE):
+        if type(value) not in PLAIN and is_data(value):
+            yield Reached(value, path)
+            steps = () if is_table(value) else children(value)
+            queue += [Reached(part, (*(path or ()), step)) for step, part in steps]
+
+
+@functools.lru_cache(maxsize=1024)
+def call_made_by(call: ast.Call) -> ast.Call:
+    """`f(x)` for `to_thread(f, x)` and its kin; and any other call itself."""
+    given = call.args[_RUNNERS.get(callee_of(call), len(call.args)) :]
+    return ast.Call(given[0], given[1:], call.keywords) if given else call
 
 
 def _is_cursor(value: object) -> bool:
