@@ -61,6 +61,10 @@ class Builtin(Protocol):
     def salt(self) -> str:
         """What sets the idempotency keys in here apart from those outside."""
 
+    @property
+    def is_abandoned(self) -> bool:
+        """Whether another message has put an end to the call that is under way in it."""
+
     def paused(self) -> PausedBuiltin:
         """What is stored of it."""
 

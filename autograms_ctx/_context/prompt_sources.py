@@ -10,14 +10,15 @@ edit may change the place or the argument. If it changes both, the statement is 
 import ast
 import functools
 import linecache
-import warnings
 from collections import Counter
 from collections.abc import Iterator
 from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 from .._conversation import SourceText
+from .._public import is_ours
 from .._resume import CannotResolve, Names
+from .._user_code import parse_module
 from .keys import digest
 
 _SETTERS = ("set_system_prompt", "append_system_prompt")
@@ -139,14 +140,16 @@ def _statements(function: FunctionType) -> list[_Statement]:
 def _from_source(function: FunctionType) -> list[_Statement] | None:
     """None if the source is not that of the running code."""
     code, namespace = function.__code__, function.__globals__
-    tree = _parse("".join(linecache.getlines(code.co_filename, namespace)))
+    tree = parse_module("".join(linecache.getlines(code.co_filename, namespace)))
     for node in ast.walk(tree):
         if isinstance(node, _FUNCTIONS) and node.name == code.co_name:
             first = node.decorator_list[0] if node.decorator_list else node
             if first.lineno == code.co_firstlineno:
                 variables = {*_bound_in(node), *code.co_freevars, *_reassigned(tree)}
                 found, words = list(_read(node, namespace, variables)), set(_words_in(code))
-                is_current = all(words.issuperset(x.constant or [x.literal]) for x in found)
+                lines = set(_lines_in(code))  # Python compiles no statement that cannot be reached.
+                reached = (x for x in found if not lines.isdisjoint(x.lines))
+                is_current = all(words.issuperset(x.constant or [x.literal]) for x in reached)
                 return found if is_current else None
     return None
 
@@ -210,7 +213,7 @@ def _header(block: ast.AST) -> str:
 def _setter_of(call: ast.Call, namespace: dict[str, Any]) -> str:
     *_, name = _dotted(call.func) or [""]
     if type(function := namespace.get(name)) is FunctionType:  # It may be imported under an alias.
-        name = function.__name__ if function.__module__.startswith("autograms_ctx.") else ""
+        name = function.__name__ if is_ours(function.__module__) else ""
     return name if name in _SETTERS else ""
 
 
@@ -244,7 +247,14 @@ def _reassigned(module: ast.Module) -> frozenset[str]:
 
 @functools.lru_cache(maxsize=1024)
 def _reassigned_in(file: str) -> frozenset[str]:
-    return _reassigned(_parse("".join(linecache.getlines(file))))
+    return _reassigned(parse_module("".join(linecache.getlines(file))))
+
+
+def _lines_in(code: CodeType) -> Iterator[int | None]:
+    yield from (line for _, _, line in code.co_lines())
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _lines_in(constant)
 
 
 def _words_in(code: CodeType) -> Iterator[str]:
@@ -254,12 +264,3 @@ def _words_in(code: CodeType) -> Iterator[str]:
             yield from _words_in(constant)
         elif isinstance(constant, str):
             yield constant
-
-
-@functools.lru_cache(maxsize=8)
-def _parse(text: str) -> ast.Module:
-    try:
-        with warnings.catch_warnings(action="ignore"):  # The import has shown them already.
-            return ast.parse(text)
-    except (SyntaxError, ValueError):
-        return ast.Module([], [])

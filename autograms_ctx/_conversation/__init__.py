@@ -74,7 +74,7 @@ from .prompts import (
 )
 from .recent import MOST_MARKS, Failure, Mark, TurnKind, mark_for, with_mark
 from .redaction import Redaction
-from .state import GLOBALS, NOTHING_UNDELIVERED, Conversation, Stack, copy_globals
+from .state import GLOBALS, Conversation, Stack, copy_globals
 from .thinking import ThinkFilter, without_leading_thinking, without_thinking
 from .usage import NO_USAGE, Usage, counted
 from .waits import (
@@ -82,7 +82,6 @@ from .waits import (
     Delivery,
     EventWait,
     KeptEvent,
-    OpenWait,
     ReplyWait,
     TimeWait,
     Unanswered,
@@ -95,7 +94,6 @@ __all__ = [
     "FAILED",
     "GLOBALS",
     "MOST_MARKS",
-    "NOTHING_UNDELIVERED",
     "NO_OUTPUT",
     "NO_USAGE",
     "SAFE_NAME",
@@ -111,7 +109,6 @@ __all__ = [
     "KeptEvent",
     "Log",
     "Mark",
-    "OpenWait",
     "Pause",
     "PausedBuiltin",
     "PausedHandler",

@@ -89,7 +89,7 @@ class Redaction:
             for event in old.events:
                 self._keep(event.name, _IN_EVENT_NAME)
             for unanswered in old.undelivered.ids:
-                self._keep_id(unanswered.message_id)
+                self._keep_id(unanswered.message_id, unanswered.kind)
             ids = tuple(x._replace(content="") for x in old.undelivered.ids)
             new.undelivered = old.undelivered._replace(ids=ids)
             if old.prompt_format < 3 and new.prompts != old.prompts:
@@ -114,12 +114,12 @@ class Redaction:
         if self._text(text) != text:
             raise CannotRedact(*refusal)
 
-    def _keep_id(self, message_id: str) -> None:
-        """An event's has its name in front. A timer's is the library's own."""
-        if event := _EVENT_ID.fullmatch(message_id):
+    def _keep_id(self, message_id: str, kind: str) -> None:
+        """An event's has its name in front. A timer's is ours. Older formats give no `kind`."""
+        if kind == "event" and (event := _EVENT_ID.fullmatch(message_id)):
             self._keep(ast.literal_eval(event[1]), _IN_ID)
             self._keep(event[2], _IN_ID)
-        elif not _TIMER_ID.fullmatch(message_id):
+        elif kind != "timer" and (kind or not _TIMER_ID.fullmatch(message_id)):
             self._keep(message_id, _IN_ID)
 
     def _json(self, text: str) -> str:
@@ -166,7 +166,7 @@ class Redaction:
                 result = replace(result, text=self._answer(result.text), attachments=files)
                 return replace(entry, call=self._call(call), result=result)
             case Receipt():
-                self._keep_id(entry.message_id)
+                self._keep_id(entry.message_id, entry.kind)
                 entry = replace(entry, content="")  # A short text can be found from its digest.
                 try:
                     return replace(entry, data=self._data(entry.data))

@@ -79,7 +79,7 @@ class Conversation:
         self.saved = NOTHING
         self.uid = ""  # Made on first use, by `identity`.
         self.home: object = None  # In this process, the store and the id that it was read from.
-        self.stored_as = ""  # The checksum of the state record that it was read from, or saved as.
+        self.stored_as: tuple[str, ...] = ()  # Checksums of the last state records that it holds.
         self.decoded_globals: dict[str, Any] | None = None
         self._decoder: Decoder | None = None  # What made those, and knows what locals share.
 

@@ -59,8 +59,7 @@ class CheckpointWait:
     salts: tuple[str, ...] = ()  # Those that the move's tool calls have had so far.
 
 
-OpenWait = ReplyWait | EventWait | TimeWait  # Those at which a turn ends.
-Wait = OpenWait | CheckpointWait
+Wait = ReplyWait | EventWait | TimeWait | CheckpointWait
 
 
 class Unanswered(NamedTuple):
@@ -70,6 +69,10 @@ class Unanswered(NamedTuple):
     kind: str
     content: str
     is_taken: bool = True  # By the program that is paused now, and so at a checkpoint.
+
+    @property
+    def key(self) -> str:
+        return f"{self.kind} {self.message_id}"
 
 
 class UndeliveredOutput(NamedTuple):

@@ -11,7 +11,7 @@ from typing import Any
 
 from .._conversation import PausedLoop
 from .._errors import ResumeError, TurnError
-from .._resume import Reentry, callee_of
+from .._resume import Reentry, callee_of, named_by
 from .._tools import identity_of, known_tools, refitted
 from .tool_calls import tool_named
 from .tool_loop import ToolLoop
@@ -55,18 +55,10 @@ def _has_changed(caller: Reentry, tools: Sequence[Any]) -> bool:
         return True
     keywords = getattr(caller.stop.node.value, "keywords", ())
     given = next((keyword.value for keyword in keywords if keyword.arg == "tools"), None)
-    if (listed := _global_list(caller, given)) is not None:  # A decorator may have filled it.
+    listed = given and named_by(caller.function, given)
+    if isinstance(listed, list | tuple):  # A decorator may have filled it.
         return not set(map(identity_of, tools)) <= set(map(identity_of, listed))
     return caller.has_new_tools is None and not _is_written_out(given)
-
-
-def _global_list(caller: Reentry, node: ast.expr | None) -> Sequence[Any] | None:
-    function = caller.function.function
-    code = function.__code__
-    own = *code.co_varnames, *code.co_cellvars, *code.co_freevars
-    is_global = isinstance(node, ast.Name) and node.id not in own
-    value = function.__globals__.get(node.id) if is_global else None  # type: ignore[union-attr]
-    return value if isinstance(value, list | tuple) else None
 
 
 def _is_written_out(node: ast.expr | None) -> bool:

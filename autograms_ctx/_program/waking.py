@@ -124,6 +124,10 @@ class Interruption:
         """Another for each message, though the program makes no move between them."""
         return f"message {self.stored.serial}"
 
+    @property
+    def is_abandoned(self) -> bool:
+        return False
+
     def paused(self) -> PausedHandler:
         if self.outcome:
             raise PauseError("Cannot pause: {}. {}".format(*_IN_CLEANUP))
@@ -228,7 +232,7 @@ async def _stay(wait: Wait, *, is_move: bool) -> None:
 def _is_abandoned() -> bool:
     """Whether the await is in a tool call that another message has put an end to."""
     own = takewhile(lambda x: not isinstance(x, Interruption), reversed(current_frame().builtins))
-    return any(getattr(builtin, "is_abandoned", False) for builtin in own)
+    return any(builtin.is_abandoned for builtin in own)
 
 
 def _end(wait: Wait) -> None:

@@ -218,7 +218,7 @@ class StoreBackend(Backend):
 
     async def _check_holds(self, conversation: Conversation) -> None:
         stored, id = self._read.conversation.stored_as, self.conversation_id
-        if stored not in ("", conversation.stored_as):
+        if not set(stored) <= set(conversation.stored_as):
             raise StaleTurnError(
                 f"Conversation {id!r} has a commit that this memory lacks, so nothing was saved. "
                 "Load it again and repeat the change, or make the change with "

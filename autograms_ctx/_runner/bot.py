@@ -10,7 +10,7 @@ from typing import Any, Generic, Literal, Self, TypeVar
 
 from .._arguments import check_flag, check_id, check_whole, describe
 from .._context import MemoryObject, as_memory, conversation_of, frame_var
-from .._conversation import Attachment
+from .._conversation import MOST_MARKS, Attachment
 from .._errors import ResumeError, StoreError
 from .._limits import Limits
 from .._logging import logger
@@ -342,7 +342,7 @@ class Autogram:
         await self._change(
             conversation_id, lambda x: x.save(saved, expect_turn, overwrite=overwrite)
         )
-        own.stored_as = saved.stored_as
+        own.stored_as = (*own.stored_as, *saved.stored_as)[-MOST_MARKS:]
 
     async def redact(
         self,

@@ -29,7 +29,7 @@ class CacheEntry:
     ) -> "CacheEntry":
         """The entry for `conversation`, which is this one with the turns of `record` added."""
         history_chars = self.history_chars + sum(map(len, record.turns))
-        conversation.stored_as = state_checksum(record.state)
+        conversation.stored_as = (state_checksum(record.state),)
         return CacheEntry(
             version=record.version,
             conversation=conversation,
@@ -75,7 +75,7 @@ class Cache:
     async def update(self, id: str, cached: CacheEntry | None, record: Record) -> CacheEntry:
         """Bring `cached` up to `record`, which the store gave in answer to its version."""
         current = record.version, state_checksum(record.state)
-        if cached and (cached.version, cached.conversation.stored_as) == current:
+        if cached and (cached.version, *cached.conversation.stored_as) == current:
             return cached
         if cached and len(record.turns) < record.version.turns:
             with suppress(FormatError):

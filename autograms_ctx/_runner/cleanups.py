@@ -10,16 +10,15 @@ A turn that fails goes back to its last commit, which may be in such a block. So
 
 import ast
 import builtins
-import functools
 import sys
 from collections.abc import Iterable
-from types import FrameType, ModuleType
+from types import FrameType
 
 import anyio
 
 from .._context import ActiveTurn, frame_var
 from .._errors import LimitError, ModelError, StoreError
-from .._resume import Resumable, Stop, Unwind, own_nodes
+from .._resume import Resumable, Stop, Unwind, named_by, own_nodes
 
 _Block = ast.Try | ast.With  # No other `with` than `suppress` can be around a pause.
 
@@ -39,8 +38,7 @@ class _OpenBlocks:
         self._blocks = [
             (depth, function, block)
             for depth, (function, stop) in enumerate(stack, 1)
-            if (syntax := function.rewritten.syntax)
-            for block in _blocks_around(stop.node, syntax.node)
+            for block in _blocks_around(function, stop)
         ]
 
     def skips(self, running: FrameType) -> bool:
@@ -86,24 +84,17 @@ def _may_catch(error: object, function: Resumable, block: _Block) -> bool:
     classes = [
         x for handler in block.handlers for x in getattr(handler.type, "elts", [handler.type])
     ]
-    found = (_global(function, node) for node in classes)
+    found = (node and _class_at(function, node) for node in classes)
     return any(not isinstance(cls, type) or isinstance(error, cls) for cls in found)
 
 
-def _global(function: Resumable, node: ast.expr | None) -> object:
-    """What a global name, or a module's attribute, stands for. None for anything else."""
-    code, namespace = function.function.__code__, function.function.__globals__
-    match node:
-        case ast.Name(name) if name not in code.co_varnames + code.co_cellvars + code.co_freevars:
-            return namespace.get(name, vars(builtins).get(name))
-        case ast.Attribute(owner, name) if isinstance(
-            module := _global(function, owner), ModuleType
-        ):
-            return vars(module).get(name)
-    return None
+def _class_at(function: Resumable, node: ast.expr) -> object:
+    return named_by(function, node) or vars(builtins).get(getattr(node, "id", ""))
 
 
-@functools.lru_cache(maxsize=4096)
-def _blocks_around(wait: ast.Await, function: ast.AST) -> list[_Block]:
-    blocks = (x for x in ast.walk(function) if isinstance(x, ast.Try | ast.With))
-    return [block for block in blocks if wait in ast.walk(block)]
+def _blocks_around(function: Resumable, stop: Stop) -> list[_Block]:
+    assert function.rewritten.syntax is not None  # It has paused.
+    parents, path = function.rewritten.syntax.parents, list[ast.AST]([stop.node])
+    while parent := parents.get(path[-1]):
+        path.append(parent)
+    return [node for node in reversed(path) if isinstance(node, ast.Try | ast.With)]

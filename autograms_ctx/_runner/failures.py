@@ -41,7 +41,7 @@ _CLEANED_UP = (
 
 def earlier_mark(conversation: Conversation, id: Unanswered | None) -> Mark | None:
     """If an attempt with this id has lately failed, its mark has the turn that the sender knew."""
-    return id and mark_for(conversation.failed_ids, id.kind + id.message_id)
+    return id and mark_for(conversation.failed_ids, id.key)
 
 
 @dataclass(slots=True, kw_only=True)
@@ -65,8 +65,9 @@ class Fallback:
         conversation = self.conversation
         conversation.last_failure = failure
         if self.id:
-            name = self.id.kind + self.id.message_id
-            conversation.failed_ids = with_mark(conversation.failed_ids, name, self.seen_turn)
+            conversation.failed_ids = with_mark(
+                conversation.failed_ids, self.id.key, self.seen_turn
+            )
         if turn is None:
             return False
         conversation.usage, pause = turn.conversation.usage, conversation.pause

@@ -107,11 +107,5 @@ def _uses_answer(pause: Pause, stack: Stack) -> bool:
     innermost, is_approval = stack[0][-1], any(loop.stage == "approve" for loop in pause.loops)
     is_the_librarys = any(frame.depth == len(pause.scopes) for frame in pause.builtins)
     syntax = innermost.function.rewritten.syntax
-    is_alone = syntax is not None and innermost.stop.node in _statements(syntax.node)
+    is_alone = syntax is not None and isinstance(syntax.parents[innermost.stop.node], ast.Expr)
     return is_approval or is_the_librarys or not is_alone
-
-
-@functools.lru_cache(maxsize=1024)
-def _statements(function: ast.AST) -> set[ast.expr]:
-    """The expressions that are statements by themselves."""
-    return {node.value for node in ast.walk(function) if isinstance(node, ast.Expr)}

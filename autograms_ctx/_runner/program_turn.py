@@ -41,7 +41,7 @@ class ProgramTurn(Transaction):
             self.settings.fill_in_defaults(conversation, turn.names)
         woken = self.wake(turn, pause, stack)
         ids, said = conversation.undelivered
-        merged = {x.message_id + x.kind: x._replace(is_taken=True) for x in (*ids, *self.ids)}
+        merged = {x.key: x._replace(is_taken=True) for x in (*ids, *self.ids)}
         self.ids = tuple(merged.values())
         turn.output.deliver_again(said)
         watch_cleanups(turn, [(x.function, x.stop) for x in stack[0]])

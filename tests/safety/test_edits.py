@@ -211,13 +211,15 @@ async def test_the_effect_may_be_written_elsewhere_too(site, source):
     ("imports", "text"), [("import wording", "wording.Q"), ("from wording import Q", "Q")]
 )
 async def test_a_question_in_another_module(site, tmp_path, monkeypatch, imports, text):
+    (folder := tmp_path / "bot-packages").mkdir()  # Named like a folder of installed code.
+
     def deploy(edit):
-        (tmp_path / "wording.py").write_text(edit("Q = 'Newsletter?'"))
+        (folder / "wording.py").write_text(edit("Q = 'Newsletter?'"))
         sys.modules.pop("wording", None)
         importlib.invalidate_caches()
         return site.deploy(f"{imports}\n{EFFECTS}{edit(on_yes(f'reply({text})'))}")
 
-    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.syspath_prepend(folder)
     monkeypatch.setitem(sys.modules, "wording", None)
     await deploy(str).say("hi")
     deploy(lambda source: reworded(source).replace("subscribe", "share"))

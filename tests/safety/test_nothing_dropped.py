@@ -145,3 +145,21 @@ async def test_save_brings_back_no_conversation_that_was_deleted_meanwhile():
     with pytest.raises(StaleTurnError, match="deleted"):
         await bot.save("a", memory)
     assert await bot.load("a") is None
+
+
+async def test_a_backup_does_not_make_a_memory_stale():
+    bot = Autogram(echo)
+    _, memory = await bot.reply("milk", conversation_id="a")
+    for text in "eggs", "tea":
+        memory.add_user_reply(text)
+        for id in "backup", "a":
+            await bot.save(id, memory)
+    assert contents(await bot.load("a"))[2:] == ["eggs", "tea"]
+
+
+@pytest.mark.parametrize("id", ["event '\\x' 4111", "timer-4111" + "0" * 28])
+async def test_redact_reads_a_message_id_that_looks_like_one_of_ours(id):
+    bot = Autogram(echo)
+    await bot.reply("milk", conversation_id="a", message_id=id)
+    with pytest.raises(autograms_ctx.RedactError):
+        await bot.redact("a", lambda text: text.replace("4111", "[card]"))

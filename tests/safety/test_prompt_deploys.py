@@ -236,3 +236,13 @@ async def test_a_prompt_of_unknown_origin_in_format_1_stays(caplog):
     await bot.check_stored()
     assert "release 0.1" in caplog.text
     assert (await bot.reply("milk", conversation_id="a"))[1].system_prompt.startswith("Shop.")
+
+
+@pytest.mark.parametrize(
+    ("beside", "top"),
+    [("if False: ADD('never')", ""), ("made()", "made = eval('lambda: None', {})")],
+    ids=["a statement that is never reached", "a call of a function with no module"],
+)
+async def test_a_prompt_follows_whatever_stands_beside_it(site, caplog, beside, top):
+    old, new = (program(f"SET({days!r})\n{beside}", top) for days in ("30 days", "14 days"))
+    assert await after(site, old, new, caplog) == ("14 days", False)

@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from ..._arguments import describe
-from ..._documents import NotKnown, keyed, typed
+from ..._documents import NotKnown, each, keyed, typed
 from ..._errors import AutogramsError, FormatError
 from ..._jsontext import dump_json, load_json
 from ..._resume import NOTHING
@@ -74,7 +74,7 @@ def read_json(text: object) -> Conversation:
             state, values = upgrade_state(state), upgrade_values(values)
             entries = upgrade_entries(entries)
         read_entries(entries, log := Log())
-        stored_as = typed(state.pop("stored_as", ""), str)
+        stored_as = each(state.pop("stored_as", []), str)
         conversation = read_state(state, values, log)
         conversation.uid, conversation.stored_as = typed(uid, str), stored_as
         return conversation

@@ -139,9 +139,6 @@ class FunctionSyntax:
     def sources(self, name: str) -> list[ast.expr]:
         return [*self.values.get(name, ()), *self.items.get(name, ())]
 
-    def keys_on_the_way_to(self, _: object) -> list[Any]:
-        return list(self.noted)
-
 
 def argument_chains(
     call: ast.AST, callee: FunctionSyntax, *, is_bound: bool

@@ -72,7 +72,7 @@ class Rewritten:
     positions: tuple[Position, ...] = ()
     stops: tuple[Stop, ...] = ()
     syntax: FunctionSyntax | None = None
-    keys: tuple[ast.expr, ...] = ()  # The expressions whose values the code notes, by number.
+
     surroundings: tuple[Surroundings, ...] = ()  # Of each stop, by today's rules and names alone.
 
     def stop_at(self, old: Position) -> Stop:
@@ -236,9 +236,7 @@ def _rewrite(
     restored = sorted({local.name for stop in stops for local in stop.locals})
     cells = sorted({name for stop in stops for name in stop.rebound})
     syntax = FunctionSyntax(node)
-    chains = [*statements.origins.values(), *(wait.origin for wait in statements.waits)]
-    keys = syntax.keys_on_the_way_to(chains)
-    body = noting(body, {key: number for number, key in enumerate(keys)})
+    body = noting(body, syntax.noted)
     steered = steer(node, body, restored, arguments, cells, sorted(own))
     return Rewritten(
         sites=sites,
@@ -246,7 +244,6 @@ def _rewrite(
         positions=tuple(positions.values()),
         stops=tuple(stops),
         syntax=syntax,
-        keys=tuple(keys),
     )
 
 

@@ -16,7 +16,7 @@ from .finding import LostPosition, find_position
 from .position import Position, Rules, positions_in
 from .renaming import Renames, RenamingSpeller
 from .sides import AFTER, BEFORE, INDEX, Side, read_steps
-from .spelling import Speller, callee_of
+from .spelling import Speller, callee_of, digest
 from .v3 import Surroundings, surroundings_of
 from .versions import CURRENT_RULES, RULES_BY_VERSION
 
@@ -37,6 +37,7 @@ __all__ = [
     "Surroundings",
     "between_neighbours",
     "callee_of",
+    "digest",
     "find_position",
     "first_argument",
     "has_same_callee",

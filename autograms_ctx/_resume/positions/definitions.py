@@ -11,9 +11,12 @@ import linecache
 import sys
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from pathlib import PurePath
 from typing import Any, NamedTuple
 
 from typing_extensions import override
+
+from ..._user_code import parse_module
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 _LIBRARY = __name__.partition(".")[0]
@@ -160,7 +163,7 @@ class Module:
         self.scopes: dict[ast.AST, Scope] = {}
         self.members: dict[str, list[Binding]] = defaultdict(list)  # Attributes, of any class.
         self._others: dict[str, Scope | None] = {}
-        self.top = Scope(_parse(text), self)
+        self.top = Scope(parse_module(text), self)
 
     def imported(self, name: str) -> Scope | None:
         """Another module, if it is the program's own and its source is at hand."""
@@ -176,7 +179,8 @@ class Module:
                 return None
         namespace = getattr(sys.modules.get(name), "__dict__", {})
         file, top = namespace.get("__file__") or "", name.partition(".")[0]
-        is_installed = "-packages" in file and top != self._package.partition(".")[0]
+        folders = {"site-packages", "dist-packages"}.intersection(PurePath(file).parts)
+        is_installed = folders and top != self._package.partition(".")[0]
         if is_installed or top in (_LIBRARY, *sys.stdlib_module_names) or not file.endswith(".py"):
             return None
         linecache.checkcache(file)
@@ -202,13 +206,6 @@ class Namespace:
 @functools.lru_cache(maxsize=256)
 def module_of(text: str, namespace: Namespace) -> Module:
     return Module(text, namespace.names.get("__package__") or "")
-
-
-def _parse(text: str) -> ast.Module:
-    try:
-        return ast.parse(text)
-    except (SyntaxError, ValueError):  # It has been edited since it was imported.
-        return ast.Module([], [])
 
 
 def _may_bind(node: ast.AST) -> bool:

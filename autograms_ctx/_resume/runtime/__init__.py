@@ -3,7 +3,7 @@
 from .edits import Edits, checked_edits
 from .function import Reentry, Resumable
 from .migration import PausedCall
-from .outcomes import Standing
+from .outcomes import Standing, named_by
 from .reading import decoder_for, read_alone, read_held, read_shared, read_stack
 from .running import Dropped, Run, Suspension, Unwind
 from .saved import NOTHING, Saved
@@ -27,6 +27,7 @@ __all__ = [
     "capture",
     "checked_edits",
     "decoder_for",
+    "named_by",
     "read_alone",
     "read_held",
     "read_shared",

@@ -5,14 +5,13 @@ Such a list is stored by name, so a deploy may have edited it. Each cursor in on
 """
 
 import ast
-import hashlib
 import itertools
 import os
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from ..compiler import FunctionSyntax
-from ..positions import Speller
+from ..positions import Speller, digest
 from ..values import Node, UnresolvedReference, attributes, is_constant, kind_of
 
 _WRAPPERS = ("enumerate", "zip", "map", "filter")
@@ -101,8 +100,7 @@ def _passed(container: Any, cursor: Node) -> str:
             items = [len(container), *itertools.islice(order(container), min(done, _MOST_ITEMS))]
         case _:
             items = [len(container)]
-    text = ascii([_known_by(item, 3) for item in items])
-    return hashlib.blake2b(text.encode(), digest_size=6).hexdigest()
+    return digest(ascii([_known_by(item, 3) for item in items]))
 
 
 def _known_by(item: Any, depth: int) -> object:

@@ -134,14 +134,15 @@ def _until_found(candidates: Candidates, wanted: frozenset[int]) -> Candidates:
 
 
 def _reader_of(function: Any, notes: FunctionNotes, tracer: Tracer) -> "Reader":
-    rewritten = function.rewritten
+    syntax = function.rewritten.syntax
+    nodes = list(syntax.noted)
     reader = Reader(
         function=function.function,
-        syntax=rewritten.syntax,
+        syntax=syntax,
         tracer=tracer,
         path=tracer.names.path_of_paused(function.wrapper),
-        noted=rewritten.syntax.noted,
-        notes={rewritten.keys[number]: values for number, values in notes.values.items()},
+        noted=syntax.noted,
+        notes={nodes[number]: values for number, values in notes.values.items()},
     )
     for entry in notes.entries:
         for local in entry.stop.locals:

@@ -8,11 +8,10 @@ The table keeps its shape, so whatever refers to a node by its number still does
 
 import ast
 import base64
-import decimal
 import functools
 import re
-import uuid
 from collections.abc import Callable, Collection, Iterable, Iterator
+from importlib import import_module
 from typing import Any
 
 from ..errors import CannotRedact
@@ -39,10 +38,10 @@ _CONTENT = {
 }
 # How a person would write each value that is not stored as a string, given its node's parts.
 _AS_TEXT: dict[str, Callable[..., object]] = {
-    "int": lambda digits: decimal.Decimal(int(digits, 16)),  # `str` refuses a very long one.
+    "int": lambda digits: import_module("decimal").Decimal(int(digits, 16)),  # Too long for `str`.
     "float": str,
     "decimal": str,
-    "uuid": uuid.UUID,
+    "uuid": lambda digits: import_module("uuid").UUID(digits),  # Both are slow to import.
     "date": "{:04}-{:02}-{:02}".format,
     "datetime": "{1:04}-{2:02}-{3:02} {4:02}:{5:02}:{6:02}".format,
     "pattern": lambda pattern, _: pattern if type(pattern) is str else "",
