@@ -41,7 +41,7 @@ async def ask(after_timeout=False):
     question = witness().ask(after_timeout=after_timeout)
     said = await reply(question)
     witness().use_answer(question, said)
-    return True
+    return question
 
 
 @autograms_function()
@@ -57,14 +57,18 @@ async def verdict():
     return True
 
 
-async def mail(job: str) -> str:
-    """Have an effect."""
-    run = witness().begin_tool(job, get_turn().key)
+async def effect(job, question=None):
+    run = witness().begin_tool(job, get_turn().key, question)
     await witness().point("tool, before its effect")
     await witness().point("tool, after its effect")
     witness().note(f"finishes {job}")
     run.is_finished = True
     return "Sent."
+
+
+async def mail(job: str) -> str:
+    """Have an effect."""
+    return await effect(job)
 
 
 @tool(read_only=True)
@@ -78,13 +82,14 @@ async def look(job: str, serial: int) -> str:
 @autograms_function()
 async def book(job: str) -> str:
     """Ask the user, and then have an effect."""
-    await ask()
-    return await mail(job)
+    question = await ask()
+    return await effect(job, question)
 
 
 @autograms_function()
 async def by_user(call):
-    return await ask()
+    await ask()
+    return True
 
 
 @autograms_function()
@@ -95,13 +100,13 @@ async def by_event(call):
 @tool(approve=by_user)
 async def pay(job: str) -> str:
     """Have an effect, if the user agrees."""
-    return await mail(job)
+    return await effect(job)
 
 
 @tool(approve=by_event)
 async def refund(job: str) -> str:
     """Have an effect, if an event comes in time."""
-    return await mail(job)
+    return await effect(job)
 
 
 def listed(tools, place):

@@ -70,6 +70,7 @@ class Run:
 
     by: Attempt
     key: str
+    question: str | None  # A tool that has asked the user anew is doing a new thing.
     is_finished: bool = False
 
 
@@ -195,17 +196,18 @@ class Witness:
     def _known_runs(self, job):
         return [run for run in self.runs[job] if not run.by.could_not_tell_the_store]
 
-    def begin_tool(self, job, key):
+    def begin_tool(self, job, key, question):
         self.note(f"begins {job} with the key {key[:6]}")
         self.counts["tools that ran again" if self.runs[job] else "tools"] += 1
         for run in self._known_runs(job):
             self.require(not run.is_finished, "a finished tool ran again")
-            self.require(run.is_finished or run.key == key, "a tool ran again with another key")
+            is_repeat = not run.is_finished and run.question == question
+            self.require(not is_repeat or run.key == key, "a tool ran again with another key")
         attempt = attempt_var.get()
-        is_repeat = any(x.is_heard for x in self.attempts[attempt.name] if x is not attempt)
-        if attempt.name.startswith("<M") and not is_repeat:
+        is_retry = any(x.is_heard for x in self.attempts[attempt.name] if x is not attempt)
+        if attempt.name.startswith("<M") and not is_retry:
             self.require(attempt.is_read, "a stored call ran before a new message was heard")
-        self.runs[job].append(run := Run(attempt, key))
+        self.runs[job].append(run := Run(attempt, key, question))
         return run
 
     def check_history(self, jobs, uses):
