@@ -153,6 +153,10 @@ WRITES = {
     "a key that has no name": "K = object()\nD = {K: []}\nT = D[K]\nmain: D[K].append(R)",
     "a list that is made from its own item": "main:\n rows = [[PEOPLE[0].notes]]\n"
     " rows = list(rows[0])\n rows = sorted([rows.pop()])\n R\n rows[0].append(who())",
+    "a part of a row that a helper has fetched": "def take(rows): rows.append(USERS[who()])\n"
+    "main:\n take(rows := [])\n rows[-1]['notes'].append(R)",
+    "the first of two that are filed": "T = [[], []]\nmain:\n row = []\n T.extend([row])\n"
+    " first, row = row, []\n T.extend([row])\n first.append(R)",
     "a new object": "def make(): return User('new')\n"
     "main: make().note(R); return sorted('ba').pop(len(R) % 2)",
     "the conversation's own, by a call": "def cart(): return user_globals['cart']\n"

@@ -11,7 +11,7 @@ import itertools
 from collections.abc import Iterator
 from typing import Any
 
-from ..compiler import binds
+from ..compiler import alternatives, binds
 from ..positions import callee_of
 from ..values import (
     NO_STEP,
@@ -195,6 +195,8 @@ def _added(reader: Reader, place: ast.expr, values: list[ast.expr]) -> Candidate
 def _ids(reader: Reader, node: ast.expr) -> Iterator[int]:
     """Those of the objects that `node` has come to, or is a list of."""
     yield from (i for i, key in reader.notes.get(node, {}).items() if key is NO_KEY)
+    for part in alternatives(node):
+        yield from _ids(reader, part)
     for found in itertools.islice(reader.reach(node), TABLE_SIZE):
         if not is_key(found.value):
             yield id(found.value)

@@ -101,6 +101,21 @@ class Tracer:
         found = self.paths.get(identity)
         return found.path if found else self.names.known_path(value)
 
+    def links_to(self, identities: set[int]) -> set[int]:
+        """The ids of the objects with no known path that were on the way to these."""
+        links = set()
+        for reader, node in (x for i in identities for x in self.sightings.get(i, ())):
+            while isinstance(node, ast.Attribute | ast.Subscript):
+                node = node.value
+                links |= {i for i, key in reader.notes.get(node, {}).items() if key is NO_KEY}
+        return links - self.paths.keys() - self.names.earlier.keys()
+
+    def look_again(self) -> None:
+        """Forget which searches have been made, but not what they have found."""
+        self._traced.clear()
+        for reader in self.readers.values():
+            reader._entered, reader._sought = {}, {}
+
     def trace(self, reader: "Reader", node: ast.AST, wanted: frozenset[int]) -> None:
         self.collect(reader.follow(node, wanted), wanted)
 
@@ -180,8 +195,7 @@ class Reader:
     def loses_track(self, chain: ast.AST) -> bool:
         """Whether `chain` has a link that cannot be followed, such as a call into a library."""
         self.tracer.lost.clear()
-        for reader in self.tracer.readers.values():  # What they have sought would not say it again.
-            reader._entered, reader._sought = {}, {}
+        self.tracer.look_again()
         with self.tracer.sampling():
             deque(self.follow(chain, None), maxlen=0)
         return bool(self.tracer.lost)

@@ -91,9 +91,12 @@ class _Walk:
             own, has_skipped = self._own()
             new = {i for i in own.keys() - self._old - self._sought if _has_state(own[i])}
             self._sought |= new
+            wanted = frozenset(new | tracer.links_to(new))
             if new:
-                self._filings.trace(frozenset(new), own)
-            if not (has_skipped or new & tracer.paths.keys()) or not new:
+                self._filings.trace(wanted, own)
+            if has_found := not wanted.isdisjoint(tracer.paths):
+                tracer.look_again()
+            if not (new and (has_skipped or has_found)):
                 break
         for pin in list(names.pins.values()):
             self._pin_parts(pin, own)
