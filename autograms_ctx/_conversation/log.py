@@ -11,6 +11,7 @@ hidden ones.
 
 import heapq
 import operator
+import os
 import threading
 from collections.abc import Collection, Iterator, Sequence
 from itertools import islice
@@ -18,6 +19,10 @@ from itertools import islice
 from .entries import BotMessage, Entry, Receipt, Summary, ToolUse, UserMessage, size_of
 
 log_lock = threading.RLock()  # Threads may log to one conversation at once.
+if hasattr(os, "register_at_fork"):  # Or a child could inherit it from a thread that is gone.
+    os.register_at_fork(
+        before=log_lock.acquire, after_in_parent=log_lock.release, after_in_child=log_lock.release
+    )
 _ENTRY = operator.attrgetter("entry")
 
 

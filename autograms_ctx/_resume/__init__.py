@@ -113,6 +113,7 @@ from .runtime import (
     save_again,
     take_up,
 )
+from .sharing import refuse_changed_copies
 from .values import (
     Decoder,
     Names,
@@ -183,6 +184,7 @@ __all__ = [
     "reads",
     "redact_table",
     "refuse",
+    "refuse_changed_copies",
     "resumable_of",
     "save",
     "save_again",

@@ -1,10 +1,10 @@
 """The conversations that a worker has seen lately, so that it reads only the turns it lacks."""
 
-import threading
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import cast
 
+from .._concurrency import ForkAware
 from .._conversation import Conversation, read_records, state_checksum
 from .._errors import FormatError
 from ..stores import DueIndex, Record, Store, Version
@@ -40,7 +40,7 @@ class CacheEntry:
         )
 
 
-class Cache:
+class Cache(ForkAware):
     """The decoded conversations of one store. The one that was least recently put goes first.
 
     The store checks the version at every use, so no entry is ever served stale.
@@ -50,7 +50,7 @@ class Cache:
         self.store = store
         has_index = hasattr(store, "set_due") and hasattr(store, "claim_due")
         self.index = cast(DueIndex, store) if has_index else None
-        self._lock = threading.Lock()
+        super().__init__()
         self._entries: dict[str, CacheEntry] = {}
         self._chars = 0
 

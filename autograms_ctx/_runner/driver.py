@@ -26,7 +26,7 @@ from .._program import (
     wait_for_event,
     wait_until,
 )
-from .._resume import Resumable, Saved, Stop, TooBig, Unwind, capture, save
+from .._resume import Resumable, Saved, Stop, TooBig, Unwind, capture, refuse_changed_copies, save
 
 
 @dataclass(slots=True)
@@ -89,6 +89,7 @@ async def drive(turn: ActiveTurn, commit_checkpoint: CommitCheckpoint) -> Stoppe
         return await _step(turn, commit_checkpoint)
     except (Exception, Unwind, BaseExceptionGroup):
         if turn.status.failure is None:
+            refuse_changed_copies(turn.names)  # That may be why the program has raised.
             raise
         failure = turn.status.failure
     raise failure

@@ -3,7 +3,7 @@ import contextlib
 import pytest
 
 from autograms_ctx._resume.compiler import expressions, liveness, steering
-from autograms_ctx._resume.compiler.rewriting import rewrite
+from autograms_ctx._resume.compiler.rewriting import _with_surroundings, rewrite
 from autograms_ctx._resume.runtime.helpers import Helpers
 from tests.pausing import differential
 
@@ -41,3 +41,4 @@ def test_the_comparison_catches_a_broken_rewrite(tmp_path, monkeypatch, owner, n
         assert any(differential.compare([seed], tmp_path)[0] for seed in range(30))
     finally:
         rewrite.cache_clear()
+        _with_surroundings.cache_clear()

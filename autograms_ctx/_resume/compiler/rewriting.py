@@ -11,7 +11,7 @@ from types import CodeType, FunctionType
 from ..errors import CannotResolve
 from ..positions import (
     CURRENT_RULES,
-    Namespace,
+    Module,
     Position,
     Renames,
     RenamingSpeller,
@@ -72,7 +72,6 @@ class Rewritten:
     positions: tuple[Position, ...] = ()
     stops: tuple[Stop, ...] = ()
     syntax: FunctionSyntax | None = None
-
     surroundings: tuple[Surroundings, ...] = ()  # Of each stop, by today's rules and names alone.
 
     def stop_at(self, old: Position) -> Stop:
@@ -98,13 +97,17 @@ def rewrite_function(
     syntax = _syntax_with_blocks(code, place, text)
     suppress = suppress_blocks(function, syntax) if syntax else frozenset()
     if rules is CURRENT_RULES and not renames:
-        return _with_surroundings(code, place, text, suppress, Namespace(function.__globals__))
+        try:
+            module = module_of(text, function.__globals__)
+        except RecursionError as error:
+            return _unprepared(error)
+        return _with_surroundings(code, place, text, suppress, module)
     return rewrite(code, place, text, rules, renames, suppress)
 
 
 @functools.lru_cache(maxsize=1024)
 def _with_surroundings(
-    code: CodeType, place: tuple[str, str], text: str, suppress: Blocks, namespace: Namespace
+    code: CodeType, place: tuple[str, str], text: str, suppress: Blocks, module: Module
 ) -> Rewritten:
     """These also depend on the modules that the function's own has imported."""
     plain = rewrite(code, place, text, CURRENT_RULES, (), suppress)
@@ -116,7 +119,7 @@ def _with_surroundings(
         with _one_at_a_time, warnings.catch_warnings():
             warnings.simplefilter("ignore")
             positions = {stop.node: stop.position for stop in plain.stops}
-            found = surroundings_of(module_of(text, namespace), node, positions)
+            found = surroundings_of(module, node, positions)
     except RecursionError as error:
         return _unprepared(error)
     full = {x.position.number: x.position for x in found.values()}

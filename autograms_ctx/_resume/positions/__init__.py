@@ -11,7 +11,7 @@ made by. New ones are made by those in `v3`; those in `v1` and `v2` are kept to 
 """
 
 from .calls import between_neighbours, first_argument, has_same_callee
-from .definitions import Namespace, module_of
+from .definitions import Module, module_of
 from .finding import LostPosition, find_position
 from .position import Position, Rules, positions_in
 from .renaming import Renames, RenamingSpeller
@@ -27,7 +27,7 @@ __all__ = [
     "INDEX",
     "RULES_BY_VERSION",
     "LostPosition",
-    "Namespace",
+    "Module",
     "Position",
     "Renames",
     "RenamingSpeller",

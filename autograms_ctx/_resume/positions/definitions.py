@@ -11,10 +11,9 @@ import linecache
 import sys
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import PurePath
 from typing import Any, NamedTuple
-
-from typing_extensions import override
 
 from ..._user_code import parse_module
 
@@ -185,27 +184,32 @@ class Module:
             return None
         linecache.checkcache(file)
         text = "".join(linecache.getlines(file))
-        return module_of(text, Namespace(namespace)).top
+        return module_of(text, namespace).top
 
 
-class Namespace:
-    """A module's globals, as the key of a cache. A second run of its text may import other code."""
-
-    def __init__(self, names: dict[str, Any]) -> None:
-        self.names = names
-
-    @override
-    def __hash__(self) -> int:
-        return id(self.names)
-
-    @override
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Namespace) and other.names is self.names
+def module_of(text: str, namespace: dict[str, Any]) -> Module:
+    """The same text, run again beside other modules, may mean something else."""
+    package = namespace.get("__package__") or ""
+    return _module(text, package, tuple(map(sys.modules.get, _imported_by(text, package))))
 
 
 @functools.lru_cache(maxsize=256)
-def module_of(text: str, namespace: Namespace) -> Module:
-    return Module(text, namespace.names.get("__package__") or "")
+def _module(text: str, package: str, imported: tuple[object, ...]) -> Module:
+    return Module(text, package)
+
+
+@functools.lru_cache(maxsize=256)
+def _imported_by(text: str, package: str) -> list[str]:
+    """The full name of each module that `text` may import."""
+    names = []
+    for node in ast.walk(parse_module(text)):
+        if isinstance(node, ast.Import):
+            names += [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom):
+            with suppress(ImportError):
+                base = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
+                names += [base, *(f"{base}.{alias.name}" for alias in node.names)]
+    return names
 
 
 def _may_bind(node: ast.AST) -> bool:

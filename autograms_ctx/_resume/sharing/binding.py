@@ -33,15 +33,16 @@ def bind_by_name(
     tools: Iterable[object], kept: set[int], names: Names, codes: list[CodeType]
 ) -> None:
     """`kept` has the ids of the paused functions' own values, and `codes` has their code."""
-    of_deps = functools.cache(lambda: _parts_of_deps(names))
+    of_deps: dict[int, Path] | None = None
     seen: set[int] = set()
     for holder, value in (found for tool in tools for found in _bindings(tool, seen)):
         if id(value) in kept or not _may_be_secret(value, codes):
             continue
         old = names.earlier.get(id(value))
+        of_deps = _parts_of_deps(names) if of_deps is None else of_deps
         if old and old.is_checked and not old.has_copy:
             stored = old.stored if is_constant(value) else names.marked_as_bound(value, old.path)
-        elif path := of_deps().get(id(value)):
+        elif path := of_deps.get(id(value)):
             if len(path) == 2 and (is_instance(value) or not is_constant(value)):
                 continue  # Such an attribute is never stored anyway.
             stored = names.marked_as_bound(value, path)
