@@ -39,7 +39,7 @@ from .._errors import PauseError, ToolError
 from .._limits import exceeded
 from .._prompting import Model
 from .._resume import Dropped, Held, Saved, Unwind
-from .._tools import Tool, Tools, check_tools, list_tools
+from .._tools import Tool, Tools, check_tools, is_toolset, list_tools
 from .model_call import ModelCall
 from .prompts import log_thought_turn
 from .speaking import speak
@@ -89,8 +89,9 @@ class _InCall:
             )
         self.loop.is_stored = True
         state = replace(self.loop.state, salt=self.salt)
-        # A call that has come as far as a pause of its own is not tried again from its start.
-        return replace(state, own_key="", key="") if state.stage == "run" else state
+        if state.stage == "run":  # Once it has paused, a call is not tried again from its start.
+            state.own_key = state.key = ""
+        return state
 
     @property
     def is_abandoned(self) -> bool:
@@ -168,7 +169,9 @@ class ToolLoop:
     async def _ask_model(self) -> str | None:
         """Its answer; or None, if it has asked for tools."""
         state = self.state
-        self._offered = {} if state.is_withdrawn else await list_tools(self.tools)
+        if any(map(is_toolset, self.tools)):  # Its list may have changed.
+            self._offered = None
+        offered = await self._tools()
         call = ModelCall(
             state.instruction,
             max_turns=state.max_turns,
@@ -176,7 +179,7 @@ class ToolLoop:
             temperature=state.temperature,
             max_tokens=state.max_tokens,
         )
-        call.offer([tool.spec for tool in self._offered.values()], state.start)
+        call.offer([tool.spec for tool in offered.values()], state.start)
         text = await (call.unseen_text() if state.purpose == "thought" else speak(call))
         state.steps += 1
         if not call.response.tool_calls:

@@ -43,13 +43,13 @@ def _opening(text: str) -> str:
 _POSES = re.compile(
     rf"[\s*#_{_GAP}]*+(?:{'|'.join(map(_opening, _OPENINGS))})|{_REPORT}", re.IGNORECASE
 )
-_CONTROLS = {code: None for code in (*range(32), 127) if chr(code) != "\t"}
+_UNUSUAL = re.compile("[^\t -~]")
 
 
 @functools.lru_cache(maxsize=8192)
 def _look_of(char: str) -> str:
     if char.isascii():
-        return char
+        return "" if _UNUSUAL.match(char) else char
     if char.isspace():
         return _GAP
     if (plain := unicodedata.normalize("NFKD", char)) != char:
@@ -63,8 +63,7 @@ def _look_of(char: str) -> str:
 
 
 def _poses(line: str) -> bool:
-    look = line if line.isascii() else "".join(map(_look_of, line))
-    return _POSES.match(look.translate(_CONTROLS)) is not None
+    return _POSES.match(_UNUSUAL.sub(lambda found: _look_of(found[0]), line)) is not None
 
 
 def as_data(text: str) -> str:

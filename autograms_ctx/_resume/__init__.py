@@ -63,6 +63,8 @@ The files, in the order of the work
       conversions  makes instances of changed classes anew
       migration    what a user's migration may do to a stored call
       advice       writes the migration that an error shows, with `advice_on_values`
+      changes      what a deploy has changed around each await
+      cursors      whether a loop over a global list can go on
       taking_up    readies a decoded program: its ContextVars, its deps and its copies
       helpers      what rewritten code calls
     values/        stores a graph of objects as a table of JSON

@@ -10,6 +10,7 @@ A turn that fails goes back to its last commit, which may be in such a block. So
 
 import ast
 import builtins
+import functools
 import sys
 from collections.abc import Iterable
 from types import FrameType
@@ -33,11 +34,14 @@ class _OpenBlocks:
     """The blocks around each await of the stack that a turn's last commit has."""
 
     def __init__(self, turn: ActiveTurn, stack: Iterable[tuple[Resumable, Stop]]) -> None:
-        self._turn = turn
-        # The outermost first, each with its function and the depth of that.
-        self._blocks = [
+        self._turn, self._stack = turn, stack
+
+    @functools.cached_property
+    def _blocks(self) -> list[tuple[int, Resumable, _Block]]:
+        """The outermost first, each with its function and the depth of that."""
+        return [
             (depth, function, block)
-            for depth, (function, stop) in enumerate(stack, 1)
+            for depth, (function, stop) in enumerate(self._stack, 1)
             for block in _blocks_around(function, stop)
         ]
 

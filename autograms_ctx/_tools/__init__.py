@@ -10,7 +10,7 @@ results     what a model is told of a value that a tool has returned
 """
 
 from .results import result_of
-from .toolsets import Tools, Toolset, check_tools, identity_of, known_tools, list_tools
+from .toolsets import Tools, Toolset, check_tools, identity_of, is_toolset, known_tools, list_tools
 from .wrapper import Approve, Tool, check_approve, refitted, tool
 
 __all__ = [
@@ -21,6 +21,7 @@ __all__ = [
     "check_approve",
     "check_tools",
     "identity_of",
+    "is_toolset",
     "known_tools",
     "list_tools",
     "refitted",

@@ -27,7 +27,7 @@ async def list_tools(tools: Tools) -> dict[str, Tool]:
     """Every tool by its name, in order. It waits only if a `Toolset` does."""
     found: dict[str, Tool] = {}
     for item in tools:
-        if not _is_toolset(item):
+        if not is_toolset(item):
             _add(found, item)
             continue
         what = f"{type(item).__qualname__}.tools()"
@@ -40,7 +40,7 @@ async def list_tools(tools: Tools) -> dict[str, Tool]:
 
 def known_tools(tools: Tools) -> dict[str, Tool] | None:
     """Like `list_tools`; or None, if only a toolset could tell."""
-    if any(map(_is_toolset, tools)):
+    if any(map(is_toolset, tools)):
         return None
     found: dict[str, Tool] = {}
     for item in tools:
@@ -50,7 +50,7 @@ def known_tools(tools: Tools) -> dict[str, Tool] | None:
 
 def identity_of(item: Any) -> object:
     """What tells items apart: a tool's name and whether it needs approval, or a toolset's class."""
-    if _is_toolset(item):
+    if is_toolset(item):
         return type(item)
     one = item if isinstance(item, Tool) else Tool(item)
     return one.spec.name, one.approve is not None
@@ -62,7 +62,7 @@ def _items(tools: object, what: str) -> tuple[Any, ...]:
     return tuple(tools)
 
 
-def _is_toolset(item: object) -> TypeGuard[Toolset]:
+def is_toolset(item: object) -> TypeGuard[Toolset]:
     return callable(getattr(item, "tools", None)) and not isinstance(item, type)
 
 

@@ -1,5 +1,7 @@
 """`get_deps` gives this turn's deps, or says what is wrong with them."""
 
+import gc
+import weakref
 from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import NotRequired, Protocol, TypedDict, TypeVar, runtime_checkable
@@ -102,3 +104,24 @@ async def test_deps_that_are_held_across_a_pause_are_the_next_turns():
     bot = Autogram(holding)
     _, memory = await bot.reply(deps=Shop("first"))
     assert (await bot.reply("go", memory, deps=Shop("second")))[0] == "first second second"
+
+
+async def test_a_turns_deps_do_not_wait_for_the_collector():
+    class Client:
+        pass
+
+    @autograms_function()
+    async def root():
+        while True:
+            await reply("?")
+
+    bot, references = Autogram(root), []
+    gc.disable()
+    try:
+        for _ in range(2):
+            references.append(weakref.ref(deps := Client()))
+            await bot.reply("hi", conversation_id="a", deps=deps)
+            del deps
+        assert [reference() for reference in references] == [None, None]
+    finally:
+        gc.enable()

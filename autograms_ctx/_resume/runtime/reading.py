@@ -45,6 +45,7 @@ def read_shared(saved: Saved, decoder: Decoder, into: dict[str, Any] | None = No
 
 def read_stack(saved: Saved, decoder: Decoder, standings: Sequence[Standing]) -> list[Reentry]:
     """The way back into each function, the outermost first. Of their code, only migrations run."""
+    fittings: list[Fitting] = []
     try:
         values = Conversions(saved.nodes, decoder)
         # All are found first, as a local may be found by way of any function on the stack.
@@ -62,6 +63,8 @@ def read_stack(saved: Saved, decoder: Decoder, standings: Sequence[Standing]) ->
         raise
     except Exception as error:
         raise _failure(_PROGRAM, error) from _cause(error)
+    finally:
+        fittings.clear()  # Each has this list, and that cycle would keep the turn's deps alive.
 
 
 def read_held(saved: Saved, decoder: Decoder) -> list[list[Any]]:

@@ -16,6 +16,8 @@ from ..sharing import (
     context_values,
     escaped_variable,
     give_paths,
+    may_be_shared,
+    others_variables,
     refuse_changed_copies,
 )
 from ..values import NAME_IT, ContextValue, Decoder, Encoder, Names, Path
@@ -92,6 +94,10 @@ def _find_shared(
     Returns the ContextVars to keep, and the statements that may lose a write.
     """
     notes: TurnNotes = stack[0].variables[NOTES].turn()
+    tools = [value for _, values in held for _, value in values]
+    is_plain = not any(map(may_be_shared, [*tools, *(x for c in stack for x in c.values.values())]))
+    if is_plain and not (others_variables(notes) or any(call.stop.rebound for call in stack)):
+        return [], []
     tracer, kept = Tracer(names, notes.functions), list[Kept]()
     for call in stack:
         reader = tracer.readers[call.function]
@@ -106,12 +112,13 @@ def _find_shared(
                 f"a nested function that is kept elsewhere shares the variable {name!r}",
                 "Pass it the value as an argument, or keep the value in user_globals.",
             )
-    tools = [value for _, values in held for _, value in values]
     codes = [call.function.function.__code__ for call in stack]
     bind_by_name(tools, {id(x.value) for x in kept}, names, codes)
     variables = list(context_values(notes, tracer))
     kept += map(Kept, [*tools, *(variable.value for variable, _ in variables)])
-    return variables, give_paths(tracer, kept)
+    lost_writes = give_paths(tracer, kept)
+    tracer.close()
+    return variables, lost_writes
 
 
 def _is_kept(call: Activation, local: Local) -> bool:

@@ -16,15 +16,14 @@ Nothing here searches data at large, or depends on reference counts.
 """
 
 from .binding import bind_by_name
-from .context_variables import context_values
+from .context_variables import context_values, others_variables
 from .copies import refuse_changed_copies, watch_copies
 from .escapes import escaped_variable
-from .notes import FunctionNotes, TurnNotes, notes_for, turn_notes
+from .notes import TurnNotes, notes_for, turn_notes
 from .reaching import Tracer
-from .targets import Kept, LostWrite, give_paths
+from .targets import Kept, LostWrite, give_paths, may_be_shared
 
 __all__ = [
-    "FunctionNotes",
     "Kept",
     "LostWrite",
     "Tracer",
@@ -33,7 +32,9 @@ __all__ = [
     "context_values",
     "escaped_variable",
     "give_paths",
+    "may_be_shared",
     "notes_for",
+    "others_variables",
     "refuse_changed_copies",
     "turn_notes",
     "watch_copies",

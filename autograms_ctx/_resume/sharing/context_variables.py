@@ -12,12 +12,16 @@ from .reaching import Tracer
 _UNSET = object()
 
 
+def others_variables(notes: TurnNotes) -> list[tuple[ContextVar[Any], object]]:
+    """All that have a value in the turn, but for this library's."""
+    found = (notes.context() or {}).items()
+    return [item for item in found if not item[0].name.startswith("autograms_ctx.")]
+
+
 def context_values(notes: TurnNotes, tracer: Tracer) -> Iterator[tuple[ContextValue, bool]]:
     """Each with whether a paused function names it. Only then is it sure to be needed."""
     names = tracer.names
-    for variable, value in (notes.context() or {}).items():
-        if variable.name.startswith("autograms_ctx."):
-            continue
+    for variable, value in others_variables(notes):
         named = _named(variable, tracer)
         is_set = variable in names.context_variables or any(is_set for _, is_set in named)
         if is_set or notes.at_first.get(variable, _UNSET) is not value:

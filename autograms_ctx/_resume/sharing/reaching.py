@@ -90,6 +90,10 @@ class Tracer:
                     if type(key) not in PLAIN:
                         self.sightings[identity].append((reader, node))
 
+    def close(self) -> None:
+        """It and its readers refer to each other, and must not keep the turn's deps alive."""
+        vars(self).clear()
+
     def path_of(self, value: object) -> Path | None:
         """The path that the program took to `value`, or else any name that it has."""
         if pin := self.names.earlier.get(identity := id(value)):

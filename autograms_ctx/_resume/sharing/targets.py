@@ -59,9 +59,14 @@ class LostWrite(NamedTuple):
     refusal: Refusal
 
 
+def may_be_shared(value: Any) -> bool:
+    """Whether it has state of its own, or holds anything that may have."""
+    return type(value) not in PLAIN and bool(_has_state(value) or parts_of(value))
+
+
 def give_paths(tracer: Tracer, kept: Sequence[Kept]) -> list[LostWrite]:
     """Pin each shared object among the values of `kept`, or inside them."""
-    kept = [x for x in kept if type(x.value) not in PLAIN]
+    kept = [x for x in kept if may_be_shared(x.value)]
     own = _Walk(tracer, kept).run() if kept else {}
     return [lost for x in kept if id(subject_of(x.value)) in own for lost in _lost_write(x)]
 

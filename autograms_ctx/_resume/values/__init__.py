@@ -8,6 +8,7 @@ no special case, a user's data cannot be mistaken for a tag, and nothing here re
 and `others` leads to the rarer types. `layouts` and `class_fields` cover an object's attributes.
 `names`, `places`, `labels`, `paths`, `baseline` and `tools` cover what is stored by name, and
 `pins` and `rows` shared data. `contents` says what an object is and holds.
+`flags` and `renames` keep the meaning of values whose class has changed, and `for_keys` their keys.
 `table` has the form in memory. `encoding` and `decoding` walk the graph, and `redaction` changes
 the strings in a table.
 """
