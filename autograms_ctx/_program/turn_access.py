@@ -41,7 +41,8 @@ def get_deps(cls: Callable[..., T]) -> T:
         raise TurnError(
             f"get_deps({name}) found no deps. They are not stored, so pass them with every "
             "turn: bot.reply(text, deps=...), and likewise to send_event(), run_timers(), play() "
-            "and simulate(); or --deps on the command line."
+            "and simulate(); or --deps on the command line. Better, give the bot a function of "
+            "the conversation's id: Autogram(root, deps=...)."
         )
     # Deps hold secrets, so the errors give only their class.
     found = f"get_deps({name}) found deps of the class {type(deps).__qualname__}"
