@@ -363,7 +363,9 @@ async def test_a_failed_turn_keeps_no_summary():
     before = but_for_failure(memory := old_memory(20))
     with pytest.raises(KeyError):
         await bot_for(root).reply("Hello.", memory)
-    assert but_for_failure(memory) == before
+    after = but_for_failure(memory)
+    assert after["state"].pop("usage") == [7, 3]  # The summary was paid for.
+    assert after == before
 
 
 @on_asyncio
