@@ -6,6 +6,8 @@ import os
 import sysconfig
 import traceback
 import warnings
+from collections.abc import Iterator
+from types import CodeType
 
 _PACKAGE = os.path.join(os.path.dirname(__file__), "")
 _LIBRARIES = (_PACKAGE, *(sysconfig.get_path(name) for name in ("stdlib", "purelib")), "<frozen")
@@ -31,3 +33,11 @@ def parse_module(text: str) -> ast.Module:
             return ast.parse(text)
     except (SyntaxError, ValueError, RecursionError):
         return ast.Module([], [])
+
+
+def nested_code(code: CodeType) -> Iterator[CodeType]:
+    """`code`, and that of each function or class in it."""
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from nested_code(constant)

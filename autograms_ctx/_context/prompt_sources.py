@@ -10,6 +10,7 @@ edit may change the place or the argument. If it changes both, the statement is 
 import ast
 import functools
 import linecache
+import warnings
 from collections import Counter
 from collections.abc import Iterator
 from types import CodeType, FrameType, FunctionType, ModuleType
@@ -18,7 +19,7 @@ from typing import Any, NamedTuple
 from .._conversation import SourceText
 from .._public import is_ours
 from .._resume import CannotResolve, Names
-from .._user_code import parse_module
+from .._user_code import nested_code, parse_module
 from .keys import digest
 
 _SETTERS = ("set_system_prompt", "append_system_prompt")
@@ -146,11 +147,10 @@ def _from_source(function: FunctionType) -> list[_Statement] | None:
             first = node.decorator_list[0] if node.decorator_list else node
             if first.lineno == code.co_firstlineno:
                 variables = {*_bound_in(node), *code.co_freevars, *_reassigned(tree)}
-                found, words = list(_read(node, namespace, variables)), set(_words_in(code))
-                lines = set(_lines_in(code))  # Python compiles no statement that cannot be reached.
-                reached = (x for x in found if not lines.isdisjoint(x.lines))
-                is_current = all(words.issuperset(x.constant or [x.literal]) for x in reached)
-                return found if is_current else None
+                found = list(_read(node, namespace, variables))
+                words = {word for x in found for word in x.constant or [x.literal]}
+                missing = words.difference(_words_in(code))
+                return None if missing and _would_be_compiled(missing, tree, code) else found
     return None
 
 
@@ -250,17 +250,18 @@ def _reassigned_in(file: str) -> frozenset[str]:
     return _reassigned(parse_module("".join(linecache.getlines(file))))
 
 
-def _lines_in(code: CodeType) -> Iterator[int | None]:
-    yield from (line for _, _, line in code.co_lines())
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _lines_in(constant)
+def _would_be_compiled(words: set[str | None], module: ast.Module, code: CodeType) -> bool:
+    """Whether the source of `code` needs any of `words`. Python drops what cannot be reached."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            unit = compile(module, "", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
+    except SyntaxError:
+        return True
+    place = code.co_name, code.co_firstlineno
+    same = (x for x in nested_code(unit) if (x.co_name, x.co_firstlineno) == place)
+    return any(word in words for x in same for word in _words_in(x))
 
 
 def _words_in(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _words_in(constant)
-        elif isinstance(constant, str):
-            yield constant
+    for part in nested_code(code):
+        yield from (x for x in (*part.co_names, *part.co_consts) if isinstance(x, str))

@@ -202,21 +202,21 @@ async def test_the_key_lasts_until_the_program_moves_and_is_never_reused(stored)
     assert len(set(keys)) == len(keys) == 7
 
 
-async def test_deps_and_context_variables_are_this_turns():
-    request = contextvars.ContextVar("request")
+async def test_deps_and_the_callers_context_variables_are_this_turns():
+    request, step = contextvars.ContextVar("request"), contextvars.ContextVar("step", default=None)
 
     @autograms_function()
     async def root():
         for _ in range(3):
             seen = f"{get_turn().deps} {get_turn().conversation_id} {request.get()}"
-            request.set("the program's")
+            step.set("the program's")
             await reply(seen)
 
     bot = Autogram(root)
     for n in range(2):
         request.set(n)
         text, _ = await bot.reply("hi", conversation_id="a", deps=f"pool{n}")
-        assert (text, request.get()) == (f"pool{n} a {n}", n)
+        assert (text, request.get(), step.get()) == (f"pool{n} a {n}", n, None)
     with use_memory(), pytest.raises(TurnError):
         get_turn()
 

@@ -3,20 +3,14 @@
 import dis
 import importlib.util
 import marshal
-from collections.abc import Iterator
 from pathlib import Path
 from types import CodeType
+
+from ..._user_code import nested_code
 
 _SAME = ("co_code", "co_names", "co_varnames", "co_freevars", "co_cellvars", "co_exceptiontable")
 _OPERANDS = {*dis.hasconst, *dis.hasname, *dis.haslocal, *dis.hasfree, *dis.hascompare}
 _OPERATORS = ("BINARY_OP", "IS_OP", "CONTAINS_OP", "LOAD_SMALL_INT")
-
-
-def nested(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from nested(constant)
 
 
 def _constant(value: object) -> object:
@@ -29,17 +23,19 @@ def _constant(value: object) -> object:
 
 def instructions(code: CodeType) -> list[object]:
     """All that the code does, wherever it stands in its file."""
-    return [([getattr(c, name) for name in _SAME], _constant(c.co_consts)) for c in nested(code)]
+    return [
+        ([getattr(c, name) for name in _SAME], _constant(c.co_consts)) for c in nested_code(code)
+    ]
 
 
 def positions(code: CodeType) -> list[object]:
-    return [list(c.co_positions()) for c in nested(code)]
+    return [list(c.co_positions()) for c in nested_code(code)]
 
 
 def operands(code: CodeType, skipped_lines: set[int]) -> set[object]:
     """Each name, constant and operator that the code uses, by line."""
     found: set[object] = set()
-    for instruction in (i for c in nested(code) for i in dis.get_instructions(c)):
+    for instruction in (i for c in nested_code(code) for i in dis.get_instructions(c)):
         line = instruction.positions and instruction.positions.lineno
         value = instruction.argval
         if line is None or line in skipped_lines or value is None:
@@ -69,6 +65,6 @@ def is_cached_from(code: CodeType, text: str) -> bool:
             stamp = b"".join((n & 0xFFFFFFFF).to_bytes(4, "little") for n in numbers)
             is_fresh = data[8:16] == stamp and status.st_mtime_ns <= cache.stat().st_mtime_ns
         is_text = importlib.util.decode_source(source).rstrip("\n") == text.rstrip("\n")
-        return is_fresh and is_text and code in nested(marshal.loads(data[16:]))
+        return is_fresh and is_text and code in nested_code(marshal.loads(data[16:]))
     except (OSError, EOFError, ValueError, SyntaxError, IndexError, NotImplementedError):
         return False

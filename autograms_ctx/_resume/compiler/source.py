@@ -15,7 +15,8 @@ from collections.abc import Iterator
 from types import CodeType, FunctionType
 from typing import Any
 
-from .bytecode import instructions, is_cached_from, nested, operands, positions
+from ..._user_code import nested_code
+from .bytecode import instructions, is_cached_from, operands, positions
 from .sites import Refusal, Refused
 
 _NO_SOURCE = Refusal(
@@ -94,11 +95,11 @@ class Source:
             dont_inherit=True,
         )
         wanted = code.co_name, _first_line(node)
-        return next(c for c in nested(unit) if (c.co_name, c.co_firstlineno) == wanted)
+        return next(c for c in nested_code(unit) if (c.co_name, c.co_firstlineno) == wanted)
 
     def _matches(self, node: ast.AsyncFunctionDef, text: str) -> bool:
         code, compiled = self._code, self.compile(node)
-        if any("@pytest_ar" in part.co_names for part in nested(code)):
+        if any("@pytest_ar" in part.co_names for part in nested_code(code)):
             # pytest has rewritten the asserts, which also moves every jump. Compare the rest.
             asserts = [part for part in ast.walk(node) if isinstance(part, ast.Assert)]
             lines = {n for a in asserts for n in range(a.lineno, (a.end_lineno or a.lineno) + 1)}
