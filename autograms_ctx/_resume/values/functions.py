@@ -6,10 +6,10 @@ variables that it has captured. Its code always comes from today's program, neve
 
 import ast
 import inspect
-from collections.abc import Iterator
 from types import CellType, CodeType, FunctionType
 from typing import Any
 
+from ..._user_code import nested_code
 from ..compiler import syntax_of
 from ..errors import CannotEncode, CannotResolve
 from ..positions import Speller
@@ -42,16 +42,10 @@ def _key(code: CodeType) -> str | None:
     return f"{code.co_name} {','.join(code.co_freevars)} {Speller(()).text(syntax.node)}"
 
 
-def _nested(code: CodeType) -> Iterator[CodeType]:
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield constant
-            yield from _nested(constant)
-
-
 def _function(outer: Any, key: str, defaults: Any, keywords: Any, state: Any, *cells: Any) -> Any:
     outer, name = inspect.unwrap(outer), key.partition(" ")[0]
-    named = [(code, _key(code) or "") for code in _nested(outer.__code__) if code.co_name == name]
+    _, *inner = nested_code(outer.__code__)
+    named = [(code, _key(code) or "") for code in inner if code.co_name == name]
     found = [code for code, its_key in named if its_key == key]
     if not found and len(named) == 1 and name != "<lambda>":
         found = [code for code, its_key in named if its_key.split(" ")[:2] == key.split(" ")[:2]]

@@ -23,6 +23,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
+from ..._user_code import nested_code
 from ..errors import CannotResolve
 from .contents import PLAIN, is_table
 from .layouts import attributes
@@ -218,5 +219,4 @@ def _function_children(function: Any) -> Iterator[tuple[str, Any]]:
 
 @functools.lru_cache(maxsize=1024)
 def _names_in(code: types.CodeType) -> tuple[str, ...]:
-    nested = [n for c in code.co_consts if isinstance(c, types.CodeType) for n in _names_in(c)]
-    return tuple(dict.fromkeys([*code.co_names, *nested]))
+    return tuple(dict.fromkeys(name for part in nested_code(code) for name in part.co_names))
