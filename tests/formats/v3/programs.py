@@ -24,6 +24,7 @@ SAMPLES = {name: one for name, one in catalogue.SAMPLES.items() if name not in _
 
 def sample(name, before, after, returns=None, **options):
     def register(root):
+        assert name not in SAMPLES, name
         SAMPLES[name] = Sample(name, root, before, after, returns, **options)
         return root
 
