@@ -97,16 +97,26 @@ class ModelError(AutogramsError):
     Attributes:
         kind (str): Why, such as "timeout" or "refusal".
         raw (str): Any text that the model did give.
+        transient (bool): Whether the cause is an outage, a time-out or a rate limit, so that the
+            same request may pass later, or elsewhere. It is true for "connection" and "timeout".
         usage: A `Usage` if the answer was paid for even so, as a refusal is; otherwise None. The
             `Model` sets it.
     """
 
     usage: Any = None
 
-    def __init__(self, message: str, kind: ModelErrorKind = "provider", raw: str = "") -> None:
+    def __init__(
+        self,
+        message: str,
+        kind: ModelErrorKind = "provider",
+        raw: str = "",
+        *,
+        transient: bool = False,
+    ) -> None:
         super().__init__(message)
         self.kind = kind
         self.raw = raw
+        self.transient = transient or kind in ("connection", "timeout")
 
 
 class ToolError(AutogramsError):

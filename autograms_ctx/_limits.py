@@ -19,13 +19,15 @@ class Limits:
             wait for the store and for another worker's turn.
         kept_events: Events that one conversation holds for later waits.
         event_bytes: The stored data of one event, or of all kept events together.
-        tool_steps: The model calls of one tool loop.
+        tool_steps: The responses with calls in one tool loop. The model is then asked once more,
+            without tools, and there is no error if it answers.
         tool_result_chars: The length of a tool's result. A longer one is cut, with no error, and
             the model is told so.
         attachments: The attachments of one message.
         attachment_bytes: The size of one attachment.
         attachments_shown: A model is sent the attachments of the newest messages and results, each
             time all of them, until it has this many. Older ones are notes, and there is no error.
+        tool_calls: The calls in one response of a model.
     """
 
     message_chars: int = 1_000_000
@@ -40,6 +42,7 @@ class Limits:
     attachments: int = 20
     attachment_bytes: int = 10_000_000
     attachments_shown: int = 8
+    tool_calls: int = 100
 
     def __post_init__(self) -> None:
         for name in (
@@ -48,6 +51,7 @@ class Limits:
             "depth",
             "event_bytes",
             "tool_steps",
+            "tool_calls",
             "tool_result_chars",
             "attachment_bytes",
         ):

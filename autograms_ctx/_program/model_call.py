@@ -27,7 +27,6 @@ from .._prompting import (
     ModelRequest,
     ModelResponse,
     OffSchemaError,
-    RejectedError,
     Retreat,
     Shape,
     ToolSpec,
@@ -243,8 +242,6 @@ class ModelCall:
                     self._count(error.usage)
                 if not heard and retreat.after(error, request, shown):
                     continue
-                if isinstance(error, RejectedError):
-                    raise ModelError(str(error), error.kind, error.raw) from None
                 raise
         current_frame()  # The turn may have ended meanwhile.
         if not isinstance(response, ModelResponse) or not isinstance(response.text, str):
