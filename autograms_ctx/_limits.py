@@ -27,7 +27,9 @@ class Limits:
         attachment_bytes: The size of one attachment.
         attachments_shown: A model is sent the attachments of the newest messages and results, each
             time all of them, until it has this many. Older ones are notes, and there is no error.
-        tool_calls: The calls in one response of a model.
+        tool_calls: The calls of one tool loop in one turn, with those of the loops inside it.
+        tool_depth: Tool loops inside one another, as those of sub-agents are.
+        response_chars: All that a model writes in one response: text, thinking and arguments.
     """
 
     message_chars: int = 1_000_000
@@ -42,7 +44,9 @@ class Limits:
     attachments: int = 20
     attachment_bytes: int = 10_000_000
     attachments_shown: int = 8
-    tool_calls: int = 100
+    tool_calls: int = 500
+    tool_depth: int = 20
+    response_chars: int = 2_000_000
 
     def __post_init__(self) -> None:
         for name in (
@@ -52,6 +56,8 @@ class Limits:
             "event_bytes",
             "tool_steps",
             "tool_calls",
+            "tool_depth",
+            "response_chars",
             "tool_result_chars",
             "attachment_bytes",
         ):
