@@ -1,6 +1,7 @@
 """What a docstring in the Google, NumPy or Sphinx style says of a function and its parameters."""
 
 import inspect
+import re
 
 from .._arguments import extra
 
@@ -18,7 +19,8 @@ def read_docstring(text: str | None) -> tuple[str, dict[str, str]]:
     with extra("tools", "A tool"):
         import griffe
 
-    docstring = griffe.Docstring(inspect.cleandoc(text))
+    # griffe takes the plural for a list of exceptions.
+    docstring = griffe.Docstring(re.sub(r"(?mi)^(warning)s:", r"\1:", inspect.cleandoc(text)))
     readings = [
         parse(docstring, warnings=False)
         for parse in (griffe.parse_google, griffe.parse_numpy, griffe.parse_sphinx)

@@ -62,6 +62,16 @@ def _class_members(function: Any, namespace: dict[str, Any]) -> dict[str, Any]:
     return members
 
 
+def note_in(hint: Any) -> str:
+    """The text in `Annotated[int, "In cents."]`, also where that is optional."""
+    origin, arguments = get_origin(hint), get_args(hint)
+    if origin is Annotated:
+        notes = (getattr(note, "documentation", note) for note in arguments[1:])  # As `Doc` has.
+        return " ".join(note for note in notes if isinstance(note, str)) or note_in(arguments[0])
+    is_union = origin in (Union, types.UnionType)
+    return " ".join(filter(None, map(note_in, arguments))) if is_union else ""
+
+
 def could_be(value: object, hint: Any) -> bool:
     """False only if `value` is plainly not of that type. It runs no validator a second time."""
     from pydantic import BaseModel

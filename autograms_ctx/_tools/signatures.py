@@ -17,10 +17,15 @@ from .._prompting import adapter_and_schema, is_public, problems
 from .._resume import Resumable
 from .callables import Parts, label_of
 from .docstrings import read_docstring
-from .hints import UndefinedName, could_be, hint_of, signature_of
+from .hints import UndefinedName, could_be, hint_of, note_in, signature_of
 
 _KIND = inspect.Parameter
 _EDITABLE = ("__code__", "__defaults__", "__kwdefaults__", "__doc__")  # Autoreload replaces these.
+_NOT_JSON = ("schema-for-unknown-type", "invalid-for-json-schema")  # pydantic's error codes.
+_NOT_FOR_THE_MODEL = (
+    "If it is not for the model to fill in, set it with functools.partial, or read it with "
+    "get_deps()."
+)
 
 
 def _jsonable(value: object) -> Any:
@@ -40,9 +45,7 @@ class _Typed(NamedTuple):
     schema: dict[str, Any]
     hints: dict[str, Any]
     fields: dict[str, Any]
-    unshown: list[
-        str
-    ]  # Those whose default may be a secret. It is filled in only as the tool runs.
+    unshown: list[str]  # Those whose default may be a secret, and is filled in as the tool runs.
 
 
 class Signature:
@@ -127,10 +130,13 @@ class Signature:
             hints[name] = hint
         adapter, schema = self._adapter_and_schema(hints, written)
         schema.pop("title", None)
-        for name, text in self._docs[1].items():
-            if text and name in schema["properties"]:
-                schema["properties"][name].setdefault("description", text)
         fields = {name: FieldInfo.from_annotation(hint) for name, hint in hints.items()}
+        documented = self._docs[1]
+        for name, field in fields.items():
+            alias = field.validation_alias
+            keys = [x for x in (*getattr(alias, "choices", [alias]), name) if isinstance(x, str)]
+            if text := note_in(hints[name]) or documented.get(name):
+                schema["properties"].get(keys[0], {}).setdefault("description", text)
         unshown = [
             name
             for name, field in fields.items()
@@ -147,10 +153,10 @@ class Signature:
         except TypeError as error:
             for name in hints if len(hints) > 1 else ():  # To find the one that is at fault.
                 self._adapter_and_schema({name: hints[name]}, written)
+            is_foreign = getattr(error.__cause__, "code", None) in _NOT_JSON
             raise TypeError(
                 f"JSON cannot describe the parameter {', '.join(map(repr, hints))} of the tool "
-                f"{self._label}. If it is not for the model to fill in, set it with "
-                "functools.partial, or read it with get_deps()."
+                f"{self._label}. {_NOT_FOR_THE_MODEL if is_foreign else error}"
             ) from error
 
     def validate(self, arguments: dict[str, Any]) -> dict[str, Any]:
