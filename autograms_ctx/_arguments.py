@@ -4,8 +4,11 @@ import inspect
 import reprlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import timedelta
 
 from ._errors import MissingExtraError
+
+Duration = float | timedelta
 
 MAX_ID_CHARS = 256
 
@@ -54,6 +57,15 @@ def check_number(value: object, what: str, *, zero: bool = False) -> float:
     if not (value >= 0 if zero else value > 0):
         raise ValueError(f"{what} must be {'0 or more' if zero else 'above 0'}, not {value}.")
     return value
+
+
+def check_duration(duration: object, what: str) -> float:
+    seconds = duration.total_seconds() if isinstance(duration, timedelta) else duration
+    if isinstance(seconds, bool) or not isinstance(seconds, int | float):
+        raise TypeError(f"{what} must be seconds or a timedelta, not {describe(duration)}.")
+    if not 0 <= seconds <= timedelta.max.total_seconds():
+        raise ValueError(f"{what} must be finite, and 0 seconds or more; not {seconds!r:.40}.")
+    return float(seconds)
 
 
 def is_async_or_generator(function: object) -> bool:

@@ -83,9 +83,9 @@ def abandoned(loop: PausedLoop, track: int) -> list[ToolUse]:
     return uses
 
 
-def unfinished(call: StoredCall, track: int, key: str = "") -> ToolUse:
-    text = "This call began, but did not finish. It may have had some of its effects."
-    return ToolUse(track, call, ToolResult(call.name, text, is_error=True, id=call.id), key)
+def unfinished(call: StoredCall, track: int, key: str = "", why: str = "") -> ToolUse:
+    text = f"This call began, but did not finish. It may have had some of its effects. {why}"
+    return ToolUse(track, call, ToolResult(call.name, text.strip(), is_error=True, id=call.id), key)
 
 
 PausedBuiltin = PausedHandler | PausedLoop

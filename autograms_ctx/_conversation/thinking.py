@@ -62,16 +62,17 @@ class ThinkFilter:
     """Filters an answer piece by piece, holding back what may turn out to be thinking."""
 
     def __init__(self) -> None:
-        self._held = self._said = ""
+        # Both stay short, so that an endless answer costs only its length.
+        self._held = self._said = ""  # `_said` is a `_gist`.
+        self._earlier: list[str] = []  # Held before `_held`: thinking, or blanks at the start.
         self._inside = self._thought = False
 
     def feed(self, piece: str) -> str:
-        out, searched = "", max(len(self._held) - len(_CLOSE), 0)
+        out = ""
         self._held += piece
-        while (at := self._held.find(_CLOSE if self._inside else _OPEN, searched)) >= 0:
-            searched = 0
+        while (at := self._held.find(_CLOSE if self._inside else _OPEN)) >= 0:
             if self._inside:
-                self._held = self._held[at + len(_CLOSE) :]
+                self._held, self._earlier = self._held[at + len(_CLOSE) :], []
                 self._inside, self._thought = False, True
                 continue
             following = self._held[at + len(_OPEN) :][:1]
@@ -81,8 +82,10 @@ class ThinkFilter:
             if _open_is_word(self._said, following):
                 out += self._release(len(_OPEN))
             else:
-                self._held, self._inside = self._held.lstrip(), True
+                self._inside = True
         if self._inside:
+            self._earlier.append(self._held[: -len(_CLOSE)])
+            self._held = self._held[-len(_CLOSE) :]
             return out
         start = self._held.rfind("<")
         may_open = start >= 0 and _OPEN.startswith(self._held[start:])
@@ -94,11 +97,18 @@ class ThinkFilter:
         return "" if unclosed and (cut_off or not self._said) else self._release(len(self._held))
 
     def _release(self, count: int) -> str:
-        text = self._held[:count]
-        if not self._said and not text.strip():
+        self._earlier.append(self._held[:count])
+        self._held = self._held[count:]
+        if not self._said and not self._earlier[-1].strip():
             return ""
+        text, self._earlier = "".join(self._earlier), []
         if not self._said and self._thought:
             text = text.lstrip()
-        self._held = self._held[count:]
-        self._said += text
+        self._said = _gist(self._said + text)
         return text
+
+
+def _gist(said: str) -> str:
+    """A short text that ends alike, and that is likewise in a block of code or not."""
+    head = said[:-8].rstrip("`")
+    return "``` " * (head.count("```") % 2) + said[len(head) :]

@@ -39,7 +39,7 @@ from .thoughts import (
     thought,
     yes_or_no,
 )
-from .times import Duration, check_duration, check_now
+from .times import check_now
 from .tool_loop import LOOP_COROUTINES
 from .tool_resume import loop_again, lost_approval
 from .turn_access import get_deps, get_turn
@@ -59,13 +59,11 @@ from .waking import (
 __all__ = [
     "LOOP_COROUTINES",
     "WAKING_COROUTINES",
-    "Duration",
     "Interruption",
     "Outcome",
     "PauseRequest",
     "append_system_prompt",
     "autograms_function",
-    "check_duration",
     "check_now",
     "checkpoint",
     "extract_full_conv_history",

@@ -18,6 +18,7 @@ from .._conversation import (
     without_thinking,
 )
 from .._errors import ModelError
+from .._limits import exceeded
 from .._prompting import (
     WRITERS_PROMPT,
     AssistantItem,
@@ -71,6 +72,7 @@ class ModelCall:
     response: ModelResponse  # Once it is asked.
     _tools: Sequence[ToolSpec] = ()
     _loop_start: int | None = None
+    _note = ""  # What a tool loop adds to the instruction.
 
     def __init__(
         self,
@@ -104,7 +106,7 @@ class ModelCall:
             "question" if max_turns == "question" else check_max_turns(max_turns)
         )
 
-    def offer(self, tools: Sequence[ToolSpec], loop_start: int) -> None:
+    def offer(self, tools: Sequence[ToolSpec], loop_start: int, note: str) -> None:
         """Make this a step of a tool loop. Its text may then be empty, if the model calls tools."""
         if tools and "tools" not in self._supports():
             raise ModelError(
@@ -112,7 +114,7 @@ class ModelCall:
                 'One of your own says so with the attribute supports = {"tools"}.',
                 "unsupported",
             )
-        self._tools, self._loop_start = tools, loop_start
+        self._tools, self._loop_start, self._note = tools, loop_start, note
 
     def _supports(self) -> Collection[str]:
         supports = getattr(self._model, "supports", None)
@@ -139,9 +141,11 @@ class ModelCall:
 
     async def streamed_text(self, on_text: Callable[[str], None]) -> str:
         """Like `text`. All that is returned is passed to `on_text` first."""
-        spoken, pieces = ThinkFilter(), list[str]()
+        spoken, pieces, length = ThinkFilter(), list[str](), 0
 
         def hear(piece: str) -> None:
+            nonlocal length
+            self._check_length(length := length + len(piece))
             pieces.append(spoken.feed(piece))
             on_text(pieces[-1])
 
@@ -191,7 +195,7 @@ class ModelCall:
             tracks=self.frame.tracks,
             max_turns=self.max_turns,
             prompt=self.frame.system_prompt,
-            instruction=instruction,
+            instruction=f"{instruction}\n{self._note}" if self._note else instruction,
             budget=self._budget(),
             tools=self._tools,
             loop_start=self._loop_start,
@@ -251,7 +255,13 @@ class ModelCall:
             refusals.note(self._model, self._identity(), retreat.too_long)
         if response.usage and response.usage != NO_USAGE:
             self._count(response.usage)
+        arguments = (str(getattr(call, "arguments", "")) for call in response.tool_calls)
+        self._check_length(len(response.text) + sum(map(len, arguments)))
         return response
+
+    def _check_length(self, chars: int) -> None:
+        if chars > (limits := self.frame.session.limits).response_chars:
+            raise exceeded(limits, "response_chars", "The model's response is too long")
 
     def _count(self, reported: Usage) -> None:
         session, usage = self.frame.session, counted(reported)

@@ -3,20 +3,9 @@
 import math
 from datetime import datetime, timedelta
 
-from .._arguments import describe
-
-Duration = float | timedelta
+from .._arguments import check_duration, describe
 
 _DECADE = 3e8
-
-
-def check_duration(duration: object, what: str) -> float:
-    seconds = duration.total_seconds() if isinstance(duration, timedelta) else duration
-    if isinstance(seconds, bool) or not isinstance(seconds, int | float):
-        raise TypeError(f"{what} must be seconds or a timedelta, not {describe(duration)}.")
-    if not 0 <= seconds <= timedelta.max.total_seconds():
-        raise ValueError(f"{what} must be finite, and 0 seconds or more; not {seconds!r:.40}.")
-    return float(seconds)
 
 
 def check_when(when: object, now: float) -> float:

@@ -35,12 +35,12 @@ from .._conversation import (
     abandoned,
     unfinished,
 )
-from .._errors import PauseError, ToolError
+from .._errors import ModelError, PauseError, ToolError
 from .._limits import exceeded
 from .._prompting import Model
 from .._resume import Dropped, Held, Saved, Unwind
-from .._tools import Tool, Tools, check_tools, is_toolset, list_tools
-from .model_call import ModelCall
+from .._tools import Tool, Tools, UnfinishedError, check_tools, is_toolset, list_tools
+from .model_call import ATTEMPTS, ModelCall
 from .prompts import log_thought_turn
 from .speaking import speak
 from .stopping import PauseRequest, for_answer, prepare_pause
@@ -59,6 +59,8 @@ from .waking import Abandoned, Outcome
 
 _NO_CHECKPOINT = " This tool is followed by a checkpoint, unless you give it checkpoint=False."
 _BESIDE = " Read-only tools run in tasks of their own, unless they have @autograms_function."
+_NO_MORE_TOOLS = "No more tools can be called. Answer from the results, and say what is not done."
+_ANSWER = "Do not leave your answer empty."
 
 
 def must_commit() -> bool:
@@ -68,10 +70,6 @@ def must_commit() -> bool:
     """
     turn = current_frame().session.turn
     return turn is not None and turn.has_cleaned_up
-
-
-class _CannotRunAgain(ToolError):
-    """A call was committed as begun, and now its tool is gone or its arguments were not kept."""
 
 
 @dataclass(slots=True, eq=False)
@@ -111,6 +109,8 @@ class ToolLoop:
         self.values: dict[str, Any] | None = None  # The arguments, until the tool runs.
         self.is_stored = bool(state.calls)  # Whether a commit may have listed the open calls.
         self._offered: dict[str, Tool] | None = None
+        self._said = ""  # The last text that came with a call, unless the loop has paused since.
+        self._asked = 0  # Its calls since then, with those of the loops inside it.
 
     @staticmethod
     def begin(
@@ -171,23 +171,47 @@ class ToolLoop:
         state = self.state
         if any(map(is_toolset, self.tools)):  # Its list may have changed.
             self._offered = None
-        offered = await self._tools()
-        call = ModelCall(
-            state.instruction,
-            max_turns=state.max_turns,
-            model=self.model,
-            temperature=state.temperature,
-            max_tokens=state.max_tokens,
-        )
-        call.offer([tool.spec for tool in offered.values()], state.start)
-        text = await (call.unseen_text() if state.purpose == "thought" else speak(call))
+        is_last = state.steps >= self._limits.tool_steps
+        specs = [] if is_last else [tool.spec for tool in (await self._tools()).values()]
+        note = _NO_MORE_TOOLS if is_last else ""
+        for attempt in range(1, ATTEMPTS + 1):
+            call = ModelCall(
+                state.instruction,
+                max_turns=state.max_turns,
+                model=self.model,
+                temperature=state.temperature,
+                max_tokens=state.max_tokens,
+            )
+            call.offer(specs, state.start, note)
+            try:
+                text = await (call.unseen_text() if state.purpose == "thought" else speak(call))
+                break
+            except ModelError as error:
+                # After a result, some models have nothing to add to what they said with the call.
+                if error.kind == "empty" and self._said:
+                    return self._said
+                if error.kind != "empty" or not state.steps or attempt == ATTEMPTS:
+                    raise
+                note = note or _ANSWER
         state.steps += 1
         if not call.response.tool_calls:
             return text
-        state.calls, self.is_stored = read_calls(call.response, self._frame), False
-        if state.steps >= self._limits.tool_steps:
+        if is_last:
             raise exceeded(self._limits, "tool_steps", "The model keeps calling tools")
+        self._count(len(call.response.tool_calls))
+        state.calls, self.is_stored = read_calls(call.response, self._frame), False
+        if text and state.purpose != "thought":
+            self._said = text
         return None
+
+    def _count(self, calls: int) -> None:
+        """The outermost loop counts for all, as sub-agents that run side by side can multiply."""
+        loops = [x.loop for x in self._frame.builtins if isinstance(x, _InCall)] + [self]
+        if len(loops) > self._limits.tool_depth:
+            raise exceeded(self._limits, "tool_depth", "Tool loops are nested too deeply")
+        loops[0]._asked += calls
+        if loops[0]._asked > self._limits.tool_calls:
+            raise exceeded(self._limits, "tool_calls", "The model has asked for too many calls")
 
     async def _tools(self) -> dict[str, Tool]:
         if self.state.is_withdrawn and self.state.stage not in ("approve", "begun"):
@@ -229,8 +253,8 @@ class ToolLoop:
     ) -> tuple[ToolUse, Exception | None]:
         result, failure = result_for(call, outcome, self._limits)
         use = ToolUse(self._track, call, result)
-        if isinstance(outcome, _CannotRunAgain):
-            use = unfinished(call, self._track, self.state.key)
+        if isinstance(outcome, UnfinishedError):
+            use = unfinished(call, self._track, self.state.key, str(outcome))
         if type(block) is InObservedFrame:
             block.report.step.result = use.result
             block.report.end(outcome if isinstance(outcome, ToolError) else failure)
@@ -280,8 +304,8 @@ class ToolLoop:
             await resumed()
             try:
                 running = self._start(await self._approved_tool(call), call)
-            except ToolError:
-                raise _CannotRunAgain from None
+            except ToolError:  # Its tool is gone now, or its arguments were not kept.
+                raise UnfinishedError from None
             return await running
         if resumed:
             verdict = await resumed()
@@ -346,6 +370,7 @@ class ToolLoop:
         """If one raises, the others still finish."""
         import anyio  # Only now, as it is slow to import.
 
+        self.state.key = ""  # That of an earlier call.
         tools, uses, errors = await self._tools(), {}, dict[int, BaseException]()
         blocks = [self._inside(self._announce(call), call) for call in calls]
 

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterable
 from datetime import datetime
 from typing import Any
 
-from .._arguments import check_id, check_text
+from .._arguments import Duration, check_duration, check_id, check_text
 from .._context import ActiveTurn, current_frame, read_data, write_data
 from .._conversation import CheckpointWait, EventWait, TimeWait
 from .._limits import exceeded
@@ -17,7 +17,7 @@ from .._tools import Tools
 from .model_call import ModelCall
 from .speaking import say, speak
 from .stopping import PauseRequest, deadline_in, for_answer, prepare_pause
-from .times import Duration, check_duration, check_now, check_when
+from .times import check_now, check_when
 from .tool_loop import ToolLoop, must_commit
 
 _NEVER_RESUMED = "the outcome is given to a new run of the caller, never to this one"

@@ -9,7 +9,7 @@ from typing import Any, Concatenate, Generic, Protocol, Self, overload
 
 from typing_extensions import ParamSpec, TypeVar
 
-from .._arguments import check_flag, check_text, describe
+from .._arguments import Duration, check_duration, check_flag, check_number, check_text, describe
 from .._context import lending_scope
 from .._conversation import SAFE_NAME, ToolCall
 from .._errors import ToolError
@@ -26,6 +26,10 @@ T = TypeVar("T")
 Approve = Callable[[ToolCall], Awaitable[bool | str] | bool | str]
 
 
+class UnfinishedError(ToolError):
+    """A call has begun, and nobody knows what came of it."""
+
+
 class Tool(StoredTool, Generic[P, R]):
     """A function that a model may call. `tool()` makes one, and describes the arguments.
 
@@ -37,6 +41,7 @@ class Tool(StoredTool, Generic[P, R]):
         read_only (bool): Whether it has no effect.
         commits (bool): Whether the turn is committed when it returns, if a checkpoint can stand.
         checkpoint (bool): Whether a call is refused where none can.
+        timeout (float | None): The seconds that a call may take.
         can_pause (bool): Whether the function is an `async def` with `@autograms_function`.
     """
 
@@ -45,6 +50,7 @@ class Tool(StoredTool, Generic[P, R]):
     read_only: bool
     commits: bool
     checkpoint: bool
+    timeout: float | None
     can_pause: bool
     _settings: tuple[Any, ...]
 
@@ -58,10 +64,19 @@ class Tool(StoredTool, Generic[P, R]):
         checkpoint: bool | None = None,
         parameters: dict[str, Any] | None = None,
         read_only: bool | None = None,
+        timeout: Duration | None = None,
     ) -> None:
         if not callable(function) or isinstance(function, type):
             raise TypeError(f"A tool must be a function or a method, not {describe(function)}.")
-        given = settings = _checked(name, description, approve, checkpoint, parameters, read_only)
+        given = settings = (
+            None if name is None else _check_name(check_text(name, "name")),
+            None if description is None else check_text(description, "description"),
+            check_approve(approve),
+            None if checkpoint is None else check_flag(checkpoint, "checkpoint"),
+            None if parameters is None else _check_schema(parameters),
+            None if read_only is None else check_flag(read_only, "read_only"),
+            None if timeout is None else _check_timeout(timeout),
+        )
         source, parts = function, parts_of(function)
         if isinstance(inner := parts.function, Tool):  # Its settings hold, unless replaced.
             pairs = zip(given, inner._settings, strict=True)
@@ -72,13 +87,19 @@ class Tool(StoredTool, Generic[P, R]):
         functools.update_wrapper(self, parts.function)
         self.__wrapped__ = self.function = function
         self._made_from, self._settings, self._written = (source, *given), settings, written
-        name, self._description, self.approve, checkpoint, self._parameters, read_only = settings
+        name, self._description, self.approve, checkpoint, self._parameters = settings[:5]
+        read_only, self.timeout = settings[5:]
         self._name = _name_of(parts.function) if name is None else name
         self.read_only = bool(read_only)
         self.commits = not read_only if checkpoint is None else checkpoint
         self.checkpoint = checkpoint or (self.commits and self.approve is not None)
         self._signature = signature_for(parts, written)
         self.can_pause = self._signature.can_pause
+        if self.can_pause and self.timeout:
+            raise TypeError(
+                f"The tool {self._name} has @autograms_function, so it may pause for days, and "
+                "cannot take timeout=. Give timeout= to its waits, or to the tools that it calls."
+            )
         if self._parameters is None:
             self._signature.check(written, is_bound=function is not parts.function)
 
@@ -116,7 +137,8 @@ class Tool(StoredTool, Generic[P, R]):
         args, kwargs = self._signature.split(values)
         call = functools.partial(self.function, *args, **kwargs)
         # No coroutine of ours may stand between a function that pauses and its caller.
-        return call() if self._signature.is_async else _in_thread(call)  # type: ignore[return-value]
+        running: Any = call() if self._signature.is_async else _in_thread(call)
+        return _in_time(running, self.timeout) if self.timeout else running  # type: ignore[no-any-return]
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         return self.function(*args, **kwargs)
@@ -159,6 +181,7 @@ def tool(
     checkpoint: bool | None = None,
     parameters: dict[str, Any] | None = None,
     read_only: bool | None = None,
+    timeout: Duration | None = None,
 ) -> Tool[Q, T]: ...
 @overload
 def tool(
@@ -169,6 +192,7 @@ def tool(
     checkpoint: bool | None = None,
     parameters: dict[str, Any] | None = None,
     read_only: bool | None = None,
+    timeout: Duration | None = None,
 ) -> _Decorator: ...
 def tool(
     function: Any = None,
@@ -179,6 +203,7 @@ def tool(
     checkpoint: bool | None = None,
     parameters: dict[str, Any] | None = None,
     read_only: bool | None = None,
+    timeout: Duration | None = None,
 ) -> Any:
     """Give a function settings for its use as a tool. Also a decorator, which goes on top.
 
@@ -195,6 +220,8 @@ def tool(
             model's arguments as they came, by keyword: only their names are checked.
         read_only: The tool has no effect. Neighbouring calls of such tools run at the same time,
             with no commit.
+        timeout: Seconds or a timedelta. A call that takes longer is cancelled, and the model is
+            told that it may have had some of its effects. `approve` is not timed.
     """
 
     def make(function: Any) -> Any:
@@ -208,22 +235,10 @@ def tool(
             checkpoint=checkpoint,
             parameters=parameters,
             read_only=read_only,
+            timeout=timeout,
         )
 
     return make if function is None else make(function)
-
-
-def _checked(
-    name: Any, description: Any, approve: Any, checkpoint: Any, parameters: Any, read_only: Any
-) -> tuple[Any, ...]:
-    return (
-        None if name is None else _check_name(check_text(name, "name")),
-        None if description is None else check_text(description, "description"),
-        check_approve(approve),
-        None if checkpoint is None else check_flag(checkpoint, "checkpoint"),
-        None if parameters is None else _check_schema(parameters),
-        None if read_only is None else check_flag(read_only, "read_only"),
-    )
 
 
 def check_approve(approve: Any) -> Any:
@@ -240,6 +255,10 @@ def check_approve(approve: Any) -> Any:
                 "For a method, write tool(self.method, approve=self.check) where you use the tool."
             )
     return approve
+
+
+def _check_timeout(timeout: object) -> float:
+    return check_number(check_duration(timeout, "timeout"), "timeout")
 
 
 def _check_name(name: str) -> str:
@@ -293,11 +312,20 @@ def _written(function: Any) -> Any:
     return inner
 
 
+async def _in_time(running: Awaitable[Any], seconds: float) -> Any:
+    import anyio  # Only now, as it is slow to import.
+
+    with anyio.move_on_after(seconds):
+        return await running
+    raise UnfinishedError(f"It timed out after {seconds:g} seconds.")
+
+
 async def _in_thread(call: Callable[[], Any]) -> Any:
     """A thread cannot be stopped. So a caller that is cancelled leaves it to finish alone."""
-    import anyio.to_thread  # Only now, as it is slow to import.
+    import anyio.to_thread
 
+    own = anyio.CapacityLimiter(1)  # One conversation's slow calls could fill a shared pool.
     # In a list, as trio refuses a coroutine, which a lambda or a decorator's wrapper may return.
     with lending_scope(lambda: [call()]) as run:
-        [result] = await anyio.to_thread.run_sync(run, abandon_on_cancel=True)
+        [result] = await anyio.to_thread.run_sync(run, abandon_on_cancel=True, limiter=own)
     return await result if inspect.isawaitable(result) else result

@@ -7,10 +7,10 @@ from typing import Any
 
 import anyio
 
-from .._arguments import check_text, describe
+from .._arguments import Duration, check_duration, check_text, describe
 from .._context import MemoryObject
 from .._conversation import Attachment
-from .._program import Duration, check_duration, intercept_models
+from .._program import intercept_models
 from .._prompting import Model, ModelRequest, ModelResponse
 from .._runner import Autogram, check_bot
 from ..stores import InMemoryStore

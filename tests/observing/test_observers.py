@@ -329,7 +329,7 @@ async def test_an_observer_cannot_swallow_an_error():
         def observe(self, step):
             return suppress(BaseException)
 
-    bot = Autogram(support, model=refunding(), limits=Limits(tool_steps=1), observers=[Swallows()])
+    bot = Autogram(support, model=refunding(), limits=Limits(depth=1), observers=[Swallows()])
     with pytest.raises(LimitError):
         await bot.reply("hi")
 

@@ -153,7 +153,7 @@ async def test_a_model_that_keeps_calling_is_stopped():
     bot = bot_with([ADD] * 9, limits=Limits(tool_steps=3))
     with pytest.raises(LimitError, match="tool_steps"):
         await bot.reply("hi")
-    assert len(bot.model.requests) == 3
+    assert [len(request.tools) for request in bot.model.requests] == [2, 2, 2, 0]
 
 
 async def test_repeated_ids_are_made_unique():

@@ -11,7 +11,7 @@ from ..errors import CannotResolve
 from .kinds import Kind, define_other
 
 FUNCTION_STEP = "&"
-_SETTINGS = ("name", "description", "approve", "checkpoint", "parameters", "read_only")
+_SETTINGS = ("name", "description", "approve", "checkpoint", "parameters", "read_only", "timeout")
 
 
 class StoredByName:
@@ -45,7 +45,7 @@ def _tool(cls: Any, function: Any, *settings: Any) -> Any:
         raise CannotResolve(f"{cls!r} is not the class of a tool")
     make: Any = cls
     try:
-        return make(function, **dict(zip(_SETTINGS, settings, strict=False)))  # Format 2 has fewer.
+        return make(function, **dict(zip(_SETTINGS, settings, strict=False)))  # Some have fewer.
     except (TypeError, ValueError) as error:
         raise CannotResolve(f"a stored tool can no longer be made ({error})") from error
 
