@@ -97,13 +97,12 @@ class ModelError(AutogramsError):
     Attributes:
         kind (str): Why, such as "timeout" or "refusal".
         raw (str): Any text that the model did give.
-        transient (bool): Whether the cause is an outage, a time-out or a rate limit, so that the
-            same request may pass later, or elsewhere. It is true for "connection" and "timeout".
         usage: A `Usage` if the answer was paid for even so, as a refusal is; otherwise None. The
             `Model` sets it.
     """
 
     usage: Any = None
+    _transient = False
 
     def __init__(
         self,
@@ -116,7 +115,13 @@ class ModelError(AutogramsError):
         super().__init__(message)
         self.kind = kind
         self.raw = raw
-        self.transient = transient or kind in ("connection", "timeout")
+        if transient:
+            self._transient = True
+
+    @property
+    def transient(self) -> bool:
+        """Whether the same request may pass later: after an outage, a time-out or a rate limit."""
+        return self._transient or self.kind in ("connection", "timeout")
 
 
 class ToolError(AutogramsError):

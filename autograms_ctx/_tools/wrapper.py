@@ -68,7 +68,7 @@ class Tool(StoredTool, Generic[P, R]):
     ) -> None:
         if not callable(function) or isinstance(function, type):
             raise TypeError(f"A tool must be a function or a method, not {describe(function)}.")
-        given = settings = (
+        given: tuple[Any, ...] = (
             None if name is None else _check_name(check_text(name, "name")),
             None if description is None else check_text(description, "description"),
             check_approve(approve),
@@ -77,7 +77,7 @@ class Tool(StoredTool, Generic[P, R]):
             None if read_only is None else check_flag(read_only, "read_only"),
             None if timeout is None else _check_timeout(timeout),
         )
-        source, parts = function, parts_of(function)
+        settings, source, parts = given, function, parts_of(function)
         if isinstance(inner := parts.function, Tool):  # Its settings hold, unless replaced.
             pairs = zip(given, inner._settings, strict=True)
             settings = tuple(old if new is None else new for new, old in pairs)
@@ -138,7 +138,7 @@ class Tool(StoredTool, Generic[P, R]):
         call = functools.partial(self.function, *args, **kwargs)
         # No coroutine of ours may stand between a function that pauses and its caller.
         running: Any = call() if self._signature.is_async else _in_thread(call)
-        return _in_time(running, self.timeout) if self.timeout else running  # type: ignore[no-any-return]
+        return _in_time(running, self.timeout) if self.timeout else running
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         return self.function(*args, **kwargs)
