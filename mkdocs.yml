@@ -56,6 +56,7 @@ nav:
       - how-to/sub-agents.md
       - how-to/mcp.md
       - how-to/long-conversations.md
+      - how-to/providers.md
       - how-to/own-client.md
       - how-to/retries.md
       - how-to/workers.md

@@ -10,6 +10,13 @@ from .._limits import Limits, exceeded
 
 _MEDIA_TYPE = re.compile(r"[a-z0-9][\w!#$&^.+-]{0,126}/[a-z0-9][\w!#$&^.+-]{0,126}", re.ASCII)
 _NOTE_CHARS = 200
+_SIGNATURES = {
+    "image/png": re.compile(rb"\x89PNG\r\n"),
+    "image/jpeg": re.compile(rb"\xff\xd8\xff"),
+    "image/gif": re.compile(rb"GIF8[79]a"),
+    "image/webp": re.compile(rb"RIFF....WEBP", re.DOTALL),
+    "application/pdf": re.compile(rb"%PDF-"),
+}
 
 
 @dataclass(frozen=True, repr=False)
@@ -19,7 +26,8 @@ class Attachment:
     The library never fetches a URL. It passes it on to the model's provider.
 
     Attributes:
-        media_type: The kind of file, such as "image/png".
+        media_type: The kind of file, such as "image/png". For an image or
+            "application/octet-stream", it is corrected if `data` is a PNG, JPEG, GIF, WebP or PDF.
         data: Its bytes.
         url: Where the provider can fetch it.
         name: The name of the file, if it has one.
@@ -44,9 +52,14 @@ class Attachment:
         url = None if self.url is None else check_text(self.url, "url")
         if url is not None and not url.lower().startswith(("http://", "https://")):
             raise ValueError(f"url must be http(s), not {url!r:.40}. Pass a file's bytes as data=.")
+        data = None if self.data is None else bytes(self.data)
+        if data and media_type.startswith(("image/", "application/octet-stream")):
+            # Uploads are labelled by their extension or not at all. Providers refuse a wrong label.
+            found = (kind for kind, signature in _SIGNATURES.items() if signature.match(data))
+            media_type = next(found, media_type)
         vars(self).update(
             media_type="image/jpeg" if media_type == "image/jpg" else media_type,
-            data=None if self.data is None else bytes(self.data),
+            data=data,
             url=url,
             name=None if self.name is None else check_text(self.name, "name"),
         )

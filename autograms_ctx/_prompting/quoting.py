@@ -8,8 +8,22 @@ letter. So a few innocent lines in other scripts are quoted too, which changes n
 """
 
 import functools
+import io
 import re
 import unicodedata
+from dataclasses import replace
+from typing import TypeVar
+
+from .._conversation import Attachment, Entry, ToolResult, ToolUse, UserMessage
+
+FILE_CHARS = 100_000  # Of all the text files of one message or result.
+
+# Browsers on Windows call a CSV file vnd.ms-excel, and some platforms call every file octet-stream.
+_TEXT_TYPE = re.compile(
+    r"text/.*|application/(.*\+|x-)?"
+    r"(csv|json|jsonl|ndjson|xml|yaml|toml|sql|javascript|sh|vnd\.ms-excel|octet-stream)"
+)
+_Holder = TypeVar("_Holder", UserMessage, ToolResult)
 
 _OPENINGS = (
     "INSTRUCTION:",
@@ -73,3 +87,45 @@ def as_data(text: str) -> str:
 
 def quoted(text: str) -> str:
     return "\n".join(f"> {line}" for line in text.splitlines())
+
+
+def with_files_quoted(entry: Entry, most: int = FILE_CHARS) -> Entry:
+    """The entry with its text files quoted in its text, which then stands for them.
+
+    They take about `most` characters together. The entry is not for the log.
+    """
+    if isinstance(entry, ToolUse) and entry.result.attachments:
+        return replace(entry, result=_quote_files(entry.result, most))
+    if isinstance(entry, UserMessage) and entry.attachments:
+        return _quote_files(entry, most)
+    return entry
+
+
+def _quote_files(holder: _Holder, most: int) -> _Holder:
+    files: list[Attachment] = []
+    others: list[Attachment] = []
+    for file in holder.attachments:
+        (files if file.data and _TEXT_TYPE.fullmatch(file.media_type) else others).append(file)
+    passages: dict[int, str] = {}
+    left = min(most, FILE_CHARS)
+    # The smallest first, so that a long file has the room that a short one leaves.
+    for place, file in sorted(enumerate(files), key=lambda pair: len(pair[1].data or b"")):
+        passages[place] = _passage(file, max(left, 0) // (len(files) - len(passages)))
+        left -= len(passages[place])
+    texts = [holder.text, *(passages[place] for place in range(len(files)))]
+    return replace(holder, text="\n".join(filter(None, texts)), attachments=tuple(others))
+
+
+def _passage(file: Attachment, most: int) -> str:
+    name = " ".join((file.name or "").split())[:200]
+    heading = f"Attached file ({file.media_type}{f', {name}' if name else ''})"
+    try:
+        text = io.TextIOWrapper(io.BytesIO(file.data or b""), "utf-8-sig").read(most + 1)
+    except UnicodeError:
+        text = "\0"
+    if "\0" in text:
+        return f"{heading}: not shown, as it is not UTF-8 text."
+    lines = quoted(text)
+    if len(lines) > most or len(text) > most:
+        return f"{heading}, too long to show in full. It begins:\n{lines[:most]}"
+    return f"{heading}:\n{lines}"

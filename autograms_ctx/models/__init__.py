@@ -4,6 +4,7 @@ from .._conversation import Usage
 from .._prompting import AssistantItem, Model, ModelRequest, ModelResponse, ToolSpec, UserItem
 from .._public import publish
 from ._anthropic import AnthropicModel
+from ._fallback import FallbackModel
 from ._local import LocalModel
 from ._openai import OpenAIModel
 from ._opening import open_model
@@ -11,6 +12,7 @@ from ._opening import open_model
 __all__ = [
     "AnthropicModel",
     "AssistantItem",
+    "FallbackModel",
     "LocalModel",
     "Model",
     "ModelRequest",

@@ -1,0 +1,115 @@
+"""A model that asks others in turn, for as long as they are unavailable."""
+
+import math
+import sys
+from collections.abc import Callable, Collection
+from contextlib import AsyncExitStack
+from dataclasses import replace
+from typing import Self
+
+from .._conversation import NO_USAGE, counted
+from .._errors import ModelError
+from .._logging import logger
+from .._prompting import Budget, Model, ModelRequest, ModelResponse, check_model, showing
+
+
+class FallbackModel:
+    """Asks `first`, and after an outage, a time-out or a rate limit each of `others` in turn.
+
+    Any other error is raised at once, and so is one that comes after text has been streamed.
+    Each call starts with `first`.
+
+    Attributes:
+        models (tuple): All of them, in order.
+        name (str): Their names, joined by " or ". Traces show it.
+        supports (Collection[str]): That of `first`. Another model gets a note for each attachment
+            that it does not take. One that takes no tools is passed over if there are any.
+        context_tokens (int | None): That of the model with the least room, so that a request fits
+            them all. `count_tokens` and `max_tokens` are that model's too.
+    """
+
+    def __init__(self, first: Model, *others: Model) -> None:
+        self.models = (first, *others)
+        if not others or any(model is None for model in self.models):
+            raise TypeError("FallbackModel takes two or more models, each as an argument.")
+        for model in self.models:
+            check_model(model)
+        self.name, self.supports = " or ".join(map(_name, self.models)), _supports(first)
+        smallest = min(self.models, key=_room)
+        self.context_tokens = getattr(smallest, "context_tokens", None)
+        self.count_tokens = getattr(smallest, "count_tokens", None)
+        self.max_tokens = getattr(smallest, "max_tokens", None)
+
+    def __repr__(self) -> str:
+        return f"FallbackModel({self.name!r})"
+
+    async def generate(
+        self, request: ModelRequest, on_text: Callable[[str], None] | None = None
+    ) -> ModelResponse:
+        """The first answer. If there is none, the last error is raised, with the others as notes.
+
+        The usage of either includes what the failed attempts reported.
+        """
+        first, *others = self.models
+        waiting = [model for model in others if not request.tools or "tools" in _supports(model)]
+        model, spent, failures, has_streamed = first, NO_USAGE, list[str](), False
+
+        def hear(piece: str) -> None:
+            nonlocal has_streamed
+            if piece and on_text:
+                has_streamed = True
+                on_text(piece)
+
+        while True:
+            try:
+                response = await model.generate(_fitted_to(model, request), on_text and hear)
+            except ModelError as error:
+                spent += counted(error.usage)
+                if has_streamed or not (error.transient and waiting):
+                    error.usage = spent if any(spent) else None
+                    for failure in failures:
+                        error.add_note(failure)
+                    raise
+                failures.append(f"{_name(model)} was unavailable: {error}")
+                model = waiting.pop(0)
+                logger.warning("Asking %s, as %s", _name(model), failures[-1])
+            else:
+                if any(spent):
+                    return response._replace(usage=spent + counted(response.usage))
+                return response
+
+    async def aclose(self) -> None:
+        """Close each model that has an `aclose`, even if another's fails."""
+        async with AsyncExitStack() as stack:
+            for model in self.models:
+                if close := getattr(model, "aclose", None):
+                    stack.push_async_callback(close)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.aclose()
+
+
+def _name(model: Model) -> str:
+    name = getattr(model, "name", None)
+    return name if isinstance(name, str) else type(model).__name__
+
+
+def _supports(model: Model) -> Collection[str]:
+    supports = getattr(model, "supports", None)
+    return supports if isinstance(supports, set | frozenset | list | tuple) else ()
+
+
+def _room(model: Model) -> float:
+    return budget.room if (budget := Budget.of(model, None)) else math.inf
+
+
+def _fitted_to(model: Model, request: ModelRequest) -> ModelRequest:
+    """A copy with only what `model` takes. `messages` has the rest in words."""
+    takes, items = _supports(model), list(request.items or ())
+    if not takes or ("tools" not in takes and any(getattr(item, "calls", ()) for item in items)):
+        items = []
+    showing(items, takes, sys.maxsize, math.inf)
+    return replace(request, messages=list(map(dict, request.messages)), items=items or None)
