@@ -22,17 +22,17 @@ from .fitting import Budget, counter_of
 from .item_rendering import showing
 from .items import AssistantItem, Item, ToolSpec, UserItem
 from .model import (
+    BadCallError,
     Model,
     ModelRequest,
     ModelResponse,
     OffSchemaError,
-    RejectedError,
     check_model,
     sendable,
 )
 from .overflow import refusals
 from .rendering import TurnHistory
-from .retreat import Retreat
+from .retreat import Retreat, names_attachment
 from .schemas import adapter_and_schema, problems
 from .selection import MaxTurns, check_max_turns
 from .summaries import WRITERS_PROMPT, Summarizer, check_history, passage, to_fold, transcript
@@ -42,6 +42,7 @@ from .window import Window
 __all__ = [
     "WRITERS_PROMPT",
     "AssistantItem",
+    "BadCallError",
     "Budget",
     "Item",
     "MaxTurns",
@@ -49,7 +50,6 @@ __all__ = [
     "ModelRequest",
     "ModelResponse",
     "OffSchemaError",
-    "RejectedError",
     "Retreat",
     "Shape",
     "Summarizer",
@@ -69,6 +69,7 @@ __all__ = [
     "instance_of",
     "is_public",
     "list_of_text",
+    "names_attachment",
     "one_of",
     "passage",
     "problems",

@@ -116,8 +116,8 @@ class Model(Protocol):
         """
 
 
-class RejectedError(ModelError):
-    """A server turned the request down, for no reason that is known. Another request may pass."""
+class BadCallError(ModelError):
+    """The provider rejected a tool call that its model wrote. The same request may succeed."""
 
 
 class OffSchemaError(ModelError):

@@ -14,7 +14,6 @@ from itertools import chain, dropwhile, islice, takewhile
 from typing import Any
 
 from .._conversation import (
-    BotMessage,
     Entry,
     Log,
     Summary,
@@ -104,19 +103,21 @@ class Window:
         rendered.end_with_input()
         return rendered.items
 
-    def new_attachments(self) -> int:
-        """How many attachments are in the tail, or in the newest message if it is unanswered."""
-        visible = self.log.visible(self.tracks)
-        tail = list(islice(visible, len(self._find_tail())))
-        last = next((x for x in visible if isinstance(x, BotMessage | UserMessage)), None)
-        return sum(len(attachments_of(entry)) for entry in (*tail, last) if entry)
+    def new_attachments(self, media_types: Collection[str]) -> tuple[int, int]:
+        """How many of those types the newest user message has, and how many came after it."""
+        later = 0
+        for entry in self.log.visible(self.tracks):
+            count = sum(file.media_type in media_types for file in attachments_of(entry))
+            if isinstance(entry, UserMessage):
+                return count, later
+            later += count
+        return 0, later
 
-    def shrink(self, halvings: int = 1) -> bool:
-        """Leave out the older half, that many times. False if nothing more can go."""
+    def shrink(self) -> bool:
+        """Leave out the older half. False if nothing more can go."""
         before = self._fitted()
-        for _ in range(halvings):
-            self._kept = halve(self._fitted())
-        if len(self._fitted()) < len(before):
+        self._kept = halve(before)
+        if len(self._kept) < len(before):
             return True
         had_summary, self._lead = bool(self._lead), ()
         return had_summary

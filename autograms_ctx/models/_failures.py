@@ -1,39 +1,42 @@
 """What a server's error says, and what kind of failure it is.
 
-Wording is only a short cut. A request that is turned down in words that are not known here is a
-`RejectedError`, and its cause is found by trial: `Dialect` leaves options out, and then the caller
-leaves history out.
+Only the status and the server's own words decide. An error that is not understood here has the kind
+"provider", and is raised as it is.
 """
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 
 from .._errors import ModelError
-from .._prompting import RejectedError
-from ._dialect import named_options
+from .._prompting import BadCallError, OffSchemaError, names_attachment
 
 # Where servers put their words. Other fields may echo the request, and with it a user's text.
 _FIELDS = ("error", "errors", "detail", "loc", "message", "msg", "metadata", "raw", "innererror")
 _CODES = ("param", "code", "type", "status")
 
+# Each says that the input is too long. "Too long" alone may be said of a name or an id.
 _TOO_LONG = re.compile(
-    r"context[ _](length|size|window|limit)|prompt is too long|maximum (model |prompt )?length"
-    r"|too many (input )?tokens|input (is )?too long|request_too_large|string_above_max_length",
+    r"context[ _](length|size|window|limit)|maximum (model|prompt) length|model token limit"
+    r"|\b(prompt|input|conversation)( length| tokens?)?( is| was)? (too (long|large)|exceed)"
+    r"|(input|prompt) token count|range of input length|`inputs` (tokens|must have less)"
+    r"|too many (input tokens|tokens|total text bytes)|reduce the length of the messages"
+    r"|request_too_large|request payload size exceeds"
+    r"|'(messages|input)(\[\d+\]\.(content|output)(\[\d+\]\.text)?)?': (string|array) too long",
     re.IGNORECASE,
 )
-# All three together also mean that the request is too long.
-_WHAT = re.compile(r"\b(inputs?|prompt|context|messages|conversation|token limit)\b", re.IGNORECASE)
-_SIZE = re.compile(r"token|length|\blong|characters", re.IGNORECASE)
-_EXCESS = re.compile(r"exceed|too (long|large)|(longer|greater) than|reduce|must be <", re.I)
-
-_RATIONED = re.compile(r"rate.?limit|quota|credit|billing|balance", re.IGNORECASE)
+_BUSY = re.compile(r"rate.?limit|overloaded|throttl|too many requests", re.IGNORECASE)
+# How an outage is named inside a stream or a response of status 200, where it has no status.
+_OUTAGE = re.compile(
+    r"server.?error|internal.?error|\bapi_error|unavailable|resource.exhausted|time(d )?out", re.I
+)
 _FILTERED = re.compile(
     r"content.?(filter|policy|management)|ResponsibleAI|moderation|data.?inspection|invalid_prompt"
     r"|bio_policy|policy_violation",
     re.IGNORECASE,
 )
 _BAD_KEY = re.compile(r"(invalid|incorrect).api.?key|api.?key.(is )?(not valid|invalid)", re.I)
+_BAD_CALL = re.compile(r"tool_use_failed|output_parse_failed|error parsing tool call", re.I)
 _URL = re.compile(r"https?://\S+")
 
 _TOOLS = r"\b(tools|tool[ _](use|choice|call(ing|s))|function[ _]call(ing|s))\b"
@@ -46,12 +49,6 @@ _NO_TOOLS = re.compile(
 )
 _A_PART = re.compile(r"image|file|pdf|document|schema|parallel|format|result", re.IGNORECASE)
 _USE_RESPONSES = re.compile(r"tools.*reasoning.*/responses", re.IGNORECASE | re.DOTALL)
-
-BAD_REASONING = re.compile(r"signature|encrypted|thinking|reasoning", re.IGNORECASE)
-
-
-class BusyError(ModelError):
-    """The server has no room for this caller now, whatever the request holds."""
 
 
 class NoAnswerError(Exception):
@@ -88,42 +85,37 @@ def status_in(body: object) -> int | None:
     """The status that an error gives itself, when it comes in a response of status 200."""
     if not isinstance(body, Mapping):
         return None
-    code = str(body.get("code"))
+    code = str(body.get("status_code") or body.get("code"))
     return int(code) if re.fullmatch(r"[45]\d\d", code) else status_in(body.get("error"))
 
 
-def tools_refused(model: str, status: int | None, said: str) -> ModelError | None:
-    """For a request with tools: the error, if the server says that it takes none."""
-    words = said[:1000]
-    if status in (401, 429):
-        return None
-    if _USE_RESPONSES.search(words):
-        advice = 'this model takes tools only on the Responses API. Pass api="responses".'
-    elif _NO_TOOLS.search(words) and not _A_PART.search(words):
-        advice = "this server or model takes no tools. Turn them on there, or use another model."
-    else:
-        return None
-    return ModelError(f"{model}: {advice} The server said: {words}", "unsupported")
-
-
-def failure(model: str, status: int | None, said: str, settings: Iterable[str]) -> ModelError:
-    """`settings` are the fields that the program chose. No trial can mend one of those."""
-    shown = said[:1000]
-    if _FILTERED.search(said) and status in (None, 400, 403, 422, 451):
+def failure(model: str, status: int | None, said: str) -> ModelError:
+    """The error for what a server `said`. `status` is None if it came without one, in a stream."""
+    shown, words = said[:1000], _URL.sub("", said)  # A file's URL may have any words.
+    message = f"{model}: the server answered with an error: {shown}"
+    if _BAD_CALL.search(words):
+        return BadCallError(message)
+    if "json_validate_failed" in words:
+        return OffSchemaError(message, "unparsable")
+    if _FILTERED.search(words) and status in (None, 400, 403, 422, 451):
         return ModelError(f"{model}: the server's content filter refused: {shown}", "refusal")
-    if status in (401, 403) or _BAD_KEY.search(said):
+    if status != 401 and (advice := _about_tools(shown)):
+        return ModelError(f"{model}: {advice} The server said: {shown}", "unsupported")
+    if status in (401, 403) or _BAD_KEY.search(words):
         message = f"{model}: the server did not accept the API key ({status}): {shown}"
         return ModelError(message, "auth")
-    if status == 413 or (status != 429 and _TOO_LONG.search(said)):
+    is_busy = status in (408, 429) or bool(_BUSY.search(words))
+    if status == 413 or (not is_busy and _TOO_LONG.search(words)):
         return ModelError(f"{model}: {shown}", "context_length")
-    message = f"{model}: the server answered with an error: {shown}"
-    if status == 429 or _RATIONED.search(_URL.sub("", said)):  # A file's URL may have any words.
-        return BusyError(message)
-    if named_options(said):
-        return RejectedError(message)
-    if all(sign.search(said) for sign in (_WHAT, _SIZE, _EXCESS)):
-        return ModelError(f"{model}: {shown}", "context_length")
-    if status in (402, 503, 529) or "overloaded" in said.lower():
-        return BusyError(message)
-    explained = set(settings) & set(re.findall(r"\w+", said))
-    return RejectedError(message) if status in (400, 422) and not explained else ModelError(message)
+    if status == 500 and names_attachment(words):  # As llama.cpp and Ollama refuse an image.
+        return ModelError(message)
+    is_down = status >= 500 if status else bool(_OUTAGE.search(words))
+    return ModelError(message, transient=is_busy or is_down)
+
+
+def _about_tools(said: str) -> str | None:
+    if _USE_RESPONSES.search(said):
+        return 'this model takes tools only on the Responses API: api="responses" in OpenAIModel.'
+    if _NO_TOOLS.search(said) and not _A_PART.search(said):
+        return "this server or model takes no tools. Turn them on there, or use another model."
+    return None

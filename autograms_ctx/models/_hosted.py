@@ -12,23 +12,17 @@ from typing_extensions import override
 from .._arguments import check_flag
 from .._concurrency import PerLoop
 from .._errors import ModelError, ModelErrorKind
-from .._prompting import ModelRequest, ModelResponse, RejectedError, sendable
-from ._dialect import OLD_CALLS, SCHEMA, Dialect, Options
+from .._prompting import ModelRequest, ModelResponse, sendable
+from ._dialect import NEW_LIMIT, OLD_CALLS, SCHEMA, Dialect, Options, names
 from ._endings import BROKE_OFF, Answer, Endings
-from ._failures import (
-    BAD_REASONING,
-    BusyError,
-    NoAnswerError,
-    failure,
-    servers_words,
-    status_in,
-    tools_refused,
-)
+from ._failures import NoAnswerError, failure, servers_words, status_in
 from ._history import assistant_items, has_attachments, has_calls, keep_opaque, with_given_names
 from ._schemas import portable
 from ._settings import BaseModel
 
 NO_KEY_NEEDED = "unused"  # The SDKs want a key even for a server that does not.
+
+_REASONING = r"signature|encrypted|thinking|reasoning(?![_.]effort)"
 
 OnText = Callable[[str], None] | None
 
@@ -74,16 +68,7 @@ class HostedModel(BaseModel):
             self._endings.check_room(request)
         tag = {"provider": self._api, "model": self.name}
         sent = keep_opaque(self._prepare(request), tag)
-        try:
-            answer = await self._ask_with_reasoning(sent, on_text)
-        except BusyError as error:
-            raise ModelError(str(error)) from None
-        except ModelError as error:
-            # No wording or status tells whether a file was the cause. The caller has to try.
-            by_server = error.kind in ("provider", "context_length", "refusal")
-            if by_server and not error.raw and has_attachments(sent):
-                raise RejectedError(str(error), error.kind) from None
-            raise
+        answer = await self._ask_with_reasoning(sent, on_text)
         answer.calls = with_given_names(answer.calls, request) if request.tools else []
         answer.opaque = answer.opaque and tag | answer.opaque
         try:
@@ -98,9 +83,7 @@ class HostedModel(BaseModel):
             return await self._ask(request, on_text)
         except ModelError as error:
             has_reasoning = any(item.opaque for item in assistant_items(request))
-            said = str(error).removeprefix(repr(self))
-            may_mend = error.kind == "provider" and not (error.raw or isinstance(error, BusyError))
-            if not (has_reasoning and may_mend and BAD_REASONING.search(said)):
+            if not (has_reasoning and names(error, _REASONING)):
                 raise
         return await self._ask(keep_opaque(request, None), on_text)
 
@@ -119,18 +102,18 @@ class HostedModel(BaseModel):
             try:
                 return await self._exchange(client, sent, constraint, options, on_text and hear)
             except Exception as error:
-                if (failed := self._explain(error, client, request)) is None:
+                if (failed := self._explain(error, client)) is None:
                     raise
             # Raised out here, with no chain: the SDK's error holds the request, and so the key.
-            # Once some text has been passed on, it is a plain error, which nobody tries again.
-            raise ModelError(str(failed), failed.kind, "".join(heard)) if heard else failed
+            failed.raw = "".join(heard)  # Once text has been passed on, nobody asks again.
+            raise failed
 
         wanted = self._wanted(request, bool(on_text)) | ({SCHEMA} if schema else set())
         if not request.tools and has_calls(request) and not has_attachments(request):
             wanted |= {OLD_CALLS}
         answer = await self._dialect.send(wanted, json.dumps(schema), attempt)
         if answer.overran:
-            self._dialect.note_ignored_limit()
+            self._dialect.ignores_new_limit, self._dialect.takes[NEW_LIMIT] = True, False
             if not heard:
                 answer = await self._dialect.send(wanted, json.dumps(schema), attempt)
         return answer
@@ -175,10 +158,10 @@ class HostedModel(BaseModel):
     def _error(self, kind: ModelErrorKind, detail: str, raw: str = "") -> ModelError:
         return ModelError(f"{self!r}: {detail}", kind, raw)
 
-    def _explain(self, error: Exception, client: Any, request: ModelRequest) -> ModelError | None:
+    def _explain(self, error: Exception, client: Any) -> ModelError | None:
         """None for an error that needs no explaining, or that the exchange did not cause."""
         if isinstance(error, (self._sdk.APIError, NoAnswerError)):
-            return self._explain_sdks(error, client, request)
+            return self._explain_sdks(error, client)
         if isinstance(error, AttributeError | LookupError | TypeError | ValueError | OSError):
             detail = f"the exchange with the server went wrong ({type(error).__name__})"
             return self._error("provider", detail)
@@ -188,7 +171,7 @@ class HostedModel(BaseModel):
             return self._error("timeout", "timed out")
         return self._error("connection", BROKE_OFF)
 
-    def _explain_sdks(self, error: Any, client: Any, request: ModelRequest) -> ModelError:
+    def _explain_sdks(self, error: Any, client: Any) -> ModelError:
         server = f"{client.base_url.scheme}://{client.base_url.netloc.decode()}"
         if isinstance(error, self._sdk.APITimeoutError):
             advice = "Try again, or raise timeout."
@@ -199,9 +182,7 @@ class HostedModel(BaseModel):
         status = getattr(error, "status_code", 200)
         status = status_in(error.body) if status == 200 else status
         said = _redact(servers_words(error.body) or error.message, client)
-        if request.tools and (refused := tools_refused(repr(self), status, said)):
-            return refused
-        return failure(repr(self), status, said, ["temperature", *self._extra_body])
+        return failure(repr(self), status, said)
 
 
 def _redact(text: str, client: Any) -> str:

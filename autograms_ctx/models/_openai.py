@@ -87,8 +87,8 @@ class OpenAIModel(HostedModel):
         with extra("openai", "OpenAIModel"):
             import openai
         self._use(openai, f"openai-{api}", extra_body, cache)
-        self._dialect.assume(SKIP_SIGNATURE, "gemini" in family)
-        self._dialect.assume(BLANK_REASONING, "deepseek" in family)
+        self._dialect.takes[SKIP_SIGNATURE] = "gemini" in family
+        self._dialect.takes[BLANK_REASONING] = "deepseek" in family
 
         def make() -> Any:
             url = base_url or os.environ.get("OPENAI_BASE_URL") or None

@@ -4,11 +4,10 @@ import struct
 
 import pytest
 
-from autograms_ctx import Attachment, ModelError
-from autograms_ctx._prompting import RejectedError
+from autograms_ctx import Attachment
 from autograms_ctx.models import AssistantItem, UserItem
 from tests.models.hosted import on, on_asyncio
-from tests.models.strict import Strict, refusal
+from tests.models.strict import Strict
 from tests.models.typed_requests import PARIS, QUESTION, TOKYO, generate, png, ran, request
 
 pytestmark = on_asyncio
@@ -95,27 +94,3 @@ async def test_the_oldest_files_give_way_in_a_full_request(provider, count, size
 async def test_a_server_that_is_declared_to_take_only_text():
     provider = Strict("chat", supports={"tools"})
     assert await sent(provider, png()) == ([], "[Attachment, not shown: image/png]")
-
-
-@on("chat", "responses", "anthropic")
-@pytest.mark.parametrize(
-    ("status", "words", "rejected", "kind"),
-    [
-        (400, "Could not process image", True, "provider"),
-        (400, f"Error while downloading {URL}", True, "provider"),
-        (500, "image input is not supported", True, "provider"),
-        (404, "No endpoints found that support image input", True, "provider"),
-        (413, "Too large", True, "context_length"),
-        (400, "image_content_policy_violation", True, "refusal"),
-        (401, "No", False, "auth"),
-        (429, "Slow down", False, "provider"),
-        (400, "Your credit balance is too low", False, "provider"),
-        (529, "Overloaded", False, "provider"),
-    ],
-)
-async def test_which_errors_may_be_due_to_a_file(provider, status, words, rejected, kind):
-    provider.answer = lambda seen: refusal(words, status)
-    with pytest.raises(ModelError) as caught:
-        await sent(provider, png())
-    expected = RejectedError if rejected else ModelError
-    assert (type(caught.value), caught.value.kind, len(provider.seen)) == (expected, kind, 1)

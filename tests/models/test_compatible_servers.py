@@ -17,9 +17,8 @@ STYLES = pytest.mark.parametrize(
     [
         lambda field: rejection(f"Unrecognized request argument supplied: {field}"),
         lambda field: {"status": 422, "body": {"detail": [{"loc": ["body", field], "msg": "no"}]}},
-        lambda _: rejection("Bad request."),
     ],
-    ids=["named", "located", "unexplained"],
+    ids=["named", "located"],
 )
 
 
@@ -112,7 +111,8 @@ async def test_a_stream_in_pieces_smaller_than_tokens_is_not_cut(gpt, server):
 
 async def test_a_server_that_overruns_and_also_rejects_the_old_name(gpt, server):
     def rule(body):
-        return rejection("no max_tokens") if "max_tokens" in body else ignoring_the_new_limit(body)
+        words = "'max_tokens' is not supported. Use 'max_completion_tokens' instead."
+        return rejection(words) if "max_tokens" in body else ignoring_the_new_limit(body)
 
     server.rule = rule
     await answer(gpt, max_tokens=5)
