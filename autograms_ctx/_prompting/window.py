@@ -8,7 +8,7 @@ A summary stands first, in place of the entries that it covers. It is the last t
 """
 
 import sys
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, dropwhile, islice, takewhile
 from typing import Any
@@ -28,6 +28,7 @@ from .blocks import block_size, from_a_mark
 from .fitting import Budget, describe_tools, estimate_tokens, fit, halve
 from .item_rendering import RenderedItems
 from .items import Item, ToolSpec
+from .quoting import FILE_CHARS, with_files_quoted
 from .rendering import Rendered, TurnHistory, as_turn_history
 from .selection import MaxTurns, select
 from .summaries import as_unit
@@ -143,11 +144,16 @@ class Window:
             if self.summary:
                 self._lead = [as_unit(self.summary)]
                 rest = (entry for _, entry in self.unsummarized())
-                units = group(chain(rest, self._covered_message(self.summary)))
+                units = self._group(chain(rest, self._covered_message(self.summary)))
             else:
-                units = group(islice(self._selected(), len(self._tail), None))
+                units = self._group(islice(self._selected(), len(self._tail), None))
             self._kept = self._fit(units) if self.budget or self.most_history else list(units)
         return self._kept
+
+    def _group(self, entries: Iterable[Entry]) -> Iterator[Unit]:
+        """A text file leaves room for the rest, even at one token a character."""
+        most = self.budget.room // 2 if self.budget else FILE_CHARS
+        return group(with_files_quoted(entry, most) for entry in entries)
 
     def _covered_message(self, summary: Summary) -> list[Entry]:
         """The newest user message, if `summary` covers it. It is always sent word for word."""

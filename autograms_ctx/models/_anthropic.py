@@ -7,15 +7,18 @@ from typing import Any
 from typing_extensions import override
 
 from .._arguments import extra
-from .._prompting import ModelRequest
+from .._conversation import NO_USAGE
+from .._prompting import ModelRequest, sendable
 from ._caching import with_cache_control
-from ._claude_answers import read_message, read_message_stream
+from ._claude_answers import after_server_tools, read_message, read_message_stream, text_of
 from ._claude_messages import Prompt
 from ._dialect import CACHE_MARKS, Options
 from ._endings import BROKE_OFF, Answer
 from ._hosted import NO_KEY_NEEDED, HostedModel, OnText, check_key
 from ._routes import ANTHROPIC
 from ._schemas import is_closed, is_recursive
+
+_MOST_PAUSES = 10
 
 
 class AnthropicModel(HostedModel):
@@ -51,8 +54,7 @@ class AnthropicModel(HostedModel):
         self._use(anthropic, "anthropic", extra_body, cache)
 
         def make() -> Any:
-            # With the SDK's default timeout, it refuses a large max_tokens unless it is streamed.
-            seconds = 600 if timeout is None else timeout
+            seconds = anthropic.not_given if timeout is None else timeout
             key = api_key.strip() if api_key else None
             made = anthropic.AsyncAnthropic(base_url=base_url or None, api_key=key, timeout=seconds)
             if not (made.api_key or made.auth_token or made.credentials):
@@ -94,14 +96,28 @@ class AnthropicModel(HostedModel):
         }
         if CACHE_MARKS in options:
             body = with_cache_control(body, self._extra_body.get("cache_control"))
-        body = self._with_extra_body(body)
-        if on_text is None:
-            answer = read_message(await client.messages.create(**body))
-        else:
-            stream = await client.messages.create(**body, stream=True)
-            answer, whole = await read_message_stream(stream, on_text)
-            if not whole:
-                raise self._error("connection", BROKE_OFF, answer.text)
+        # Unless it is given a timeout, the SDK refuses a large max_tokens that is not streamed.
+        body = self._with_extra_body(body) | {"timeout": client.timeout}
+        text, usage, blocks = "", NO_USAGE, list[Any]()
+        for _ in range(1 + _MOST_PAUSES):
+            if on_text is None:
+                read = read_message(await client.messages.create(**body))
+            else:
+                stream = await client.messages.create(**body, stream=True)
+                if not (streamed := await read_message_stream(stream, on_text)):
+                    raise self._error("connection", BROKE_OFF)
+                read = streamed
+            answer, more = read
+            text, usage = text + answer.text, usage + answer.usage
+            blocks += [block for block in more if block != {"type": "text", "text": ""}]
+            if answer.reason != "pause_turn":  # In a long run of the provider's own tools.
+                break
+            so_far = {"role": "assistant", "content": sendable(blocks)}
+            body["messages"] = [*body["messages"][: len(prompt.messages)], so_far]
+        if len(blocks) > len(more):  # Its thinking is bound to blocks that the history will lack.
+            answer.opaque.clear()
+        answer.text = text_of(after_server_tools(blocks)) if request.output_schema else text
+        answer.usage = usage
         if answer.calls and answer.opaque:
             answer.opaque["prefix"] = prompt.prefix()
         answer.limit = self._limit(limit)

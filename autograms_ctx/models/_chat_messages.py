@@ -1,12 +1,14 @@
 """A request's history as the messages of chat completions."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
 from .._conversation import Attachment, url_of
 from .._prompting import AssistantItem, ModelRequest, UserItem, sendable
-from ._dialect import BLANK_REASONING, SKIP_SIGNATURE, Options
-from ._history import arguments_text, result_text, system_messages
+from ._chat_calls import REASONING
+from ._dialect import BLANK_REASONING, SHORT_IDS, SKIP_SIGNATURE, Options
+from ._history import arguments_text, digest, result_text, system_messages
 from ._routes import is_image, pdf_name
 
 _UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
@@ -28,7 +30,8 @@ def chat_messages(request: ModelRequest, options: Options) -> list[Any]:
                 text = f"{text}\n[Its attachments follow.]".lstrip()
                 shown += _parts(f"[From the tool {result.name}:]", result.attachments)
             named = {"name": result.name} if SKIP_SIGNATURE in options else {}  # For Gemini.
-            messages.append({"role": "tool", "tool_call_id": result.id, **named, "content": text})
+            call_id = _id(result.id, options)
+            messages.append({"role": "tool", "tool_call_id": call_id, **named, "content": text})
         _add_user(messages, shown)
     return messages
 
@@ -36,18 +39,24 @@ def chat_messages(request: ModelRequest, options: Options) -> list[Any]:
 def _assistant(item: AssistantItem, options: Options) -> dict[str, Any]:
     message: dict[str, Any] = {"role": "assistant", "content": item.text or None}
     opaque = item.opaque or {}
-    if "reasoning_content" in opaque or BLANK_REASONING in options:
-        message["reasoning_content"] = sendable(opaque.get("reasoning_content", ""))
+    if BLANK_REASONING in options:
+        message["reasoning_content"] = ""
+    message |= {name: sendable(opaque[name]) for name in REASONING if name in opaque}
     signed = dict(enumerate(opaque.get("calls", ())))
     for number, call in enumerate(item.calls):
-        function = {"name": call.name, "arguments": arguments_text(call)}
-        sent: dict[str, Any] = {"id": call.id, "type": "function", "function": function}
+        sent: dict[str, Any] = {"id": _id(call.id, options), "type": "function"}
+        sent["function"] = {"name": call.name, "arguments": arguments_text(call)}
         if (was := signed.get(number)) and was["name"] == call.name and was["extra_content"]:
             sent["extra_content"] = was["extra_content"]
         elif number == 0 and SKIP_SIGNATURE in options:
             sent["extra_content"] = _UNSIGNED
         message.setdefault("tool_calls", []).append(sent)
     return message
+
+
+def _id(given: str | None, options: Options) -> str | None:
+    is_refused = SHORT_IDS in options and not re.fullmatch(r"[A-Za-z0-9]{9}", given or "")
+    return digest(given)[:9] if is_refused else given
 
 
 def _add_user(messages: list[Any], parts: list[dict[str, Any]]) -> None:

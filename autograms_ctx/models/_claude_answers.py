@@ -9,7 +9,7 @@ from .._conversation import Usage
 from ._claude_messages import THINKING
 from ._endings import Answer
 from ._failures import NoAnswerError
-from ._history import received_call
+from ._history import plain, received_call
 
 _INPUT = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
 _FIELDS = {
@@ -26,16 +26,18 @@ _DELTAS = {
 }
 
 
-def read_message(message: Any) -> Answer:
-    if said := getattr(message, "error", None):
+def read_message(message: Any) -> tuple[Answer, list[Any]]:
+    """The answer, and its blocks in the form in which they go back."""
+    if (said := getattr(message, "error", None)) or not (message.content or message.stop_reason):
         raise NoAnswerError(said)
-    blocks = list(map(_block, message.content))
-    text = "".join(block["text"] for block in blocks if block["type"] == "text")
-    return _answer(text, blocks, message.stop_reason, [message.usage])
+    blocks = list(map(_block, message.content or ()))
+    return _answer(text_of(blocks), blocks, message.stop_reason, [message.usage]), blocks
 
 
-async def read_message_stream(stream: Any, on_text: Callable[[str], None]) -> tuple[Answer, bool]:
-    """The answer, and whether the stream came to its end."""
+async def read_message_stream(
+    stream: Any, on_text: Callable[[str], None]
+) -> tuple[Answer, list[Any]] | None:
+    """The same, or None if the stream did not come to its end."""
     text, reason, usages, stopped = "", None, [], False
     blocks: dict[int | None, dict[str, Any]] = {}
     async with stream:
@@ -57,12 +59,24 @@ async def read_message_stream(stream: Any, on_text: Callable[[str], None]) -> tu
                 if field == "text":
                     text += piece
                     on_text(piece)
-    return _answer(text, list(blocks.values()), reason, usages), bool(reason or stopped)
+    whole = list(blocks.values())
+    return (_answer(text, whole, reason, usages), whole) if reason or stopped else None
+
+
+def text_of(blocks: list[Any]) -> str:
+    return "".join(block["text"] for block in blocks if block["type"] == "text")
+
+
+def after_server_tools(blocks: list[Any]) -> list[Any]:
+    """What follows the last use of a tool that the provider runs itself, such as a search."""
+    ends = [number + 1 for number, block in enumerate(blocks) if block["type"] not in _FIELDS]
+    return blocks[max(ends, default=0) :]
 
 
 def _block(block: Any) -> dict[str, Any]:
-    kind = getattr(block, "type", None)
-    fields = {name: getattr(block, name, None) for name in _FIELDS.get(kind or "", ())}
+    if (kind := getattr(block, "type", None)) not in _FIELDS:
+        return {"type": kind, **plain(block)}
+    fields = {name: getattr(block, name, None) for name in _FIELDS[kind]}
     return {"type": kind} | {name: "" if got is None else got for name, got in fields.items()}
 
 
@@ -77,13 +91,14 @@ def _answer(text: str, blocks: list[Any], reason: str | None, usages: Sequence[A
     )
     answer = Answer(text=text, usage=used, reason=reason)
     for number, block in enumerate(blocks):
+        streamed = block.pop("partial_json", "")
         if block["type"] == "tool_use":
-            streamed = block.pop("partial_json", "")
             answer.calls.append(
                 received_call(block["name"], streamed or block["input"], block["id"])
             )
-            with suppress(ValueError):
-                block["input"] = json.loads(streamed)
-        elif block["type"] in THINKING:
-            answer.opaque["blocks"] = blocks[: number + 1]
+        elif block["type"] in THINKING:  # A server tool's result is large, and is not stored.
+            head = blocks[: number + 1]
+            answer.opaque["blocks"] = [b if b["type"] in _FIELDS else {"type": ""} for b in head]
+        with suppress(ValueError):
+            block["input"] = json.loads(streamed)
     return answer

@@ -5,22 +5,24 @@
 
 import json
 import re
-from collections.abc import AsyncIterator, Callable
-from contextlib import aclosing
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import aclosing, suppress
 from typing import Any
 
 from .._conversation import Usage
+from .._prompting import ToolSpec
 from ._chat_calls import Calls
 from ._endings import Answer
 from ._failures import NoAnswerError
 
 _DONE = re.compile(rb"[\r\n]data: ?\[DONE\]")
+_ERROR = re.compile(rb"[\r\n](error:|event: ?error\s+data:)")
 
 
 def read_completion(completion: Any, limit: int | None) -> Answer:
     if (said := getattr(completion, "error", None)) or not completion.choices:
         raise NoAnswerError(said or completion.model_extra)
-    choice = completion.choices[0]
+    choice = _checked(completion.choices[0])
     text, refusal = _text(choice.message), getattr(choice.message, "refusal", None) or ""
     calls = Calls()
     calls.add(choice.message, whole=True)
@@ -28,15 +30,15 @@ def read_completion(completion: Any, limit: int | None) -> Answer:
 
 
 async def read_stream(
-    stream: Any, limit: int | None, on_text: Callable[[str], None]
+    stream: Any, limit: int | None, on_text: Callable[[str], None], tools: Sequence[ToolSpec]
 ) -> tuple[Answer, bool]:
     """The answer, and whether the stream came to its end."""
     pieces, refusal, reason, usage = list[str](), "", None, None
-    wire, calls = Wire(getattr(stream, "response", None)), Calls()
+    wire, calls = Wire(getattr(stream, "response", None)), Calls(tools)
     async with stream:
         async for chunk in stream:
             usage = chunk.usage or usage
-            for choice in chunk.choices or ():
+            for choice in map(_checked, chunk.choices or ()):
                 reason = choice.finish_reason or reason
                 refusal += getattr(choice.delta, "refusal", None) or ""
                 calls.add(choice.delta)
@@ -44,6 +46,7 @@ async def read_stream(
                     pieces.append(piece)
                     if limit is None or len(pieces) <= limit:
                         on_text(piece)
+    wire.check()
     if wire.document and not pieces:  # An error, or a server that cannot stream.
         from openai.types.chat import ChatCompletion
 
@@ -58,6 +61,12 @@ async def read_stream(
     return answer, bool(reason) or wire.done
 
 
+def _checked(choice: Any) -> Any:
+    if said := getattr(choice, "error", None):  # A gateway's provider failed while it answered.
+        raise NoAnswerError(said)
+    return choice
+
+
 def _text(message: Any) -> str:
     content = getattr(message, "content", None) or ""
     if isinstance(content, str):
@@ -70,27 +79,37 @@ def _answer(text: str, refusal: str, reason: str | None, usage: Any, limit: int 
     def count(name: str, source: Any = usage) -> int:
         return int(getattr(source, name, None) or 0)
 
-    cached = count("cached_tokens", getattr(usage, "prompt_tokens_details", None))
-    used = Usage(count("prompt_tokens"), count("completion_tokens"), cached_tokens=cached)
+    details = getattr(usage, "prompt_tokens_details", None)
+    cached = count("cached_tokens", details) or count("num_cached_tokens") or count("cached_tokens")
+    read, written = count("prompt_tokens"), count("completion_tokens")
     reasoning = count("reasoning_tokens", getattr(usage, "completion_tokens_details", None))
     return Answer(
         text=text,
-        usage=used,
+        # Gemini and xAI count reasoning only in the total.
+        usage=Usage(read, max(written, count("total_tokens") - read), cached_tokens=cached),
         reason=reason,
         refusal=refusal,
-        uncounted=max(count("total_tokens") - used.total_tokens, 0),
         # Some servers count the token that ends the answer, on top of the limit.
-        overran=limit is not None and used.output_tokens - reasoning > limit + 1,
+        overran=limit is not None and written - reasoning > limit + 1,
     )
 
 
 class Wire:
-    """Watches a response for what the SDK passes over: `[DONE]`, and JSON in place of events."""
+    """Watches a stream for what the SDK passes over: `[DONE]`, errors, and JSON for events."""
 
     def __init__(self, response: Any) -> None:
-        self.done, self.document = False, bytearray()
+        self.done, self.document, self._error = False, bytearray(), b""
         if response is not None:
             self._read, response.aiter_bytes = response.aiter_bytes, self._watch
+
+    def check(self) -> None:
+        """Raise the error that the stream has reported, if any."""
+        if self._error:
+            line = _ERROR.sub(b"", self._error, count=1).strip().partition(b"\n")[0]
+            said: object = line.decode(errors="replace")
+            with suppress(ValueError):
+                said = json.loads(line)
+            raise NoAnswerError(said)
 
     async def _watch(self, *args: Any, **kwargs: Any) -> AsyncIterator[bytes]:
         recent, blank = b"\n", True
@@ -98,6 +117,10 @@ class Wire:
             async for chunk in chunks:
                 if self.document or (blank and chunk.lstrip().startswith(b"{")):
                     self.document += chunk
-                recent, blank = recent[-16:] + chunk, blank and not chunk.strip()
+                recent, blank = recent[-32:] + chunk, blank and not chunk.strip()
                 self.done = self.done or bool(_DONE.search(recent))
+                if self._error:
+                    self._error += chunk[: 10_000 - len(self._error)]
+                elif found := _ERROR.search(recent):
+                    self._error = recent[found.start() :][:10_000]
                 yield chunk

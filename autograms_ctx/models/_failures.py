@@ -17,11 +17,11 @@ _CODES = ("param", "code", "type", "status")
 
 # Each says that the input is too long. "Too long" alone may be said of a name or an id.
 _TOO_LONG = re.compile(
-    r"context[ _](length|size|window|limit)|maximum (model|prompt) length|model token limit"
+    r"context[ _](length|size|window|limit|overflow)|maximum (model|prompt|allowed input) length"
     r"|\b(prompt|input|conversation)( length| tokens?)?( is| was)? (too (long|large)|exceed)"
     r"|(input|prompt) token count|range of input length|`inputs` (tokens|must have less)"
     r"|too many (input tokens|tokens|total text bytes)|reduce the length of the messages"
-    r"|request_too_large|request payload size exceeds"
+    r"|request_too_large|request payload size exceeds|model token limit|too long for (this )?model"
     r"|'(messages|input)(\[\d+\]\.(content|output)(\[\d+\]\.text)?)?': (string|array) too long",
     re.IGNORECASE,
 )

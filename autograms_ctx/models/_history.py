@@ -18,8 +18,13 @@ from ._routes import Room, Route
 from ._tool_schemas import parameters_for
 
 
-def prepare(request: ModelRequest, route: Route, supports: Collection[str]) -> ModelRequest:
-    """A copy with names, ids, schemas, text and attachments that the provider takes."""
+def prepare(
+    request: ModelRequest, route: Route, supports: Collection[str], own_ids: Collection[str] = ()
+) -> ModelRequest:
+    """A copy with names, ids, schemas, text and attachments that the provider takes.
+
+    `own_ids` are call ids that this very model made. They go back as they are.
+    """
     if request.items is None and not request.tools:
         return request
     tools = [
@@ -35,7 +40,7 @@ def prepare(request: ModelRequest, route: Route, supports: Collection[str]) -> M
     text_size = sum(len(json.dumps(message["content"])) for message in request.messages)
     room = Room(route, supports, text_size)
     # Backwards, since the newest attachments have the first claim on the room.
-    items = [_item(item, route, room) for item in reversed(request.items)]
+    items = [_item(item, route, room, own_ids) for item in reversed(request.items)]
     if items and isinstance(given := request.items[-1], UserItem) and type(items[0]) is UserItem:
         alone = [Room(route, supports, text_size).admit(file) for file in given.attachments]
         if (fitting := len(items[0].attachments)) < len([*filter(None, alone)]):
@@ -47,14 +52,15 @@ def prepare(request: ModelRequest, route: Route, supports: Collection[str]) -> M
     return replace(request, tools=tools, items=items[::-1])
 
 
-def _item(item: Item, route: Route, room: Room) -> Item:
+def _item(item: Item, route: Route, room: Room, own_ids: Collection[str]) -> Item:
     if isinstance(item, UserItem):
         text, files = _content(item.text, item.attachments, room)
         return UserItem(text=text, attachments=files)
     calls, results = list[ToolCall](), list[ToolResult]()
     for call, result in reversed(list(zip(item.calls, item.results, strict=True))):
         name, given = safe_name(call.name), call.id or ""
-        call_id = given if route.call_id.fullmatch(given) else f"call_{digest(given)[:24]}"
+        fits = given in own_ids or route.call_id.fullmatch(given)
+        call_id = given if fits else f"call_{digest(given)[:24]}"
         text, files = _content(result.text, result.attachments, room)
         calls.insert(0, ToolCall(name, _as_json(call.arguments), call_id))
         text = text or ("" if files else NO_OUTPUT)
@@ -90,11 +96,24 @@ def digest(value: object) -> str:
 
 def received_call(name: object, arguments: object, call_id: object) -> ToolCall:
     """A call from whatever a server put in those fields."""
-    if arguments is None or (isinstance(arguments, str) and not arguments.strip()):
+    if arguments is None or (isinstance(arguments, str) and arguments.strip() in ("", "null")):
         arguments = {}
     elif not isinstance(arguments, str | dict):
         arguments = json.dumps(arguments)
     return ToolCall(str(name or ""), arguments, str(call_id) if call_id else None)
+
+
+def plain(value: Any) -> Any:
+    """An SDK's object as JSON data."""
+    if not hasattr(value, "to_dict"):
+        return value
+    return value.to_dict(mode="json", exclude_none=True, warnings=False)
+
+
+def without_repeats(calls: Iterable[ToolCall]) -> list[ToolCall]:
+    """A call that comes again with the same id, name and arguments is the same call."""
+    unique = {(c.id or n, c.name, str(c.arguments)): c for n, c in enumerate(calls)}
+    return list(unique.values())
 
 
 def with_given_names(calls: Iterable[ToolCall], request: ModelRequest) -> list[ToolCall]:
@@ -130,11 +149,21 @@ def has_calls(request: ModelRequest) -> bool:
     return any(item.calls for item in assistant_items(request))
 
 
-def has_attachments(request: ModelRequest) -> bool:
-    return any(
-        item.attachments if isinstance(item, UserItem) else any(r.attachments for r in item.results)
-        for item in request.items or ()
-    )
+def calls_in_words(request: ModelRequest) -> ModelRequest:
+    """A copy with no calls, for a server that takes none unless it is also given their tools."""
+    items = list[Item]()
+    for item in request.items or ():
+        if isinstance(item, UserItem) or not item.calls:
+            items.append(item)
+            continue
+        told = [
+            f"{call.name}({arguments_text(call)}) returned:\n{result_text(result)}"
+            for call, result in zip(item.calls, item.results, strict=True)
+        ]
+        files = tuple(file for result in item.results for file in result.attachments)
+        items.append(AssistantItem(text="\n\n".join([item.text, *told]).lstrip()))
+        items.append(UserItem(text="[Go on from these results.]", attachments=files))
+    return replace(request, items=items)
 
 
 def keep_opaque(request: ModelRequest, tag: dict[str, str] | None) -> ModelRequest:

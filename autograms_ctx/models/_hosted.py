@@ -1,9 +1,9 @@
 """What the OpenAI and Anthropic adapters share: their SDKs have the same clients and errors."""
 
+import inspect
 import json
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
@@ -14,9 +14,16 @@ from .._concurrency import PerLoop
 from .._errors import ModelError, ModelErrorKind
 from .._prompting import ModelRequest, ModelResponse, sendable
 from ._dialect import NEW_LIMIT, OLD_CALLS, SCHEMA, Dialect, Options, names
-from ._endings import BROKE_OFF, Answer, Endings
+from ._endings import BROKE_OFF, Answer, judge
 from ._failures import NoAnswerError, failure, servers_words, status_in
-from ._history import assistant_items, has_attachments, has_calls, keep_opaque, with_given_names
+from ._history import (
+    assistant_items,
+    calls_in_words,
+    has_calls,
+    keep_opaque,
+    with_given_names,
+    without_repeats,
+)
 from ._schemas import portable
 from ._settings import BaseModel
 
@@ -34,7 +41,7 @@ class HostedModel(BaseModel):
         self._api, self._sends_cache_controls = api, check_flag(cache, "cache")
         self._sdk, self._extra_body = sdk, dict(extra_body or {})
         _check_extra_body(self._extra_body, sdk)
-        self._dialect, self._endings = Dialect(repr(self)), Endings(repr(self))
+        self._dialect = Dialect(repr(self))
 
     def _connect(self, client: Any, cls: type, make: Callable[[], Any], *settings: object) -> None:
         self._given = client
@@ -44,8 +51,11 @@ class HostedModel(BaseModel):
             self._clients = PerLoop(lambda: unused.pop() if unused else make())
         elif any(setting is not None for setting in settings):
             raise TypeError("With client=, set base_url, api_key and timeout on that client.")
-        elif isinstance(client, cls) or not hasattr(client, "base_url"):
-            raise TypeError(f"client must be an Async{cls.__name__}, not {type(client).__name__}.")
+        elif not inspect.iscoroutinefunction(getattr(client, "close", None)):
+            raise TypeError(
+                f"client must be an async client of the SDK, such as Async{cls.__name__}, "
+                f"not {type(client).__name__}."
+            )
 
     def _check(self, client: Any) -> None:
         key = client.api_key or ""
@@ -64,15 +74,17 @@ class HostedModel(BaseModel):
         self, request: ModelRequest, on_text: Callable[[str], None] | None = None
     ) -> ModelResponse:
         """Answer `request`, as the `Model` protocol says."""
-        if on_text:
-            self._endings.check_room(request)
         tag = {"provider": self._api, "model": self.name}
-        sent = keep_opaque(self._prepare(request), tag)
-        answer = await self._ask_with_reasoning(sent, on_text)
-        answer.calls = with_given_names(answer.calls, request) if request.tools else []
+        own = keep_opaque(request, tag)
+        own_ids = {id for item in assistant_items(own) for id in (item.opaque or {}).get("ids", ())}
+        answer = await self._ask_with_reasoning(self._prepare(own, own_ids), on_text)
+        calls = without_repeats(answer.calls) if request.tools else []
+        answer.calls = with_given_names(calls, request)
+        if odd := [c.id for c in calls if c.id and not self._route.call_id.fullmatch(c.id)]:
+            answer.opaque["ids"] = sendable(odd)  # Kimi reads the tool's name in its long ids.
         answer.opaque = answer.opaque and tag | answer.opaque
         try:
-            return self._endings.judge(answer, request)
+            return judge(repr(self), answer)
         except ModelError as error:
             error.usage = answer.usage
             raise
@@ -98,7 +110,7 @@ class HostedModel(BaseModel):
 
         async def attempt(options: Options) -> Answer:
             constraint = schema if SCHEMA in options else None
-            sent = replace(request, items=None) if OLD_CALLS in wanted - options else request
+            sent = calls_in_words(request) if OLD_CALLS in wanted - options else request
             try:
                 return await self._exchange(client, sent, constraint, options, on_text and hear)
             except Exception as error:
@@ -109,7 +121,7 @@ class HostedModel(BaseModel):
             raise failed
 
         wanted = self._wanted(request, bool(on_text)) | ({SCHEMA} if schema else set())
-        if not request.tools and has_calls(request) and not has_attachments(request):
+        if not request.tools and has_calls(request):
             wanted |= {OLD_CALLS}
         answer = await self._dialect.send(wanted, json.dumps(schema), attempt)
         if answer.overran:
@@ -155,11 +167,13 @@ class HostedModel(BaseModel):
         limits = [asked, *map(self._extra_body.get, names)]
         return min((limit for limit in limits if isinstance(limit, int)), default=None)
 
-    def _error(self, kind: ModelErrorKind, detail: str, raw: str = "") -> ModelError:
-        return ModelError(f"{self!r}: {detail}", kind, raw)
+    def _error(self, kind: ModelErrorKind, detail: str) -> ModelError:
+        return ModelError(f"{self!r}: {detail}", kind)
 
     def _explain(self, error: Exception, client: Any) -> ModelError | None:
-        """None for an error that needs no explaining, or that the exchange did not cause."""
+        """None for an error that the exchange did not cause."""
+        if isinstance(error, ModelError):
+            return error
         if isinstance(error, (self._sdk.APIError, NoAnswerError)):
             return self._explain_sdks(error, client)
         if isinstance(error, AttributeError | LookupError | TypeError | ValueError | OSError):

@@ -18,6 +18,7 @@ from ._dialect import (
     CACHE_MARKS,
     ENCRYPTED,
     NEW_LIMIT,
+    SHORT_IDS,
     SKIP_SIGNATURE,
     STREAM_USAGE,
     Options,
@@ -123,7 +124,7 @@ class OpenAIModel(HostedModel):
         if self._route is RESPONSES:
             return caching | frozenset([ENCRYPTED] if request.tools else [])
         uses = {NEW_LIMIT: request.max_tokens or self.max_tokens, STREAM_USAGE: streamed}
-        uses |= dict.fromkeys((SKIP_SIGNATURE, BLANK_REASONING), has_calls(request))
+        uses |= dict.fromkeys((SKIP_SIGNATURE, BLANK_REASONING, SHORT_IDS), has_calls(request))
         return caching | frozenset(option for option, used in uses.items() if used)
 
     @override
@@ -164,12 +165,13 @@ class OpenAIModel(HostedModel):
             }
         )
         if on_text is None:
-            answer = read_response(await client.responses.create(**body))
+            response = await client.responses.create(**body)
+            answer = read_response(response, final_only=bool(request.output_schema))
         else:
             stream = await client.responses.create(**body, stream=True)
             answer, whole = await read_events(stream, on_text)
             if not whole:
-                raise self._error("connection", BROKE_OFF, answer.text)
+                raise self._error("connection", BROKE_OFF)
         answer.limit = self._limit(limit)
         return answer
 
@@ -205,8 +207,8 @@ class OpenAIModel(HostedModel):
             answer = read_completion(await client.chat.completions.create(**body), watched)
         else:
             stream = await client.chat.completions.create(**body, stream=True)
-            answer, whole = await read_stream(stream, watched, on_text)
+            answer, whole = await read_stream(stream, watched, on_text, request.tools)
             if not whole:
-                raise self._error("connection", BROKE_OFF, answer.text)
+                raise self._error("connection", BROKE_OFF)
         answer.limit = self._limit(limit)
         return answer

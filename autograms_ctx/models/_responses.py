@@ -8,25 +8,33 @@ from .._conversation import NO_USAGE, Usage
 from ._completions import Wire
 from ._endings import Answer
 from ._failures import NoAnswerError
-from ._history import received_call
+from ._history import plain, received_call
 
 _LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
 _BETWEEN_MESSAGES = "\n\n"
 
 
-def read_response(response: Any, streamed_items: Sequence[Any] = ()) -> Answer:
+def read_response(
+    response: Any, streamed_items: Sequence[Any] = (), *, final_only: bool = False
+) -> Answer:
+    """With `final_only`, the text lacks what the model said on its way to the answer."""
     if error := getattr(response, "error", None):
-        raise NoAnswerError(_plain(error))
+        raise NoAnswerError(plain(error))
     if response.output is None and not (streamed_items or response.status):
         raise NoAnswerError(response.model_extra)
     output = max(streamed_items, response.output or (), key=len)
     messages = [item for item in output if item.type == "message"]
+    final = [one for one in messages if getattr(one, "phase", None) != "commentary"]
+    shown = (final_only and final) or messages
     reason = None if response.status == "completed" else response.status
-    counts = [getattr(response.usage, name, None) for name in ("input_tokens", "output_tokens")]
+    read, written, total = (
+        int(getattr(response.usage, f"{name}_tokens", None) or 0)
+        for name in ("input", "output", "total")
+    )
     cached = getattr(getattr(response.usage, "input_tokens_details", None), "cached_tokens", None)
     answer = Answer(
-        text=_BETWEEN_MESSAGES.join(filter(None, map(_text, messages))),
-        usage=Usage(int(counts[0] or 0), int(counts[1] or 0), cached_tokens=int(cached or 0)),
+        text=_BETWEEN_MESSAGES.join(filter(None, map(_text, shown))),
+        usage=Usage(read, max(written, total - read), cached_tokens=int(cached or 0)),
         reason=getattr(response.incomplete_details, "reason", None) or reason,
         refusal="".join(_text(message, "refusal") for message in messages),
         hides_limit=True,
@@ -52,9 +60,10 @@ async def read_events(stream: Any, on_text: Callable[[str], None]) -> tuple[Answ
             elif event.type == "response.output_item.done":
                 items.append(event.item)
             elif event.type == "error":
-                raise NoAnswerError(_plain(event))
+                raise NoAnswerError(plain(event))
             elif event.type in _LAST_EVENTS:
                 last = event.response
+    wire.check()
     if wire.document and not text:  # An error, or a server that cannot stream.
         from openai.types.responses import Response
 
@@ -80,7 +89,7 @@ def _opaque(output: Sequence[Any]) -> dict[str, Any]:
         if item.type == "reasoning":
             if not (item.encrypted_content or item.content):
                 return {}  # Only the provider's store would know it, and nothing was stored.
-            part = {"summary": [], **_plain(item)}
+            part = {"summary": [], **plain(item)}
             part.pop("status", None)
         elif item.type == "message":
             content = [{"type": "output_text", "text": _text(item), "annotations": []}]
@@ -88,9 +97,3 @@ def _opaque(output: Sequence[Any]) -> dict[str, Any]:
         parts.append(part)
     needed = any(part["type"] == "reasoning" or "phase" in part for part in parts)
     return {"output": parts} if needed else {}
-
-
-def _plain(value: Any) -> Any:
-    if not hasattr(value, "to_dict"):
-        return value
-    return value.to_dict(mode="json", exclude_none=True, warnings=False)

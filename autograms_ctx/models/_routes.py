@@ -2,17 +2,19 @@
 
 import math
 import re
+import struct
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 from .._conversation import Attachment
 from .._prompting import sendable
-from ._images import image_type, longest_side
 
 TOOLS = "tools"
 PDF = "application/pdf"
 
 _MB = 1_000_000
+_JPEG_FRAMES = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
+_MOST_SEGMENTS = 1000
 _PHOTOS = frozenset({"image/png", "image/jpeg", "image/webp"})
 
 
@@ -63,12 +65,9 @@ class Room:
         if (size := math.ceil(len(data) / 3) * 4) > self._size:
             return None
         if is_image(file):
-            # Uploads are often labelled by their extension, and a provider refuses a wrong label.
-            actual = image_type(data) or file.media_type
-            too_big = size > route.image_size or longest_side(data) > route.image_side
-            if too_big or not self._images or actual not in self._supports:
+            too_big = size > route.image_size or _longest_side(file) > route.image_side
+            if too_big or not self._images:
                 return None
-            file = file if actual == file.media_type else replace(file, media_type=actual)
             self._images -= 1
         elif file.media_type == PDF and size <= self._pdfs_size and (data or route.pdf_urls):
             self._pdfs_size -= size
@@ -76,6 +75,21 @@ class Room:
             return None
         self._size -= size
         return file
+
+
+def _longest_side(file: Attachment) -> int:
+    """In pixels, for a PNG or a JPEG: what screens and cameras give. Otherwise 0."""
+    kind, data, at = file.media_type, file.data or b"", 2
+    if kind == "image/png" and data[12:16] == b"IHDR" and len(data) >= 24:
+        return int(max(struct.unpack_from(">II", data, 16)))
+    for _ in range(_MOST_SEGMENTS):
+        if kind != "image/jpeg" or at + 9 > len(data) or data[at] != 0xFF:
+            break
+        marker, length, height, width = struct.unpack_from(">xBHxHH", data, at)
+        if marker in _JPEG_FRAMES:
+            return int(max(height, width))
+        at += 2 + length
+    return 0
 
 
 def is_image(file: Attachment) -> bool:

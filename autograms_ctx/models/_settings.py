@@ -1,7 +1,7 @@
 """The settings that every adapter has."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import Self
 
 from .._arguments import check_number, check_text, check_whole, describe
@@ -39,11 +39,11 @@ class BaseModel:
     def _temperature(self, request: ModelRequest) -> float | None:
         return self.temperature if request.temperature is None else request.temperature
 
-    def _prepare(self, request: ModelRequest) -> ModelRequest:
+    def _prepare(self, request: ModelRequest, own_ids: Collection[str] = ()) -> ModelRequest:
         if request.tools and TOOLS not in self.supports:
             detail = 'takes no tools, since its `supports` lacks "tools".'
             raise ModelError(f"{self!r} {detail}", "unsupported")
-        return prepare(request, self._route, self.supports)
+        return prepare(request, self._route, self.supports, own_ids)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name!r})"

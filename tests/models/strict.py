@@ -5,8 +5,8 @@
     ...
     assert provider.refused == []
 
-Always check `refused`: the library mends some refusals by asking again. No socket is opened, and
-nothing needs closing. Signatures are computed from the request, so they hold in another process.
+Always check `refused`: the library asks again after a refusal that names an option. No socket is
+opened, and nothing needs closing. Signatures come from the request, so they hold in any process.
 """
 
 import json

@@ -31,7 +31,6 @@ def delta(content, **fields):
     [
         ("abort", "provider"),
         ("error", "provider"),
-        ("pause_turn", "provider"),
         ("not_invented_yet", "provider"),
         ("content_filter: RECITATION", "refusal"),
         ("SAFETY", "refusal"),

@@ -107,14 +107,14 @@ async def test_thoughts_and_tool_results_are_not_the_users_words():
 
 
 async def test_a_photo_is_shown_and_another_file_is_a_quoted_note():
-    sheet = Attachment("text/csv", data=b"1", name="a.csv")
+    sheet = Attachment("application/zip", data=b"1", name="a.zip")
     await decided(model := ScriptedModel(["tea"]), "This", attachments=[sheet, PHOTO])
     (item,) = model.requests[0].items
     assert item.attachments == (PHOTO,)
     assert quoted(item.text, "User") == [
-        "This\n[Attachment, not shown: text/csv, a.csv]\n[Attachment 1]"
+        "This\n[Attachment, not shown: application/zip, a.zip]\n[Attachment 1]"
     ]
-    assert item.text.count("a.csv") == 1
+    assert item.text.count("a.zip") == 1
 
 
 async def test_a_photo_that_does_not_fit_is_refused():

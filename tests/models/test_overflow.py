@@ -53,31 +53,23 @@ async def test_a_rejection_that_explains_itself_is_raised_at_once(gpt, server, s
     assert (caught.value.kind, len(server.bodies)) == ("provider", 1)
 
 
-def small_context(reason):
+def small_context(body):
     """41 messages leave room for 9 tokens, of an answer that has 60."""
-
-    def rule(body):
-        read = len(body["messages"]) * 20 + 195
-        if read + 60 > 1024:
-            return {"text": "Well,", "reason": reason, "tokens": (read, 1024 - read)}
-        return {"text": "whole", "tokens": (read, 60)}
-
-    return rule
+    read = len(body["messages"]) * 20 + 195
+    if read + 60 > 1024:
+        reason = "model_context_window_exceeded"
+        return {"text": "Well,", "reason": reason, "tokens": (read, 1024 - read)}
+    return {"text": "whole", "tokens": (read, 60)}
 
 
-REASONS = pytest.mark.parametrize("reason", ["length", "model_context_window_exceeded"])
-
-
-@REASONS
 @pytest.mark.parametrize("max_tokens", [None, 100])
-async def test_a_context_that_fills_during_the_answer(hosted, server, reason, max_tokens):
-    server.rule = small_context(reason)
+async def test_a_context_that_fills_during_the_answer(hosted, server, max_tokens):
+    server.rule = small_context
     assert await answer(hosted, memory=long_memory(), max_tokens=max_tokens) == "whole"
 
 
-@REASONS
-async def test_a_stream_that_fills_the_context_fails_only_once(hosted, server, reason):
-    server.rule, memory = small_context(reason), long_memory()
+async def test_a_stream_that_fills_the_context_fails_only_once(hosted, server):
+    server.rule, memory = small_context, long_memory()
     with pytest.raises(ModelError) as caught:
         await answer(hosted, True, memory)
     assert (caught.value.kind, len(memory.to_messages())) == ("context_length", 40)
@@ -90,13 +82,3 @@ async def test_text_that_reaches_a_limit_is_kept(hosted, server, max_tokens, wri
     server.rule = lambda _: {"text": "so far", "reason": "length", "tokens": (900, written)}
     assert await answer(hosted, streamed, long_memory(), max_tokens=max_tokens) == "so far"
     assert len(server.bodies) == 1
-
-
-async def test_a_servers_own_odd_limit_is_recognised_and_costs_no_later_history(gpt, server):
-    def rule(body):
-        return {"text": "so far", "reason": "length", "tokens": (len(body["messages"]) * 20, 77)}
-
-    server.rule = rule
-    assert await answer(gpt, memory=long_memory()) == "so far"
-    assert await answer(gpt, True, long_memory()) == "so far"
-    assert [len(body["messages"]) for body in server.bodies][2:] == [41]

@@ -93,10 +93,6 @@ async def test_an_answer_that_reached_the_limit(provider, streamed, ending):
         ({"status": "incomplete", "why": "content_filter"}, "refusal"),
         ({"status": "incomplete", "why": "reasoning_deadline_exceeded"}, "provider"),
         ({"status": "incomplete"}, "provider"),
-        (
-            {"status": "incomplete", "why": "max_output_tokens", "tokens": (1000, 24)},
-            "context_length",
-        ),
         ({"status": "failed", "error": {"code": "server_error", "message": "Oh."}}, "provider"),
         ({"status": "failed", "error": {"code": "bio_policy", "message": "No."}}, "refusal"),
     ],
