@@ -52,9 +52,10 @@ class Lease:
         self._renewal_ended = ended = Signal()
         try:
             while self._renewal:
+                due = anyio.current_time() + self._store.lease_seconds / 3
                 with suppress(Exception):  # If the lease is lost by that, the commit will say so.
                     await self._store.renew(self._id, self.holder)
-                await anyio.sleep(self._store.lease_seconds / 3)
+                await anyio.sleep_until(due)
         finally:
             ended.set()
 

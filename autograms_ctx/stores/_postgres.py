@@ -1,43 +1,49 @@
 """The store on PostgreSQL."""
 
-from collections.abc import Awaitable, Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from typing_extensions import override
 
 from .._arguments import check_whole, extra
 from . import _postgres_due as due
 from ._postgres_pool import Pool, execute
-from ._protocol import Record, Version
-from ._server import LEASE_WAIT_SECONDS, WAIT_SECONDS, ServerStore
+from ._protocol import Record, Version, turns_known
+from ._server import LEASE_WAIT_SECONDS, PAGE_BYTES, WAIT_SECONDS, ServerStore
 from ._shared import check_claim, check_due, check_idle, conflict, id_bytes, id_text
-
-T = TypeVar("T")
 
 _EXPIRY = "clock_timestamp() + make_interval(secs => %(lease)s)"
 _EPOCH = "convert_to(epoch, 'UTF8')"  # Text would come as bytes from some databases only.
+# The row stays locked until the answer is sent, so the answer must fit in a socket's buffer.
 _ACQUIRE = f"""
     INSERT INTO autograms_conversations AS c (id, epoch, holder, expires)
     VALUES (%(id)s, %(holder)s, %(holder)s, {_EXPIRY})
     ON CONFLICT (id) DO UPDATE SET holder = excluded.holder, expires = excluded.expires
     WHERE c.holder = excluded.holder OR c.expires <= clock_timestamp()
-    RETURNING {_EPOCH}, turns, state"""
+    RETURNING {_EPOCH}, turns, CASE WHEN octet_length(state) <= 16384 THEN state END"""
 _HELD = "WHERE id = %(id)s AND holder = %(holder)s"
 _READ = f"""
     SELECT {_EPOCH}, turns, state, ARRAY(
-        SELECT record FROM autograms_turns t WHERE t.id = c.id AND t.number >
-            CASE WHEN c.epoch = %(epoch)s AND c.turns >= %(turns)s THEN %(turns)s ELSE 0 END
-        ORDER BY number)
+        SELECT record FROM (
+            SELECT number, record, sum(octet_length(record)) OVER (ORDER BY number) AS total
+            FROM autograms_turns t WHERE t.id = c.id AND t.number >
+                CASE WHEN %(epoch)s = '*' THEN c.turns
+                WHEN c.epoch = %(epoch)s AND c.turns >= %(turns)s THEN %(turns)s ELSE 0 END
+        ) AS lacking WHERE total - octet_length(record) < {PAGE_BYTES} ORDER BY number)
     FROM autograms_conversations c WHERE id = %(id)s AND turns > 0"""
-_COMMIT = f"""
+_MOVE = f"""
     WITH moved AS (
         UPDATE autograms_conversations
         SET epoch = %(new_epoch)s, turns = %(number)s, state = %(state)s,
             touched = {due.TOUCH},
             holder = CASE WHEN %(release)s THEN '' ELSE holder END,
             expires = CASE WHEN %(release)s THEN '-infinity' ELSE expires END
-        {_HELD} AND epoch = %(epoch)s AND turns = %(turns)s RETURNING id, turns)
-    INSERT INTO autograms_turns SELECT id, turns, %(turn)s FROM moved"""
+        {_HELD} AND epoch = %(epoch)s AND turns = %(turns)s RETURNING id, turns)"""
+_APPEND = f"{_MOVE} INSERT INTO autograms_turns SELECT id, turns, %(turn)s FROM moved"
+# The count makes the old turns go before the new first one comes.
+_REPLACE = f"""{_MOVE},
+    dropped AS (DELETE FROM autograms_turns WHERE id = (SELECT id FROM moved) RETURNING 1)
+    INSERT INTO autograms_turns SELECT id, turns, %(turn)s FROM moved
+    WHERE (SELECT count(*) FROM dropped) >= 0"""
 _PRUNE = """
     WITH gone AS (
         DELETE FROM autograms_conversations WHERE expires <= clock_timestamp()
@@ -51,6 +57,8 @@ class PostgresStore(ServerStore):
     Give it a URL, and it keeps a pool of up to `max_connections`; or give it a psycopg
     `AsyncConnectionPool` of your own, which it does not close. Its tables are created on first use.
     """
+
+    _largest_commit = 1_000_000_000
 
     def __init__(
         self, url_or_pool: Any, *, lease_seconds: float = 15, max_connections: int = 10
@@ -72,30 +80,34 @@ class PostgresStore(ServerStore):
     def _connect(self) -> Pool:
         return Pool(self._url_or_pool, self._max_connections)
 
-    async def _run(
-        self, id: str | None, work: Callable[[Any], Awaitable[T]], seconds: float = WAIT_SECONDS
-    ) -> T:
-        return await self._guarded(id, lambda pool: Pool.run(pool, work), seconds)
-
     async def _rows(
         self, query: str, id: str | None = None, seconds: float = WAIT_SECONDS, /, **values: object
     ) -> list[Any]:
         values |= {"id": id_bytes(id or ""), "lease": self.lease_seconds}
+        return await self._guarded(id, lambda pool: Pool.rows(pool, query, values), seconds)
 
-        async def work(cursor: Any) -> list[Any]:
-            await execute(cursor, query, values, binary=True)
-            return await cursor.fetchall() if cursor.description else []
+    @override
+    async def _page(
+        self, id: str, holder: str | None, known: Version | None, *, is_new: bool
+    ) -> Record | None:
+        values = {"id": id_bytes(id), "holder": holder, "lease": self.lease_seconds}
+        values |= (known or Version("", 0))._asdict()
 
-        return await self._run(id, work, seconds)
-
-    async def acquire(self, id: str, holder: str, known: Version | None) -> Record | None:
-        for epoch, turns, state in await self._rows(_ACQUIRE, id, holder=holder):
-            version = Version(epoch.decode(), turns)
-            if not turns or version == known:
-                return Record(version, state.decode(), [])
+        async def page(pool: Pool) -> Record | None:
+            if holder is not None:
+                if not (taken := await pool.rows(_ACQUIRE, values)):
+                    return None
+                epoch, turns, state = taken[0]
+                version = Version(epoch.decode(), turns)
+                if state is not None and turns_known(version, known) == turns:
+                    return Record(version, state.decode(), [])
             # In the same statement, the turns would be as of before it waited for the row.
-            return await self.read(id, known)
-        return None
+            for epoch, turns, state, records in await pool.rows(_READ, values):
+                version = Version(epoch.decode(), turns)
+                return Record(version, state.decode(), [r.decode() for r in records])
+            return None
+
+        return await self._guarded(id, page, WAIT_SECONDS, is_new=is_new)
 
     async def renew(self, id: str, holder: str) -> None:
         query = f"UPDATE autograms_conversations SET expires = {_EXPIRY} {_HELD}"
@@ -118,30 +130,14 @@ class PostgresStore(ServerStore):
     ) -> None:
         epoch, number = (holder, 1) if replace else (read.epoch, read.turns + 1)
         values = {"id": id_bytes(id), "holder": holder, "release": release, **read._asdict()}
-        values |= {
-            "new_epoch": epoch,
-            "number": number,
-            "state": state.encode(),
-            "turn": turn.encode(),
-        }
+        values |= {"new_epoch": epoch, "number": number}
+        values["state"], values["turn"] = self._encode(id, state, turn)
 
-        async def append(cursor: Any) -> None:
-            if not (await execute(cursor, _COMMIT, values)).rowcount:
+        async def write(cursor: Any) -> None:
+            if not (await execute(cursor, _REPLACE if replace else _APPEND, values)).rowcount:
                 raise conflict(id)
 
-        async def overwrite(cursor: Any) -> None:
-            async with cursor.connection.transaction():
-                await execute(cursor, "DELETE FROM autograms_turns WHERE id = %(id)s", values)
-                await append(cursor)
-
-        await self._run(id, overwrite if replace else append)
-
-    async def read(self, id: str, known: Version | None) -> Record | None:
-        since = (known or Version("", 0))._asdict()
-        for epoch, turns, state, records in await self._rows(_READ, id, **since):
-            version = Version(epoch.decode(), turns)
-            return Record(version, state.decode(), [r.decode() for r in records])
-        return None
+        await self._guarded(id, lambda pool: Pool.run(pool, write), WAIT_SECONDS)
 
     async def delete(self, id: str) -> None:
         await self._rows("DELETE FROM autograms_conversations WHERE id = %(id)s", id)
@@ -166,8 +162,7 @@ class PostgresStore(ServerStore):
         return await self._due_ids(due.CLAIM, None, {"now": now, "until": until, "limit": limit})
 
     async def _due_ids(self, query: str, id: str | None, values: dict[str, object]) -> list[str]:
-        async def work(cursor: Any) -> list[str]:
-            await execute(cursor, query, values, binary=True)
-            return [id_text(found) for (found,) in await cursor.fetchall()]
-
-        return await self._guarded(id, lambda pool: Pool.run_on_due(pool, work), WAIT_SECONDS)
+        rows = await self._guarded(
+            id, lambda pool: Pool.due_rows(pool, query, values), WAIT_SECONDS
+        )
+        return [id_text(found) for (found,) in rows]

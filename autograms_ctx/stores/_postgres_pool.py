@@ -1,16 +1,18 @@
 """Connections to PostgreSQL: making the tables, and repeating work that was interrupted.
 
-Nothing here outlives a transaction on the server, be it a setting, a lock or a prepared statement.
-Behind a pooler such as PgBouncer, the next transaction may run on another connection.
+Each transaction is one request, which the server commits by itself. So a worker that freezes holds
+no lock. And nothing outlives a transaction, be it a setting or a prepared statement: behind a
+pooler such as PgBouncer, the next one may run on another connection.
 """
 
 import asyncio
-import time
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from .._errors import ConflictError, StoreError
 from . import _postgres_due as due
+from ._server import WAIT_SECONDS
 from ._shared import SCHEMA, check_schema
 
 T = TypeVar("T")
@@ -26,10 +28,7 @@ _TABLES = f"""
         record bytea NOT NULL, PRIMARY KEY (id, number));
     CREATE TABLE autograms_schema (version integer NOT NULL);
     INSERT INTO autograms_schema VALUES ({SCHEMA})"""
-_CREATION_LOCK = int.from_bytes(b"AGCX")
-_EXISTS = """
-    SELECT count(*) FROM pg_tables
-    WHERE tablename = %s AND schemaname = ANY (current_schemas(false))"""
+_VERSION = "SELECT coalesce(max(version), 0) FROM autograms_schema"
 _UNKNOWN = (
     "PostgresStore: the connection was lost during a commit, which may or may not have been kept. "
     "Send the message again with the same message_id."
@@ -47,12 +46,13 @@ class Pool:
         import psycopg
         import psycopg_pool
 
-        self._psycopg, self._timed_out = psycopg, psycopg_pool.PoolTimeout
-        self._ready = False
-        # The pool itself only logs why it cannot connect. This is why, and when that attempt began.
-        self._down: tuple[Exception, float] | None = None
+        self._psycopg, self._ready = psycopg, False
         self._is_ours = isinstance(url_or_pool, str)
         self._pool: Any = url_or_pool
+        self.size: int = size if self._is_ours else url_or_pool.max_size
+        # The pool itself only logs why it cannot connect, and lets its clients wait.
+        self._down: Exception | None = None
+        self._waits: set[asyncio.Timeout] = set()
         if not self._is_ours:
             return
         owner = self
@@ -62,14 +62,11 @@ class Pool:
 
             @classmethod
             async def connect(cls, *args: Any, **kwargs: Any) -> Any:
-                began = time.monotonic()
                 try:
-                    connection = await super().connect(*args, **kwargs)
+                    return await super().connect(*args, **kwargs)
                 except psycopg.Error as error:
-                    owner._down = error, began
+                    owner._down = error
                     raise psycopg.OperationalError("could not connect") from None
-                owner._down = None
-                return connection
 
         defaults = {"connect_timeout": 10, "tcp_user_timeout": 30_000}
         given = psycopg.conninfo.conninfo_to_dict(url_or_pool)
@@ -79,6 +76,7 @@ class Pool:
             min_size=0,
             max_size=size,
             reconnect_timeout=0,  # A turn that needs a connection asks again.
+            reconnect_failed=self._end_waits,
             open=False,
         )
 
@@ -86,93 +84,106 @@ class Pool:
         if self._is_ours:
             await self._pool.close(timeout=1)  # It waits for a connection that is being opened.
 
+    async def drop_idle(self) -> None:
+        await self._pool.drain()
+
     async def run(self, work: Callable[[Any], Awaitable[T]]) -> T:
         if not self._ready:
             await self._pool.open()
-            await self._attempt(self._prepare, read_committed=True)
+            await self._attempt(self._prepare)
             self._ready = True
         return await self._attempt(work)
 
-    async def run_on_due(self, work: Callable[[Any], Awaitable[T]]) -> T:
-        """`run`, for work on the due index. The first such work creates its table."""
+    async def rows(self, query: str, values: object = None) -> list[Any]:
+        async def fetch(cursor: Any) -> list[Any]:
+            await execute(cursor, query, values, binary=True)
+            return await cursor.fetchall() if cursor.description else []
+
+        return await self.run(fetch)
+
+    async def due_rows(self, query: str, values: object) -> list[Any]:
+        """`rows`, for a query on the due index. The first such query creates its table."""
         errors = self._psycopg.errors
         try:
             try:
-                return await self.run(work)
+                return await self.rows(query, values)
             except errors.UndefinedTable:
                 await self._add_due_table()
-            return await self.run(work)
+            return await self.rows(query, values)
         except errors.InsufficientPrivilege as error:
             if not self._ready:  # It is the other tables that the role cannot make or use.
                 raise
             cause = error.diag.message_primary
-        raise StoreError(due.refusal(cause, *await self.run(_schema_and_role)))
+        raise StoreError(due.refusal(cause, *await self._schema_and_role()))
 
     async def _add_due_table(self) -> None:
-        async def create(cursor: Any) -> None:
-            if await _is_ours_to_create(cursor, "autograms_due"):
-                schema, _ = await _schema_and_role(cursor)
-                # It waits for the writes under way, and all later ones wait behind it.
-                await execute(cursor, "SET LOCAL lock_timeout = '500ms'")
-                await execute(cursor, due.TABLE.format(schema=schema))
-
+        schema, _ = await self._schema_and_role()
+        # It waits for the writes under way, and all later ones wait behind it.
+        script = f"SET LOCAL lock_timeout = '500ms'; {due.TABLE.format(schema=schema)}"
         while True:  # The caller bounds this loop in time.
             try:
-                return await self._attempt(create, read_committed=True)
+                return await self._attempt(lambda cursor: self._create(cursor, script))
             except self._psycopg.errors.LockNotAvailable:
                 await asyncio.sleep(1)
 
-    async def _attempt(
-        self, work: Callable[[Any], Awaitable[T]], *, read_committed: bool = False
-    ) -> T:
+    async def _schema_and_role(self) -> tuple[str, str]:
+        [(schema, role)] = await self.rows(due.SCHEMA_AND_ROLE)
+        return schema.decode(), role.decode()
+
+    async def _prepare(self, cursor: Any) -> None:
+        try:
+            await execute(cursor, _VERSION)
+        except self._psycopg.errors.UndefinedTable:
+            await self._create(cursor, _TABLES)
+            await execute(cursor, _VERSION)
+        check_schema((await cursor.fetchone())[0], "The database")
+
+    async def _create(self, cursor: Any, script: str) -> None:
+        """Run all of the script's statements, or none if another worker has run them first."""
+        errors = self._psycopg.errors
+        with suppress(errors.DuplicateTable, errors.DuplicateObject, errors.UniqueViolation):
+            await execute(cursor, script)
+
+    async def _attempt(self, work: Callable[[Any], Awaitable[T]]) -> T:
         """All work here is safe to repeat.
 
         After a restart every pooled connection is dead. And a database whose default isolation is
-        stricter than READ COMMITTED rolls back work that meets other work. To ask for that level
-        costs three round trips, so it is left for the second try.
+        stricter than READ COMMITTED rolls back work that meets other work.
         """
-        lost, began, errors = 0, time.monotonic(), self._psycopg.errors
-        while True:
-            connection = None
+        lost, errors = 0, self._psycopg.errors
+        while True:  # The caller bounds this loop in time.
+            connection = await self._connection()
+            was_autocommit = connection.autocommit  # In a user's pool it may be off.
             try:
-                async with self._pool.connection(timeout=1) as connection:
-                    cursor = connection.cursor(row_factory=self._psycopg.rows.tuple_row)
-                    if not read_committed:
-                        return await work(cursor)
-                    async with connection.transaction():
-                        await execute(cursor, "SET TRANSACTION ISOLATION LEVEL READ COMMITTED")
-                        return await work(cursor)
-            except self._timed_out:  # The caller bounds this loop in time.
-                if self._down and self._down[1] >= began:  # An older outage may be over.
-                    raise self._down[0] from None
+                await connection.set_autocommit(True)
+                return await work(connection.cursor(row_factory=self._psycopg.rows.tuple_row))
             except (errors.SerializationFailure, errors.DeadlockDetected):
-                read_committed = True
+                pass
             except ConflictError:
                 if lost:
                     raise StoreError(_UNKNOWN) from None
                 raise
             except self._psycopg.OperationalError:
-                if (
-                    not (connection and connection.broken)
-                    or (lost := lost + 1) > self._pool.max_size
-                ):
+                if not connection.broken or (lost := lost + 1) > self.size:
                     raise
+                await self.drop_idle()
+            finally:
+                with suppress(self._psycopg.Error):  # The pool discards a broken connection.
+                    await connection.set_autocommit(was_autocommit)
+                await self._pool.putconn(connection)
 
-    async def _prepare(self, cursor: Any) -> None:
-        if self._ready:
-            return
-        if await _is_ours_to_create(cursor, "autograms_schema"):
-            await execute(cursor, _TABLES)
-        await execute(cursor, "SELECT coalesce(max(version), 0) FROM autograms_schema")
-        check_schema((await cursor.fetchone())[0], "The database")
+    async def _connection(self) -> Any:
+        wait = asyncio.timeout(None)
+        try:
+            async with wait:
+                self._waits.add(wait)
+                return await self._pool.getconn(WAIT_SECONDS)
+        except TimeoutError as error:
+            raise self._down or error from None
+        finally:
+            self._waits.discard(wait)
 
-
-async def _is_ours_to_create(cursor: Any, table: str) -> bool:
-    """Whether the table is missing. No other worker creates one until this transaction ends."""
-    await execute(cursor, f"SELECT pg_advisory_xact_lock({_CREATION_LOCK})")
-    return bool(await (await execute(cursor, _EXISTS, [table])).fetchone() == (0,))
-
-
-async def _schema_and_role(cursor: Any) -> tuple[str, str]:
-    schema, role = await (await execute(cursor, due.SCHEMA_AND_ROLE)).fetchone()
-    return schema.decode(), role.decode()
+    def _end_waits(self, pool: Any) -> None:
+        """An attempt to connect has failed. With no other, and no connection, waiting is no use."""
+        while self._waits and not pool.get_stats()["pool_size"]:
+            self._waits.pop().reschedule(0)

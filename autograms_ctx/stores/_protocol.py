@@ -37,7 +37,8 @@ class Store(Protocol):
     failure. `holder` is a random token, new for each turn.
 
     `known` is a version whose turns the caller already has. If its epoch is the stored one and it
-    is not ahead, return only the turns after it; otherwise return all.
+    is not ahead, return only the turns after it; otherwise return all. If its epoch is `"*"`, the
+    caller wants no turns, and you may leave them out.
 
     `autograms_ctx.testing.StoreConformance` tests these promises.
     """
@@ -80,7 +81,7 @@ class Store(Protocol):
         """The conversation, or None if it is absent. Needs no lease and waits for none."""
 
     async def delete(self, id: str) -> None:
-        """Remove all trace of the id, its lease included."""
+        """Remove all trace of the id, its lease included, without reading its turns."""
 
     async def conversations(self) -> list[str]:
         """The ids of all conversations, sorted."""
@@ -129,5 +130,7 @@ class DueIndex(Protocol):
 
 def turns_known(version: Version, known: Version | None) -> int:
     """How many of a conversation's first turns a reader does not need."""
+    if known and known.epoch == "*":
+        return version.turns
     usable = known is not None and known.epoch == version.epoch and known.turns <= version.turns
     return known.turns if known and usable else 0

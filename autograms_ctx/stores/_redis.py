@@ -8,7 +8,7 @@ from typing_extensions import override
 from .._arguments import check_text, check_whole, extra
 from ._protocol import Record, Version
 from ._redis_script import SCRIPT
-from ._server import LEASE_WAIT_SECONDS, WAIT_SECONDS, ServerStore
+from ._server import LEASE_WAIT_SECONDS, PAGE_BYTES, WAIT_SECONDS, ServerStore
 from ._shared import (
     SCHEMA,
     check_claim,
@@ -30,6 +30,8 @@ class RedisStore(ServerStore):
     `max_connections` at once. All of its keys start with `prefix`. No answered turn is lost only
     if the server has `appendonly yes`, `appendfsync always` and `maxmemory-policy noeviction`.
     """
+
+    _largest_commit = 512 * 2**20
 
     def __init__(
         self,
@@ -64,6 +66,7 @@ class RedisStore(ServerStore):
         version: Version | None = None,
         *more: bytes | float | str,
         seconds: float | None = None,
+        is_new: bool = False,
     ) -> list[Any] | None:
         """The script's results, or None if it said no."""
         name = id_bytes(id).hex()
@@ -72,14 +75,24 @@ class RedisStore(ServerStore):
         seconds = self.lease_seconds if seconds is None else seconds
         arguments = [SCHEMA, action, name, holder, seconds, *(version or ("", 0)), *more]
         wait = LEASE_WAIT_SECONDS if action in ("renew", "release") else WAIT_SECONDS
-        reply = await self._guarded(id or None, lambda client: client.run(keys, arguments), wait)
+        reply = await self._guarded(
+            id or None, lambda client: client.run(keys, arguments), wait, is_new=is_new
+        )
         status, *results = _text(reply)
         if status == "schema":
             check_schema(results[0], "The Redis database")
         return results if status == "ok" else None
 
-    async def acquire(self, id: str, holder: str, known: Version | None) -> Record | None:
-        return _record(await self._do("acquire", id, holder, known))
+    @override
+    async def _page(
+        self, id: str, holder: str | None, known: Version | None, *, is_new: bool
+    ) -> Record | None:
+        action = "read" if holder is None else "acquire"
+        results = await self._do(action, id, holder or "", known, PAGE_BYTES, is_new=is_new)
+        if results is None:
+            return None
+        epoch, count, state, turns = results
+        return Record(Version(epoch, int(count)), state, turns)
 
     async def renew(self, id: str, holder: str) -> None:
         await self._do("renew", id, holder)
@@ -98,12 +111,9 @@ class RedisStore(ServerStore):
         replace: bool,
         release: bool,
     ) -> None:
-        more = state.encode(), turn.encode(), int(replace), int(release)
+        more = *self._encode(id, state, turn), int(replace), int(release)
         if await self._do("commit", id, holder, read, *more) is None:
             raise conflict(id)
-
-    async def read(self, id: str, known: Version | None) -> Record | None:
-        return _record(await self._do("read", id, "", known))
 
     async def delete(self, id: str) -> None:
         await self._do("delete", id)
@@ -136,7 +146,7 @@ class RedisStore(ServerStore):
 
 
 class _Client:
-    """Runs the script in one event loop. A call waits until there is a connection for it."""
+    """Runs the script in one event loop."""
 
     def __init__(self, url_or_client: Any, size: int) -> None:
         import redis.asyncio
@@ -145,26 +155,26 @@ class _Client:
 
         self._client, self._is_ours = url_or_client, isinstance(url_or_client, str)
         if self._is_ours:
-            pool: Any = redis.asyncio.BlockingConnectionPool.from_url(
+            self._client = redis.asyncio.Redis.from_url(
                 url_or_client,
                 max_connections=size,
-                timeout=WAIT_SECONDS,
                 socket_connect_timeout=10,
                 socket_timeout=WAIT_SECONDS,
                 retry=Retry(NoBackoff(), 1),  # A pooled connection may have died in a restart.
             )
-            self._client = redis.asyncio.Redis.from_pool(pool)
         self._script = self._client.register_script(SCRIPT)
-        self._slots = asyncio.Semaphore(size)
+        self.size = size
         self._pool_is_full = redis.exceptions.MaxConnectionsError
 
     async def run(self, keys: list[str], arguments: list[object]) -> Any:
-        async with self._slots:
-            while True:  # The caller bounds this loop in time.
-                try:
-                    return await self._script(keys, arguments)
-                except self._pool_is_full:  # The user's pool is smaller, or is busy elsewhere.
-                    await asyncio.sleep(0.01)
+        while True:  # The caller bounds this loop in time.
+            try:
+                return await self._script(keys, arguments)
+            except self._pool_is_full:  # The user's pool is smaller, or is busy elsewhere.
+                await asyncio.sleep(0.01)
+
+    async def drop_idle(self) -> None:
+        await self._client.connection_pool.disconnect(inuse_connections=False)
 
     async def aclose(self) -> None:
         if self._is_ours:
@@ -175,13 +185,6 @@ def _text(reply: Any) -> Any:
     if isinstance(reply, list):
         return list(map(_text, reply))
     return reply.decode() if isinstance(reply, bytes) else reply
-
-
-def _record(results: list[Any] | None) -> Record | None:
-    if results is None:
-        return None
-    epoch, count, state, turns = results
-    return Record(Version(epoch, int(count)), state, turns)
 
 
 def _ids(results: list[Any] | None) -> list[str]:

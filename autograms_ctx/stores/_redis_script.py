@@ -22,7 +22,13 @@ local held, free = stored[3] == holder, tonumber(stored[4] or 0) <= now
 local function record()
     local known = stored[1] == epoch and tonumber(count) <= tonumber(stored[2])
     local first = (known and count or 0) - stored[2]  -- From the end: remnants may lie before.
-    local lacking = first < 0 and redis.call('LRANGE', turns, first, -1) or {}
+    if epoch == '*' then first = 0 end
+    local lacking, room = {}, tonumber(ARGV[8])
+    for index = first, -1 do
+        table.insert(lacking, redis.call('LINDEX', turns, index))
+        room = room - #lacking[#lacking]
+        if room <= 0 then break end
+    end
     return {'ok', stored[1], stored[2], redis.call('HGET', row, 'state') or '', lacking}
 end
 local function lease()

@@ -11,7 +11,7 @@ import anyio
 from typing_extensions import override
 
 from .._arguments import check_flag
-from .._concurrency import ForkAware, Worker
+from .._concurrency import ForkAware, PerLoop, Worker
 from .._errors import StoreError
 from ._protocol import Record, Version, turns_known
 from ._shared import (
@@ -28,6 +28,7 @@ from ._sqlite_file import File
 
 T = TypeVar("T")
 
+_NEW_CALLS = 10  # So few are queued at once, and turns under way renew and commit ahead of a crowd.
 _SCRUB_SECONDS = 5  # How long `scrub` waits for those who still read the log.
 _KEY = "(SELECT key FROM conversations WHERE id = ?)"
 _MOVE = f"""
@@ -63,6 +64,7 @@ class SQLiteStore(BaseStore, ForkAware):
             raise ValueError("SQLiteStore takes a file's path. For no file, use InMemoryStore().")
         self._path = os.path.abspath(os.path.expanduser(name))
         self._workers: dict[int, _FileWorker] = {}  # By process, as threads survive no fork.
+        self._entrance = PerLoop(lambda: anyio.Semaphore(_NEW_CALLS, fast_acquire=True))
         ForkAware.__init__(self)
 
     def __repr__(self) -> str:
@@ -78,7 +80,8 @@ class SQLiteStore(BaseStore, ForkAware):
         return worker.call(worker.run, work, *arguments)
 
     async def acquire(self, id: str, holder: str, known: Version | None) -> Record | None:
-        return await self._call(_acquire, id_bytes(id), holder, known, self.lease_seconds)
+        async with self._entrance.get():
+            return await self._call(_acquire, id_bytes(id), holder, known, self.lease_seconds)
 
     async def renew(self, id: str, holder: str) -> None:
         await self._call(_renew, id_bytes(id), holder, self.lease_seconds)
@@ -100,7 +103,8 @@ class SQLiteStore(BaseStore, ForkAware):
         await self._call(_commit, id, holder, read, state, turn, replace, release)
 
     async def read(self, id: str, known: Version | None) -> Record | None:
-        return await self._call(_read, id_bytes(id), known)
+        async with self._entrance.get():
+            return await self._call(_read, id_bytes(id), known)
 
     async def delete(self, id: str) -> None:
         await self._call(_delete, id_bytes(id))
@@ -175,8 +179,8 @@ def _acquire(
             "WHERE id = ? AND (holder = ? OR expires <= ?)",
             (holder, now + seconds, id, holder, now),
         ).rowcount
-        if taken:
-            return _record(db, id, known)
+    if taken:  # A long history is read with no lock on the file.
+        return _record(db, id, known)
     with _writing(db, durable=True):
         now = time.time()
         created = db.execute(
@@ -225,23 +229,23 @@ def _commit(
 
 
 def _read(db: sqlite3.Connection, id: bytes, known: Version | None) -> Record | None:
-    with db:
-        db.execute("BEGIN")
-        record = _record(db, id, known)
+    record = _record(db, id, known)
     return record if record and record.version.turns else None
 
 
 def _record(db: sqlite3.Connection, id: bytes, known: Version | None) -> Record | None:
-    query = "SELECT key, epoch, turns, state FROM conversations WHERE id = ?"
-    if (row := db.execute(query, (id,)).fetchone()) is None:
-        return None
-    key, epoch, count, state = row
-    version = Version(epoch, count)
-    rows: Any = ()
-    if (skipped := turns_known(version, known)) < count:
-        query = "SELECT record FROM turns WHERE conversation = ? AND number > ? ORDER BY number"
-        rows = db.execute(query, (key, skipped))
-    return Record(version, state, [record for (record,) in rows])
+    with db:
+        db.execute("BEGIN")
+        query = "SELECT key, epoch, turns, state FROM conversations WHERE id = ?"
+        if (row := db.execute(query, (id,)).fetchone()) is None:
+            return None
+        key, epoch, count, state = row
+        version = Version(epoch, count)
+        rows: Any = ()
+        if (skipped := turns_known(version, known)) < count:
+            query = "SELECT record FROM turns WHERE conversation = ? AND number > ? ORDER BY number"
+            rows = db.execute(query, (key, skipped))
+        return Record(version, state, [record for (record,) in rows])
 
 
 def _delete(db: sqlite3.Connection, id: bytes) -> None:
