@@ -1,7 +1,6 @@
 """The few ways of waiting, across tasks, threads and event loops, that anyio has no form of."""
 
 from .background import Background
-from .errands import Errands, Overdue
 from .fork import ForkAware, never_close
 from .loop import PerLoop, current_loop, has_ended, is_asyncio
 from .threads import Channel, Signal, Worker
@@ -10,9 +9,7 @@ from .time_limit import TimeIsUp, TimeLimit
 __all__ = [
     "Background",
     "Channel",
-    "Errands",
     "ForkAware",
-    "Overdue",
     "PerLoop",
     "Signal",
     "TimeIsUp",

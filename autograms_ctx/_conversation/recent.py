@@ -11,16 +11,17 @@ MOST_MARKS = 8
 
 @dataclass(frozen=True, kw_only=True)
 class Failure:
-    """A turn that has failed.
+    """A turn or a delivery that has failed.
 
     Attributes:
         time: When, in seconds on the bot's clock.
-        kind: Whether it was the turn of a message, an event, a deadline or `apply(func=)`.
+        kind: Whether it was the turn of a message, an event, a deadline or `apply(func=)`; or the
+            "delivery" of a timer's result.
         error: The name of the exception's class. Its text may hold secrets, and is not kept.
     """
 
     time: float
-    kind: TurnKind
+    kind: TurnKind | Literal["delivery"]
     error: str
 
 

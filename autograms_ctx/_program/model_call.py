@@ -246,6 +246,8 @@ class ModelCall:
                     self._count(error.usage)
                 if not heard and retreat.after(error, request, shown):
                     continue
+                if heard and error.kind == "context_length":  # The next turn sends less.
+                    refusals.note(self._model, self._identity(), request)
                 raise
         current_frame()  # The turn may have ended meanwhile.
         if not isinstance(response, ModelResponse) or not isinstance(response.text, str):
@@ -321,5 +323,8 @@ def _not_empty(text: str, response: ModelResponse) -> str:
 
 
 def _cut_off(response: ModelResponse) -> ModelError:
-    message = "The model's answer was cut off before it was complete. Raise max_tokens."
+    message = (
+        "The model's answer was cut off before it was complete. Raise max_tokens; or, if the "
+        "history has filled the model's context, set its context_tokens."
+    )
     return ModelError(message, "cut_off", response.text)

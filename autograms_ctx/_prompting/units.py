@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from .._conversation import BotMessage, Entry, Thought, ToolUse, UserMessage, with_notes
-from .quoting import as_data
+from .quoting import as_data, with_files_quoted
 
 INSTRUCTION = "INSTRUCTION: "
 NO_INPUT = INSTRUCTION + "Reply to the user."  # Stands before an output that answered nothing.
@@ -24,7 +24,7 @@ class Unit:
 
 def group(entries: Iterable[Entry]) -> Iterator[Unit]:
     """The units that `entries` make, in the same order."""
-    for entry in entries:
+    for entry in map(with_files_quoted, entries):
         match entry:
             case UserMessage():
                 yield Unit(entry, with_notes(user_text(entry), entry.attachments), None)
