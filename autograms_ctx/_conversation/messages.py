@@ -6,7 +6,7 @@ from typing import Any
 from .._arguments import describe
 from .attachments import Attachment
 from .entries import BotMessage, UserMessage, is_said
-from .foreign_messages import as_role_content
+from .foreign_messages import each_message
 from .foreign_parts import (
     CALLS,
     REASONING,
@@ -16,7 +16,6 @@ from .foreign_parts import (
     Result,
     Text,
     cannot_hold,
-    fields_of,
     read_call,
     read_calls,
     read_parts,
@@ -52,8 +51,8 @@ def write_messages(log: Log) -> list[dict[str, str]]:
 def read_messages(messages: Iterable[Any]) -> Conversation:
     _check_list(messages)
     history, prompts = Pairing(), []
-    for place, message in enumerate(messages):
-        role, parts = _read_message(message, f"messages[{place}]")
+    for fields, where in each_message(messages):
+        role, parts = _read_message(fields, where)
         for part in parts:
             if isinstance(part, Result):
                 history.add_result(part)
@@ -81,8 +80,7 @@ def _check_list(messages: object) -> None:
         )
 
 
-def _read_message(message: object, where: str) -> tuple[str, list[Part]]:
-    fields = as_role_content(fields_of(message, where))
+def _read_message(fields: Mapping[str, Any], where: str) -> tuple[str, list[Part]]:
     item, role = str(fields.get("type") or "message"), fields.get("role")
     if item in REASONING:  # OpenAI's Responses API has such items between the messages.
         return "assistant", []

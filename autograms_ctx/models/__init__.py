@@ -8,6 +8,7 @@ from ._fallback import FallbackModel
 from ._local import LocalModel
 from ._openai import OpenAIModel
 from ._opening import open_model
+from ._pydantic_ai import PydanticAIModel
 
 __all__ = [
     "AnthropicModel",
@@ -18,6 +19,7 @@ __all__ = [
     "ModelRequest",
     "ModelResponse",
     "OpenAIModel",
+    "PydanticAIModel",
     "ToolSpec",
     "Usage",
     "UserItem",
