@@ -223,8 +223,10 @@ class PydanticAIModel(BaseModel):
 
     def _explain(self, error: Any) -> ModelError:
         """Pydantic AI's class for the error decides. Where it has none, the server's words do."""
-        errors, body = self._ai.exceptions, getattr(error, "body", None)
-        said = self._without_keys(servers_words(body) or str(error))
+        errors = self._ai.exceptions
+        is_unreadable = isinstance(error, errors.UnexpectedModelBehavior)  # Its body is an answer.
+        body = None if is_unreadable else getattr(error, "body", None)
+        said = self._without_keys(servers_words(body) or error.message)
         message = f"{self!r}: {said[:1000]}"
         match error:
             case errors.ModelTimeoutError() | errors.ModelRequestTimeout():
@@ -244,6 +246,8 @@ class PydanticAIModel(BaseModel):
                 | errors.ModelEmptyResponseError()
             ):
                 return ModelError(message, transient=True)
+        if is_unreadable:
+            return ModelError(message)
         known = {errors.ModelAuthenticationError: 401, errors.ModelServerError: 500}
         status = next((code for cls, code in known.items() if isinstance(error, cls)), None)
         return failure(repr(self), getattr(error, "status_code", status), said)

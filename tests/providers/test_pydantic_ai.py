@@ -5,11 +5,17 @@ import sys
 import traceback
 from dataclasses import dataclass
 
+import anthropic
 import anyio
+import httpx2
+import openai
 import pytest
+from pydantic_ai.models.anthropic import AnthropicModel
 from pydantic_ai.models.fallback import FallbackModel as TheirFallback
 from pydantic_ai.models.google import GoogleModel
-from pydantic_ai.models.openai import OpenAIChatModel
+from pydantic_ai.models.openai import OpenAIChatModel, OpenAIResponsesModel
+from pydantic_ai.providers.anthropic import AnthropicProvider
+from pydantic_ai.providers.deepseek import DeepSeekProvider
 from pydantic_ai.providers.google import GoogleProvider
 from pydantic_ai.providers.openai import OpenAIProvider
 
@@ -31,9 +37,14 @@ from autograms_ctx import (
 from autograms_ctx.models import FallbackModel, ModelRequest, ModelResponse, PydanticAIModel
 from autograms_ctx.stores import SQLiteStore
 from tests.models.hosted import answer, either_way, long_memory
+from tests.models.stand_in import StandIn
+from tests.models.strict import Say, Strict
 from tests.providers.gemini import KEY, Gemini, calls, fails, says
 
-pytestmark = pytest.mark.anyio
+pytestmark = [
+    pytest.mark.anyio,
+    pytest.mark.filterwarnings("ignore::pydantic_ai.exceptions.DeprecatedModelWarning"),
+]
 
 PNG = b"\x89PNG\r\n\x1a\n"
 HELLO = ModelRequest([{"role": "user", "content": "Hi"}])
@@ -120,6 +131,34 @@ async def test_signatures_come_back_after_a_pause(server, tmp_path, streamed, sa
     assert ["27" in result for result in results] == [x == "Tokyo" for x in (*cities, "Oslo")]
     sent = set(map(base64.urlsafe_b64decode, parts_sent(server, "thoughtSignature")))
     assert len(sent & server.issued) == 2
+
+
+def through_pydantic_ai(strict):
+    http = httpx2.AsyncClient(transport=httpx2.MockTransport(strict._handle), trust_env=False)
+    options = {"base_url": "http://127.0.0.1:9", "api_key": KEY, "http_client": http}
+    if strict.route == "anthropic":
+        provider = AnthropicProvider(
+            anthropic_client=anthropic.AsyncAnthropic(**options, timeout=9)
+        )
+        return AnthropicModel("claude-sonnet-4-6", provider=provider)
+    client = openai.AsyncOpenAI(**options)
+    if strict.route == "deepseek":
+        return OpenAIChatModel("deepseek-v4-pro", provider=DeepSeekProvider(openai_client=client))
+    return OpenAIResponsesModel("gpt-5", provider=OpenAIProvider(openai_client=client))
+
+
+# Pydantic AI cannot read the mocks' other forms: a signature in pieces, and an answer with no id.
+@pytest.mark.parametrize(
+    ("route", "streamed"),
+    [("anthropic", False), ("responses", False), ("responses", True), ("deepseek", True)],
+)
+async def test_reasoning_goes_back_to_other_providers(route, streamed):
+    call = ToolCall("get_weather", {"city": "Oslo"})
+    strict = Strict(route, lambda seen: "18." if seen.results else Say("I will look.", [call]))
+    settings = {"max_tokens": 100} | ({"openai_store": False} if route == "responses" else {})
+    model = PydanticAIModel(through_pydantic_ai(strict), settings=settings)
+    assert await answer(model, streamed, tools=[get_weather]) == "I will look.\n\n18."
+    assert (strict.refused, strict.seen[-1].reasoning > 0) == ([], True)
 
 
 async def test_the_mock_refuses_a_call_that_has_lost_its_signature(server, model):
@@ -300,6 +339,25 @@ async def test_errors_have_our_kinds_and_no_key(server, model, streamed, step, k
     assert (error.kind, error.transient, len(server.bodies)) == (kind, transient, 1)
     assert (error.__cause__, error.__context__) == (None, None)
     assert KEY not in "".join(traceback.format_exception(error)) + repr(vars(error))
+
+
+async def test_words_in_an_unreadable_answer_are_not_taken_for_an_error():
+    with StandIn() as server:  # Its answers have no id.
+        server.script = [{"text": "That exceeds the context window."}]
+        provider = OpenAIProvider(base_url=server.url, api_key=KEY)
+        async with PydanticAIModel(OpenAIChatModel("name", provider=provider)) as model:
+            with pytest.raises(ModelError, match="Invalid response") as caught:
+                await model.generate(HELLO)
+    assert (caught.value.kind, caught.value.transient) == ("provider", False)
+
+
+async def test_an_error_of_the_listener_passes_through(server, model):
+    def refuse(piece):
+        raise LookupError(piece)
+
+    server.script = [says("One ", "two.")]
+    with pytest.raises(LookupError, match="One"):
+        await model.generate(HELLO, refuse)
 
 
 async def test_a_key_that_the_client_does_not_show_is_hidden_too(server, model):
