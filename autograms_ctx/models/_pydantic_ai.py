@@ -21,7 +21,7 @@ from .._prompting import (
     sendable,
 )
 from ._failures import failure, servers_words
-from ._history import keep_opaque, received_call, system_messages, with_given_names
+from ._history import keep_opaque, received_call, system_messages, with_given_names, without_repeats
 from ._routes import PDF, TOOLS, Route
 from ._schemas import is_closed, is_recursive, portable
 from ._settings import BaseModel
@@ -215,7 +215,9 @@ class PydanticAIModel(BaseModel):
                 text,
                 usage,
                 answer.finish_reason == "length",
-                tool_calls=with_given_names(calls, request) if request.tools else (),
+                tool_calls=with_given_names(without_repeats(calls), request)
+                if request.tools
+                else (),
                 opaque=calls and tag | {"by": answer.provider_name, "parts": _kept(answer.parts)},
             )
         error.usage = usage

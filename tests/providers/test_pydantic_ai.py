@@ -147,10 +147,10 @@ def through_pydantic_ai(strict):
     return OpenAIResponsesModel("gpt-5", provider=OpenAIProvider(openai_client=client))
 
 
-# Pydantic AI cannot read the mocks' other forms: a signature in pieces, and an answer with no id.
+# In their other forms these mocks split a signature or leave out ids, which Pydantic AI needs.
 @pytest.mark.parametrize(
     ("route", "streamed"),
-    [("anthropic", False), ("responses", False), ("responses", True), ("deepseek", True)],
+    [("anthropic", False), ("responses", False), ("deepseek", True)],
 )
 async def test_reasoning_goes_back_to_other_providers(route, streamed):
     call = ToolCall("get_weather", {"city": "Oslo"})

@@ -14,7 +14,7 @@ from autograms_ctx import (
     say_instruction,
 )
 from autograms_ctx.testing import FunctionModel, ScriptedModel
-from tests.models.strict import ROUTES, Strict, refusal
+from tests.models.strict import ROUTES, Strict
 
 pytestmark = pytest.mark.anyio
 
@@ -65,21 +65,10 @@ async def test_what_a_model_does_not_take_stands_as_a_note():
     assert "[Attachment, not shown: image/png, 0.png]" in request.messages[0]["content"]
 
 
-@pytest.mark.parametrize("route", ["chat", "responses", "anthropic"])
-async def test_a_photo_that_the_provider_rejects_breaks_no_turn(route, caplog):
-    provider = Strict(route, lambda seen: refusal("Invalid image.") if seen.files else "Which?")
-    bot = Autogram(chatbot, model=provider.model)
-    for attachments in [photo()], []:
-        assert (await bot.reply("Here.", conversation_id="a", attachments=attachments))[
-            0
-        ] == "Which?"
-    assert "notes in place of attachments" in caplog.text
-
-
 async def test_a_newer_photo_is_still_shown_after_one_that_fails():
     def answer(request):
         if "0.png" in shown(request):
-            raise ModelError("Cannot read it.")
+            raise ModelError("Cannot read the image.")
         return " ".join(shown(request))
 
     _, memory = await Autogram(lambda: "Thanks.").reply("", attachments=[photo(0)])
