@@ -10,8 +10,7 @@ from .._arguments import extra
 from .._conversation import NO_USAGE
 from .._prompting import ModelRequest, sendable
 from ._caching import with_cache_control
-from ._claude_answers import after_server_tools, read_message, read_message_stream, text_of
-from ._claude_messages import Prompt
+from ._claude import Prompt, after_server_tools, read_message, read_message_stream, text_of
 from ._dialect import CACHE_MARKS, Options
 from ._endings import BROKE_OFF, Answer
 from ._hosted import NO_KEY_NEEDED, HostedModel, OnText, check_key

@@ -1,7 +1,4 @@
-"""Reads a chat completion, whole or streamed, in the forms that compatible servers give it.
-
-`limit` is one that the server may have ignored, or else None.
-"""
+"""Reads a chat completion, whole or streamed, in the forms that compatible servers give it."""
 
 import json
 import re
@@ -19,20 +16,20 @@ _DONE = re.compile(rb"[\r\n]data: ?\[DONE\]")
 _ERROR = re.compile(rb"[\r\n](error:|event: ?error\s+data:)")
 
 
-def read_completion(completion: Any, limit: int | None) -> Answer:
+def read_completion(completion: Any) -> Answer:
     if (said := getattr(completion, "error", None)) or not completion.choices:
         raise NoAnswerError(said or completion.model_extra)
     choice = _checked(completion.choices[0])
     text, refusal = _text(choice.message), getattr(choice.message, "refusal", None) or ""
     calls = Calls()
     calls.add(choice.message, whole=True)
-    return calls.give_to(_answer(text, refusal, choice.finish_reason, completion.usage, limit))
+    return calls.give_to(_answer(text, refusal, choice.finish_reason, completion.usage))
 
 
 async def read_stream(
-    stream: Any, limit: int | None, on_text: Callable[[str], None], tools: Sequence[ToolSpec]
-) -> tuple[Answer, bool]:
-    """The answer, and whether the stream came to its end."""
+    stream: Any, on_text: Callable[[str], None], tools: Sequence[ToolSpec]
+) -> Answer | None:
+    """None if the stream did not come to its end."""
     pieces, refusal, reason, usage = list[str](), "", None, None
     wire, calls = Wire(getattr(stream, "response", None)), Calls(tools)
     async with stream:
@@ -44,21 +41,14 @@ async def read_stream(
                 calls.add(choice.delta)
                 if piece := _text(choice.delta):
                     pieces.append(piece)
-                    if limit is None or len(pieces) <= limit:
-                        on_text(piece)
+                    on_text(piece)
     wire.check()
     if wire.document and not pieces:  # An error, or a server that cannot stream.
         from openai.types.chat import ChatCompletion
 
-        return read_completion(ChatCompletion.construct(**json.loads(wire.document)), limit), True
-    answer = calls.give_to(_answer("".join(pieces), refusal, reason, usage, limit))
-    # Pieces past the limit were held back. Only the usage tells whether they were whole tokens.
-    if limit is not None and len(pieces) > limit:
-        if answer.overran:
-            answer.text, answer.reason = "".join(pieces[:limit]), "length"
-        else:
-            on_text("".join(pieces[limit:]))
-    return answer, bool(reason) or wire.done
+        return read_completion(ChatCompletion.construct(**json.loads(wire.document)))
+    answer = calls.give_to(_answer("".join(pieces), refusal, reason, usage))
+    return answer if reason or wire.done else None
 
 
 def _checked(choice: Any) -> Any:
@@ -75,23 +65,16 @@ def _text(message: Any) -> str:
     return "".join(part["text"] for part in parts if part.get("type", "text") == "text")
 
 
-def _answer(text: str, refusal: str, reason: str | None, usage: Any, limit: int | None) -> Answer:
+def _answer(text: str, refusal: str, reason: str | None, usage: Any) -> Answer:
     def count(name: str, source: Any = usage) -> int:
         return int(getattr(source, name, None) or 0)
 
     details = getattr(usage, "prompt_tokens_details", None)
     cached = count("cached_tokens", details) or count("num_cached_tokens") or count("cached_tokens")
-    read, written = count("prompt_tokens"), count("completion_tokens")
-    reasoning = count("reasoning_tokens", getattr(usage, "completion_tokens_details", None))
-    return Answer(
-        text=text,
-        # Gemini and xAI count reasoning only in the total.
-        usage=Usage(read, max(written, count("total_tokens") - read), cached_tokens=cached),
-        reason=reason,
-        refusal=refusal,
-        # Some servers count the token that ends the answer, on top of the limit.
-        overran=limit is not None and written - reasoning > limit + 1,
-    )
+    read = count("prompt_tokens")
+    written = max(count("completion_tokens"), count("total_tokens") - read)  # With all reasoning.
+    used = Usage(read, written, cached_tokens=cached)
+    return Answer(text=text, usage=used, reason=reason, refusal=refusal)
 
 
 class Wire:

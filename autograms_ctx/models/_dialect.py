@@ -60,7 +60,6 @@ class Dialect:
         self._model = model
         self.takes = {SHORT_IDS: False}  # An option that is missing here is sent.
         self._bad_schemas = deque[str](maxlen=256)
-        self.ignores_new_limit = False
 
     async def send(
         self, wanted: Options, schema: str, attempt: Callable[[Options], Awaitable[T]]

@@ -29,7 +29,6 @@ class Answer:
     reason: str | None  # None if the answer arrived whole, and the server gave no reason.
     refusal: str = ""
     limit: int | None = None  # The most tokens that were asked for.
-    overran: bool = False  # The server ignored `max_completion_tokens`.
     hides_limit: bool = False  # The server may call an answer complete that `limit` ended.
     calls: list[ToolCall] = field(default_factory=list)
     opaque: dict[str, Any] = field(default_factory=dict)  # What it wants back with the calls.

@@ -13,7 +13,7 @@ from .._arguments import check_flag
 from .._concurrency import PerLoop
 from .._errors import ModelError, ModelErrorKind
 from .._prompting import ModelRequest, ModelResponse, sendable
-from ._dialect import NEW_LIMIT, OLD_CALLS, SCHEMA, Dialect, Options, names
+from ._dialect import OLD_CALLS, SCHEMA, Dialect, Options, names
 from ._endings import BROKE_OFF, Answer, judge
 from ._failures import NoAnswerError, failure, servers_words, status_in
 from ._history import (
@@ -43,11 +43,12 @@ class HostedModel(BaseModel):
         _check_extra_body(self._extra_body, sdk)
         self._dialect = Dialect(repr(self))
 
-    def _connect(self, client: Any, cls: type, make: Callable[[], Any], *settings: object) -> None:
+    def _connect(self, client: Any, cls: type, make: Callable[[], Any], *settings: object) -> Any:
+        """Returns the first client."""
         self._given = client
         if client is None:
-            unused = [make()]  # Made now, so that a missing key is reported now.
-            self._check(unused[0])
+            unused = [client := make()]  # Made now, so that a missing key is reported now.
+            self._check(client)
             self._clients = PerLoop(lambda: unused.pop() if unused else make())
         elif any(setting is not None for setting in settings):
             raise TypeError("With client=, set base_url, api_key and timeout on that client.")
@@ -56,6 +57,7 @@ class HostedModel(BaseModel):
                 f"client must be an async client of the SDK, such as Async{cls.__name__}, "
                 f"not {type(client).__name__}."
             )
+        return client
 
     def _check(self, client: Any) -> None:
         key = client.api_key or ""
@@ -123,12 +125,7 @@ class HostedModel(BaseModel):
         wanted = self._wanted(request, bool(on_text)) | ({SCHEMA} if schema else set())
         if not request.tools and has_calls(request):
             wanted |= {OLD_CALLS}
-        answer = await self._dialect.send(wanted, json.dumps(schema), attempt)
-        if answer.overran:
-            self._dialect.ignores_new_limit, self._dialect.takes[NEW_LIMIT] = True, False
-            if not heard:
-                answer = await self._dialect.send(wanted, json.dumps(schema), attempt)
-        return answer
+        return await self._dialect.send(wanted, json.dumps(schema), attempt)
 
     def _constraint(self, schema: dict[str, Any]) -> dict[str, Any] | None:
         """The provider's form of `schema`, or None if it cannot enforce it."""

@@ -26,8 +26,7 @@ from ._dialect import (
 from ._endings import BROKE_OFF, Answer
 from ._history import function_of, has_calls
 from ._hosted import NO_KEY_NEEDED, HostedModel, OnText, check_key
-from ._responses import read_events, read_response
-from ._responses_input import input_items
+from ._responses import input_items, read_events, read_response
 from ._routes import CHAT, GEMINI, RESPONSES
 from ._schemas import is_closed, literals, subschemas
 
@@ -101,7 +100,9 @@ class OpenAIModel(HostedModel):
             seconds = openai.not_given if timeout is None else timeout
             return openai.AsyncOpenAI(base_url=url, api_key=key.strip(), timeout=seconds)
 
-        self._connect(client, openai.OpenAI, make, base_url, api_key, timeout)
+        connected = self._connect(client, openai.OpenAI, make, base_url, api_key, timeout)
+        # Some compatible servers ignore the limit's new name. Those that refuse the old one say so.
+        self._dialect.takes[NEW_LIMIT] = connected.base_url.host.endswith(".openai.com")
 
     @override
     def _constraint(self, schema: dict[str, Any]) -> dict[str, Any]:
@@ -136,79 +137,43 @@ class OpenAIModel(HostedModel):
         options: Options,
         on_text: OnText,
     ) -> Answer:
-        exchange = self._respond if self._route is RESPONSES else self._complete
-        return await exchange(client, request, constraint, options, on_text)
-
-    async def _respond(
-        self,
-        client: Any,
-        request: ModelRequest,
-        constraint: dict[str, Any] | None,
-        options: Options,
-        on_text: OnText,
-    ) -> Answer:
-        if limit := request.max_tokens or self.max_tokens:
-            limit = max(limit, _LEAST_OUTPUT)
-        tools = [{"type": "function", **function_of(t), "strict": False} for t in request.tools]
-        items = input_items(request)
-        body = self._with_extra_body(
-            {
-                "model": self.name,
-                "input": with_breakpoints(items, "input_text") if CACHE_MARKS in options else items,
-                CACHE_KEY: cache_key(request) if CACHE_KEY in options else None,
-                "tools": tools or None,
-                "temperature": self._temperature(request),
+        limit, is_chat = request.max_tokens or self.max_tokens, self._route is not RESPONSES
+        marked, functions = CACHE_MARKS in options, list(map(function_of, request.tools))
+        body: dict[str, Any] = {
+            "model": self.name,
+            "temperature": self._temperature(request),
+            CACHE_KEY: cache_key(request) if CACHE_KEY in options else None,
+        }
+        if is_chat:
+            messages = chat_messages(request, options)
+            body |= {
+                "messages": with_breakpoints(messages, "text") if marked else messages,
+                "tools": [{"type": "function", "function": one} for one in functions] or None,
+                NEW_LIMIT if NEW_LIMIT in options else "max_tokens": limit,
+                "response_format": constraint,
+                "stream_options": {"include_usage": True} if STREAM_USAGE in options else None,
+            }
+        else:
+            items, limit = input_items(request), limit and max(limit, _LEAST_OUTPUT)
+            body |= {
+                "input": with_breakpoints(items, "input_text") if marked else items,
+                "tools": [{"type": "function", **f, "strict": False} for f in functions] or None,
                 "max_output_tokens": limit,
                 "text": constraint,
                 "include": ["reasoning.encrypted_content"] if ENCRYPTED in options else None,
                 "store": False,
             }
-        )
+        api = client.chat.completions if is_chat else client.responses
+        sent = await api.create(**self._with_extra_body(body | {"stream": on_text and True}))
+        answer: Answer | None
         if on_text is None:
-            response = await client.responses.create(**body)
-            answer = read_response(response, final_only=bool(request.output_schema))
+            final_only = bool(request.output_schema)
+            answer = read_completion(sent) if is_chat else read_response(sent, (), final_only)
+        elif is_chat:
+            answer = await read_stream(sent, on_text, request.tools)
         else:
-            stream = await client.responses.create(**body, stream=True)
-            answer, whole = await read_events(stream, on_text)
-            if not whole:
-                raise self._error("connection", BROKE_OFF)
-        answer.limit = self._limit(limit)
-        return answer
-
-    async def _complete(
-        self,
-        client: Any,
-        request: ModelRequest,
-        constraint: dict[str, Any] | None,
-        options: Options,
-        on_text: OnText,
-    ) -> Answer:
-        tools = [{"type": "function", "function": function_of(tool)} for tool in request.tools]
-        messages = chat_messages(request, options)
-        if CACHE_MARKS in options:
-            messages = with_breakpoints(messages, "text")
-        limit = request.max_tokens or self.max_tokens
-        body = self._with_extra_body(
-            {
-                "model": self.name,
-                "messages": messages,
-                CACHE_KEY: cache_key(request) if CACHE_KEY in options else None,
-                "tools": tools or None,
-                "temperature": self._temperature(request),
-                NEW_LIMIT if NEW_LIMIT in options else "max_tokens": limit,
-                "response_format": constraint,
-                "stream_options": {"include_usage": True} if STREAM_USAGE in options else None,
-            }
-        )
-        # A server may take the limit's new name and ignore it, which shows only in the answer.
-        in_doubt = NEW_LIMIT in options and not self._dialect.ignores_new_limit
-        watched = limit if in_doubt and NEW_LIMIT not in self._extra_body else None
-        if on_text is None:
-            answer = read_completion(await client.chat.completions.create(**body), watched)
-        else:
-            stream = await client.chat.completions.create(**body, stream=True)
-            answer, whole = await read_stream(stream, watched, on_text, request.tools)
-            if not whole:
-                raise self._error("connection", BROKE_OFF)
+            answer = await read_events(sent, on_text)
+        if answer is None:
+            raise self._error("connection", BROKE_OFF)
         answer.limit = self._limit(limit)
         return answer

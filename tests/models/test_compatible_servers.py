@@ -44,18 +44,10 @@ async def test_a_server_without_schemas_rejects_only_one_request(hosted, server,
 
 
 @STYLES
-@pytest.mark.parametrize(
-    "fields",
-    [["stream_options"], ["max_completion_tokens"], ["stream_options", "max_completion_tokens"]],
-)
-async def test_a_rejected_option_is_not_sent_again(gpt, server, fields, reject):
-    server.rule = rejecting(fields, reject)
-    assert await answer(gpt, True, max_tokens=9) == "fine"
-    server.bodies.clear()
-    assert await answer(gpt, True, max_tokens=9) == "fine"
-    (body,) = server.bodies
-    assert body["max_tokens" if "max_completion_tokens" in fields else "max_completion_tokens"] == 9
-    assert ("stream_options" in body) == ("stream_options" not in fields)
+async def test_a_rejected_option_is_not_sent_again(gpt, server, reject):
+    server.rule = rejecting(["stream_options"], reject)
+    assert [await answer(gpt, True) for _ in range(2)] == ["fine"] * 2
+    assert ["stream_options" in body for body in server.bodies] == [True, False, False]
 
 
 @pytest.mark.parametrize(
@@ -83,11 +75,18 @@ async def test_an_error_with_another_cause_turns_nothing_off(gpt, server):
     assert server.bodies[-1] == server.bodies[0]
 
 
+USE_THE_NEW_NAME = "'max_tokens' is not supported. Use 'max_completion_tokens' instead."
+
+
+def limits(body):
+    return {name: value for name, value in body.items() if name.startswith("max_")}
+
+
 async def test_a_limit_is_never_dropped(gpt, server):
-    fields = ["max_completion_tokens", "max_tokens"]
-    server.rule = rejecting(fields, lambda field: rejection(f"no {field}"))
-    with pytest.raises(ModelError, match=r"(?s)no max_tokens.*no max_completion_tokens"):
+    server.rule = lambda _: rejection(USE_THE_NEW_NAME)
+    with pytest.raises(ModelError, match="not supported"):
         await answer(gpt, max_tokens=9)
+    assert list(map(limits, server.bodies)) == [{"max_tokens": 9}, {"max_completion_tokens": 9}]
 
 
 def ignoring_the_new_limit(body):
@@ -98,26 +97,13 @@ def ignoring_the_new_limit(body):
 @either_way
 async def test_max_tokens_holds_on_a_server_that_ignores_its_new_name(gpt, server, streamed):
     server.rule = ignoring_the_new_limit
-    assert await answer(gpt, streamed, max_tokens=5) == "xxxxx"
-    server.bodies.clear()
-    assert await answer(gpt, streamed, max_tokens=5) == "xxxxx"
-    assert [body["max_tokens"] for body in server.bodies] == [5]
+    assert (await answer(gpt, streamed, max_tokens=5), len(server.bodies)) == ("xxxxx", 1)
 
 
-async def test_a_stream_in_pieces_smaller_than_tokens_is_not_cut(gpt, server):
-    server.script.append({"text": "two words", "tokens": (7, 2)})
-    assert await answer(gpt, True, max_tokens=3) == "two words"
-
-
-async def test_a_server_that_overruns_and_also_rejects_the_old_name(gpt, server):
-    def rule(body):
-        words = "'max_tokens' is not supported. Use 'max_completion_tokens' instead."
-        return rejection(words) if "max_tokens" in body else ignoring_the_new_limit(body)
-
-    server.rule = rule
-    await answer(gpt, max_tokens=5)
-    server.bodies.clear()
-    assert (await answer(gpt, max_tokens=5), len(server.bodies)) == ("x" * 60, 1)
+async def test_a_server_that_asks_for_the_new_name_gets_it_from_then_on(gpt, server):
+    server.rule = rejecting(["max_tokens"], lambda _: rejection(USE_THE_NEW_NAME))
+    assert [await answer(gpt, max_tokens=9) for _ in range(2)] == ["fine"] * 2
+    assert list(map(limits, server.bodies[1:])) == [{"max_completion_tokens": 9}] * 2
 
 
 @pytest.mark.parametrize(

@@ -52,8 +52,8 @@ async def test_chat_and_text_that_cannot_be_sent(model, server, streamed):
     (body,) = server.bodies
     assert body["messages"][-1] == {"role": "user", "content": "a\ufffd\ufffd \U0001f600"}
     if isinstance(model, OpenAIModel):
-        assert (body["messages"][0]["content"], body["max_completion_tokens"]) == ("P", 9)
-        assert "max_tokens" not in body
+        assert (body["messages"][0]["content"], body["max_tokens"]) == ("P", 9)
+        assert "max_completion_tokens" not in body
     else:
         assert (body["system"], len(body["messages"]), body["max_tokens"]) == ("P", 1, 9)
 

@@ -1,4 +1,4 @@
-"""A request's tools and history in the form of Anthropic's messages API.
+"""Anthropic's messages API: a request in its form, and its answers, whole or streamed.
 
 Claude binds a thinking block to all that came before it: the system prompt, the tools, the earlier
 messages, and the earlier blocks of its own message. It refuses a block after any of that changed.
@@ -9,19 +9,35 @@ and goes back only where both still match.
 import hashlib
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
-from .._conversation import Attachment, ToolCall, ToolResult, base64_of
+from .._conversation import Attachment, ToolCall, ToolResult, Usage, base64_of
 from .._prompting import AssistantItem, ModelRequest, ToolSpec, UserItem, sendable
-from ._history import function_of, system_messages
+from ._endings import Answer
+from ._failures import NoAnswerError
+from ._history import function_of, plain, received_call, system_messages
 from ._routes import is_image
 from ._tool_schemas import described
 
-THINKING = ("thinking", "redacted_thinking")
+_THINKING = ("thinking", "redacted_thinking")
 
 _Block = dict[str, Any]
 _PARAMETER = re.compile(r"[A-Za-z0-9_.-]{1,64}")
+_INPUT = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
+_FIELDS = {
+    "text": ("text",),
+    "thinking": ("thinking", "signature"),
+    "redacted_thinking": ("data",),
+    "tool_use": ("id", "name", "input"),
+}
+_DELTAS = {
+    "text_delta": "text",
+    "thinking_delta": "thinking",
+    "signature_delta": "signature",
+    "input_json_delta": "partial_json",
+}
 
 
 class Prompt:
@@ -71,13 +87,13 @@ def _after_thinking(item: AssistantItem, head: list[_Block]) -> list[_Block] | N
             text = text.lstrip().removeprefix(said)
         elif calls and block == calls[0]:
             del calls[0]
-        elif block["type"] not in THINKING:
+        elif block["type"] not in _THINKING:
             return None
     if text.strip() and len(calls) < len(item.calls):  # No text may follow a call.
         return None
     blocks = [*head, *_blocks(text if text.strip() else ""), *calls]
     is_blank = any(block["type"] == "text" and not block["text"].strip() for block in head)
-    return None if is_blank or blocks[-1]["type"] in THINKING else blocks
+    return None if is_blank or blocks[-1]["type"] in _THINKING else blocks
 
 
 def _tool(tool: ToolSpec) -> dict[str, Any]:
@@ -118,3 +134,81 @@ def _blocks(text: str, files: Sequence[Attachment] = ()) -> list[_Block]:
             source = {"type": "base64", "media_type": file.media_type, "data": base64_of(file)}
         blocks.append({"type": "image" if is_image(file) else "document", "source": source})
     return [*blocks, {"type": "text", "text": text}] if text else blocks
+
+
+def read_message(message: Any) -> tuple[Answer, list[Any]]:
+    """The answer, and its blocks in the form in which they go back."""
+    if (said := getattr(message, "error", None)) or not (message.content or message.stop_reason):
+        raise NoAnswerError(said)
+    blocks = list(map(_received, message.content or ()))
+    return _answer(text_of(blocks), blocks, message.stop_reason, [message.usage]), blocks
+
+
+async def read_message_stream(
+    stream: Any, on_text: Callable[[str], None]
+) -> tuple[Answer, list[Any]] | None:
+    """The same, or None if the stream did not come to its end."""
+    text, reason, usages, stopped = "", None, [], False
+    blocks: dict[int | None, dict[str, Any]] = {}
+    async with stream:
+        async for event in stream:
+            index = getattr(event, "index", None)
+            if event.type == "message_start":
+                usages.append(event.message.usage)
+            elif event.type == "message_delta":
+                reason = event.delta.stop_reason or reason
+                usages.append(event.usage)
+            elif event.type == "message_stop":
+                stopped = True
+            elif event.type == "content_block_start":
+                blocks[index] = _received(event.content_block)
+            elif event.type == "content_block_delta" and (field := _DELTAS.get(event.delta.type)):
+                piece = getattr(event.delta, field) or ""
+                if block := blocks.get(index):
+                    block[field] = block.get(field, "") + piece
+                if field == "text":
+                    text += piece
+                    on_text(piece)
+    whole = list(blocks.values())
+    return (_answer(text, whole, reason, usages), whole) if reason or stopped else None
+
+
+def text_of(blocks: list[Any]) -> str:
+    return "".join(block["text"] for block in blocks if block["type"] == "text")
+
+
+def after_server_tools(blocks: list[Any]) -> list[Any]:
+    """What follows the last use of a tool that the provider runs itself, such as a search."""
+    ends = [number + 1 for number, block in enumerate(blocks) if block["type"] not in _FIELDS]
+    return blocks[max(ends, default=0) :]
+
+
+def _received(block: Any) -> dict[str, Any]:
+    if (kind := getattr(block, "type", None)) not in _FIELDS:
+        return {"type": kind, **plain(block)}
+    fields = {name: getattr(block, name, None) for name in _FIELDS[kind]}
+    return {"type": kind} | {name: "" if got is None else got for name, got in fields.items()}
+
+
+def _answer(text: str, blocks: list[Any], reason: str | None, usages: Sequence[Any]) -> Answer:
+    def total(name: str) -> int:  # A stream's counts are running totals.
+        return max((getattr(usage, name, None) or 0 for usage in usages), default=0)
+
+    used = Usage(
+        sum(map(total, _INPUT)),
+        total("output_tokens"),
+        cached_tokens=total("cache_read_input_tokens"),
+    )
+    answer = Answer(text=text, usage=used, reason=reason)
+    for number, block in enumerate(blocks):
+        streamed = block.pop("partial_json", "")
+        if block["type"] == "tool_use":
+            answer.calls.append(
+                received_call(block["name"], streamed or block["input"], block["id"])
+            )
+        elif block["type"] in _THINKING:  # A server tool's result is large, and is not stored.
+            head = blocks[: number + 1]
+            answer.opaque["blocks"] = [b if b["type"] in _FIELDS else {"type": ""} for b in head]
+        with suppress(ValueError):
+            block["input"] = json.loads(streamed)
+    return answer
