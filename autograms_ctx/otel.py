@@ -1,37 +1,68 @@
-"""Spans for OpenTelemetry, by its GenAI conventions. It is imported when a `Tracing` is made."""
+"""Spans and metrics by OpenTelemetry's GenAI conventions. Only a `Tracing` imports its API."""
 
 import json
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import asdict
 from typing import Any
 
 from ._arguments import check_flag, describe, extra
-from ._conversation import ToolCall, Usage
+from ._conversation import NO_USAGE, Attachment, ToolCall, Usage, read_arguments
 from ._errors import ModelError
 from ._observing import CommitStep, ModelStep, ScopeStep, Step, ToolStep, TurnStep
-from ._prompting import sendable
+from ._prompting import ModelRequest, UserItem, sendable
 
 __all__ = ["Tracing"]
 
 _Attributes = dict[str, Any]  # One that is None is left out.
 
+_DURATIONS: dict[type[Step], tuple[str, float]] = {  # Each metric, and its first bucket's seconds.
+    ModelStep: ("gen_ai.client.operation.duration", 0.01),
+    ToolStep: ("gen_ai.execute_tool.duration", 0.01),
+    TurnStep: ("gen_ai.invoke_agent.duration", 0.1),
+}
+_DIMENSIONS = (  # The attributes of a span that have few enough values for a metric.
+    "gen_ai.operation.name",
+    "gen_ai.provider.name",
+    "gen_ai.request.model",
+    "gen_ai.agent.name",
+    "gen_ai.tool.name",
+    "gen_ai.tool.type",
+)
+
 
 class Tracing:
     """An observer that makes a span of each step, under the span that is current where it begins.
 
-    Only with `content` does it record the text of messages, arguments, results, events and
-    exceptions. `tracer_provider` defaults to OpenTelemetry's global one.
+    It also records the metrics of turns, model calls and tool calls. Only with `content` does it
+    record the text of messages, arguments, results, events and exceptions. `tracer_provider` and
+    `meter_provider` default to OpenTelemetry's global ones.
     """
 
-    def __init__(self, content: bool = False, *, tracer_provider: Any = None) -> None:
+    def __init__(
+        self, content: bool = False, *, tracer_provider: Any = None, meter_provider: Any = None
+    ) -> None:
         check_flag(content, "content")
-        if tracer_provider is not None and not hasattr(tracer_provider, "get_tracer"):
-            given = describe(tracer_provider)
-            raise TypeError(f"tracer_provider must be a TracerProvider, not {given}.")
+        for kind, given in ("tracer", tracer_provider), ("meter", meter_provider):
+            if given is not None and not hasattr(given, f"get_{kind}"):
+                wanted = f"{kind.title()}Provider"
+                raise TypeError(f"{kind}_provider must be a {wanted}, not {describe(given)}.")
         with extra("otel", "Tracing"):
-            from opentelemetry import trace
+            from opentelemetry import metrics, trace
         self.content, self._trace = content, trace
         self._tracer = trace.get_tracer("autograms_ctx", tracer_provider=tracer_provider)
+        histogram = metrics.get_meter("autograms_ctx", "", meter_provider).create_histogram
+        self._durations = {
+            kind: histogram(
+                name, "s", explicit_bucket_boundaries_advisory=[least * 2**n for n in range(14)]
+            )
+            for kind, (name, least) in _DURATIONS.items()
+        }
+        self._tokens = histogram(
+            "gen_ai.client.token.usage",
+            "{token}",
+            explicit_bucket_boundaries_advisory=[4**n for n in range(14)],
+        )
 
     @contextmanager
     def observe(self, step: Step) -> Iterator[None]:
@@ -49,6 +80,17 @@ class Tracing:
             yield
             if span.is_recording():
                 self._finish(span, step)
+            self._measure(step, attributes)
+
+    def _measure(self, step: Step, attributes: _Attributes) -> None:
+        if (duration := self._durations.get(type(step))) is None:
+            return
+        dimensions = _present({name: attributes.get(name) for name in _DIMENSIONS})
+        failed = {} if step.error is None else {"error.type": type(step.error).__name__}
+        duration.record(step.seconds, dimensions | failed)
+        if isinstance(step, ModelStep) and (usage := step.usage) != NO_USAGE:
+            for kind, count in ("input", usage.input_tokens), ("output", usage.output_tokens):
+                self._tokens.record(count, dimensions | {"gen_ai.token.type": kind})
 
     def _finish(self, span: Any, step: Step) -> None:
         span.set_attributes(_present(_outcome(step)))
@@ -85,6 +127,7 @@ def _beginning(step: Step) -> tuple[str, _Attributes]:
                 "gen_ai.request.max_tokens": _setting(step, "max_tokens"),
                 "gen_ai.request.temperature": _setting(step, "temperature"),
                 "gen_ai.request.stream": step.streamed,
+                "gen_ai.output.type": "text" if step.request.output_schema is None else "json",
             }
         case ToolStep():  # A name that the model made up is its text, like any other.
             return f"execute_tool {step.name}" if step.known else "execute_tool", {
@@ -146,13 +189,23 @@ def _content(step: Step) -> _Attributes:
                 "gen_ai.output.messages": _json(said),
             }
         case ModelStep():
-            sent, got = [_message(m["role"], m["content"]) for m in step.request.messages], None
+            got = None
             if response := step.response:
                 reason = _finish_reason(step)
                 got = [
-                    _message("assistant", response.text, response.tool_calls, finish_reason=reason)
+                    _message(
+                        "assistant",
+                        response.text,
+                        map(_call, response.tool_calls),
+                        finish_reason=reason,
+                    )
                 ]
-            return {"gen_ai.input.messages": _json(sent), "gen_ai.output.messages": _json(got)}
+            tools = [{"type": "function", **asdict(spec)} for spec in step.request.tools]
+            return {
+                "gen_ai.input.messages": _json(list(_sent(step.request))),
+                "gen_ai.output.messages": _json(got),
+                "gen_ai.tool.definitions": _json(tools or None),
+            }
         case ToolStep():
             return {
                 "gen_ai.tool.name": step.name,
@@ -162,12 +215,40 @@ def _content(step: Step) -> _Attributes:
     return {}
 
 
-def _message(role: str, text: str, calls: Iterable[ToolCall] = (), **more: str) -> dict[str, Any]:
-    parts: list[Any] = [{"type": "text", "content": text}] if text else []
-    for call in calls:
-        named = {"id": call.id, "name": call.name, "arguments": call.arguments}
-        parts.append({"type": "tool_call", **named})
-    return {"role": role, "parts": parts, **more}
+def _sent(request: ModelRequest) -> Iterator[_Attributes]:
+    """Where there are `items`, a model sends those, and only the system prompt of `messages`."""
+    for message in request.messages:
+        if request.items is None or message["role"] == "system":
+            yield _message(message["role"], message["content"])
+    for item in request.items or ():
+        if isinstance(item, UserItem):
+            yield _message("user", item.text, map(_file, item.attachments))
+            continue
+        yield _message("assistant", item.text, map(_call, item.calls))
+        for result in item.results:
+            part = {"type": "tool_call_response", "id": result.id, "response": result.text}
+            yield _message("tool", "", [part, *map(_file, result.attachments)])
+
+
+def _message(role: str, text: str, parts: Iterable[_Attributes] = (), **more: str) -> _Attributes:
+    words = [{"type": "text", "content": text}] if text else []
+    return {"role": role, "parts": [*words, *parts], **more}
+
+
+def _call(call: ToolCall) -> _Attributes:
+    arguments = call.arguments
+    if isinstance(arguments, str):  # As the provider wrote them.
+        with suppress(ValueError):
+            arguments = read_arguments(arguments)
+    return {"type": "tool_call", "id": call.id, "name": call.name, "arguments": arguments}
+
+
+def _file(file: Attachment) -> _Attributes:
+    """The conventions require a blob's `content`, which is left empty."""
+    kind = file.media_type.partition("/")[0]
+    modality = kind if kind in ("image", "audio", "video") else "document"
+    source = {"type": "uri", "uri": file.url} if file.url else {"type": "blob", "content": ""}
+    return source | {"modality": modality, "mime_type": file.media_type}
 
 
 def _json(value: object) -> str | None:

@@ -1,6 +1,8 @@
 """From what the user gave as `server` to a new client of the SDK's."""
 
-from collections.abc import AsyncIterator, Callable
+import dataclasses
+import re
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
 from typing import Any, Self
 
@@ -9,54 +11,110 @@ import anyio
 from .._arguments import extra
 
 _MOST_EVENT_BYTES = 64 * 2**20  # The SDK's own limit of 1 MiB is less than one photo.
+_HEADER_NAME, _HEADER_VALUE = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.A), re.compile("[ -~]*")
 
 
 class Clients:
     """Makes a client for each connection to one server."""
 
-    def __init__(self, server: Any) -> None:
+    def __init__(self, server: Any, headers: Any, auth: Any, timeout: float) -> None:
         with extra("mcp", "MCPToolset"):
-            from mcp import StdioServerParameters
+            import httpx2
+            from mcp import Client, StdioServerParameters
             from mcp.server import Server
             from mcp.server.mcpserver import MCPServer
 
-        # No error quotes the server, as a command or a URL may hold a secret.
+        # No error quotes the server, the headers or the auth, as each may hold a secret.
         if isinstance(server, str) and not server.lower().startswith(("http://", "https://")):
             raise ValueError(
                 "As a str, server must be an http(s) URL. For a command, pass "
                 "mcp.StdioServerParameters(command=..., args=[...])."
             )
-        self._is_single_use = hasattr(server, "__aenter__")
-        self._is_function = callable(server) and not self._is_single_use
-        is_known = isinstance(server, str | StdioServerParameters | Server | MCPServer)
-        if isinstance(server, type) or not (is_known or self._is_single_use or self._is_function):
+        inner = server.server if isinstance(server, Client) else server
+        self.is_single_use = hasattr(inner, "__aenter__")
+        self._is_function = callable(server) and not self.is_single_use
+        is_known = isinstance(inner, str | StdioServerParameters | Server | MCPServer)
+        if isinstance(server, type) or not (is_known or self.is_single_use or self._is_function):
             raise TypeError(
                 "server must be a URL, mcp.StdioServerParameters, a server object, a transport, or "
                 f"a function that returns one; not {type(server).__name__}."
             )
+        if not isinstance(server, str) and (headers is not None or auth is not None):
+            raise ValueError("headers= and auth= need a server that is given as its URL.")
+        if not isinstance(auth, httpx2.Auth | None):
+            raise TypeError(
+                "auth must be an httpx2.Auth, such as BearerAuth(token) from mcp.client.oauth; "
+                f"not {type(auth).__name__}."
+            )
         self._server, self._is_used = server, False
+        self._headers, self._auth, self._timeout = _check_headers(headers), auth, timeout
 
-    def new(self, on_message: Callable[..., Any], on_end: Callable[[], None]) -> Any:
+    def new(self, middleware: list[Any], on_end: Callable[[], None]) -> Any:
         """A client that is yet to be entered. `on_end` is called if the server hangs up."""
         from mcp import Client, StdioServerParameters, stdio_client
-        from mcp.client.streamable_http import streamable_http_client
 
-        if self._is_single_use and self._is_used:
-            raise RuntimeError("a transport opens only once: pass a function that makes one")
+        if self.is_single_use and self._is_used:
+            raise ConnectionError("a transport opens only once: pass a function that makes one")
         self._is_used = True
-        server = self._server() if self._is_function else self._server
-        if isinstance(server, Client):
-            return server
+        given = self._server() if self._is_function else self._server
+        client = given if isinstance(given, Client) else Client(given, auth=self._auth)
+        server: Any = client.server
         if isinstance(server, StdioServerParameters):
             server = stdio_client(server)
         elif isinstance(server, str):
-            server = streamable_http_client(
-                server, max_sse_event_size=_MOST_EVENT_BYTES, keep_open_on_network_error=True
-            )
-        if hasattr(server, "__aenter__"):
-            server = _watched(server, on_end)
-        # A tool that has run must not be reported as failed for the shape of its result.
-        return Client(server, message_handler=on_message, cache=None, validate_tool_results=False)
+            server = self._http(server, client.auth)
+        return dataclasses.replace(
+            client,
+            server=_watched(server, on_end) if hasattr(server, "__aenter__") else server,
+            middleware=[*middleware, *(client.middleware or ())],
+            cache=None,
+            validate_tool_results=False,  # A tool that ran has not failed for its result's shape.
+            auth=None,  # This and the next are the transport's by now.
+            keep_open_on_network_error=False,
+        )
+
+    @asynccontextmanager
+    async def _http(self, url: str, auth: Any) -> AsyncIterator[Any]:
+        import httpx2
+        from mcp.client.oauth import AuthorizationRequiredError
+        from mcp.client.streamable_http import streamable_http_client
+
+        class HTTP(httpx2.AsyncClient):
+            """Raises a refusal as the SDK's own `auth` classes do. Its transport hides a status."""
+
+            async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
+                response = await super().send(request, **options)
+                # After any answer to this probe, the SDK must go on to try the older protocol.
+                is_probe = request.headers.get("mcp-method") == "server/discover"
+                if response.status_code in (401, 403) and not is_probe:
+                    await response.aclose()
+                    raise AuthorizationRequiredError(response=response)
+                return response
+
+        timeout = httpx2.Timeout(30, read=max(300, self._timeout))  # At least the SDK's own.
+        async with (
+            HTTP(headers=self._headers, auth=auth, timeout=timeout) as http,
+            streamable_http_client(
+                url,
+                http_client=http,
+                max_sse_event_size=_MOST_EVENT_BYTES,
+                keep_open_on_network_error=True,
+            ) as streams,
+        ):
+            yield streams
+
+
+def _check_headers(headers: object) -> dict[str, str]:
+    """The HTTP client would check them only as it sends them, and would quote a bad one."""
+    headers = {} if headers is None else headers
+    if not isinstance(headers, Mapping) or not all(
+        isinstance(text, str) for pair in headers.items() for text in pair
+    ):
+        raise TypeError('headers must be a dict of str, such as {"X-API-Key": key}.')
+    for name, value in headers.items():
+        if not (_HEADER_NAME.fullmatch(name) and _HEADER_VALUE.fullmatch(value.strip())):
+            raise ValueError("headers has a character that HTTP forbids, such as a line break.")
+    return {name: value.strip() for name, value in headers.items()}
 
 
 @asynccontextmanager

@@ -4,6 +4,8 @@ import base64
 import hashlib
 import json
 import re
+from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 from .._conversation import SAFE_NAME, Attachment
@@ -24,12 +26,51 @@ def value_of(result: Any) -> str | list[str | Attachment]:
     """What a tool of ours would return for this `CallToolResult`, or raise."""
     parts = list(map(_part, result.content))
     texts = [part for part in parts if isinstance(part, str)]
-    if not texts and result.structured_content is not None:
-        texts = [json.dumps(result.structured_content, ensure_ascii=False)]
+    if result.structured_content is not None:
+        texts += _data(result.structured_content, result.content)
     if result.is_error:
         raise ToolError("\n".join(texts) or "The tool failed, and gave no reason.")
     attachments = [part for part in parts if isinstance(part, Attachment)]
     return [*texts, *attachments] if attachments else "\n".join(texts)
+
+
+def _data(data: Any, blocks: list[Any]) -> list[str]:
+    """`structuredContent` as JSON, without the files' bytes; nothing if `blocks` say it all."""
+    fields = [set(_leaves(block.model_dump(mode="json"))) for block in blocks]
+    said = [block.text for block in blocks if block.type == "text"]
+    for text in list(said):
+        with suppress(ValueError, RecursionError):
+            said.append(json.loads(text))
+    files = [
+        getattr(b, "data", None) or getattr(getattr(b, "resource", b), "blob", "") for b in blocks
+    ]
+    said += (files := list(filter(None, files)))
+
+    def is_repeated(value: Any) -> bool:
+        """It is a block's content or a copy of a block; or a list of such, or under a lone key."""
+        if value in said:
+            return True
+        if isinstance(value, dict) and len(value) == 1:
+            return is_repeated(*value.values())
+        if isinstance(value, list):
+            return bool(value) and all(map(is_repeated, value))
+        leaves = set(_leaves(value))
+        return len(leaves) > 1 and any(map(leaves.issubset, fields))
+
+    if is_repeated(data):
+        return []
+    text = json.dumps(data, ensure_ascii=False)
+    for file in files:
+        text = text.replace(json.dumps(file)[1:], '[attached]"')  # Also at the end of a data URL.
+    return [text]
+
+
+def _leaves(value: Any) -> Iterator[object]:
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _leaves(item)
+    elif value is not None:
+        yield value
 
 
 def _part(block: Any) -> str | Attachment:

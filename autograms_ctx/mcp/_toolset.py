@@ -3,19 +3,20 @@
 import functools
 import time
 import weakref
-from collections.abc import Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from typing import Any, Self
 
 import anyio
 
 from .._arguments import check_id, check_number, check_text, describe
 from .._concurrency import Background, PerLoop
+from .._conversation import SAFE_NAME
 from .._errors import ToolError
 from .._logging import logger
 from .._resume import StoredByName
 from .._tools import Approve, Tool, check_approve
 from ._clients import Clients
-from ._connection import Connection, Failed, in_background
+from ._connection import LEFT_OUT, Connection, Failed, in_background
 from ._content import safe_name, value_of
 
 _FRESH_SECONDS = 60  # How long a list is used, and the longest pause after a failure to get one.
@@ -26,18 +27,29 @@ _MOST_PAGES = 1_000
 class _Link:
     """What one event loop has of a server: its connections, and the listing that is under way."""
 
-    def __init__(self, clients: Clients, timeout: float) -> None:
-        self._clients, self._timeout = clients, timeout
+    def __init__(self, clients: Clients, name: str, timeout: float) -> None:
+        self._clients, self._name, self._timeout = clients, name, timeout
         self.connections: list[Connection] = []  # All but the last are closing.
         self.listing: Background | None = None
         self.listed, self.wait_until = anyio.Event(), 0.0
         # A toolset that is dropped unclosed must not leave its server running.
         weakref.finalize(self, _retire, self.connections).atexit = False
 
-    def connection(self) -> Connection:
+    async def request(self, send: Callable[[Any], Awaitable[Any]]) -> Any:
+        """The result of `send(client)`. What is refused goes once more, on a new connection."""
+        deadline = anyio.current_time() + self._timeout
+        try:
+            return await self._connection().request(send, deadline)
+        except Failed as failure:
+            if not failure.was_refused:
+                raise
+        return await self._connection().request(send, deadline)
+
+    def _connection(self) -> Connection:
         if not (self.connections and self.connections[-1].is_open):
             self.connections[:] = [old for old in self.connections if not old.has_ended]
-            self.connections.append(Connection(self._clients, self._timeout))
+            self.connections.append(new := Connection(self._clients, self._name, self._timeout))
+            new.tools_changed = self.listing is None  # The server may have been replaced.
         return self.connections[-1]
 
 
@@ -52,15 +64,20 @@ class MCPToolset(StoredByName):
     It connects on first use, and again whenever the connection is lost.
 
     Args:
-        server: A URL, `mcp.StdioServerParameters`, a server object or a transport. Or a function
-            that returns one of those or an `mcp.Client`, which is called for each connection.
+        server: A URL, `mcp.StdioServerParameters`, a server object, an `mcp.Client` or a transport.
+            Or a function that returns one of those, which is called for each connection.
         name: What logs and errors call the server.
+        headers: Sent with each request to a URL, such as an API key.
+        auth: An `httpx2.Auth` for a URL, such as those of `mcp.client.oauth`, which renew a token.
+        prefix: Goes before each tool's name, joined by one `_`.
         include: The only tools to offer, by the server's names.
         approve: Runs before each of the tools, as it does for `tool`.
         timeout: The seconds that a call or a listing may take.
 
     Attributes:
         name (str): As it was given.
+        instructions (str | None): The server's advice on its tools, once they have been listed. No
+            model sees it unless the program puts it in a prompt.
     """
 
     def __init__(
@@ -68,6 +85,9 @@ class MCPToolset(StoredByName):
         server: Any,
         *,
         name: str,
+        headers: Mapping[str, str] | None = None,
+        auth: Any = None,
+        prefix: str | None = None,
         include: Iterable[str] | None = None,
         approve: Approve | None = None,
         timeout: float = 60,
@@ -77,7 +97,15 @@ class MCPToolset(StoredByName):
         self._include = None if include is None else {check_text(n, "A name") for n in include}
         self._name, self.approve = check_id(name, "name"), check_approve(approve)
         self._timeout = check_number(timeout, "timeout")
-        self._links = PerLoop(functools.partial(_Link, Clients(server), self._timeout))
+        if prefix is not None and not SAFE_NAME.fullmatch(check_text(prefix, "prefix")):
+            raise ValueError(
+                "prefix must be ASCII letters, digits, _ and -, and start with a letter or _; "
+                f"not {prefix!r:.80}."
+            )
+        self._prefix = "" if prefix is None else prefix.removesuffix("_") + "_"
+        clients = Clients(server, headers, auth, self._timeout)
+        self._links = PerLoop(functools.partial(_Link, clients, self._name, self._timeout))
+        self.instructions: str | None = None
         self._tools: tuple[Tool, ...] = ()
         self._due: float | None = None  # When to ask for the list again. None if never asked.
         self._pause = 0.0  # After the last failure to get it.
@@ -106,13 +134,12 @@ class MCPToolset(StoredByName):
             link.listing = in_background(functools.partial(self._list, link))
 
     async def _list(self, link: _Link) -> None:
-        connection = link.connection()
         try:
-            self._tools = self._tools_of(await connection.request(self._read_pages))
+            self._tools = self._tools_of(await link.request(self._read_pages))
             self._due, self._pause = time.monotonic() + _FRESH_SECONDS, 0
         except Exception as error:
-            if isinstance(error, Failed) and error.was_sent:
-                connection.retire()
+            if isinstance(error, Failed) and error.may_have_run:
+                error.connection.retire()
             self._due = time.monotonic() + self._pause  # The first retry is at once.
             self._pause = min(2 * self._pause or 1, _FRESH_SECONDS)
             message = "The MCP server %r did not list its tools (%s). Going on with the %d known."
@@ -122,6 +149,7 @@ class MCPToolset(StoredByName):
             link.listed.set()
 
     async def _read_pages(self, client: Any) -> list[Any]:
+        self.instructions = client.instructions
         listed, cursor, cursors = [], None, set[str | None]()
         while len(cursors) < _MOST_PAGES and cursor not in cursors:
             cursors.add(cursor)
@@ -136,18 +164,18 @@ class MCPToolset(StoredByName):
         tools: dict[str, Tool] = {}
         for its in listed:
             if self._include is None or its.name in self._include:
+                name = safe_name(self._prefix + its.name)
                 try:
-                    tools[safe_name(its.name)] = Tool(
+                    tools[name] = Tool(
                         functools.partial(self._call, its.name),
-                        name=safe_name(its.name),
+                        name=name,
                         description=its.description or its.title or "",
                         approve=self.approve,
                         parameters=its.input_schema,
                         read_only=bool(its.annotations and its.annotations.read_only_hint),
                     )
                 except (TypeError, ValueError) as error:
-                    message = "The tool %r of the MCP server %r is left out: %s"
-                    logger.warning(message, its.name, self._name, error)
+                    logger.warning(LEFT_OUT, its.name, self._name, error)
         if missing := sorted((self._include or set()) - {its.name for its in listed}):
             logger.warning(
                 "The MCP server %r has no tool named %s.", self._name, ", ".join(missing)
@@ -158,11 +186,11 @@ class MCPToolset(StoredByName):
     async def _call(self, name: str, /, **arguments: Any) -> Any:
         link = self._links.get()
         try:
-            result = await link.connection().request(lambda mcp: mcp.call_tool(name, arguments))
+            result = await link.request(lambda mcp: mcp.call_tool(name, arguments))
         except Failed as failure:
             logger.warning("The tool %r of the MCP server %r failed: %s", name, self._name, failure)
-            if isinstance(failure.cause, TimeoutError) and failure.was_sent:
-                # One slow tool is no reason to restart a server. A listing shows if it has hung.
+            if failure.may_have_run and failure.connection.is_open:
+                # One bad call is no reason to restart a server. A listing shows if it still works.
                 self._start_listing(link)
             raise ToolError(self._explain(failure)) from None
         return value_of(result)
@@ -170,14 +198,19 @@ class MCPToolset(StoredByName):
     def _explain(self, failure: Failed) -> str:
         """What the model is told. A transport's own words could give away a URL or a command."""
         from mcp.shared.exceptions import ConnectionClosedError, MCPError
+        from mcp.types import INVALID_PARAMS
 
         server, cause = f"The server {self._name!r}", failure.cause
-        if not failure.was_sent:
-            return f"{server} could not be reached. The tool did not run."
-        if isinstance(cause, MCPError) and not isinstance(cause, ConnectionClosedError):
-            return f"{server} could not complete the call: {cause.message}"
-        when = f" in {self._timeout:g} seconds" if isinstance(cause, TimeoutError) else ""
-        return f"{server} gave no result{when}. The tool may or may not have run."
+        if not failure.may_have_run:
+            return f"{server} {failure.denial or 'could not be reached'}. The tool did not run."
+        what = failure.denial or "gave no result"
+        if isinstance(cause, TimeoutError):
+            what += f" in {self._timeout:g} seconds"
+        elif isinstance(cause, MCPError) and not isinstance(cause, ConnectionClosedError):
+            what = f"could not complete the call: {cause.message.rstrip('.')}"
+            if cause.code == INVALID_PARAMS:
+                return f"{server} {what}."
+        return f"{server} {what}. The tool may or may not have run."
 
     async def aclose(self) -> None:
         """Close this event loop's connection, and stop a server that it has started."""
