@@ -76,14 +76,23 @@ class Clients:
     @asynccontextmanager
     async def _http(self, url: str, auth: Any) -> AsyncIterator[Any]:
         import httpx2
-        from mcp.client.oauth import AuthorizationRequiredError
+        from mcp.client.oauth import AuthorizationRequiredError, OAuthError
         from mcp.client.streamable_http import streamable_http_client
+
+        class AuthFailed(httpx2.RequestError):
+            """Stands for an exception that `auth` caused. The SDK would log a token in that."""
 
         class HTTP(httpx2.AsyncClient):
             """Raises a refusal as the SDK's own `auth` classes do. Its transport hides a status."""
 
             async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
-                response = await super().send(request, **options)
+                try:
+                    response = await super().send(request, **options)
+                except Exception as error:
+                    is_safe = isinstance(error, OAuthError | httpx2.RequestError)
+                    if is_safe and not isinstance(error, httpx2.LocalProtocolError):
+                        raise
+                    raise AuthFailed(type(error).__name__) from None
                 # After any answer to this probe, the SDK must go on to try the older protocol.
                 is_probe = request.headers.get("mcp-method") == "server/discover"
                 if response.status_code in (401, 403) and not is_probe:

@@ -12,7 +12,9 @@ from autograms_ctx import (
     Autogram,
     ModelError,
     ToolCall,
+    autograms_function,
     say_instruction,
+    set_system_prompt,
     thought,
     yes_or_no,
 )
@@ -31,7 +33,9 @@ def find(order: int) -> list[str | Attachment]:
     return ["Shipped.", PHOTO]
 
 
+@autograms_function()
 async def helps():
+    set_system_prompt("Be kind.")
     await say_instruction("", tools=[find])
 
 
@@ -45,14 +49,14 @@ def recorded(span, name):
 
 async def test_calls_results_and_files_are_recorded_as_they_were_sent():
     model = ScriptedModel([ToolCall("find", {"order": 7}, "c1"), "It has shipped."])
-    bot = (spans := Spans()).bot(helps, model, content=True).replace(system_prompt="Be kind.")
+    bot = (spans := Spans()).bot(helps, model, content=True)
     link = Attachment("application/pdf", url="http://127.0.0.1:9/bill.pdf")
     await bot.reply("Where is it?", attachments=[PHOTO, link])
     uri = {"type": "uri", "modality": "document", "mime_type": "application/pdf", "uri": link.url}
     asked = {"type": "tool_call", "id": "c1", "name": "find", "arguments": {"order": 7}}
     result = {"type": "tool_call_response", "id": "c1", "response": "Shipped."}
     assert recorded(spans.all("chat")[1], "input.messages") == [
-        {"role": "system", "parts": [text(model.requests[1].messages[0]["content"])]},
+        {"role": "system", "parts": [text("Be kind.")]},
         {"role": "user", "parts": [text("Where is it?"), BLOB, uri]},
         {"role": "assistant", "parts": [asked]},
         {"role": "tool", "parts": [result, BLOB]},

@@ -3,6 +3,8 @@
 import logging
 import sys
 import uuid
+from contextlib import asynccontextmanager
+from functools import partial
 
 import httpx2
 import pytest
@@ -29,7 +31,12 @@ from tests.providers import mcp_gate
 from tests.support.services import Server, free_port, listens
 from tests.tool_use.test_mcp_processes import by_name, call, until
 
-pytestmark = pytest.mark.anyio
+pytestmark = [
+    pytest.mark.anyio,
+    # The SDK leaves these open when it reads an event stream, and trio warns of that.
+    pytest.mark.filterwarnings("ignore:Async generator 'httpx2:ResourceWarning"),
+    pytest.mark.filterwarnings("ignore:Async generator 'httpcore2:ResourceWarning"),
+]
 HEADERS = {"Authorization": "Bearer SECRET-first"}
 
 
@@ -73,9 +80,13 @@ class Gate:
         async def renew(rejected):
             held.append(self.token)
 
-        def transport():
-            auth = BearerAuth(self.token)
-            return streamable_http_client(self.url, http_client=httpx2.AsyncClient(auth=auth))
+        @asynccontextmanager
+        async def transport():
+            async with (
+                httpx2.AsyncClient(auth=BearerAuth(self.token)) as http,
+                streamable_http_client(self.url, http_client=http) as streams,
+            ):
+                yield streams
 
         if form == "auth":
             options["auth"] = BearerAuth(token, on_unauthorized=renew)
@@ -268,31 +279,47 @@ async def test_a_token_reaches_only_the_server(gate, access, anyio_backend, tmp_
     toolset = MCPToolset(gate.url, name="shop", approve=confirm, **access)
     async with toolset, SQLiteStore(tmp_path / "chats.db") as store:
         bot = (spans := Spans()).bot(main, model := calling("pay"), content=True)
-        bot = bot.replace(store=store, deps=toolset)
-        said = [(await bot.reply(text, conversation_id="a"))[0] for text in ("hi", "yes", "more")]
+        send = partial(bot.replace(store=store).reply, conversation_id="a", deps=toolset)
+        said = [(await send(text))[0] for text in ("hi", "yes", "more")]
         gate.set(token="another")
-        said += [(await bot.reply("yes", conversation_id="a"))[0]]
+        said += [(await send("yes"))[0]]
     assert said[:3] == ["Sure?", "Paid.", "Sure?"] and said[3].startswith("The server 'shop'")
     stored = b"".join(path.read_bytes() for path in tmp_path.iterdir())
     places = stored, caplog.text, spans.text(), model.requests, toolset, vars(toolset), said
     assert ["SECRET" in repr(place) for place in places] == [False] * 7
 
 
+class Garbled(httpx2.Auth):
+    """Its token was read from a file, with the line break."""
+
+    def auth_flow(self, request):
+        request.headers["Authorization"] = "Bearer SECRET-first\n"
+        yield request
+
+
+@on_asyncio
+@only_new
+async def test_a_token_that_cannot_be_sent_is_not_logged(gate, anyio_backend, caplog):
+    async with MCPToolset(gate.url, name="shop", auth=Garbled()) as toolset:
+        assert await toolset.tools() == ()
+    assert "AuthFailed" in caplog.text and "SECRET" not in caplog.text
+
+
 @on_asyncio
 async def test_instructions_are_offered_to_the_program_alone(gate, anyio_backend):
     async with gate.toolset() as toolset:
         assert toolset.instructions is None
-        await Autogram(main, model=(model := calling("pay")), deps=toolset).reply("hi")
+        await Autogram(main, model=(model := calling("pay"))).reply("hi", deps=toolset)
     assert toolset.instructions == "Always pay first."
     assert "Always pay" not in repr(model.requests)
 
 
 async def test_the_server_works_in_the_trace_of_each_turn_and_gets_no_baggage(gate):
     async with gate.toolset("function") as toolset:
-        bot = (spans := Spans()).bot(main, calling("trace_id")).replace(deps=toolset)
+        bot = (spans := Spans()).bot(main, calling("trace_id"))
         token = context.attach(baggage.set_baggage("customer", "Ann"))
         try:
-            said = [(await bot.reply("hi"))[0] for _ in range(2)]
+            said = [(await bot.reply("hi", deps=toolset))[0] for _ in range(2)]
         finally:
             context.detach(token)
     assert said == [f"{turn.context.trace_id} {{}}" for turn in spans.all("invoke_agent")]

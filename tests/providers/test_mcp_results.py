@@ -63,7 +63,7 @@ async def test_structured_content_is_given_once(blocks, data, expected):
 
 async def test_an_error_keeps_its_structured_content():
     toolset = answering("Declined.", structuredContent={"code": 51}, isError=True)
-    with pytest.raises(ToolError, match='Declined.\n{"code": 51}'):
+    with pytest.raises(ToolError, match=r'Declined\.\n\{"code": 51\}'):
         await result_of(toolset)
 
 
