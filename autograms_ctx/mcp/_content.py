@@ -36,19 +36,19 @@ def value_of(result: Any) -> str | list[str | Attachment]:
 
 def _data(data: Any, blocks: list[Any]) -> list[str]:
     """`structuredContent` as JSON, without the files' bytes; nothing if `blocks` say it all."""
+    canonical = json.JSONEncoder(sort_keys=True).encode
     fields = [set(_leaves(block.model_dump(mode="json"))) for block in blocks]
-    said = [block.text for block in blocks if block.type == "text"]
-    for text in list(said):
+    texts = [block.text for block in blocks if block.type == "text"]
+    files = [block.data for block in blocks if block.type in ("image", "audio")]
+    files += [getattr(block.resource, "blob", "") for block in blocks if block.type == "resource"]
+    said = set(map(canonical, texts + files))
+    for text in texts:
         with suppress(ValueError, RecursionError):
-            said.append(json.loads(text))
-    files = [
-        getattr(b, "data", None) or getattr(getattr(b, "resource", b), "blob", "") for b in blocks
-    ]
-    said += (files := list(filter(None, files)))
+            said.add(canonical(json.loads(text)))
 
     def is_repeated(value: Any) -> bool:
         """It is a block's content or a copy of a block; or a list of such, or under a lone key."""
-        if value in said:
+        if canonical(value) in said:
             return True
         if isinstance(value, dict) and len(value) == 1:
             return is_repeated(*value.values())
@@ -60,7 +60,7 @@ def _data(data: Any, blocks: list[Any]) -> list[str]:
     if is_repeated(data):
         return []
     text = json.dumps(data, ensure_ascii=False)
-    for file in files:
+    for file in filter(None, files):
         text = text.replace(json.dumps(file)[1:], '[attached]"')  # Also at the end of a data URL.
     return [text]
 
