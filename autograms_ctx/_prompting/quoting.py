@@ -105,7 +105,7 @@ def _quote_files(holder: _Holder, most: int) -> _Holder:
     files: list[Attachment] = []
     others: list[Attachment] = []
     for file in holder.attachments:
-        (files if file.data and _TEXT_TYPE.fullmatch(file.media_type) else others).append(file)
+        (files if not file.url and _TEXT_TYPE.fullmatch(file.media_type) else others).append(file)
     passages: dict[int, str] = {}
     left = min(most, FILE_CHARS)
     # The smallest first, so that a long file has the room that a short one leaves.
@@ -122,9 +122,11 @@ def _passage(file: Attachment, most: int) -> str:
     try:
         text = io.TextIOWrapper(io.BytesIO(file.data or b""), "utf-8-sig").read(most + 1)
     except UnicodeError:
-        text = "\0"
-    if "\0" in text:
         return f"{heading}: not shown, as it is not UTF-8 text."
+    if "\0" in text:
+        return f"{heading}: not shown, as it has NUL bytes, like a binary file or UTF-16."
+    if not text:
+        return f"{heading}: it is empty."
     lines = quoted(text)
     if len(lines) > most or len(text) > most:
         return f"{heading}, too long to show in full. It begins:\n{lines[:most]}"

@@ -9,10 +9,12 @@ from autograms_ctx import (
     say_instruction,
 )
 from autograms_ctx.models import FallbackModel, ModelResponse
+from tests.models.strict import Strict, refusal
 
 pytestmark = pytest.mark.anyio
 
 PHOTO = Attachment("image/png", b"\x89PNG\r\n\x1a\n", name="a.png")
+CLOCK = ToolCall("clock")
 
 
 class Fake:
@@ -127,6 +129,17 @@ async def test_a_tool_loop_goes_on_with_the_next_model_that_takes_tools():
     third = Fake("c", "It is noon.", supports={"tools"})
     assert (await bot_of(first, plain, third, tools=[clock]).reply("Time?"))[0] == "It is noon."
     assert (plain.requests, third.requests[0].tool_results[0].text) == ([], "noon")
+
+
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])
+@pytest.mark.parametrize("routes", [("anthropic", "gemini"), ("responses", "anthropic")])
+async def test_no_provider_is_sent_the_reasoning_of_another(routes):
+    first = Strict(routes[0], lambda seen: refusal("Wait.", 429) if seen.results else CLOCK)
+    second = Strict(routes[1], lambda seen: "It is noon.")
+    bot = bot_of(first.model, second.model, tools=[clock])
+    assert (await bot.reply("Time?"))[0] == "It is noon."
+    assert (first.refused, second.refused) == ([], [])
+    assert (first.seen[-1].reasoning, second.seen[-1].reasoning) == (1, 0)
 
 
 async def test_observers_see_one_call_with_every_name():
