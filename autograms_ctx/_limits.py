@@ -30,6 +30,11 @@ class Limits:
         tool_calls: The calls of one tool loop in one turn, with those of the loops inside it.
         tool_depth: Tool loops inside one another, as those of sub-agents are.
         response_chars: All that a model writes in one response: text, thinking and arguments.
+        retry_seconds: How long a timer's turn, or the delivery of its result, is tried again while
+            it fails. It then waits for the user's next message, and there is no error.
+        outbox: The undelivered results that one conversation holds. Older ones stay only in its
+            history, and there is no error.
+        conversation_bytes: All that a store keeps of one conversation, with its attachments.
     """
 
     message_chars: int = 1_000_000
@@ -47,6 +52,9 @@ class Limits:
     tool_calls: int = 500
     tool_depth: int = 20
     response_chars: int = 2_000_000
+    retry_seconds: float = 3600
+    outbox: int = 20
+    conversation_bytes: int = 300_000_000
 
     def __post_init__(self) -> None:
         for name in (
@@ -60,11 +68,14 @@ class Limits:
             "response_chars",
             "tool_result_chars",
             "attachment_bytes",
+            "outbox",
+            "conversation_bytes",
         ):
             check_whole(getattr(self, name), name, 1)
         for name in ("waiting", "kept_events", "attachments", "attachments_shown"):
             check_whole(getattr(self, name), name, 0)
         check_number(self.turn_seconds, "turn_seconds")
+        check_number(self.retry_seconds, "retry_seconds", zero=True)
 
 
 def _unpickle(limits: Limits, values: list[object]) -> None:

@@ -135,7 +135,7 @@ class MemoryObject:
 
     @property
     def last_failure(self) -> Failure | None:
-        """The last turn that failed, however many have succeeded since."""
+        """The last turn or delivery that failed, however many have succeeded since."""
         return self._conversation.last_failure
 
     @property

@@ -3,6 +3,7 @@
 entries   the kinds of thing that history is made of
 log       the entries in order, each on a track that says who can see it
 waits     what a paused program can be waiting for
+outbox    the results that wait to be delivered, and when to try again
 prompts   text, or lines of which some are given by functions
 pauses    where it is paused
 recent    the last failure, and what turns that were on their way need to know
@@ -47,6 +48,7 @@ from .formats import (
 from .full_messages import FAILED, NO_OUTPUT, write_full_messages
 from .log import Log, log_lock
 from .messages import read_messages, write_messages
+from .outbox import EMPTY_OUTBOX, Delivery, Retry, retry_after
 from .pauses import (
     Pause,
     PausedBuiltin,
@@ -79,7 +81,6 @@ from .thinking import ThinkFilter, without_leading_thinking, without_thinking
 from .usage import NO_USAGE, Usage, counted
 from .waits import (
     CheckpointWait,
-    Delivery,
     EventWait,
     KeptEvent,
     ReplyWait,
@@ -91,6 +92,7 @@ from .waits import (
 
 __all__ = [
     "BASE_PROMPT",
+    "EMPTY_OUTBOX",
     "FAILED",
     "GLOBALS",
     "MOST_MARKS",
@@ -121,6 +123,7 @@ __all__ = [
     "Receipt",
     "Redaction",
     "ReplyWait",
+    "Retry",
     "SourceText",
     "Stack",
     "StoredCall",
@@ -160,6 +163,7 @@ __all__ = [
     "read_messages",
     "read_records",
     "rebased",
+    "retry_after",
     "size_of",
     "state_checksum",
     "unfinished",

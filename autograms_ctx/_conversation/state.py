@@ -13,7 +13,6 @@ import copy
 import math
 import os
 import time
-from collections.abc import Collection
 from contextlib import suppress
 from typing import Any
 
@@ -34,13 +33,13 @@ from .._resume import (
 )
 from .entries import Receipt, UserMessage
 from .log import Log, log_lock
+from .outbox import EMPTY_OUTBOX, Delivery, Retry
 from .pauses import Pause
 from .prompts import Prompt, PromptTexts, prompt_text
 from .recent import Failure, Mark, with_mark
 from .standings import standings_of
 from .usage import NO_USAGE, Usage
 from .waits import (
-    Delivery,
     EventWait,
     KeptEvent,
     ReplyWait,
@@ -67,7 +66,7 @@ class Conversation:
         self.prompt_texts: PromptTexts = {}  # Replace it, never change it.
         self.prompt_format = 3  # Formats 1 and 2 stored prompts without their sources.
         self.moves = 0  # Pauses, checkpoints, returns and restarts so far. Users know it as `turn`.
-        self.moved_at = 0.0  # The `time.time()` of the last.
+        self.moved_at = 0.0  # The `time.time()` of the last, or of the sending of its result.
         self.ended_waits: tuple[Mark, ...] = ()  # For events, by name, with the move that did it.
         self.failed_ids: tuple[Mark, ...] = ()  # Each with the turn that its sender had seen.
         self.last_failure: Failure | None = None
@@ -75,7 +74,8 @@ class Conversation:
         self.pause: Pause | None = None
         self.undelivered = NOTHING_UNDELIVERED
         self.events: tuple[KeptEvent, ...] = ()  # The oldest first.
-        self.outbox: tuple[Delivery, ...] = ()
+        self.outbox = EMPTY_OUTBOX
+        self.timer_retry: Retry | None = None  # While the turn of a deadline keeps failing.
         self.saved = NOTHING
         self.uid = ""  # Made on first use, by `identity`.
         self.home: object = None  # In this process, the store and the id that it was read from.
@@ -115,20 +115,61 @@ class Conversation:
 
     @property
     def due(self) -> float | None:
-        """When a timer has something to do here: to deliver a result, or to end a wait."""
-        if self.outbox:
-            return self.outbox[0].due
-        return self.pause.deadline if self.pause else None
+        """When a worker has something to do here: to deliver a result, or to run a timer."""
+        if not self.outbox.items:
+            return self.timer_due
+        return min((x for x in (self.send_due, self.timer_due) if x is not None), default=None)
 
-    def deliveries(self) -> list[Receipt]:
+    @property
+    def timer_due(self) -> float | None:
+        if unfinished := self.unfinished_timer:
+            due: float | None = unfinished.due
+        else:
+            due = self.pause.deadline if self.pause else None
+        return self.timer_retry.at if self.timer_retry and due is not None else due
+
+    def is_timer_due(self, now: float) -> bool:
+        return (due := self.timer_due) is not None and due <= now
+
+    @property
+    def unfinished_timer(self) -> Delivery | None:
+        """A timer's turn that failed after a checkpoint."""
+        for item in self.outbox.items:
+            if self.undelivered.find(item.message_id, "timer"):
+                return item
+        return None
+
+    @property
+    def next_delivery(self) -> Delivery | None:
+        items, unfinished = self.outbox.items, self.unfinished_timer
+        return next((x for x in items if not x.is_set_aside and x is not unfinished), None)
+
+    @property
+    def send_due(self) -> float | None:
+        item, retry = self.next_delivery, self.outbox.retry
+        return item and (item.due if retry is None or retry.at is None else retry.at)
+
+    def deliveries(self, *, but: Delivery | None = None) -> list[Receipt]:
         """The results in the outbox, the oldest first."""
-        receipts = (self.log.receipt(item.message_id, "timer") for item in self.outbox)
-        return list(filter(None, receipts))
+        ids = (item.message_id for item in self.outbox.items if item is not but)
+        return [receipt for id in ids if (receipt := self.log.receipt(id, "timer"))]
 
     @property
     def seen_turn(self) -> int:
-        """The last move that the user can know of. A timer's may still be in the outbox."""
-        return self.moves - any(x.turn in (0, self.moves) for x in self.deliveries())
+        """The last move that the user can know of. A timer's may still be in the outbox.
+
+        That counts as seen from when it is sent, unless the last delivery has failed.
+        """
+        if not self.outbox.items:
+            return self.moves
+        unseen = self.deliveries(but=None if self.outbox.retry else self.outbox.sending)
+        return self.moves - any(x.turn in (0, self.moves) for x in unseen)
+
+    def note_sent(self, item: Delivery) -> None:
+        """If it shows the last move, no message that has arrived until now has seen that."""
+        receipt = self.log.receipt(item.message_id, "timer")
+        if receipt and receipt.turn in (0, self.moves):
+            self.moved_at = time.time()
 
     def note_ended(self, wait: Wait) -> None:
         """The next move is the one that leaves `wait` behind."""
@@ -137,9 +178,6 @@ class Conversation:
 
     def count_move(self) -> None:
         self.moves, self.moved_at = self.moves + 1, time.time()
-
-    def mark_delivered(self, message_ids: Collection[str]) -> None:
-        self.outbox = tuple(item for item in self.outbox if item.message_id not in message_ids)
 
     def hear(self, message: UserMessage, pause: Pause | None, *, is_repeat: bool) -> Pause | None:
         """Record a new message, and return `pause` as it is to go on.
@@ -201,7 +239,7 @@ class Conversation:
     def advance(self, saved: Saved, pause: Pause | None, is_move: bool = True) -> None:
         """The program has come to `pause`, or with None to its end."""
         self.set_saved(saved)
-        self.pause, self.undelivered = pause, NOTHING_UNDELIVERED
+        self.pause, self.undelivered, self.timer_retry = pause, NOTHING_UNDELIVERED, None
         if is_move:
             self.count_move()
         if pause:
@@ -238,10 +276,11 @@ class Conversation:
             for wait in self.pause.waits:
                 self.note_ended(wait)
             ids, said = self.undelivered
-            self.mark_delivered([x.message_id for x in ids])  # Such a timer now has no result.
+            # Such a timer now has no result.
+            self.outbox = self.outbox.without([x.message_id for x in ids])
             others = (x._replace(is_taken=False) for x in ids if x.kind != "timer")
             self.undelivered = UndeliveredOutput(tuple(others), said)
-            self.pause, self.events = None, ()
+            self.pause, self.events, self.timer_retry = None, (), None
 
     def restart(self) -> None:
         """The next message is to start the program afresh."""
@@ -264,7 +303,7 @@ class Conversation:
             new = self.copy()
             new.decoded_globals = copy_globals(self.decoded_globals)
         new.forget_ended_scopes()
-        new.outbox = ()  # Those results are for this conversation alone.
+        new.outbox = EMPTY_OUTBOX  # Those results are for this conversation alone.
         return new
 
     def snapshot(self) -> tuple[Saved, object]:
@@ -285,6 +324,7 @@ class Conversation:
         self.moved_at, self.last_failure = later.moved_at, later.last_failure
         self.ended_waits, self.failed_ids = later.ended_waits, later.failed_ids
         self.saved, self.events, self.outbox = later.saved, later.events, later.outbox
+        self.timer_retry = later.timer_retry
         if (held := self.decoded_globals) is not None:
             held.clear()
             self.decoded_globals = None

@@ -95,14 +95,3 @@ class KeptEvent:
 
     name: str
     data: Saved | None
-
-
-@dataclass(slots=True, kw_only=True)
-class Delivery:
-    """A timer's turn whose result nobody has taken yet. The receipt for `message_id` has that.
-
-    There is no receipt while the turn stands at a checkpoint.
-    """
-
-    message_id: str
-    due: float  # The deadline that fired.

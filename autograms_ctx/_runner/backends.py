@@ -1,19 +1,37 @@
 """Where a conversation lives between turns: in the caller's `MemoryObject`, or in a store."""
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Callable, Collection, Hashable
+from collections.abc import AsyncIterator, Callable, Hashable
 from contextlib import asynccontextmanager, suppress
 
+import anyio.lowlevel
 from typing_extensions import override
 
 from .._context import MemoryObject, as_memory, conversation_of
-from .._conversation import Conversation, have_same_content, write_records
-from .._errors import ConflictError, FormatError, StaleTurnError, StoreError
-from .._limits import Limits
+from .._conversation import (
+    Conversation,
+    Entry,
+    attachments_of,
+    have_same_content,
+    size_of,
+    write_records,
+)
+from .._errors import ConflictError, FormatError, LimitError, StaleTurnError, StoreError
+from .._limits import Limits, exceeded
 from ..stores import Record, Version
 from .arrival import Arrival
 from .cache import Cache, CacheEntry
 from .lease import Lease
+from .senders import is_alive
+
+_NO_TURNS = Version("*", 0)  # As `known`, it lets a store leave out the history.
+
+
+def too_large(limits: Limits) -> LimitError:
+    error = exceeded(limits, "conversation_bytes", "The conversation would grow too large")
+    error.add_note("To make room, drop attachments with bot.redact(), or begin a new conversation.")
+    return error
 
 
 class Backend(ABC):
@@ -41,6 +59,10 @@ class Backend(ABC):
     def memory_for_caller(self, conversation: Conversation) -> MemoryObject:
         """What the caller gets back of a turn whose working copy is `conversation`."""
 
+    def has_room(self, entries: list[Entry]) -> bool:
+        """False if a commit of these is sure to go past `conversation_bytes`."""
+        return True
+
     async def forget_if_new(self) -> bool:
         """Whether `begin` found no conversation. If so, it leaves no trace of having looked."""
         return False
@@ -63,8 +85,10 @@ class ObjectBackend(Backend):
     async def begin(self) -> Conversation:
         self.identity = self.conversation.identity()
         self._read = self.conversation.snapshot()
-        self.arrival.look_at(self.conversation)
-        return self.conversation.copy(self._read[0])
+        conversation = self.conversation.copy(self._read[0])
+        conversation.outbox = conversation.outbox.without_sender()  # No worker reports to a memory.
+        self.arrival.look_at(conversation)
+        return conversation
 
     @override
     async def commit(self, conversation: Conversation, *, last: bool) -> None:
@@ -90,6 +114,7 @@ class StoreBackend(Backend):
     def __init__(self, cache: Cache, conversation_id: str, limits: Limits) -> None:
         self.conversation_id, self.key = conversation_id, (id(cache.store), conversation_id)
         self._cache, self._lease = cache, Lease(cache.store, conversation_id, limits)
+        self._limits = limits
         self.keeps_deadlines, self.arrival = cache.index is not None, Arrival()
         self._unconfirmed: CacheEntry | None = None  # A checkpoint whose commit gave no answer.
         self._is_finished = False  # The turn's last commit stands, whatever fails after it.
@@ -104,24 +129,48 @@ class StoreBackend(Backend):
             self.arrival.look_at(await self._cache.load(self.conversation_id) or Conversation())
 
     @override
-    async def begin(self, delivered: Collection[str] = ()) -> Conversation:
-        """`delivered` has the ids of results that are to leave the outbox."""
+    async def begin(self, delivered: str = "", own_sender: str = "") -> Conversation:
+        """`delivered` is the id of a result that is to leave the outbox."""
         cached, record = await self._acquire()
         self._read = await self._cache.update(self.conversation_id, cached, record)
         self.identity = self._read.kept_identity or record.version.epoch
         conversation = self._read.conversation.copy()
-        conversation.mark_delivered(delivered)
+        if conversation.outbox.items:
+            await self._update_outbox(conversation, delivered, own_sender)
         self.arrival.look_at(conversation)
         self._is_finished = False
         return conversation
 
+    async def _update_outbox(self, conversation: Conversation, delivered: str, own: str) -> None:
+        """What a worker was sending when it died counts as not sent."""
+        for item in conversation.outbox.items:
+            if item.message_id == delivered:
+                conversation.outbox = conversation.outbox.after_success(item)
+            elif item.sender not in ("", own) and not await is_alive(
+                self._cache.store, item.sender
+            ):
+                conversation.outbox = conversation.outbox.without_sender()
+
+    @override
+    def has_room(self, entries: list[Entry]) -> bool:
+        files = sum(len(x.data or b"") for entry in entries for x in attachments_of(entry))
+        size = sum(map(size_of, entries)) + files * 4 // 3  # They are stored in base64.
+        return self._read.size + size <= self._limits.conversation_bytes
+
     @override
     async def commit(self, conversation: Conversation, *, last: bool) -> None:
+        await self._commit(conversation, last=last, is_bounded=last)
+
+    async def _commit(self, conversation: Conversation, *, last: bool, is_bounded: bool) -> None:
+        """What has happened already, up to a checkpoint or a failure, is kept at any size."""
+        record, entry = self._encode(conversation)
+        if is_bounded and entry.size > self._limits.conversation_bytes:
+            raise too_large(self._limits)
         was_due, due = self._read.conversation.due, conversation.due
         if due == was_due:
-            return await self._write(conversation, release=last, is_checkpoint=not last)
+            return await self._write(record, entry, release=last, is_checkpoint=not last)
         async with self._moving_due(was_due, due):  # That needs the lease, which `leave` ends.
-            await self._write(conversation, release=False, is_checkpoint=not last)
+            await self._write(record, entry, release=False, is_checkpoint=not last)
 
     @override
     async def commit_failure(self, conversation: Conversation) -> None:
@@ -129,24 +178,26 @@ class StoreBackend(Backend):
             return
         unconfirmed = self._unconfirmed
         try:
-            await self.commit(conversation, last=True)
+            await self._commit(conversation, last=True, is_bounded=False)
         except ConflictError:
             if unconfirmed is None:
                 raise
             self._read = unconfirmed  # That commit got through after all.
-            await self.commit(conversation, last=True)
+            await self._commit(conversation, last=True, is_bounded=False)
 
-    async def _write(
-        self, conversation: Conversation, *, release: bool, is_checkpoint: bool = False
-    ) -> None:
+    def _encode(self, conversation: Conversation) -> tuple[Record, CacheEntry]:
         read = self._read
         state, turn, checksum = write_records(
             conversation, len(read.conversation.log), read.history_checksum, read.kept_identity
         )
         record = Record(Version(read.version.epoch, read.version.turns + 1), state, [turn])
-        entry = read.followed_by(record, conversation, checksum, read.kept_identity)
+        return record, read.followed_by(record, conversation, checksum, read.kept_identity)
+
+    async def _write(
+        self, record: Record, entry: CacheEntry, *, release: bool, is_checkpoint: bool = False
+    ) -> None:
         self._unconfirmed = entry if is_checkpoint else None
-        await self._lease.commit(read.version, state, turn, release=release)
+        await self._lease.commit(self._read.version, record.state, record.turns[0], release=release)
         self._read, self._unconfirmed, self._is_finished = entry, None, not is_checkpoint
         self._cache.put(self.conversation_id, entry)
 
@@ -155,13 +206,13 @@ class StoreBackend(Backend):
         """Keep the index no later than the state, whether or not the block commits."""
         is_sooner = new is not None and (old is None or new < old)
         if is_sooner:
-            await self._set_due(new)
+            await self.set_due(new)
         yield
         if not is_sooner and old != new:
             with suppress(StoreError):  # The commit stands. An early wake-up will do nothing.
-                await self._set_due(new)
+                await self.set_due(new)
 
-    async def _set_due(self, at: float | None) -> None:
+    async def set_due(self, at: float | None) -> None:
         if self._cache.index:
             await self._cache.index.set_due(self.conversation_id, self._lease.holder, at)
         elif at is not None:
@@ -183,29 +234,22 @@ class StoreBackend(Backend):
             await self._lease.delete_conversation()
         return not version.turns
 
-    async def settle(
-        self, delivered: Collection[str], when: Callable[[Conversation | None], float | None]
-    ) -> None:
-        """Take results out of the outbox, and set the index to `when(conversation)`."""
-        try:
-            conversation = await self.begin(delivered)
-        except FormatError:
-            return await self._set_due(when(None))
-        if conversation.outbox != self._read.conversation.outbox:
-            await self._write(conversation, release=False)
-        await self._set_due(when(conversation))
-        await self.forget_if_new()
+    async def amend(self, conversation: Conversation, *, release: bool) -> None:
+        """Commit any change to the outbox or the timer's retry. The index is left to the caller."""
+        read = self._read.conversation
+        if (conversation.outbox, conversation.timer_retry) != (read.outbox, read.timer_retry):
+            await self._write(*self._encode(conversation), release=release)
 
     async def save(
         self, conversation: Conversation, expect_turn: int | None, *, overwrite: bool
     ) -> None:
         """Anything but what is there already, as in a rollback, gets new keys."""
         cached, record = await self._acquire()
-        identity, was_due = "", None
+        identity, was_due, most = "", None, self._limits.conversation_bytes
         try:
             stored = self._read = await self._cache.update(self.conversation_id, cached, record)
             await self._check_turn(expect_turn)
-            was_due = stored.conversation.due
+            was_due, most = stored.conversation.due, max(most, stored.size)
             if have_same_content(stored.conversation, conversation):
                 identity = stored.kept_identity or record.version.epoch
             elif not overwrite:
@@ -214,7 +258,7 @@ class StoreBackend(Backend):
             if expect_turn is not None or not overwrite:  # Otherwise this mends a damaged one.
                 raise
         async with self._moving_due(was_due, conversation.due):
-            await self.overwrite(record.version, conversation, identity)
+            await self.overwrite(record.version, conversation, identity, most)
 
     async def _check_holds(self, conversation: Conversation) -> None:
         stored, id = self._read.conversation.stored_as, self.conversation_id
@@ -247,13 +291,17 @@ class StoreBackend(Backend):
         await self.overwrite(self._read.version, redacted(conversation), self.identity)
         return True
 
-    async def overwrite(self, read: Version, conversation: Conversation, identity: str) -> None:
+    async def overwrite(
+        self, read: Version, conversation: Conversation, identity: str, most_bytes: float = math.inf
+    ) -> None:
         """Replace all records, under the lease. With an `identity`, the keys go on from that."""
         state, turn, checksum = write_records(conversation, kept_identity=identity)
-        await self._lease.commit(read, state, turn, replace=True, release=False)
         record = Record(Version(self._lease.holder, 1), state, [turn])
         empty = CacheEntry(version=record.version, conversation=Conversation())
         entry = empty.followed_by(record, conversation.copy(), checksum, identity)
+        if entry.size > most_bytes:
+            raise too_large(self._limits)
+        await self._lease.commit(read, state, turn, replace=True, release=False)
         conversation.stored_as = entry.conversation.stored_as
         self._cache.put(self.conversation_id, entry)
 
@@ -261,10 +309,10 @@ class StoreBackend(Backend):
         conversation = await self.begin()
         if conversation.pause or conversation.events:
             conversation.restart()
-            await self.commit(conversation, last=True)
+            await self._commit(conversation, last=True, is_bounded=False)
 
     async def delete(self) -> None:
-        await self._acquire()
+        await self._lease.acquire(_NO_TURNS, anyio.lowlevel.checkpoint)
         await self._lease.delete_conversation()
         self._cache.put(self.conversation_id, None)
 

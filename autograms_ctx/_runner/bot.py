@@ -298,8 +298,8 @@ class Autogram:
         """Run the turn of each deadline that has passed, and `await deliver(id, result)`.
 
         `deps(id)` gives each turn's deps, in place of the bot's own. A turn or a delivery that
-        fails is logged, and is due again later. Returns the number of conversations that had a turn
-        or a delivery.
+        fails is logged, and is tried again for `Limits.retry_seconds`. Returns the number of
+        conversations that had a turn or a delivery.
         """
         return await Timers(self._settings, self._cache, deliver, deps).run_due()
 
@@ -381,7 +381,8 @@ class Autogram:
     ) -> list[ResumeError]:
         """Return an error for each stored conversation that today's code could not go on with.
 
-        It runs migrations but none of the program, writes nothing, and holds up no turn.
+        One that cannot be read is among them. This runs migrations but none of the program, writes
+        nothing, and holds up no turn.
 
         Args:
             deps: Gives the deps for a conversation's id. Without it, a local that is stored as a

@@ -11,6 +11,12 @@ from ..stores import DueIndex, Record, Store, Version
 
 MAX_CONVERSATIONS = 2_000
 MAX_CHARS = 64_000_000
+# A conversation above this size competes only with others like it, for a space of their own.
+_LARGE, _MAX_LARGE = 8_000_000, 300_000_000
+
+
+def _size(record: str) -> int:
+    return len(record) if record.isascii() else len(record.encode())
 
 
 @dataclass(slots=True, kw_only=True)
@@ -21,27 +27,45 @@ class CacheEntry:
     conversation: Conversation
     kept_identity: str = ""  # What its keys are made from, if that is not the version's epoch.
     history_checksum: int = 0
-    history_chars: int = 0
-    chars: int = 0  # With the state.
+    history_size: int = 0  # In stored bytes.
+    size: int = 0  # With the state.
 
     def followed_by(
         self, record: Record, conversation: Conversation, history_checksum: int, kept_identity: str
     ) -> "CacheEntry":
         """The entry for `conversation`, which is this one with the turns of `record` added."""
-        history_chars = self.history_chars + sum(map(len, record.turns))
+        history_size = self.history_size + sum(map(_size, record.turns))
         conversation.stored_as = (state_checksum(record.state),)
         return CacheEntry(
             version=record.version,
             conversation=conversation,
             kept_identity=kept_identity,
             history_checksum=history_checksum,
-            history_chars=history_chars,
-            chars=history_chars + len(record.state),
+            history_size=history_size,
+            size=history_size + _size(record.state),
         )
 
 
+class _Shelf:
+    """Entries up to a total size, or just one. The one that was least recently put goes first."""
+
+    def __init__(self, most: int) -> None:
+        self.entries: dict[str, CacheEntry] = {}
+        self._size, self._most = 0, most
+
+    def remove(self, id: str) -> None:
+        if old := self.entries.pop(id, None):
+            self._size -= old.size
+
+    def add(self, id: str, entry: CacheEntry) -> None:
+        self.entries[id] = entry
+        self._size += entry.size
+        while len(self.entries) > (1 if self._size > self._most else MAX_CONVERSATIONS):
+            self.remove(next(iter(self.entries)))
+
+
 class Cache(ForkAware):
-    """The decoded conversations of one store. The one that was least recently put goes first.
+    """The decoded conversations of one store.
 
     The store checks the version at every use, so no entry is ever served stale.
     """
@@ -51,21 +75,17 @@ class Cache(ForkAware):
         has_index = hasattr(store, "set_due") and hasattr(store, "claim_due")
         self.index = cast(DueIndex, store) if has_index else None
         super().__init__()
-        self._entries: dict[str, CacheEntry] = {}
-        self._chars = 0
+        self._small, self._large = _Shelf(MAX_CHARS), _Shelf(_MAX_LARGE)
 
     def get(self, id: str) -> CacheEntry | None:
-        return self._entries.get(id)
+        return self._small.entries.get(id) or self._large.entries.get(id)
 
     def put(self, id: str, entry: CacheEntry | None) -> None:
         with self._lock:
-            if old := self._entries.pop(id, None):
-                self._chars -= old.chars
+            self._small.remove(id)
+            self._large.remove(id)
             if entry:
-                self._entries[id] = entry
-                self._chars += entry.chars
-            while len(self._entries) > (1 if self._chars > MAX_CHARS else MAX_CONVERSATIONS):
-                self._chars -= self._entries.pop(next(iter(self._entries))).chars
+                (self._large if entry.size > _LARGE else self._small).add(id, entry)
 
     async def load(self, id: str) -> Conversation | None:
         cached = self.get(id)

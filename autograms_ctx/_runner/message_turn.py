@@ -10,6 +10,7 @@ from .._context import ActiveTurn, digest
 from .._conversation import (
     CheckpointWait,
     Conversation,
+    Entry,
     EventWait,
     Pause,
     ReplyWait,
@@ -58,9 +59,15 @@ class MessageTurn(AfterDeadlines):
         return conversation.moves - self.backend.arrival.crosses(conversation)
 
     @override
+    def incoming(self, conversation: Conversation) -> list[Entry]:
+        if self.earlier_attempt(conversation):
+            return []
+        return [UserMessage(0, self.request.text, self.request.attachments)]
+
+    @override
     async def without_running(self, conversation: Conversation) -> AutogramResult | None:
         """With no message, there is nothing to go on with. Repeat what the program waits for."""
-        if conversation.pause is None or not self._is_empty or conversation.outbox:
+        if conversation.pause is None or not self._is_empty or _unsent(conversation):
             return None
         match wait := conversation.pause.wait:
             case ReplyWait() if conversation.log.user_messages_end <= wait.since:
@@ -87,19 +94,25 @@ class MessageTurn(AfterDeadlines):
                 conversation.hear(fallback.message, pause, is_repeat=fallback.is_repeat),
             )
             fallback.has_abandoned = pause is not before
-        for receipt in conversation.deliveries():
+        for receipt in conversation.deliveries(but=conversation.outbox.sending):
             turn.output.deliver_again(receipt.said)
-        has_delivered, conversation.outbox = bool(conversation.outbox), ()
+        if delivered := _unsent(conversation):
+            conversation.outbox = conversation.outbox.without(delivered)
         if pause is None:
             return None
         wait = pause.wait
         if isinstance(wait, CheckpointWait) and (self._is_empty or self.is_retry(conversation)):
             return pause, wait, functools.partial(on_checkpoint, wait)
-        if self._is_empty and has_delivered:
+        if self._is_empty and delivered:
             return pause, wait, functools.partial(on_nothing, wait)
         is_answer = not (self._is_empty or fallback.has_abandoned)
         turn.crossed = crosses and is_answer and _uses_answer(pause, stack)
         return pause, wait, functools.partial(on_message, wait, request.text, crossed=turn.crossed)
+
+
+def _unsent(conversation: Conversation) -> list[str]:
+    """The results that an answer begins with. One that is being sent is left to its sender."""
+    return [item.message_id for item in conversation.outbox.items if not item.sender]
 
 
 def _uses_answer(pause: Pause, stack: Stack) -> bool:

@@ -10,7 +10,7 @@ import anyio.lowlevel
 from .._arguments import describe
 from .._context import read_data
 from .._conversation import Conversation, Pause, PausedLoop, Stack
-from .._errors import FormatError, ResumeError
+from .._errors import FormatError, LimitError, ResumeError, StoreError
 from .._logging import logger
 from .._program import lost_approval
 from .._resume import Saved
@@ -61,17 +61,18 @@ class _Check:
         cache = Cache(self._store)  # Not the bot's, which is for the conversations in use.
         try:
             conversation = await in_time(cache.load(id), self._settings.limits, writes=False)
-            if conversation is None:  # It has been deleted meanwhile.
-                return None
-            deps = self._deps(id) if self._deps else None
-            deps = await deps if inspect.isawaitable(deps) else deps
-            backend = StoreBackend(cache, id, self._settings.limits)
-            return self._restore(conversation, backend, deps)
         except FormatError as damage:
-            error = ResumeError(str(damage))
-            error.conversation_id = id
-            error.cause = str(damage).replace(f"Conversation {id!r}", "it", 1).rstrip(".")
-            return error
+            return _unreadable(id, str(damage))
+        except (StoreError, LimitError) as failure:
+            return _unreadable(id, f"Conversation {id!r} could not be read: {failure}")
+        if conversation is None:  # It has been deleted meanwhile.
+            return None
+        deps = self._deps(id) if self._deps else None
+        deps = await deps if inspect.isawaitable(deps) else deps
+        try:
+            return self._restore(conversation, StoreBackend(cache, id, self._settings.limits), deps)
+        except FormatError as damage:
+            return _unreadable(id, str(damage))
 
     def _restore(
         self, conversation: Conversation, backend: StoreBackend, deps: object
@@ -93,6 +94,13 @@ class _Check:
             return copy.copy(error)
         finally:
             turn.end()
+
+
+def _unreadable(id: str, message: str) -> ResumeError:
+    error = ResumeError(message)
+    error.conversation_id = id
+    error.cause = message.replace(f"Conversation {id!r}", "it", 1).rstrip(".")
+    return error
 
 
 def _warn_of_lost_approvals(pause: Pause, stack: Stack, id: str | None) -> None:

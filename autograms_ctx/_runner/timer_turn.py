@@ -5,7 +5,18 @@ import functools
 from typing_extensions import override
 
 from .._context import ActiveTurn, digest
-from .._conversation import CheckpointWait, Conversation, Delivery, Pause, Stack, Unanswered, Wait
+from .._conversation import (
+    CheckpointWait,
+    Conversation,
+    Delivery,
+    Failure,
+    Pause,
+    Stack,
+    Unanswered,
+    Wait,
+)
+from .._errors import LimitError
+from .._logging import logger
 from .._program import check_now, on_checkpoint, on_deadline
 from .backends import Backend
 from .driver import Stopped
@@ -15,20 +26,9 @@ from .settings import Settings, TurnRequest
 from .transaction import NothingDue, Transaction
 
 
-def is_due(conversation: Conversation, now: float) -> bool:
-    """Whether a timer's turn has anything to run."""
-    return bool(_unfinished(conversation) or _overdue(conversation.pause, now))
-
-
 def _overdue(pause: Pause | None, now: float) -> Wait | None:
     waits = pause.waits if pause else ()
     return next((w for w in waits if w.deadline is not None and w.deadline <= now), None)
-
-
-def _unfinished(conversation: Conversation) -> Delivery | None:
-    """A timer's turn that failed after a checkpoint."""
-    find = conversation.undelivered.find
-    return next((item for item in conversation.outbox if find(item.message_id, "timer")), None)
 
 
 class TimerTurn(ProgramTurn):
@@ -46,7 +46,11 @@ class TimerTurn(ProgramTurn):
     @override
     async def without_running(self, conversation: Conversation) -> None:
         self._now = check_now(self.settings.clock())
-        if not is_due(conversation, self._now):
+        if self.is_polled:
+            is_due = conversation.is_timer_due(self._now) and not conversation.outbox.sending
+        else:
+            is_due = bool(conversation.unfinished_timer or _overdue(conversation.pause, self._now))
+        if not is_due:
             await self.backend.forget_if_new()
             raise NothingDue
 
@@ -54,7 +58,7 @@ class TimerTurn(ProgramTurn):
     def wake(self, turn: ActiveTurn, pause: Pause | None, stack: Stack) -> Waking:
         assert pause is not None
         conversation = turn.conversation
-        if unfinished := _unfinished(conversation):
+        if unfinished := conversation.unfinished_timer:
             assert isinstance(pause.wait, CheckpointWait)
             self.request.message_id = unfinished.message_id
             return pause, pause.wait, functools.partial(on_checkpoint, pause.wait)
@@ -62,14 +66,34 @@ class TimerTurn(ProgramTurn):
         assert wait is not None and wait.deadline is not None
         id = self.request.message_id = f"timer-{digest(turn.identity, str(conversation.moves))}"
         self.ids = (Unanswered(id, self.kind, ""),)
-        conversation.outbox += (Delivery(message_id=id, due=wait.deadline),)
+        conversation.outbox = conversation.outbox.adding(Delivery(message_id=id, due=wait.deadline))
         return pause, wait, functools.partial(on_deadline, wait)
 
     @override
     def finish(self, turn: ActiveTurn, stopped: Stopped | None) -> None:
         super().finish(turn, stopped)
+        conversation = turn.conversation
         if self._has_caller:
-            turn.conversation.mark_delivered([id.message_id for id in self.ids])
+            conversation.outbox = conversation.outbox.without([id.message_id for id in self.ids])
+        elif (excess := len(conversation.outbox.items) - turn.limits.outbox) > 0:
+            self._drop_results(conversation, excess)
+
+    def _drop_results(self, conversation: Conversation, count: int) -> None:
+        """Those that say nothing go first, and then the oldest."""
+        waiting = conversation.deliveries(but=conversation.outbox.sending)
+        ids = [x.message_id for x in sorted(waiting, key=lambda x: bool(x.said))[:count]]
+        if not ids:
+            return
+        if not conversation.outbox.retry:  # Or it shows the cause already.
+            error = LimitError.__name__
+            conversation.last_failure = Failure(time=self._now, kind="delivery", error=error)
+        conversation.outbox = conversation.outbox.without(ids)
+        logger.warning(
+            "Conversation %r has more undelivered results than Limits.outbox. "
+            "These stay in its history, and will not be delivered: %s",
+            self.backend.conversation_id,
+            ids,
+        )
 
 
 class AfterDeadlines(ProgramTurn):

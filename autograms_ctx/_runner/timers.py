@@ -4,17 +4,18 @@ Invariants
 
 1. The state record is the truth. The store's index only says when to look at it.
 2. A claim moves a conversation's entry a little way into the future, and never removes it. So other
-   workers leave it alone, and take it up if this one dies.
-3. A result leaves the outbox only after `deliver` has returned. No lease is held meanwhile, so
-   `deliver` may use the bot.
-4. Nothing counts failures. The wait before another try is as long as the conversation is overdue,
-   and so doubles each time.
+   workers look again from time to time, and take it up if this one has died.
+3. A commit names the sender of a result before `deliver` is called, and the result leaves the
+   outbox only after that has returned. While the sender is alive, other workers leave the
+   conversation alone. Its lease is free, so `deliver` may use the bot.
+4. A failure is committed with the time of the next attempt, so that holds for every worker.
 """
 
 import inspect
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from typing import Any
 
 import anyio
@@ -22,7 +23,8 @@ import anyio.abc
 
 from .._arguments import describe
 from .._context import as_memory
-from .._conversation import Conversation
+from .._conversation import EMPTY_OUTBOX, Conversation, Failure, Retry, retry_after
+from .._errors import FormatError, ResumeError
 from .._logging import logger
 from .._program import check_now
 from .backends import StoreBackend
@@ -30,17 +32,32 @@ from .cache import Cache
 from .deadlines import in_time
 from .queue import Ticket
 from .result import AutogramResult, replay
+from .senders import is_alive, new_sender
 from .settings import Settings, check_deps_function
-from .timer_turn import TimerTurn, is_due
+from .timer_turn import TimerTurn
 from .transaction import NothingDue
 
 Deliver = Callable[[str, AutogramResult], object]
 
 _AT_ONCE = 100
+# How long each step counts toward that. So work that hangs holds up no other conversation.
+_TURN_SECONDS, _DELIVER_SECONDS = 5, 1
 _POLL_SECONDS = 0.5
 _LONGEST_CLAIM = 60.0
-_FIRST_RETRY, _LONGEST_RETRY = 1.0, 300.0
+_UNREADABLE_SECONDS = 300.0
 _STORE_RETRY_SECONDS = 2
+
+
+@dataclass(slots=True)
+class _Visit:
+    """One worker's work on one conversation, and how it has gone."""
+
+    id: str
+    sender: str
+    fresh: AutogramResult | None = None  # The result of its turn.
+    turn_error: BaseException | None = None
+    sent: str = ""  # The `message_id` that was last given to `deliver`.
+    send_error: BaseException | None = None
 
 
 class Timers:
@@ -60,9 +77,9 @@ class Timers:
                 "stores, or give yours the methods of stores.DueIndex."
             )
         self._settings, self._cache, self._index = settings, cache, cache.index
-        self._deliver, self._deps = deliver, deps
-        self._slots = anyio.Semaphore(_AT_ONCE)
-        self._under_way: set[str] = set()
+        self._deliver, self._deps, self._limits = deliver, deps, settings.limits
+        self._counts_until: dict[str, float] = {}
+        self._under_way: set[str] = set()  # Each is yet to be settled, which makes good any claim.
         self._served = 0
 
     async def run_due(self) -> int:
@@ -77,12 +94,12 @@ class Timers:
                     failure = error
                     break
                 again.update(seen.intersection(ids))
-                self._start(tasks, [id for id in ids if id not in seen])
+                await self._start(tasks, [id for id in ids if id not in seen])
                 seen.update(ids)
         if failure:
             raise failure
         for id in again:
-            await self._settle(id, [], has_failed=False)
+            await self._settle(_Visit(id, ""), may_send=False)
         return self._served
 
     async def run_forever(self) -> None:
@@ -95,99 +112,179 @@ class Timers:
                     logger.exception("Could not look for conversations that are due.")
                     await anyio.sleep(_STORE_RETRY_SECONDS)
                     continue
-                self._start(tasks, [id for id in ids if id not in self._under_way])
-                await anyio.sleep(0 if has_more else _POLL_SECONDS)
+                next_look = anyio.current_time() + (0 if has_more else _POLL_SECONDS)
+                await self._start(tasks, [id for id in ids if id not in self._under_way])
+                await anyio.sleep_until(next_look)
 
     def _now(self) -> float:
         return check_now(self._settings.clock())
 
+    def _count(self, id: str, seconds: float) -> None:
+        self._counts_until[id] = anyio.current_time() + seconds
+
+    def _room(self) -> int:
+        now = anyio.current_time()
+        self._counts_until = {id: end for id, end in self._counts_until.items() if end > now}
+        return _AT_ONCE - len(self._counts_until)
+
     async def _claim(self, due_by: float | None) -> tuple[list[str], bool]:
         """As many as there is room for, once there is any; and whether more may be due."""
-        await self._slots.acquire()
-        self._slots.release()
-        room, now = self._slots.value, self._now()
+        while (room := self._room()) <= 0:
+            await anyio.sleep(_POLL_SECONDS / 10)
+        now = self._now()
         due_by = now if due_by is None else due_by
         until = max(now, due_by) + min(self._cache.store.lease_seconds, _LONGEST_CLAIM)
-        claim = self._index.claim_due(due_by, until, room)
-        ids = await in_time(claim, self._settings.limits, writes=False)
+        ids = await in_time(self._index.claim_due(due_by, until, room), self._limits, writes=False)
         return ids, len(ids) == room
 
-    def _start(self, tasks: anyio.abc.TaskGroup, ids: list[str]) -> None:
-        for id in ids:
-            self._slots.acquire_nowait()
-            self._under_way.add(id)
-            tasks.start_soon(self._serve, id)
+    async def _start(self, tasks: anyio.abc.TaskGroup, ids: list[str]) -> None:
+        """Waits a moment for them, so that claims are large, and senders are few."""
+        if ids:
+            for id in ids:
+                self._count(id, _TURN_SECONDS)
+            tasks.start_soon(self._serve_all, ids, done := anyio.Event())
+            with anyio.move_on_after(_POLL_SECONDS):
+                await done.wait()
 
-    async def _serve(self, id: str) -> None:
-        fresh, delivered, failures = None, list[str](), list[BaseException]()
-        with _logged(failures, "The timer of conversation %r failed. It will be tried again.", id):
-            fresh = await self._fire(id)
-        with _logged(failures, "A delivery to conversation %r failed. It will be tried again.", id):
-            await self._deliver_all(id, fresh, delivered)
-        self._served += bool(fresh or delivered)
-        self._under_way.discard(id)  # Any claim until now is made good by the next line.
-        await self._settle(id, delivered, has_failed=bool(failures))
-        self._slots.release()
+    async def _serve_all(self, ids: list[str], done: anyio.Event) -> None:
+        with _logged(
+            "Conversation %r and any others that are due will be looked at again.", ids[0]
+        ):
+            async with (
+                new_sender(self._cache.store, self._limits) as sender,
+                anyio.create_task_group() as tasks,
+            ):
+                for id in ids:
+                    tasks.start_soon(self._serve, _Visit(id, sender))
+        done.set()
+
+    async def _serve(self, visit: _Visit) -> None:
+        id, count = visit.id, 0
+        with self._step(id, _TURN_SECONDS, "The timer of conversation %r failed.") as errors:
+            if not await self._fire(visit):
+                self._counts_until.pop(id, None)
+                return
+        visit.turn_error, is_served = next(iter(errors), None), bool(visit.fresh)
+        while conversation := await self._settle(visit, may_send=count < self._limits.outbox):
+            with self._step(
+                id, _DELIVER_SECONDS, "A delivery to conversation %r failed."
+            ) as errors:
+                await self._send(visit, conversation)
+                is_served = True
+            visit.send_error, count = next(iter(errors), None), count + 1
+        self._served += is_served
+        self._counts_until.pop(id, None)
+
+    @contextmanager
+    def _step(self, id: str, seconds: float, message: str) -> Iterator[list[BaseException]]:
+        """Work that may run the application's code, and so may take long or fail."""
+        self._under_way.add(id)
+        self._count(id, seconds)
+        try:
+            with _logged(message, id) as errors:
+                yield errors
+        finally:
+            self._under_way.discard(id)
 
     def _backend(self, id: str) -> StoreBackend:
-        return StoreBackend(self._cache, id, self._settings.limits)
+        return StoreBackend(self._cache, id, self._limits)
 
-    async def _load(self, id: str) -> Conversation:
-        found = await in_time(self._cache.load(id), self._settings.limits, writes=False)
-        return found or Conversation()
-
-    async def _fire(self, id: str) -> AutogramResult | None:
-        if is_due(await self._load(id), self._now()):
+    async def _fire(self, visit: _Visit) -> bool:
+        """Run the conversation's turn, if that is due. False if another sender has it in hand."""
+        id, limits = visit.id, self._limits
+        found = await in_time(self._cache.load(id), limits, writes=False) or Conversation()
+        item = found.outbox.sending
+        if item and await in_time(is_alive(self._cache.store, item.sender), limits, writes=False):
+            return False
+        if found.is_timer_due(self._now()):
             deps = self._deps and await self._call(self._deps, id)
             with suppress(NothingDue):
                 turn = TimerTurn(self._settings, self._backend(id), deps, has_caller=False)
-                return await turn.run()
-        return None
+                turn.is_polled = True
+                visit.fresh = await turn.run()
+        return True
 
-    async def _deliver_all(self, id: str, fresh: AutogramResult | None, done: list[str]) -> None:
-        conversation = await self._load(id)
-        for receipt in conversation.deliveries():
-            copy = conversation.copy()
-            copy.outbox = ()  # Or saving it under another id would deliver the result there too.
-            result = replay(receipt, conversation.log, as_memory(copy), receipt.message_id)
-            if fresh and fresh.message_id == receipt.message_id:
-                result.func_return, result.replayed = fresh.func_return, False
-                result.usage = fresh.usage
-            await self._call(self._deliver, id, result)
-            done.append(receipt.message_id)
+    async def _send(self, visit: _Visit, conversation: Conversation) -> None:
+        receipt, fresh = conversation.log.receipt(visit.sent, "timer"), visit.fresh
+        assert receipt is not None
+        copy = conversation.copy()
+        copy.outbox = EMPTY_OUTBOX  # Or saving it under another id would deliver the result there.
+        result = replay(receipt, conversation.log, as_memory(copy), visit.sent)
+        if fresh and fresh.message_id == visit.sent:
+            result.func_return, result.replayed = fresh.func_return, False
+            result.usage = fresh.usage
+        await self._call(self._deliver, visit.id, result)
 
     async def _call(self, function: Callable[..., Any], *arguments: object) -> Any:
-        with anyio.fail_after(self._settings.limits.turn_seconds):
+        with anyio.fail_after(self._limits.turn_seconds):
             result = function(*arguments)
             return await result if inspect.isawaitable(result) else result
 
-    async def _settle(self, id: str, delivered: list[str], *, has_failed: bool) -> None:
-        """Empty the outbox of what was delivered, and say in the index when to look again."""
+    async def _settle(self, visit: _Visit, *, may_send: bool) -> Conversation | None:
+        """Commit how the visit has gone. Returns the conversation if there is a result to send."""
+        backend = self._backend(visit.id)
+        self._count(visit.id, _TURN_SECONDS)
+        with _logged("Conversation %r will be looked at again, as this failed.", visit.id):
+            async with Ticket(backend, self._limits):
+                work = self._record(backend, visit, may_send=may_send)
+                return await in_time(work, self._limits, writes=True)
+        return None
 
-        def when(conversation: Conversation | None) -> float | None:
-            now = self._now()
-            if conversation is None:  # It cannot be read.
-                return now + _LONGEST_RETRY
-            due, pause = conversation.due, conversation.pause
-            if due is None or due > now or not has_failed:
-                return due
-            retry = now + min(max(now - due, _FIRST_RETRY), _LONGEST_RETRY)
-            deadline = pause.deadline if pause else None
-            return deadline if deadline is not None and now < deadline < retry else retry
-
-        backend, limits = self._backend(id), self._settings.limits
-        with _logged([], "Conversation %r will be looked at again, as this failed.", id):
-            async with Ticket(backend, limits):
-                await in_time(backend.settle(delivered, when), limits, writes=True)
+    async def _record(
+        self, backend: StoreBackend, visit: _Visit, *, may_send: bool
+    ) -> Conversation | None:
+        try:
+            conversation = await backend.begin("" if visit.send_error else visit.sent, visit.sender)
+        except FormatError:
+            await backend.set_due(self._now() + _UNREADABLE_SECONDS)
+            return None
+        now, seconds = self._now(), self._limits.retry_seconds
+        item = conversation.outbox.sending
+        if (
+            item
+            and visit.send_error
+            and (item.message_id, item.sender) == (visit.sent, visit.sender)
+        ):
+            conversation.outbox = conversation.outbox.after_failure(item, now, seconds)
+            error = type(visit.send_error).__name__
+            conversation.last_failure = Failure(time=now, kind="delivery", error=error)
+        elif item:
+            return None  # Its sender will settle it.
+        timer_due = conversation.timer_due
+        if visit.turn_error and timer_due is not None and timer_due <= now:  # It left no record.
+            if isinstance(visit.turn_error, ResumeError):  # That costs little, and changes nothing.
+                timer_due = retry_after(Retry(timer_due, None), now, math.inf).at
+            else:
+                conversation.timer_retry = retry_after(conversation.timer_retry, now, seconds)
+                error, timer_due = type(visit.turn_error).__name__, conversation.timer_retry.at
+                conversation.last_failure = Failure(time=now, kind="timer", error=error)
+        send_due, item = conversation.send_due, conversation.next_delivery
+        if may_send and item and send_due is not None and send_due <= now:
+            conversation.outbox = conversation.outbox.with_sender(item, visit.sender)
+            visit.sent = item.message_id
+            if not isinstance(visit.turn_error, ResumeError):
+                visit.turn_error = None  # It is on record.
+            conversation.note_sent(item)
+            await backend.amend(conversation, release=True)
+            return conversation
+        await backend.amend(conversation, release=False)
+        await backend.set_due(
+            min((x for x in (timer_due, send_due) if x is not None), default=None)
+        )
+        await backend.forget_if_new()
+        return None
 
 
 @contextmanager
-def _logged(failures: list[BaseException], message: str, id: str) -> Iterator[None]:
+def _logged(message: str, id: str) -> Iterator[list[BaseException]]:
     """Log a failure, and go on. To await a task that was cancelled is one, unless we are too."""
+    errors: list[BaseException] = []
     try:
-        yield
-    except (Exception, anyio.get_cancelled_exc_class()) as error:
+        yield errors
+    except (Exception, BaseExceptionGroup, anyio.get_cancelled_exc_class()) as error:
         if not isinstance(error, Exception) and anyio.current_effective_deadline() == -math.inf:
             raise
+        if isinstance(error, BaseExceptionGroup) and error.subgroup(KeyboardInterrupt):
+            raise
         logger.exception(message, id)
-        failures.append(error)
+        errors.append(error)

@@ -10,6 +10,7 @@ Invariants
 """
 
 import contextvars
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Coroutine
 from contextlib import nullcontext, suppress
@@ -34,6 +35,7 @@ from .._context import (
 )
 from .._conversation import (
     Conversation,
+    Entry,
     Failure,
     PausedLoop,
     Receipt,
@@ -41,13 +43,13 @@ from .._conversation import (
     Unanswered,
     UndeliveredOutput,
 )
-from .._errors import ResumeError, ReusedIdError, StaleTurnError, WaitTimeout
+from .._errors import LimitError, ResumeError, ReusedIdError, StaleTurnError, WaitTimeout
 from .._limits import exceeded
 from .._logging import logger
 from .._observing import TurnStep, Watch
 from .._program import check_now
 from .._resume import Names, Run, Saved, TooBig
-from .backends import Backend
+from .backends import Backend, too_large
 from .cleanups import watch_cleanups
 from .deadlines import STORE_GRACE_SECONDS, store_too_slow
 from .deps import deps_from
@@ -68,6 +70,12 @@ class NothingDue(Exception):
     """The conversation has no deadline that has passed. Another turn may have come first."""
 
 
+def _is_cancellation(error: BaseException) -> bool:
+    if isinstance(error, BaseExceptionGroup) and not isinstance(error, Exception):
+        return anyio.current_effective_deadline() == -math.inf
+    return not isinstance(error, Exception)
+
+
 class Transaction(ABC):
     """The steps that every turn takes. A subclass says what runs in between. It is used once."""
 
@@ -77,6 +85,8 @@ class Transaction(ABC):
     _active: ActiveTurn | None = None  # Once the program runs.
     fallback: Fallback  # Once the turn `_has_begun`.
     has_ticket = False  # Whether it runs under the ticket of the turn that it comes before.
+    is_polled = False  # Whether `run_due` or `run_timers` has begun it.
+    has_given_up = False  # Its failure has ended the program, and the store has that.
 
     def __init__(self, settings: Settings, backend: Backend, request: TurnRequest) -> None:
         self.settings, self.backend, self.request = settings, backend, request
@@ -110,6 +120,10 @@ class Transaction(ABC):
     def comes_after(self, conversation: Conversation, backend: Backend) -> "Transaction | None":
         """A turn that must be taken before this one."""
         return None
+
+    def incoming(self, conversation: Conversation) -> list[Entry]:
+        """What the turn is sure to add to the log."""
+        return []
 
     def seen_turn(self, conversation: Conversation) -> int:
         """The last move that the sender knew of. A later attempt has the same sender."""
@@ -158,7 +172,10 @@ class Transaction(ABC):
                 try:
                     with suppress(NothingDue):
                         await first.run(ticket)
-                except WaitTimeout:  # That has ended the program, and is no failure of this turn.
+                except (Exception, BaseExceptionGroup) as error:
+                    # What has ended the program is no failure of this turn.
+                    if not (first.has_given_up or isinstance(error, WaitTimeout)):
+                        raise
                     id = self.backend.conversation_id
                     logger.exception("The timer of conversation %r failed.", id)
         except TimeIsUp:
@@ -213,6 +230,8 @@ class Transaction(ABC):
         seen = self.seen_turn(conversation)
         self.fallback = Fallback(conversation=conversation.copy(), id=self.id, seen_turn=seen)
         self._has_begun = True
+        if not self.backend.has_room(self.incoming(conversation)):
+            raise too_large(self.settings.limits)
         give, id = self.settings.deps, self.backend.conversation_id
         # They are given up before the commit, so that a turn whose deps fail to close has failed.
         deps = deps_from(give, id) if give and self.request.deps is None else nullcontext()
@@ -306,7 +325,15 @@ class Transaction(ABC):
         )
         return session, turn
 
+    def _has_room(self, turn: ActiveTurn) -> bool:
+        """For what the turn has added to the log since its last commit."""
+        return self.backend.has_room(
+            turn.conversation.log.since(len(self.fallback.conversation.log))
+        )
+
     async def _commit_checkpoint(self, turn: ActiveTurn, stopped: Stopped) -> None:
+        if not self._has_room(turn):
+            raise too_large(turn.limits)
         if stopped.is_move:
             turn.check()
             turn.conversation.count_move()
@@ -323,18 +350,24 @@ class Transaction(ABC):
         self.fallback.is_unconfirmed = False
 
     async def _keep_failure(self, error: BaseException) -> None:
-        turn, kept = self._active, self.fallback.conversation
+        turn, fallback = self._active, self.fallback
         if turn is None and isinstance(error, ResumeError):
             return  # Code that does not fit a conversation leaves it just as it is.
+        is_cancelled = self.status.was_cancelled or _is_cancellation(error)
         with anyio.move_on_after(_FAILURE_SECONDS, shield=True), suppress(Exception):
             now, is_paid = check_now(self.settings.clock()), bool(turn and any(turn.usage))
             failure = Failure(time=now, kind=self.kind, error=type(error).__name__)
-            is_cancelled = self.status.was_cancelled or not isinstance(error, Exception)
+            is_refused = isinstance(error, LimitError) and error.limit == "conversation_bytes"
+            fallback.is_full = is_refused or bool(turn and not self._has_room(turn))
+            if not is_cancelled:
+                seconds = self.settings.limits.retry_seconds
+                fallback.count_attempt(failure, seconds, is_polled=self.is_polled)
             # A store that has just failed is not asked again for little. Nor is a cancelled caller
             # kept waiting for nothing.
             is_worth_it = self.status.state != "ENDED" and (is_paid or not is_cancelled)
-            if self.fallback.keep(turn, failure, error) or is_worth_it:
-                await self.backend.commit_failure(kept)
+            if fallback.keep(turn, failure, error) or is_worth_it or is_refused:
+                await self.backend.commit_failure(fallback.conversation)
+                self.has_given_up = fallback.has_given_up
 
     def _answer(self, turn: ActiveTurn, stopped: Stopped | None) -> AutogramResult:
         """End the turn's output, add a receipt for each message id, and make the result."""

@@ -12,12 +12,13 @@ from ..._documents import NotKnown, each, keyed, listed, typed
 from ..._resume import NOTHING, Saved
 from ..entries import BotMessage, Entry, Receipt, Summary, Thought, ToolUse, UserMessage
 from ..log import Log
+from ..outbox import Delivery, Outbox, Retry
 from ..pauses import PausedLoop
 from ..prompts import functions_in
 from ..recent import Failure, Mark, TurnKind
 from ..state import NOTHING_UNDELIVERED, Conversation
 from ..usage import NO_USAGE, Usage
-from ..waits import Delivery, KeptEvent, Unanswered, UndeliveredOutput
+from ..waits import KeptEvent, Unanswered, UndeliveredOutput
 from .v3_pauses import read_pause, read_saved, write_pause
 from .v3_prompts import lengthen, read_prompt, read_texts, shorten
 from .v3_tools import read_attachments, read_use, write_attachments, write_use
@@ -132,8 +133,10 @@ def write_state(conversation: Conversation, entries: int) -> dict[str, Any]:
         state |= write_pause(conversation.pause, conversation.prompt)
     if events := conversation.events:
         state["events"] = [{"name": e.name, "data": e.data and e.data.document()} for e in events]
-    if outbox := conversation.outbox:
-        state["outbox"] = [{"message_id": item.message_id, "due": item.due} for item in outbox]
+    if (outbox := conversation.outbox).items:
+        state |= _given(outbox=list(map(_write_delivery, outbox.items)), outbox_retry=outbox.retry)
+    if conversation.timer_retry:
+        state["timer_retry"] = conversation.timer_retry
     state |= _given(moved_at=conversation.moved_at, ended=conversation.ended_waits)
     failure = conversation.last_failure
     return state | _given(failed=conversation.failed_ids, failure=failure and astuple(failure))
@@ -145,10 +148,11 @@ def read_state(state: Any, values: Any, log: Log) -> Conversation:
     optional = {"scopes": [], "wait": None, "builtins": [], "events": [], "outbox": []}
     optional |= {"own_prompt": False, "texts": [], "prompts": 2}
     optional |= {"has_failed": False, "moved_at": 0.0, "ended": [], "failed": [], "failure": None}
+    optional |= {"outbox_retry": None, "timer_retry": None}
     found = keyed(state, *required, usage=[0, 0], cached=0, undelivered=[[], []], **optional)
     entries, tracks, moves, start, prompt, usage, cached, undelivered, *rest = found
     scopes, wait, builtins, events, outbox, own_prompt, texts, prompt_format, *rest = rest
-    has_failed, moved_at, ended, failed, failure = rest
+    has_failed, moved_at, ended, failed, failure, outbox_retry, timer_retry = rest
     if entries != len(log):
         raise ValueError(f"it has {len(log)} of its {entries} entries")
     start = read_prompt(start)
@@ -175,7 +179,9 @@ def read_state(state: Any, values: Any, log: Log) -> Conversation:
     conversation.ended_waits, conversation.failed_ids = _read_marks(ended), _read_marks(failed)
     conversation.last_failure = None if failure is None else _read_failure(failure)
     conversation.events = tuple(map(_read_event, typed(events, list)))
-    conversation.outbox = tuple(map(_read_delivery, typed(outbox, list)))
+    deliveries = tuple(map(_read_delivery, typed(outbox, list)))
+    conversation.outbox = Outbox(deliveries, _read_retry(outbox_retry))
+    conversation.timer_retry = _read_retry(timer_retry)
     conversation.forget_ended_scopes()
     return conversation
 
@@ -193,7 +199,7 @@ def _read_marks(rows: Any) -> tuple[Mark, ...]:
 
 def _read_failure(row: Any) -> Failure:
     time, kind, error = listed(row, float, str, str)
-    if kind not in get_args(TurnKind):
+    if kind not in (*get_args(TurnKind), "delivery"):
         raise NotKnown(f"a turn of the kind {kind!r:.40}")
     return Failure(time=time, kind=kind, error=error)
 
@@ -203,6 +209,23 @@ def _read_event(row: Any) -> KeptEvent:
     return KeptEvent(name=typed(name, str), data=read_saved(data))
 
 
+def _write_delivery(item: Delivery) -> dict[str, Any]:
+    more = _given(sender=item.sender, set_aside=item.is_set_aside)
+    return {"message_id": item.message_id, "due": item.due, **more}
+
+
 def _read_delivery(row: Any) -> Delivery:
-    message_id, due = keyed(row, "message_id", "due")
-    return Delivery(message_id=typed(message_id, str), due=typed(due, float))
+    message_id, due, sender, set_aside = keyed(row, "message_id", "due", sender="", set_aside=False)
+    return Delivery(
+        message_id=typed(message_id, str),
+        due=typed(due, float),
+        sender=typed(sender, str),
+        is_set_aside=typed(set_aside, bool),
+    )
+
+
+def _read_retry(row: Any) -> Retry | None:
+    if row is None:
+        return None
+    since, at = typed(row, list)
+    return Retry(typed(since, float), None if at is None else typed(at, float))
