@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+import os
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -64,6 +65,9 @@ class _Check:
         except FormatError as damage:
             return _unreadable(id, str(damage))
         except (StoreError, LimitError) as failure:
+            # If not even an absent id can be read, the store is down, and the check cannot go on.
+            absent = self._store.read(os.urandom(12).hex(), None)
+            await in_time(absent, self._settings.limits, writes=False)
             return _unreadable(id, f"Conversation {id!r} could not be read: {failure}")
         if conversation is None:  # It has been deleted meanwhile.
             return None

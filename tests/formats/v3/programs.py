@@ -3,6 +3,8 @@
 from contextvars import ContextVar
 from pathlib import Path
 
+import anyio
+
 from autograms_ctx import (
     ToolCall,
     WaitTimeout,
@@ -11,10 +13,11 @@ from autograms_ctx import (
     reply,
     say_instruction,
     tool,
+    wait_until,
 )
 from tests.formats.v1.sample import seen
 from tests.formats.v2 import catalogue
-from tests.formats.v2.chat import in_an_outage, message, opening, timer
+from tests.formats.v2.chat import Step, in_an_outage, message, opening, timer
 from tests.formats.v2.sample import Sample, call_the_bank, did
 
 STORED = Path(__file__).parent / "stored"
@@ -124,3 +127,47 @@ async def shared_row():
     TENANT.set("acme")
     seen(await reply("Note?"))
     return [row is ROWS[1], TENANT.get()]
+
+
+async def stop_in_a_delivery(chat):
+    chat.bot.clock.now = 1005
+    with anyio.CancelScope() as scope:
+
+        async def deliver(id, result):
+            scope.cancel()
+            await anyio.sleep_forever()
+
+        await chat.bot.run_due(deliver, deps=lambda _: chat.sample.deps())
+
+
+TIMER_SAMPLES = {
+    "sender": ([Step(stop_in_a_delivery)], [timer(1020, "Tea?", replayed=True)]),
+    "outbox-retry": (
+        [timer(now, None, delivers=False) for now in (1005, 1015)],
+        [timer(1024, None), timer(1025, "Tea?", replayed=True)],
+    ),
+    "set-aside": (
+        [timer(now, None, delivers=False) for now in (1005, 5000)],
+        [timer(9000, None), message("Hello?", "Tea?")],
+    ),
+    "timer-retry": (
+        [in_an_outage(timer(now, None)) for now in (1005, 1015)],
+        [timer(1024, None), timer(1025, "Tea?")],
+    ),
+    "timer-set-aside": (
+        [in_an_outage(timer(now, None)) for now in (1005, 5000)],
+        [timer(9000, None), message("Hello?", "Tea?")],
+    ),
+}
+
+
+@autograms_function()
+async def reminder():
+    await wait_until(5)
+    call_the_bank()
+    return [await reply("Tea?")]
+
+
+for name, (before, after) in TIMER_SAMPLES.items():
+    steps = [opening(""), *before], [*after, message("yes", "")]
+    sample(name, *steps, ["yes"], alone=True, needs_store=True)(reminder)
