@@ -74,8 +74,10 @@ async def scan() -> Attachment:
     return photo(MOST)
 
 
-@pytest.mark.parametrize("checkpoint", [True, False])
-async def test_a_call_whose_file_does_not_fit_is_kept_without_it(checkpoint):
+@pytest.mark.parametrize(
+    ("checkpoint", "result"), [(None, "not shown: image/png"), (True, "may have had some")]
+)
+async def test_a_call_whose_file_does_not_fit_is_kept_without_it(checkpoint, result):
     @autograms_function()
     async def root():
         while True:
@@ -88,7 +90,7 @@ async def test_a_call_whose_file_does_not_fit_is_kept_without_it(checkpoint):
     bot = bounded(root, model=FunctionModel(answer))
     with pytest.raises(LimitError, match="conversation_bytes"):
         await bot.reply("Scan it.", conversation_id="a")
-    assert "not shown: image/png" in (await bot.reply("Well?", conversation_id="a"))[0]
+    assert result in (await bot.reply("Well?", conversation_id="a"))[0]
     assert await stored_bytes(bot.store) < MOST
 
 
