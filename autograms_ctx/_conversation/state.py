@@ -147,7 +147,9 @@ class Conversation:
     @property
     def send_due(self) -> float | None:
         item, retry = self.next_delivery, self.outbox.retry
-        return item and (item.due if retry is None or retry.at is None else retry.at)
+        if item is None:
+            return None
+        return item.due if retry is None or retry.at is None else retry.at
 
     def deliveries(self, *, but: Delivery | None = None) -> list[Receipt]:
         """The results in the outbox, the oldest first."""

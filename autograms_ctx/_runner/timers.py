@@ -193,9 +193,10 @@ class Timers:
         """Run the conversation's turn, if that is due. False if another sender has it in hand."""
         id, limits = visit.id, self._limits
         found = await in_time(self._cache.load(id), limits, writes=False) or Conversation()
-        item = found.outbox.sending
-        if item and await in_time(is_alive(self._cache.store, item.sender), limits, writes=False):
-            return False
+        if item := found.outbox.sending:
+            probe = is_alive(self._cache.store, item.sender)
+            if await in_time(probe, limits, writes=False):
+                return False
         if found.is_timer_due(self._now()):
             deps = self._deps and await self._call(self._deps, id)
             with suppress(NothingDue):
