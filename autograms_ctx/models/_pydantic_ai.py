@@ -28,6 +28,7 @@ from ._settings import BaseModel
 
 _IMAGES = ("image/png", "image/jpeg", "image/webp", "image/gif")
 _MARKS = ("id", "provider_name", "provider_details")  # What a provider knows a part by.
+_NEEDS_REASON = "openai_chat_streaming_requires_finish_reason"
 _LIKE_A_KEY = re.compile(r"\bsk-[\w*-]{6,}|(?<![\w-])(?=[\w-]*\d)[\w-]*[^\W_]{20}[\w-]*")
 
 
@@ -68,11 +69,16 @@ class PydanticAIModel(BaseModel):
                 "autograms_ctx.models."
             )
         self._model: Any = pydantic_ai.models.infer_model(model)
-        self._settings = {**(self._model.settings or {}), **(settings or {})}
+        classes, profile = _classes_of(self._model), self._model.profile
+        # Two of Pydantic AI's defaults are not safe: OpenAI keeps each response, and a stream that
+        # just stops is a whole answer.
+        private = {"openai_store": False} if "OpenAIResponsesModel" in classes else {}
+        self._needs_reason = "OpenAIChatModel" in classes and profile.get(_NEEDS_REASON, True)
+        self._settings = {**private, **(self._model.settings or {}), **(settings or {})}
         self._open, self._loop = AsyncExitStack(), None
         self.provider: str = self._model.system
         temperature, max_tokens = map(self._settings.get, ("temperature", "max_tokens"))
-        name, route = self._model.model_name, Route(supports=_supports(self._model.profile))
+        name, route = self._model.model_name, Route(supports=_supports(profile))
         super().__init__(
             name, temperature, max_tokens, context_tokens, count_tokens, route, supports
         )
@@ -103,7 +109,7 @@ class PydanticAIModel(BaseModel):
         except (self._ai.AgentRunError, self._ai.UserError) as error:
             failed = self._explain(error)
         else:
-            return self._read(answer, request, tag)
+            return self._read(answer, request, tag, is_streamed=bool(on_text))
         raise failed  # Out here it has no chain. The SDK's error holds the request, and so the key.
 
     async def _ask(self, request: ModelRequest, on_text: Callable[[str], None] | None) -> Any:
@@ -196,7 +202,9 @@ class PydanticAIModel(BaseModel):
         source = {"provider_name": opaque["by"], "model_name": self.name} if opaque else {}
         return ai.ModelResponse([*parts, *text, *calls], **source)
 
-    def _read(self, answer: Any, request: ModelRequest, tag: dict[str, str]) -> ModelResponse:
+    def _read(
+        self, answer: Any, request: ModelRequest, tag: dict[str, str], *, is_streamed: bool
+    ) -> ModelResponse:
         text = "".join(part.content for part in answer.parts if part.part_kind == "text")
         used, details = answer.usage, answer.provider_details or {}
         usage = Usage(used.input_tokens, used.output_tokens, cached_tokens=used.cache_read_tokens)
@@ -204,7 +212,7 @@ class PydanticAIModel(BaseModel):
         if answer.finish_reason == "content_filter":
             why = details.get("refusal") or given
             error = ModelError(f"{self!r}: the model refused: {why}", "refusal", text)
-        elif answer.state == "incomplete" and not given:
+        elif not given and (answer.state == "incomplete" or (is_streamed and self._needs_reason)):
             error = ModelError(f"{self!r}: the answer broke off.", "connection", text)
         elif answer.finish_reason == "error" or (given and not answer.finish_reason):
             kind = BadCallError if given == "MALFORMED_FUNCTION_CALL" else ModelError
@@ -262,6 +270,12 @@ class PydanticAIModel(BaseModel):
                 if isinstance(key := getattr(holder, name, None), str) and len(key) > 3:
                     text = text.replace(key, "[key]")
         return _LIKE_A_KEY.sub("[key]", text[:10_000])
+
+
+def _classes_of(model: Any) -> set[str]:
+    """By name, as each needs its provider's SDK. Those of a model that it wraps count too."""
+    inner = _classes_of(model.wrapped) if hasattr(model, "wrapped") else set()
+    return inner | {cls.__name__ for cls in type(model).__mro__}
 
 
 def _supports(profile: Mapping[str, Any]) -> frozenset[str]:

@@ -155,7 +155,7 @@ def through_pydantic_ai(strict):
 async def test_reasoning_goes_back_to_other_providers(route, streamed):
     call = ToolCall("get_weather", {"city": "Oslo"})
     strict = Strict(route, lambda seen: "18." if seen.results else Say("I will look.", [call]))
-    settings = {"max_tokens": 100} | ({"openai_store": False} if route == "responses" else {})
+    settings = {"max_tokens": 100}
     model = PydanticAIModel(through_pydantic_ai(strict), settings=settings)
     assert await answer(model, streamed, tools=[get_weather]) == "I will look.\n\n18."
     assert (strict.refused, strict.seen[-1].reasoning > 0) == ([], True)
@@ -382,6 +382,33 @@ async def test_a_stream_that_breaks_off_is_no_answer(server, model):
     with pytest.raises(ModelError) as caught:
         await answer(model, streamed=True)
     assert (caught.value.kind, caught.value.raw) == ("connection", "Half an")
+
+
+@pytest.mark.parametrize("needs_reason", [None, False])
+async def test_a_chat_stream_needs_a_finish_reason_unless_the_profile_says_not(needs_reason):
+    flag = "openai_chat_streaming_requires_finish_reason"
+    with StandIn() as server:
+        server.script = [{"text": "Half an", "reason": None}]
+        provider = OpenAIProvider(base_url=server.url, api_key=KEY)
+        profile = None if needs_reason is None else {flag: needs_reason}
+        model = PydanticAIModel(OpenAIChatModel("name", provider=provider, profile=profile))
+        async with model:
+            try:
+                outcome = await answer(model, streamed=True)
+            except ModelError as error:
+                outcome = error.kind
+    assert outcome == ("connection" if needs_reason is None else "Half an")
+
+
+@pytest.mark.parametrize(("settings", "stores"), [(None, False), ({"openai_store": True}, True)])
+async def test_openai_keeps_no_response_unless_asked(settings, stores):
+    with StandIn() as server:
+        server.script = [{"status": 400, "body": {"error": {"message": "No."}}}]
+        theirs = OpenAIResponsesModel("gpt-5", provider=OpenAIProvider(server.url, KEY))
+        async with PydanticAIModel(theirs, settings=settings) as model:
+            with pytest.raises(ModelError):
+                await model.generate(HELLO)
+    assert server.bodies[0]["store"] is stores
 
 
 async def test_a_malformed_call_is_asked_for_again(server, model):
