@@ -149,4 +149,7 @@ class Pause:
         for loop in failed:
             stage: Stage = "abandoned" if loop is failed[0] else "checkpoint"
             frames.append(replace(loop, calls=(), stage=stage, unsure=0, steps=0))
-        return replace(self, builtins=tuple(frames), has_failed=False), self.open_calls(failed)
+        # The scopes inside those calls are about to end. They must not hide what comes now.
+        outer, inner = self.scopes[: failed[0].depth], self.scopes[failed[0].depth :]
+        scopes = (*outer, *(replace(scope, tracks=outer[-1].tracks) for scope in inner))
+        return Pause(scopes, self.wait, tuple(frames)), self.open_calls(failed)

@@ -14,6 +14,7 @@ import math
 import os
 import time
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from .._errors import ResumeError
@@ -190,6 +191,7 @@ class Conversation:
             pause, uses = pause.without_failed_calls()
             for use in uses:
                 self.log.add(use)
+            message = replace(message, track=pause.scopes[-1].tracks[-1])
         self.log.add(message)
         return pause
 
