@@ -123,6 +123,10 @@ class ModelError(AutogramsError):
         """Whether the same request may pass later: after an outage, a time-out or a rate limit."""
         return self._transient or self.kind in ("connection", "timeout")
 
+    @transient.setter
+    def transient(self, value: bool) -> None:
+        self._transient = value
+
 
 class ToolError(AutogramsError):
     """A tool raises this to tell the model that it failed. The model reads the message."""

@@ -246,8 +246,8 @@ class ModelCall:
                     self._count(error.usage)
                 if not heard and retreat.after(error, request, shown):
                     continue
-                if heard and error.kind == "context_length":  # The next turn sends less.
-                    refusals.note(self._model, self._identity(), request)
+                if heard and error.kind == "context_length" and not error.transient:
+                    refusals.note(self._model, self._identity(), request)  # For the next turn.
                 raise
         current_frame()  # The turn may have ended meanwhile.
         if not isinstance(response, ModelResponse) or not isinstance(response.text, str):

@@ -89,7 +89,7 @@ def quoted(text: str) -> str:
     return "\n".join(f"> {line}" for line in text.splitlines())
 
 
-def with_files_quoted(entry: Entry, most: int = FILE_CHARS) -> Entry:
+def with_files_quoted(entry: Entry, most: int) -> Entry:
     """The entry with its text files quoted in its text, which then stands for them.
 
     They take about `most` characters together. The entry is not for the log.
@@ -129,5 +129,7 @@ def _passage(file: Attachment, most: int) -> str:
         return f"{heading}: it is empty."
     lines = quoted(text)
     if len(lines) > most or len(text) > most:
-        return f"{heading}, too long to show in full. It begins:\n{lines[:most]}"
+        # Half of a row would pass for a whole one, with a wrong value.
+        shown = lines[: most + 1].rpartition("\n")[0] or lines[:most]
+        return f"{heading}, too long to show in full. It begins:\n{shown}"
     return f"{heading}:\n{lines}"

@@ -41,9 +41,10 @@ class Retreat:
             self._bad_calls += 1
             return self._bad_calls < _MOST_BAD_CALLS
         if error.kind == "context_length":
-            if not (shown or error.raw):  # With `raw`, it may be the answer that was too long.
+            # With `raw`, it may be the answer that was too long.
+            if not (shown or error.raw or error.transient):
                 self.too_long = request
-            if self._window.shrink() or self._window.cut_results():
+            if self._window.cut_files() or self._window.shrink() or self._window.cut_results():
                 return True
             # Only the newest message is left. A model must not take some of its photos for all.
             if not shown or any(type(x) is UserItem and x.attachments for x in request.items or ()):

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from .._conversation import BotMessage, Entry, Thought, ToolUse, UserMessage, with_notes
-from .quoting import as_data, with_files_quoted
+from .quoting import FILE_CHARS, as_data, with_files_quoted
 
 INSTRUCTION = "INSTRUCTION: "
 NO_INPUT = INSTRUCTION + "Reply to the user."  # Stands before an output that answered nothing.
@@ -20,14 +20,21 @@ class Unit:
     entry: Entry
     input: str  # For the user's side of the history.
     output: str | None  # For the assistant's side.
+    logged: Entry | None = None  # If it has attachments, `entry` before its text files were quoted.
+
+    @property
+    def chars(self) -> int:
+        return len(self.input) + len(self.output or "")
 
 
-def group(entries: Iterable[Entry]) -> Iterator[Unit]:
+def group(entries: Iterable[Entry], file_chars: int = FILE_CHARS) -> Iterator[Unit]:
     """The units that `entries` make, in the same order."""
-    for entry in map(with_files_quoted, entries):
+    for given in entries:
+        entry = with_files_quoted(given, file_chars)
+        logged = None if entry is given else given
         match entry:
             case UserMessage():
-                yield Unit(entry, with_notes(user_text(entry), entry.attachments), None)
+                yield Unit(entry, with_notes(user_text(entry), entry.attachments), None, logged)
             case BotMessage():
                 yield Unit(entry, "", entry.text)
             case Thought():
@@ -36,7 +43,7 @@ def group(entries: Iterable[Entry]) -> Iterator[Unit]:
                 text = with_notes(result_text(result.text), result.attachments)
                 asked = as_data(f"{call.name}({call.arguments})")
                 ending = "failed" if result.is_error else "returned"
-                yield Unit(entry, _REPORT, f"{asked} {ending}:\n{text}")
+                yield Unit(entry, _REPORT, f"{asked} {ending}:\n{text}", logged)
 
 
 def user_text(message: UserMessage) -> str:

@@ -28,13 +28,13 @@ from .blocks import block_size, from_a_mark
 from .fitting import Budget, describe_tools, estimate_tokens, fit, halve
 from .item_rendering import RenderedItems
 from .items import Item, ToolSpec
-from .quoting import FILE_CHARS, with_files_quoted
+from .quoting import FILE_CHARS
 from .rendering import Rendered, TurnHistory, as_turn_history
 from .selection import MaxTurns, select
 from .summaries import as_unit
 from .units import Unit, cut_result, group
 
-_SHORTEST_RESULT = 200
+_SHORTEST_RESULT, _SHORTEST_FILE = 200, 1_000
 
 
 @dataclass(slots=True)
@@ -123,6 +123,17 @@ class Window:
         had_summary, self._lead = bool(self._lead), ()
         return had_summary
 
+    def cut_files(self) -> bool:
+        """Cut text files to half of the longest, if that saves a fifth of the history."""
+        before = self._fitted()
+        most = max((unit.chars for unit in before if unit.logged), default=0) // 2
+        if most < _SHORTEST_FILE:
+            return False
+        cut = list(group((unit.logged or unit.entry for unit in before), most))
+        if helps := sum(unit.chars for unit in cut) < 0.8 * sum(unit.chars for unit in before):
+            self._kept = cut
+        return helps
+
     def cut_results(self) -> bool:
         """Cut the results in the tail to half of the longest. False if all are short."""
         self._fitted()
@@ -152,8 +163,7 @@ class Window:
 
     def _group(self, entries: Iterable[Entry]) -> Iterator[Unit]:
         """A text file leaves room for the rest, even at one token a character."""
-        most = self.budget.room // 2 if self.budget else FILE_CHARS
-        return group(with_files_quoted(entry, most) for entry in entries)
+        return group(entries, self.budget.room // 2 if self.budget else FILE_CHARS)
 
     def _covered_message(self, summary: Summary) -> list[Entry]:
         """The newest user message, if `summary` covers it. It is always sent word for word."""

@@ -71,6 +71,6 @@ def _add(found: dict[str, Tool], item: Any) -> None:
     if (name := one.spec.name) in found:
         raise ValueError(
             f"Two tools are named {name!r}. Rename one with tool(function, name=...), "
-            "or leave it out of its toolset."
+            "leave it out of its toolset, or give an MCPToolset a prefix=."
         )
     found[name] = one

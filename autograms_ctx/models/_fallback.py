@@ -67,6 +67,8 @@ class FallbackModel:
                 spent += counted(error.usage)
                 if has_streamed or not (error.transient and waiting):
                     error.usage = spent if any(spent) else None
+                    if failures and error.kind == "context_length":
+                        error.transient = True  # It says nothing of the first model's room.
                     for failure in failures:
                         error.add_note(failure)
                     raise

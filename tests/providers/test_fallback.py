@@ -170,3 +170,12 @@ async def test_all_are_closed_even_if_one_fails_to():
 def test_what_is_not_two_models_is_refused(models):
     with pytest.raises(TypeError, match=r"two or more models|must be a Model"):
         FallbackModel(*models)
+
+
+async def test_a_small_second_model_does_not_shorten_the_firsts_later_history():
+    first = Fake("first", *["Fine."] * 10, outage(), outage(), "Fine.")
+    bot = bot_of(first, Fake("second", ModelError("Too long.", "context_length"), "Fine."))
+    for number in range(12):
+        await bot.reply(f"Message {number}", conversation_id="a")
+    assert "Message 0" not in str(first.requests[-2].messages)
+    assert "Message 0" in str(first.requests[-1].messages)

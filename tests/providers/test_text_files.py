@@ -5,6 +5,7 @@ import pytest
 from autograms_ctx import (
     Attachment,
     Autogram,
+    ModelError,
     ToolCall,
     extract_last_attachments,
     multiple_choice,
@@ -171,3 +172,24 @@ async def test_each_provider_gets_the_text_and_the_unlabelled_image(route):
 )
 def test_an_unlabelled_file_is_known_by_its_bytes(data, media_type):
     assert Attachment("application/octet-stream", data).media_type == media_type
+
+
+class Small(TextOnly):
+    async def generate(self, request, on_text=None):
+        if sum(len(message["content"]) for message in request.messages) > 20_000:
+            raise ModelError("It is too long.", "context_length")
+        return await super().generate(request, on_text)
+
+
+@pytest.mark.parametrize("is_earlier", [False, True])
+async def test_a_file_that_the_provider_finds_too_long_is_cut_at_a_row(is_earlier):
+    rows = sheet("".join(f"item{n},{n}\n" for n in range(5000)))
+    bot = Autogram(chat, model=TextOnly() if is_earlier else Small())
+    _, memory = await bot.reply("I am allergic to nuts.")
+    await bot.reply("Look", memory, attachments=[rows])
+    if is_earlier:
+        await (bot := Autogram(chat, model=Small())).reply("Well?", memory)
+    sent = bot.model.sent[-1]
+    name, number = [line for line in sent.splitlines() if "item" in line][-1].split(",")
+    assert name == f"> item{number}" and 500 < int(number) < 4999
+    assert "allergic" in sent and "too long to show in full" in sent
