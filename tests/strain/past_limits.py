@@ -6,6 +6,7 @@ It prints the limit that has stopped it, and then the answer to an ordinary mess
 """
 
 import asyncio
+import logging
 import resource
 import sys
 
@@ -22,6 +23,7 @@ from autograms_ctx import (
     say_instruction,
     thought,
     tool,
+    wait_until,
 )
 from autograms_ctx.testing import FunctionModel
 
@@ -73,7 +75,20 @@ async def think():
     await thought("Think.")
 
 
-PROGRAMS = {f.__name__: f for f in (descend, hoard, spin, use_tools, think)}
+@autograms_function()
+async def remind():
+    await wait_until(1)
+    await say_instruction("Remind them.")
+
+
+@autograms_function()
+async def nag():
+    for _ in range(100):
+        await wait_until(1)
+        await say("Well?")
+
+
+PROGRAMS = {f.__name__: f for f in (descend, hoard, spin, use_tools, think, remind, nag)}
 
 
 @autograms_function()
@@ -97,9 +112,9 @@ class Trial:
     """One conversation, whose model misbehaves until `calm` is set."""
 
     def __init__(self, answer=None, **limits):
-        self.calm = False
+        self.calm, self.now = False, 0
         self.model = FunctionModel(lambda request: "Fine." if self.calm else answer(request))
-        self.bot = Autogram(desk, model=self.model, limits=Limits(**limits))
+        self.bot = Autogram(desk, model=self.model, limits=Limits(**limits), clock=lambda: self.now)
 
     async def send(self, text, **options):
         async with self.bot.stream(text, conversation_id="a", **options) as stream:
@@ -134,6 +149,31 @@ async def many_photos(trial):
     await trial.send("use_tools")
     shown = sum(len(getattr(item, "attachments", ())) for item in trial.model.requests[-1].items)
     print("attachments_shown" if shown == 8 else shown)
+
+
+async def fail_for_a_day(trial, program):
+    """Run timers every ten minutes. Returns the model's calls, and the next message's answer."""
+
+    def deliver(id, result):
+        raise ConnectionError
+
+    logging.disable()
+    await trial.send(program)
+    for _ in range(144):
+        trial.now += 600
+        await trial.bot.run_due(deliver)
+    calls, trial.calm = len(trial.model.requests), True
+    return calls, await trial.send("Hello?")
+
+
+async def failing_timer(trial):
+    calls, _ = await fail_for_a_day(trial, "remind")
+    print("retry_seconds" if calls == 7 else calls)
+
+
+async def failing_deliveries(trial):
+    _, answer = await fail_for_a_day(trial, "nag")
+    print("outbox" if answer.count("Well?") == 20 else answer)
 
 
 def fetch_long(request):
@@ -171,7 +211,10 @@ CASES = {
     "tool_depth plain": calling(ToolCall("plain_agent")),
     "attachments": (Trial(), lambda trial: trial.attach(100_000, 1_000_000)),
     "attachment_bytes": (Trial(), lambda trial: trial.attach(1, HUGE)),
-    # These two cut what a model is sent, with no error.
+    "conversation_bytes": (Trial(), lambda trial: trial.attach(4, 9_000_000, times=100)),
+    # These hold with no error.
+    "retry_seconds": (Trial(lambda request: 1 / 0), failing_timer),
+    "outbox": (Trial(), failing_deliveries),
     "tool_result_chars": (Trial(fetch_long), long_result),
     "attachments_shown": (Trial(), many_photos),
 }
