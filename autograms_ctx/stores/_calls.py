@@ -64,11 +64,9 @@ class Calls:
         task.add_done_callback(self._end)
         try:
             await asyncio.wait([task], timeout=seconds)
-        except asyncio.CancelledError:
-            task.get_loop().call_later(_GRACE_SECONDS, self._stop, task)
-            raise
         finally:
-            if not task.done():
+            if not (task.done() or task.get_loop().is_closed()):
+                task.get_loop().call_later(_GRACE_SECONDS, self._stop, task)
                 self._abandoned[task] = id
                 task.add_done_callback(self._abandoned.pop)
         if not task.done():

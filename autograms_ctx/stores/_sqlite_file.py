@@ -36,6 +36,7 @@ _ADVICE = {
     "SQLITE_NOTADB": "Give the store a file of its own.",
     "SQLITE_FULL": "Free some space, and send the message again.",
     "SQLITE_IOERR_WRITE": "The disk may be full or failing.",
+    "SQLITE_TOOBIG": "A record may have 1 GB. Save a shorter history in its place, or delete it.",
     "SQLITE_CORRUPT": "Restore it from a backup.",
 }
 

@@ -4,6 +4,7 @@ python -m tests.benchmarks.crowd [--stores sqlite redis] [--shares 1 0.1] [--mod
 
 Each run is a child process with default settings. This one stops and continues the child, and
 looks into the database for leases that have run out, which another worker could have taken.
+Run it in the foreground: a stopped child is hung up on when the shell that started it ends.
 """
 
 import argparse
@@ -123,13 +124,19 @@ def run(kind, share, options):
                     child.send_signal(signal.SIGCONT)
             finally:
                 child.kill()
-            outcomes, seconds, cpu = json.loads(child.stdout.read() or '[{"no end": 1}, 0, 0]')
+            report = child.stdout.read()
+    unfinished = {f"no result; the child's exit code was {child.returncode}": 1}, 0, 0
+    outcomes, seconds, cpu = json.loads(report) if report else unfinished
     right, turns = outcomes.pop("right", 0), options.conversations * TURNS
     cells = [kind, f"{share:.0%}", f"{right:,} of {turns:,}", f"{seconds:.1f}", f"{cpu:.1f}"]
-    print("", *cells, f"{len(lost):,}", f"{oldest:.1f}", "", sep=" | ", flush=True)
+    print_row(*cells, f"{len(lost):,}", f"{oldest:.1f}")
     for outcome, count in outcomes.items():
         print(f"    {count:,} times {outcome}", file=sys.stderr)
     return right == turns and not lost
+
+
+def print_row(*cells):
+    print("|", " | ".join(cells), "|", flush=True)
 
 
 def main():
@@ -143,8 +150,8 @@ def main():
     if options.child:
         return asyncio.run(crowd(*options.child))
     heads = "store", "share of a core", "right turns", "seconds", "CPU seconds", "leases lost"
-    print("", *heads, "longest without renewal, s", "", sep=" | ")
-    print(" |" + "---|" * 7)
+    print_row(*heads, "longest without renewal, s")
+    print_row(*["---"] * 7)
     results = [run(kind, share, options) for kind in options.stores for share in options.shares]
     sys.exit(not all(results))
 
