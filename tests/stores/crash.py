@@ -23,7 +23,7 @@ from tests.stores.crash_waits import Waits, send_event, waiting_program
 from tests.support.services import database, open_store
 from tests.support.talk import contents
 
-CONVERSATIONS = 12
+CONVERSATIONS, LEASE = 12, 0.4
 
 
 @autograms_function(conv_scope="normal")
@@ -63,7 +63,7 @@ def work(location, journal, line):
 
         reader, writer = await asyncio.open_connection(sock=line)
         writer.transport.set_write_buffer_limits(0)
-        async with open_store(location, lease_seconds=0.4) as store, asyncio.TaskGroup() as tasks:
+        async with open_store(location, lease_seconds=LEASE) as store, asyncio.TaskGroup() as tasks:
             asking, waiting = (Autogram(root, store=store) for root in (program, waiting_program))
             bots = {"w": waiting, "t": tool_bot(store, journal)}
             timers = tasks.create_task(waiting.run_timers(deliver))
@@ -170,6 +170,7 @@ async def crash_round(location, folder, kills, seed=0, midway=None):
         for worker in workers:
             await worker.kill()
 
+    await asyncio.sleep(2 * LEASE)  # Until then, a delivery under way is left to its dead worker.
     async with open_store(location) as store:
         for id, answered in answers.items():
             history = contents(await Autogram(program, store=store).load(id))
