@@ -52,7 +52,7 @@ class Limits:
     tool_calls: int = 500
     tool_depth: int = 20
     response_chars: int = 2_000_000
-    retry_seconds: float = 3600
+    retry_seconds: float = 86_400
     outbox: int = 20
     conversation_bytes: int = 300_000_000
 

@@ -7,7 +7,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-_FIRST_DELAY, _LONGEST_DELAY = 1.0, 300.0
+_FIRST_DELAY, _STEADY_DELAY = 1.0, 300.0
 
 
 class Retry(NamedTuple):
@@ -18,10 +18,11 @@ class Retry(NamedTuple):
 
 
 def retry_after(earlier: Retry | None, now: float, seconds: float) -> Retry:
-    """The wait is as long as the work has been failing, so it doubles. It ends after `seconds`."""
+    """The wait doubles up to five minutes, and later is a quarter of the time since the failure."""
     since = earlier.since if earlier else now
-    delay = min(max(now - since, _FIRST_DELAY), _LONGEST_DELAY)
-    return Retry(since, now + delay if now - since < seconds else None)
+    age = now - since
+    delay = max(min(age, _STEADY_DELAY), age / 4, _FIRST_DELAY)
+    return Retry(since, now + delay if age < seconds else None)
 
 
 @dataclass(slots=True, kw_only=True)

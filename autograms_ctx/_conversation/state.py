@@ -67,7 +67,7 @@ class Conversation:
         self.prompt_texts: PromptTexts = {}  # Replace it, never change it.
         self.prompt_format = 3  # Formats 1 and 2 stored prompts without their sources.
         self.moves = 0  # Pauses, checkpoints, returns and restarts so far. Users know it as `turn`.
-        self.moved_at = 0.0  # The `time.time()` of the last, or of the sending of its result.
+        self.moved_at = 0.0  # The `time.time()` of the last.
         self.ended_waits: tuple[Mark, ...] = ()  # For events, by name, with the move that did it.
         self.failed_ids: tuple[Mark, ...] = ()  # Each with the turn that its sender had seen.
         self.last_failure: Failure | None = None
@@ -159,20 +159,12 @@ class Conversation:
 
     @property
     def seen_turn(self) -> int:
-        """The last move that the user can know of. A timer's may still be in the outbox.
+        """The last move that the user can know of. A timer's may still be in the outbox."""
+        return self.moves - any(map(self.shows_last_move, self.outbox.items))
 
-        That counts as seen from when it is sent, unless the last delivery has failed.
-        """
-        if not self.outbox.items:
-            return self.moves
-        unseen = self.deliveries(but=None if self.outbox.retry else self.outbox.sending)
-        return self.moves - any(x.turn in (0, self.moves) for x in unseen)
-
-    def note_sent(self, item: Delivery) -> None:
-        """If it shows the last move, no message that has arrived until now has seen that."""
-        receipt = self.log.receipt(item.message_id, "timer")
-        if receipt and receipt.turn in (0, self.moves):
-            self.moved_at = time.time()
+    def shows_last_move(self, item: Delivery | None) -> bool:
+        receipt = self.log.receipt(item.message_id, "timer") if item else None
+        return receipt is not None and receipt.turn in (0, self.moves)
 
     def note_ended(self, wait: Wait) -> None:
         """The next move is the one that leaves `wait` behind."""

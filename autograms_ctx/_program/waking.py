@@ -220,8 +220,11 @@ async def _let_through(wait: Wait, text: str, *, crossed: bool, is_move: bool) -
 async def _stay(wait: Wait, *, is_move: bool) -> None:
     """Go back to `wait`, and so never return. No message so far is part of its answer."""
     if isinstance(wait, ReplyWait):
-        log = _turn().conversation.log
-        if _turn().output.texts()[-1:] == [wait.question]:  # It was undelivered until now.
+        conversation = _turn().conversation
+        log = conversation.log
+        is_being_sent = conversation.shows_last_move(conversation.outbox.sending)
+        was_undelivered = _turn().output.texts()[-1:] == [wait.question]
+        if is_being_sent or was_undelivered:
             log.add(BotMessage(current_frame().tracks[-1], wait.question, is_echo=True))
         else:
             await say(wait.question)

@@ -30,7 +30,7 @@ _NO_TURNS = Version("*", 0)  # As `known`, it lets a store leave out the history
 
 def too_large(limits: Limits) -> LimitError:
     error = exceeded(limits, "conversation_bytes", "The conversation would grow too large")
-    error.add_note("To make room, drop attachments with bot.redact(), or begin a new conversation.")
+    error.add_note("Or drop attachments or text with bot.redact(), or use a new conversation_id.")
     return error
 
 
@@ -310,6 +310,7 @@ class StoreBackend(Backend):
         if conversation.pause or conversation.events:
             conversation.restart()
             await self._commit(conversation, last=True, is_bounded=False)
+        await self.forget_if_new()
 
     async def delete(self) -> None:
         await self._lease.acquire(_NO_TURNS, anyio.lowlevel.checkpoint)

@@ -23,7 +23,7 @@ import anyio.abc
 
 from .._arguments import describe
 from .._context import as_memory
-from .._conversation import EMPTY_OUTBOX, Conversation, Failure, Retry, retry_after
+from .._conversation import EMPTY_OUTBOX, Conversation, Failure, retry_after
 from .._errors import FormatError, ResumeError
 from .._logging import logger
 from .._program import check_now
@@ -254,7 +254,7 @@ class Timers:
         timer_due = conversation.timer_due
         if visit.turn_error and timer_due is not None and timer_due <= now:  # It left no record.
             if isinstance(visit.turn_error, ResumeError):  # That costs little, and changes nothing.
-                timer_due = retry_after(Retry(timer_due, None), now, math.inf).at
+                timer_due = now + min(max(now - timer_due, 1), _UNREADABLE_SECONDS)
             else:
                 conversation.timer_retry = retry_after(conversation.timer_retry, now, seconds)
                 error, timer_due = type(visit.turn_error).__name__, conversation.timer_retry.at
@@ -265,7 +265,6 @@ class Timers:
             visit.sent = item.message_id
             if not isinstance(visit.turn_error, ResumeError):
                 visit.turn_error = None  # It is on record.
-            conversation.note_sent(item)
             await backend.amend(conversation, release=True)
             return conversation
         await backend.amend(conversation, release=False)

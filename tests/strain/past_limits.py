@@ -151,28 +151,28 @@ async def many_photos(trial):
     print("attachments_shown" if shown == 8 else shown)
 
 
-async def fail_for_a_day(trial, program):
-    """Run timers every ten minutes. Returns the model's calls, and the next message's answer."""
+async def fail_for_weeks(trial, program):
+    """Run timers every eight hours. Returns the model's calls, and the next message's answer."""
 
     def deliver(id, result):
         raise ConnectionError
 
     logging.disable()
     await trial.send(program)
-    for _ in range(144):
-        trial.now += 600
+    for _ in range(200):
+        trial.now += 8 * 3600
         await trial.bot.run_due(deliver)
     calls, trial.calm = len(trial.model.requests), True
     return calls, await trial.send("Hello?")
 
 
 async def failing_timer(trial):
-    calls, _ = await fail_for_a_day(trial, "remind")
-    print("retry_seconds" if calls == 7 else calls)
+    calls, _ = await fail_for_weeks(trial, "remind")
+    print("retry_seconds" if calls == 4 else calls)
 
 
 async def failing_deliveries(trial):
-    _, answer = await fail_for_a_day(trial, "nag")
+    _, answer = await fail_for_weeks(trial, "nag")
     print("outbox" if answer.count("Well?") == 20 else answer)
 
 

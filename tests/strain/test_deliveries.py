@@ -140,17 +140,19 @@ async def answer_during_delivery(bot, error=None):
     return result
 
 
-async def test_a_message_during_the_delivery_answers_its_question():
-    result = await answer_during_delivery(await overdue())
-    assert (result.reply, result.crossed) == ("Closed: yes", False)
+async def test_a_message_during_the_delivery_crosses_its_question_and_gets_no_copy():
+    result = await answer_during_delivery(bot := await overdue())
+    assert (result.reply, result.crossed) == ("", True)
+    assert (await bot.reply("no", conversation_id="a"))[0] == "Closed: no"
 
 
 async def test_a_delivery_that_fails_after_a_message_is_tried_again():
     bot, inbox = await overdue(), Inbox()
-    assert (await answer_during_delivery(bot, OSError())).reply == "Closed: yes"
+    assert (await answer_during_delivery(bot, OSError())).crossed
     bot.clock.now += 1
     await bot.run_due(inbox)
     assert inbox.texts == [PUSHED]
+    assert (await bot.reply("no", conversation_id="a"))[0] == "Closed: no"
 
 
 async def test_a_question_whose_delivery_has_failed_is_unseen_until_one_succeeds():
@@ -159,7 +161,7 @@ async def test_a_question_whose_delivery_has_failed_is_unseen_until_one_succeeds
     await bot.run_due(inbox)
     bot.clock.now += 1
     result = await answer_during_delivery(bot)
-    assert (result.reply, result.crossed) == ("Close your account?", True)
+    assert (result.reply, result.crossed) == ("", True)
     assert (await bot.reply("no", conversation_id="a"))[0] == "Closed: no"
 
 
@@ -203,6 +205,12 @@ async def test_deliver_may_delete_the_conversation():
     bot = await overdue()
     assert await bot.run_due(lambda id, result: bot.delete(id)) == 1
     assert (await bot.store.conversations(), await bot.store.claim_due(1e9, 2e9, 9)) == ([], [])
+
+
+async def test_a_restart_leaves_no_trace_of_an_absent_id(tmp_path):
+    async with open_store(str(tmp_path / "a.db")) as store:
+        await Autogram(reminder, store=store).restart("ann")
+        assert (await store.acquire("ann", "mine", None)).version.epoch == "mine"
 
 
 async def crowd(count):

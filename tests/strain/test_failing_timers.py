@@ -61,11 +61,11 @@ async def failure_of(bot):
     return failure.kind, failure.error
 
 
-async def test_a_turn_that_always_fails_is_tried_for_an_hour():
+async def test_a_turn_that_always_fails_is_tried_for_a_day():
     provider = Provider()
     bot = await overdue(reminder, model=FunctionModel(provider.answer))
     await run_for(2 * DAY, bot, Inbox(), step=300)
-    assert (provider.calls, await failure_of(bot)) == (13, ("timer", "ModelError"))
+    assert (provider.calls, await failure_of(bot)) == (23, ("timer", "ModelError"))
 
 
 async def test_the_wait_before_another_attempt_holds_for_every_worker():
@@ -81,19 +81,19 @@ async def test_the_wait_before_another_attempt_holds_for_every_worker():
     assert provider.calls == 6
 
 
-async def test_an_outage_of_half_an_hour_loses_no_reminder_however_often_the_user_writes():
+async def test_an_outage_of_hours_loses_no_reminder_however_often_the_user_writes():
     provider, inbox = Provider(), Inbox()
     bot = await overdue(reminder, model=FunctionModel(provider.answer))
     for _ in range(30):
-        await run_for(60, bot, inbox)
+        await run_for(600, bot, inbox)
         with pytest.raises(ModelError):
             await bot.reply("Hello?", conversation_id="a")
     provider.is_down = False
-    await run_for(360, bot, inbox)
+    await run_for(2 * HOUR, bot, inbox)
     assert inbox.texts == ["Your reminder.\n\nDone?"]
 
 
-async def test_the_hour_begins_at_the_first_failure_and_not_at_the_deadline():
+async def test_the_day_begins_at_the_first_failure_and_not_at_the_deadline():
     provider, inbox = Provider(), Inbox()
     bot = await overdue(reminder, model=FunctionModel(provider.answer))
     bot.clock.now += DAY
@@ -106,9 +106,9 @@ async def test_the_hour_begins_at_the_first_failure_and_not_at_the_deadline():
 async def test_after_a_longer_outage_the_next_message_gets_the_reminder():
     provider, inbox = Provider(), Inbox()
     bot = await overdue(reminder, model=FunctionModel(provider.answer))
-    await run_for(2 * HOUR, bot, inbox)
+    await run_for(2 * DAY, bot, inbox, step=HOUR)
     provider.is_down = False
-    await run_for(HOUR, bot, inbox)
+    await run_for(DAY, bot, inbox, step=HOUR)
     text, _ = await bot.reply("Hello?", conversation_id="a")
     assert inbox == [] and text.startswith("Your reminder.")
 
@@ -121,8 +121,8 @@ async def test_deps_that_always_fail_are_bounded_too():
         raise LookupError
 
     bot = await overdue(reminder)
-    await run_for(DAY, bot, Inbox(), step=300, deps=deps)
-    assert (len(calls), await failure_of(bot)) == (13, ("timer", "LookupError"))
+    await run_for(2 * DAY, bot, Inbox(), step=300, deps=deps)
+    assert (len(calls), await failure_of(bot)) == (23, ("timer", "LookupError"))
 
 
 @autograms_function()
@@ -134,13 +134,13 @@ async def broken():
 
 
 @pytest.mark.parametrize("has_timers", [True, False])
-async def test_a_branch_that_always_raises_blocks_messages_only_for_the_hour(has_timers):
+async def test_a_branch_that_always_raises_blocks_messages_only_for_the_day(has_timers):
     bot = await overdue(broken)
     with pytest.raises(KeyError):
         await bot.reply("yes", conversation_id="a")
     if has_timers:
-        await run_for(HOUR, bot, Inbox())
-    bot.clock.now += HOUR
+        await run_for(DAY, bot, Inbox(), step=HOUR)
+    bot.clock.now += DAY
     text, memory = await bot.reply("yes", conversation_id="a")
     assert (text, memory.last_failure.error) == ("Pay?", "KeyError")
     assert (await bot.reply("now", conversation_id="a"))[0] == "Paid: now"
@@ -152,7 +152,7 @@ async def test_the_same_holds_for_a_memory():
     bot.clock.now += 60
     with pytest.raises(KeyError):
         await bot.wake(memory)
-    bot.clock.now += HOUR
+    bot.clock.now += DAY
     with pytest.raises(KeyError, match="retry_seconds"):
         await bot.wake(memory)
     assert memory.waiting is None
@@ -168,7 +168,7 @@ async def broken_approval():
 
 async def test_a_late_event_does_not_count_once_the_timer_is_given_up():
     bot = await overdue(broken_approval)
-    await run_for(2 * HOUR, bot, Inbox())
+    await run_for(2 * DAY, bot, Inbox(), step=HOUR)
     with pytest.raises(NotWaitingError):
         await bot.send_event("a", "verdict", "Paid.")
 
@@ -184,7 +184,7 @@ async def broken_after_a_checkpoint():
 
 async def test_a_branch_that_raises_after_a_checkpoint_ends_and_keeps_what_it_said():
     bot = await overdue(broken_after_a_checkpoint)
-    await run_for(2 * HOUR, bot, Inbox())
+    await run_for(2 * DAY, bot, Inbox(), step=HOUR)
     with pytest.raises(KeyError, match="retry_seconds"):
         await bot.reply("one", conversation_id="a")
     assert (await bot.reply("two", conversation_id="a"))[0] == "Released.\n\nHello."
@@ -219,7 +219,7 @@ async def test_results_that_say_nothing_push_out_none_that_says_something():
     bot, inbox = await overdue(periodic), channel_down()
     await run_for(40 * 60, bot, inbox, deps=lambda id: 0)
     inbox.is_down = False
-    await run_for(360, bot, inbox, deps=lambda id: 0)
+    await run_for(660, bot, inbox, deps=lambda id: 0)
     assert inbox.texts[0] == "Tick 0."
 
 
@@ -239,8 +239,8 @@ async def test_a_delivery_that_always_fails_waits_for_the_next_message():
         raise ConnectionError
 
     bot = await overdue(reminder, model=FunctionModel(lambda request: "Your reminder."))
-    await run_for(DAY, bot, deliver, step=300)
-    assert (len(tries), await failure_of(bot)) == (13, ("delivery", "ConnectionError"))
+    await run_for(2 * DAY, bot, deliver, step=300)
+    assert (len(tries), await failure_of(bot)) == (23, ("delivery", "ConnectionError"))
     assert (await bot.reply("", conversation_id="a"))[0] == "Your reminder.\n\nDone?"
 
 

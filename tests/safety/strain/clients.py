@@ -217,8 +217,6 @@ class Clients:
         except Exception as error:
             self.witness.note(f"fails with {error!r}")
             _check_error(self.witness, error)
-        finally:
-            attempt.ended = next(self.witness.ticks)
         return None
 
     @contextlib.asynccontextmanager

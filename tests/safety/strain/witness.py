@@ -43,7 +43,6 @@ class Attempt:
     is_offline: bool = False
     is_read: bool = False  # Whether the model has run in it, or the program has taken an answer.
     has_timed_out: bool = False  # Whether a deadline fired in it, which is a turn of its own.
-    ended: float = math.inf
 
     @property
     def could_not_tell_the_store(self):
@@ -66,19 +65,6 @@ class Move:
 
 
 @dataclass
-class Sending:
-    """While it lasts, its questions count as seen."""
-
-    questions: list
-    by: Attempt
-    begun: int
-    settled: float = math.inf
-
-    def shows(self, question, tick):
-        return question in self.questions and self.begun < tick < min(self.settled, self.by.ended)
-
-
-@dataclass
 class Run:
     """One run of a tool."""
 
@@ -95,7 +81,6 @@ class Witness:
         self.attempts = defaultdict(list)  # By the name of the message or the event.
         self.questions, self.deadlines = {}, {}
         self.unseen = {}  # For a timer's question, the tick from which the user may have it.
-        self.sendings = []  # Deliveries, but for those that follow a failed one.
         self.open_waits, self.endings, self.ended_waits = set(), {}, {}
         self.runs, self.reads, self.released = defaultdict(list), set(), {}
 
@@ -136,11 +121,6 @@ class Witness:
                 self.unseen[name] = min(self.unseen[name], tick)  # Its reply has the question.
         for name in names("Q", state + turn):
             self.questions[name].committed = min(self.questions[name].committed, tick)
-        for sending in self.sendings:
-            if sending.by is attempt:
-                sending.settled = min(sending.settled, tick)
-        if attempt.name == "timers" and '"sender"' in state and '"outbox_retry"' not in state:
-            self.sendings.append(Sending(names("Q", state), attempt, tick))
         still_open = set(names("W", state))
         for name in self.open_waits - still_open:
             ending = self.endings.get((name, attempt)) or Move(attempt.tick, attempt)
@@ -171,13 +151,9 @@ class Witness:
             attempts = self._known_attempts(name)
             is_early = any(map(self.questions[question].came_after, attempts))
             self.require(not is_early, "an answer was sent before its question")
-            is_blind = any(self._is_unseen(question, x.first_read) for x in attempts)
+            is_blind = any(x.first_read < self.unseen.get(question, 0) for x in attempts)
             self.require(is_early or not is_blind, "an undelivered question was answered")
             self._check_in_time(question, attempts)
-
-    def _is_unseen(self, question, tick):
-        is_being_sent = any(sending.shows(question, tick) for sending in self.sendings)
-        return tick < self.unseen.get(question, 0) and not is_being_sent
 
     def open_wait(self, timeout):
         name = f"<W{len(self.deadlines)}>"
