@@ -29,7 +29,7 @@ class Limits:
             time all of them, until it has this many. Older ones are notes, and there is no error.
         tool_calls: The calls of one tool loop in one turn, with those of the loops inside it.
         tool_depth: Tool loops inside one another, as those of sub-agents are.
-        response_chars: All that a model writes in one response: text, thinking and arguments.
+        response_chars: One response of a model: its text, `<think>` sections and calls' arguments.
         retry_seconds: How long a timer's turn, or the delivery of its result, is tried again while
             it fails. It then waits for the user's next message, and there is no error.
         outbox: The undelivered results that one conversation holds. Older ones stay only in its

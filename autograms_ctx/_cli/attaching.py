@@ -22,8 +22,6 @@ def read_attachment(typed: str, limits: Limits) -> Attachment:
     except OSError as error:
         raise Problem(f"Could not read {typed}: {error.strerror}.") from None
     media_type, compression = mimetypes.guess_type(f"file{path.suffix}")
-    if path.suffix.lower() == ".webp":  # Older Pythons do not know it.
-        media_type = "image/webp"
     if compression or not media_type:
         media_type = "application/octet-stream"
     return Attachment(media_type, data, name=path.name)

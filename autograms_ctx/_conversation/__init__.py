@@ -48,7 +48,7 @@ from .formats import (
 from .full_messages import FAILED, NO_OUTPUT, write_full_messages
 from .log import Log, log_lock
 from .messages import read_messages, write_messages
-from .outbox import EMPTY_OUTBOX, Delivery, Retry, retry_after
+from .outbox import EMPTY_OUTBOX, Delivery, earliest, retry_after, retry_delay
 from .pauses import (
     Pause,
     PausedBuiltin,
@@ -123,7 +123,6 @@ __all__ = [
     "Receipt",
     "Redaction",
     "ReplyWait",
-    "Retry",
     "SourceText",
     "Stack",
     "StoredCall",
@@ -148,6 +147,7 @@ __all__ = [
     "check_within",
     "copy_globals",
     "counted",
+    "earliest",
     "functions_in",
     "have_same_content",
     "is_said",
@@ -164,6 +164,7 @@ __all__ = [
     "read_records",
     "rebased",
     "retry_after",
+    "retry_delay",
     "size_of",
     "state_checksum",
     "unfinished",

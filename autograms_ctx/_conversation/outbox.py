@@ -17,12 +17,20 @@ class Retry(NamedTuple):
     at: float | None  # The next attempt, or None if it has been failing for too long.
 
 
+def retry_delay(failing_for: float) -> float:
+    """The wait is as long as the work has been failing, so it doubles, up to five minutes."""
+    return min(max(failing_for, _FIRST_DELAY), _STEADY_DELAY)
+
+
 def retry_after(earlier: Retry | None, now: float, seconds: float) -> Retry:
-    """The wait doubles up to five minutes, and later is a quarter of the time since the failure."""
+    """A long failure has ever fewer attempts, and none once it has lasted for `seconds`."""
     since = earlier.since if earlier else now
     age = now - since
-    delay = max(min(age, _STEADY_DELAY), age / 4, _FIRST_DELAY)
-    return Retry(since, now + delay if age < seconds else None)
+    return Retry(since, now + max(retry_delay(age), age / 4) if age < seconds else None)
+
+
+def earliest(*times: float | None) -> float | None:
+    return min((time for time in times if time is not None), default=None)
 
 
 @dataclass(slots=True, kw_only=True)

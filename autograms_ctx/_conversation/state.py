@@ -34,7 +34,7 @@ from .._resume import (
 )
 from .entries import Receipt, UserMessage
 from .log import Log, log_lock
-from .outbox import EMPTY_OUTBOX, Delivery, Retry
+from .outbox import EMPTY_OUTBOX, Delivery, Retry, earliest
 from .pauses import Pause
 from .prompts import Prompt, PromptTexts, prompt_text
 from .recent import Failure, Mark, with_mark
@@ -119,7 +119,7 @@ class Conversation:
         """When a worker has something to do here: to deliver a result, or to run a timer."""
         if not self.outbox.items:
             return self.timer_due
-        return min((x for x in (self.send_due, self.timer_due) if x is not None), default=None)
+        return earliest(self.send_due, self.timer_due)
 
     @property
     def timer_due(self) -> float | None:

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from .._conversation import ToolCall, Usage, counted
 from .._errors import ModelError
-from .._prompting import Model, ModelRequest, ModelResponse
+from .._prompting import Model, ModelRequest, ModelResponse, name_of
 from .report import Report
 from .steps import CommitStep, ModelStep, Observer, ScopeStep, Step, ToolStep
 
@@ -52,8 +52,7 @@ class Watch:
         self, model: Model, request: ModelRequest, on_text: Callable[[str], None] | None
     ) -> ModelResponse:
         """`model.generate`, reported."""
-        name = getattr(model, "name", None)
-        name = name if isinstance(name, str) else type(model).__name__
+        name = name_of(model)
         step = ModelStep(name=name, model=model, request=request, streamed=on_text is not None)
         with self.report(step):
             try:

@@ -1,6 +1,6 @@
 """One question to the model from the current scope: history, fitting, and two kinds of retry."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TypeVar
@@ -37,6 +37,7 @@ from .._prompting import (
     check_model,
     refusals,
     showing,
+    supported_by,
 )
 from .summarizing import Ask, bring_up_to_date
 
@@ -108,17 +109,13 @@ class ModelCall:
 
     def offer(self, tools: Sequence[ToolSpec], loop_start: int, note: str) -> None:
         """Make this a step of a tool loop. Its text may then be empty, if the model calls tools."""
-        if tools and "tools" not in self._supports():
+        if tools and "tools" not in supported_by(self._model):
             raise ModelError(
                 f"This {type(self._model).__name__} does not take tools. Use a model that does. "
                 'One of your own says so with the attribute supports = {"tools"}.',
                 "unsupported",
             )
         self._tools, self._loop_start, self._note = tools, loop_start, note
-
-    def _supports(self) -> Collection[str]:
-        supports = getattr(self._model, "supports", None)
-        return supports if isinstance(supports, set | frozenset | list | tuple) else ()
 
     async def text(self) -> str:
         """Ask for free text, and return it as the user may see it."""
@@ -293,7 +290,9 @@ class ModelCall:
         )
         request.messages += [{"role": role, "content": text} for role, text in correction]
         log, shown = window.log, 0
-        if (self._tools or log.has_calls or log.has_attachments) and (takes := self._supports()):
+        if (self._tools or log.has_calls or log.has_attachments) and (
+            takes := supported_by(self._model)
+        ):
             request.items = items = window.items(takes)
             enough = self.frame.session.limits.attachments_shown
             shown = showing(items, takes, enough, most_shown) if log.has_attachments else 0

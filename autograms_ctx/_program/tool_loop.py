@@ -110,7 +110,7 @@ class ToolLoop:
         self.is_stored = bool(state.calls)  # Whether a commit may have listed the open calls.
         self._offered: dict[str, Tool] | None = None
         self._said = ""  # The last text that came with a call, unless the loop has paused since.
-        self._asked = 0  # Its calls since then, with those of the loops inside it.
+        self._asked = 0  # The calls since the last pause, with those of nested loops.
 
     @staticmethod
     def begin(

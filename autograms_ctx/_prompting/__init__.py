@@ -28,7 +28,9 @@ from .model import (
     ModelResponse,
     OffSchemaError,
     check_model,
+    name_of,
     sendable,
+    supported_by,
 )
 from .overflow import refusals
 from .rendering import TurnHistory
@@ -69,6 +71,7 @@ __all__ = [
     "instance_of",
     "is_public",
     "list_of_text",
+    "name_of",
     "names_attachment",
     "one_of",
     "passage",
@@ -76,6 +79,7 @@ __all__ = [
     "refusals",
     "sendable",
     "showing",
+    "supported_by",
     "to_fold",
     "transcript",
 ]

@@ -1,6 +1,6 @@
 """What the library asks of a language model."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, Self
 
@@ -130,6 +130,16 @@ def check_model(model: object) -> None:
             "model must be a Model, such as OpenAIModel('name') from autograms_ctx.models, "
             f"not {describe(model)}."
         )
+
+
+def name_of(model: object) -> str:
+    name = getattr(model, "name", None)
+    return name if isinstance(name, str) else type(model).__name__
+
+
+def supported_by(model: object) -> Collection[str]:
+    supports = getattr(model, "supports", None)
+    return supports if isinstance(supports, set | frozenset | list | tuple) else ()
 
 
 def object_schema(properties: dict[str, Any]) -> dict[str, Any]:

@@ -26,7 +26,7 @@ class Refusals:
         self.rooms: dict[tuple[int, str, int | None], tuple[Callable[[], object], int]] = {}
 
     def note(self, model: object, conversation: str, refused: ModelRequest) -> None:
-        """`refused` was too long, and one with less history has been answered."""
+        """`refused` was too long, so later requests of this conversation are to be shorter."""
         measure = Budget(context=0, room=0, count=counter_of(model)).cost
         size = sum(measure(message["content"]) for message in refused.messages)
         size += measure(*describe_tools(refused.tools))

@@ -129,27 +129,22 @@ class StoreBackend(Backend):
             self.arrival.look_at(await self._cache.load(self.conversation_id) or Conversation())
 
     @override
-    async def begin(self, delivered: str = "", own_sender: str = "") -> Conversation:
-        """`delivered` is the id of a result that is to leave the outbox."""
+    async def begin(self, own_sender: str = "") -> Conversation:
+        """What a worker was sending when it died counts as not sent. `own_sender` is alive."""
         cached, record = await self._acquire()
         self._read = await self._cache.update(self.conversation_id, cached, record)
         self.identity = self._read.kept_identity or record.version.epoch
         conversation = self._read.conversation.copy()
-        if conversation.outbox.items:
-            await self._update_outbox(conversation, delivered, own_sender)
+        item = conversation.outbox.sending
+        if (
+            item
+            and item.sender != own_sender
+            and not await is_alive(self._cache.store, item.sender)
+        ):
+            conversation.outbox = conversation.outbox.without_sender()
         self.arrival.look_at(conversation)
         self._is_finished = False
         return conversation
-
-    async def _update_outbox(self, conversation: Conversation, delivered: str, own: str) -> None:
-        """What a worker was sending when it died counts as not sent."""
-        for item in conversation.outbox.items:
-            if item.message_id == delivered:
-                conversation.outbox = conversation.outbox.after_success(item)
-            elif item.sender not in ("", own) and not await is_alive(
-                self._cache.store, item.sender
-            ):
-                conversation.outbox = conversation.outbox.without_sender()
 
     @override
     def has_room(self, entries: list[Entry]) -> bool:

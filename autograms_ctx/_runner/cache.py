@@ -10,7 +10,7 @@ from .._errors import FormatError
 from ..stores import DueIndex, Record, Store, Version
 
 MAX_CONVERSATIONS = 2_000
-MAX_CHARS = 64_000_000
+MAX_BYTES = 64_000_000
 # A conversation above this size competes only with others like it, for a space of their own.
 _LARGE, _MAX_LARGE = 8_000_000, 300_000_000
 
@@ -75,7 +75,7 @@ class Cache(ForkAware):
         has_index = hasattr(store, "set_due") and hasattr(store, "claim_due")
         self.index = cast(DueIndex, store) if has_index else None
         super().__init__()
-        self._small, self._large = _Shelf(MAX_CHARS), _Shelf(_MAX_LARGE)
+        self._small, self._large = _Shelf(MAX_BYTES), _Shelf(_MAX_LARGE)
 
     def get(self, id: str) -> CacheEntry | None:
         return self._small.entries.get(id) or self._large.entries.get(id)

@@ -76,7 +76,7 @@ class Fallback:
         self.has_abandoned &= not is_move
 
     def count_attempt(self, failure: Failure, seconds: float, *, is_polled: bool) -> None:
-        """Timers only stop trying. The program keeps its place until someone else needs it."""
+        """After `seconds`, timers stop. The program ends only if another turn then fails too."""
         conversation = self.conversation
         # A message goes on with a timer's turn that has failed after a checkpoint.
         if failure.kind == "timer" or (conversation.timer_retry and failure.kind != "side"):

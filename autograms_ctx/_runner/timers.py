@@ -23,7 +23,7 @@ import anyio.abc
 
 from .._arguments import describe
 from .._context import as_memory
-from .._conversation import EMPTY_OUTBOX, Conversation, Failure, retry_after
+from .._conversation import EMPTY_OUTBOX, Conversation, Failure, earliest, retry_after, retry_delay
 from .._errors import FormatError, ResumeError
 from .._logging import logger
 from .._program import check_now
@@ -55,7 +55,8 @@ class _Visit:
     id: str
     sender: str
     fresh: AutogramResult | None = None  # The result of its turn.
-    turn_error: BaseException | None = None
+    turn_error: BaseException | None = None  # Until it is recorded.
+    cannot_resume: bool = False  # The code no longer fits, so the conversation stays unchanged.
     sent: str = ""  # The `message_id` that was last given to `deliver`.
     send_error: BaseException | None = None
 
@@ -165,6 +166,7 @@ class Timers:
                 self._counts_until.pop(id, None)
                 return
         visit.turn_error, is_served = next(iter(errors), None), bool(visit.fresh)
+        visit.cannot_resume = isinstance(visit.turn_error, ResumeError)
         while conversation := await self._settle(visit, may_send=count < self._limits.outbox):
             with self._step(
                 id, _DELIVER_SECONDS, "A delivery to conversation %r failed."
@@ -235,44 +237,46 @@ class Timers:
         self, backend: StoreBackend, visit: _Visit, *, may_send: bool
     ) -> Conversation | None:
         try:
-            conversation = await backend.begin("" if visit.send_error else visit.sent, visit.sender)
+            conversation = await backend.begin(visit.sender)
         except FormatError:
             await backend.set_due(self._now() + _UNREADABLE_SECONDS)
             return None
-        now, seconds = self._now(), self._limits.retry_seconds
-        item = conversation.outbox.sending
-        if (
-            item
-            and visit.send_error
-            and (item.message_id, item.sender) == (visit.sent, visit.sender)
-        ):
-            conversation.outbox = conversation.outbox.after_failure(item, now, seconds)
-            error = type(visit.send_error).__name__
-            conversation.last_failure = Failure(time=now, kind="delivery", error=error)
-        elif item:
-            return None  # Its sender will settle it.
-        timer_due = conversation.timer_due
-        if visit.turn_error and timer_due is not None and timer_due <= now:  # It left no record.
-            if isinstance(visit.turn_error, ResumeError):  # That costs little, and changes nothing.
-                timer_due = now + min(max(now - timer_due, 1), _UNREADABLE_SECONDS)
-            else:
-                conversation.timer_retry = retry_after(conversation.timer_retry, now, seconds)
-                error, timer_due = type(visit.turn_error).__name__, conversation.timer_retry.at
-                conversation.last_failure = Failure(time=now, kind="timer", error=error)
+        now = self._now()
+        self._note_delivery(conversation, visit, now)
+        if conversation.outbox.sending:
+            return None  # Another worker is delivering, and will set the index afterwards.
+        self._note_turn_error(conversation, visit, now)
         send_due, item = conversation.send_due, conversation.next_delivery
         if may_send and item and send_due is not None and send_due <= now:
             conversation.outbox = conversation.outbox.with_sender(item, visit.sender)
             visit.sent = item.message_id
-            if not isinstance(visit.turn_error, ResumeError):
-                visit.turn_error = None  # It is on record.
             await backend.amend(conversation, release=True)
             return conversation
+        timer_due = conversation.timer_due
+        if visit.cannot_resume and timer_due is not None and timer_due <= now:
+            timer_due = now + retry_delay(now - timer_due)  # Only the index is told.
         await backend.amend(conversation, release=False)
-        await backend.set_due(
-            min((x for x in (timer_due, send_due) if x is not None), default=None)
-        )
+        await backend.set_due(earliest(timer_due, send_due))
         await backend.forget_if_new()
         return None
+
+    def _note_delivery(self, conversation: Conversation, visit: _Visit, now: float) -> None:
+        outbox = conversation.outbox
+        item = next((x for x in outbox.items if x.message_id == visit.sent), None)
+        if item and not visit.send_error:
+            conversation.outbox = outbox.after_success(item)
+        elif item and item.sender == visit.sender:
+            conversation.outbox = outbox.after_failure(item, now, self._limits.retry_seconds)
+            error = type(visit.send_error).__name__
+            conversation.last_failure = Failure(time=now, kind="delivery", error=error)
+
+    def _note_turn_error(self, conversation: Conversation, visit: _Visit, now: float) -> None:
+        """If the timer is still due, its turn failed with no commit, as when `deps` raises."""
+        error, visit.turn_error = visit.turn_error, None
+        if error and not visit.cannot_resume and conversation.is_timer_due(now):
+            seconds = self._limits.retry_seconds
+            conversation.timer_retry = retry_after(conversation.timer_retry, now, seconds)
+            conversation.last_failure = Failure(time=now, kind="timer", error=type(error).__name__)
 
 
 @contextmanager

@@ -38,6 +38,9 @@ def _data(data: Any, blocks: list[Any]) -> list[str]:
     """`structuredContent` as JSON, without the files' bytes; nothing if `blocks` say it all."""
     canonical = json.JSONEncoder(sort_keys=True).encode
     fields = [set(_leaves(block.model_dump(mode="json"))) for block in blocks]
+    for place, block in enumerate(blocks):
+        if block.type == "resource_link":  # The model is shown no more of it.
+            fields[place] = {block.type, block.name, str(block.uri)}
     texts = [block.text for block in blocks if block.type == "text"]
     files = [block.data for block in blocks if block.type in ("image", "audio")]
     files += [getattr(block.resource, "blob", "") for block in blocks if block.type == "resource"]

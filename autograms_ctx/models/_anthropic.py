@@ -13,7 +13,8 @@ from ._caching import with_cache_control
 from ._claude import Prompt, after_server_tools, read_message, read_message_stream, text_of
 from ._dialect import CACHE_MARKS, Options
 from ._endings import BROKE_OFF, Answer
-from ._hosted import NO_KEY_NEEDED, HostedModel, OnText, check_key
+from ._failures import NO_KEY_NEEDED
+from ._hosted import HostedModel, OnText, check_key
 from ._routes import ANTHROPIC
 from ._schemas import is_closed, is_recursive
 

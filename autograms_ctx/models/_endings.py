@@ -36,6 +36,14 @@ class Answer:
 
 def judge(model: str, answer: Answer) -> ModelResponse:
     """The response, or a `ModelError` for an answer that must not be used."""
+    try:
+        return _judge(model, answer)
+    except ModelError as error:
+        error.usage = answer.usage
+        raise
+
+
+def _judge(model: str, answer: Answer) -> ModelResponse:
     reason, text, usage = str(answer.reason or "stop").lower(), answer.text, answer.usage
     message = f"{model}: the answer is not complete. It ended with {answer.reason!r}."
     if "malformed" in reason or (reason in _CALLED and not answer.calls):

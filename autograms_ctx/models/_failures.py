@@ -7,9 +7,12 @@ Only the status and the server's own words decide. An error that is not understo
 import json
 import re
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 from .._errors import ModelError
 from .._prompting import BadCallError, OffSchemaError, names_attachment
+
+NO_KEY_NEEDED = "unused"  # The SDKs want a key even for a server that does not.
 
 # Where servers put their words. Other fields may echo the request, and with it a user's text.
 _FIELDS = ("error", "errors", "detail", "loc", "message", "msg", "metadata", "raw", "innererror")
@@ -79,6 +82,16 @@ def _words(body: object) -> Iterator[str]:
             yield from _words(item)
     elif isinstance(body, str) and body.strip():
         yield body.strip()
+
+
+def without_keys(text: str, *holders: Any) -> str:
+    """Masks the secrets that `holders`, such as an SDK's client, have; and OpenAI's form of key."""
+    for holder in holders:
+        keys = [getattr(holder, name, None) for name in ("api_key", "_api_key", "auth_token")]
+        for key in (*keys, getattr(getattr(holder, "base_url", None), "password", None)):
+            if isinstance(key, str) and len(key := key.strip()) > 3 and key != NO_KEY_NEEDED:
+                text = text.replace(key, "[key]")
+    return re.sub(r"\bsk-[\w*-]{6,}", "[key]", text)
 
 
 def status_in(body: object) -> int | None:

@@ -2,7 +2,7 @@
 
 import math
 import sys
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from contextlib import AsyncExitStack
 from dataclasses import replace
 from typing import Self
@@ -10,7 +10,16 @@ from typing import Self
 from .._conversation import NO_USAGE, counted
 from .._errors import ModelError
 from .._logging import logger
-from .._prompting import Budget, Model, ModelRequest, ModelResponse, check_model, showing
+from .._prompting import (
+    Budget,
+    Model,
+    ModelRequest,
+    ModelResponse,
+    check_model,
+    name_of,
+    showing,
+    supported_by,
+)
 
 
 class FallbackModel:
@@ -34,7 +43,7 @@ class FallbackModel:
             raise TypeError("FallbackModel takes two or more models, each as an argument.")
         for model in self.models:
             check_model(model)
-        self.name, self.supports = " or ".join(map(_name, self.models)), _supports(first)
+        self.name, self.supports = " or ".join(map(name_of, self.models)), supported_by(first)
         smallest = min(self.models, key=_room)
         self.context_tokens = getattr(smallest, "context_tokens", None)
         self.count_tokens = getattr(smallest, "count_tokens", None)
@@ -51,7 +60,7 @@ class FallbackModel:
         The usage of either includes what the failed attempts reported.
         """
         first, *others = self.models
-        waiting = [model for model in others if not request.tools or "tools" in _supports(model)]
+        waiting = [model for model in others if not request.tools or "tools" in supported_by(model)]
         model, spent, failures, has_streamed = first, NO_USAGE, list[str](), False
 
         def hear(piece: str) -> None:
@@ -68,13 +77,13 @@ class FallbackModel:
                 if has_streamed or not (error.transient and waiting):
                     error.usage = spent if any(spent) else None
                     if failures and error.kind == "context_length":
-                        error.transient = True  # It says nothing of the first model's room.
+                        error.transient = True  # So that this model's limit is not remembered.
                     for failure in failures:
                         error.add_note(failure)
                     raise
-                failures.append(f"{_name(model)} was unavailable: {error}")
+                failures.append(f"{name_of(model)} was unavailable: {error}")
                 model = waiting.pop(0)
-                logger.warning("Asking %s, as %s", _name(model), failures[-1])
+                logger.warning("Asking %s, as %s", name_of(model), failures[-1])
             else:
                 if any(spent):
                     return response._replace(usage=spent + counted(response.usage))
@@ -94,23 +103,13 @@ class FallbackModel:
         await self.aclose()
 
 
-def _name(model: Model) -> str:
-    name = getattr(model, "name", None)
-    return name if isinstance(name, str) else type(model).__name__
-
-
-def _supports(model: Model) -> Collection[str]:
-    supports = getattr(model, "supports", None)
-    return supports if isinstance(supports, set | frozenset | list | tuple) else ()
-
-
 def _room(model: Model) -> float:
     return budget.room if (budget := Budget.of(model, None)) else math.inf
 
 
 def _fitted_to(model: Model, request: ModelRequest) -> ModelRequest:
     """A copy with only what `model` takes. `messages` has the rest in words."""
-    takes, items = _supports(model), list(request.items or ())
+    takes, items = supported_by(model), list(request.items or ())
     if not takes or ("tools" not in takes and any(getattr(item, "calls", ()) for item in items)):
         items = []
     showing(items, takes, sys.maxsize, math.inf)

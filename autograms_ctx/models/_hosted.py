@@ -2,7 +2,6 @@
 
 import inspect
 import json
-import re
 from collections.abc import Callable, Mapping
 from datetime import datetime
 from typing import Any
@@ -15,7 +14,7 @@ from .._errors import ModelError, ModelErrorKind
 from .._prompting import ModelRequest, ModelResponse, sendable
 from ._dialect import OLD_CALLS, SCHEMA, Dialect, Options, names
 from ._endings import BROKE_OFF, Answer, judge
-from ._failures import NoAnswerError, failure, servers_words, status_in
+from ._failures import NoAnswerError, failure, servers_words, status_in, without_keys
 from ._history import (
     assistant_items,
     calls_in_words,
@@ -26,8 +25,6 @@ from ._history import (
 )
 from ._schemas import portable
 from ._settings import BaseModel
-
-NO_KEY_NEEDED = "unused"  # The SDKs want a key even for a server that does not.
 
 _REASONING = r"signature|encrypted|thinking|reasoning(?![_.]effort)"
 
@@ -85,11 +82,7 @@ class HostedModel(BaseModel):
         if odd := [c.id for c in calls if c.id and not self._route.call_id.fullmatch(c.id)]:
             answer.opaque["ids"] = sendable(odd)  # Kimi reads the tool's name in its long ids.
         answer.opaque = answer.opaque and tag | answer.opaque
-        try:
-            return judge(repr(self), answer)
-        except ModelError as error:
-            error.usage = answer.usage
-            raise
+        return judge(repr(self), answer)
 
     async def _ask_with_reasoning(self, request: ModelRequest, on_text: OnText) -> Answer:
         """Reasoning is also bound to what cannot be seen from here, such as the key's account."""
@@ -192,16 +185,8 @@ class HostedModel(BaseModel):
             return self._error("connection", f"the connection to {server} failed. {advice}")
         status = getattr(error, "status_code", 200)
         status = status_in(error.body) if status == 200 else status
-        said = _redact(servers_words(error.body) or error.message, client)
+        said = without_keys(servers_words(error.body) or error.message, client)
         return failure(repr(self), status, said)
-
-
-def _redact(text: str, client: Any) -> str:
-    keys = [getattr(client, name, None) for name in ("api_key", "auth_token")]
-    for key in (*keys, client.base_url.password):
-        if isinstance(key, str) and len(key := key.strip()) > 3 and key != NO_KEY_NEEDED:
-            text = text.replace(key, "[key]")
-    return re.sub(r"\bsk-[\w*-]{6,}", "[key]", text)
 
 
 def _check_extra_body(extra_body: dict[str, Any], sdk: Any) -> None:

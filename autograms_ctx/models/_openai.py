@@ -24,8 +24,9 @@ from ._dialect import (
     Options,
 )
 from ._endings import BROKE_OFF, Answer
+from ._failures import NO_KEY_NEEDED
 from ._history import function_of, has_calls
-from ._hosted import NO_KEY_NEEDED, HostedModel, OnText, check_key
+from ._hosted import HostedModel, OnText, check_key
 from ._responses import input_items, read_events, read_response
 from ._routes import CHAT, GEMINI, RESPONSES
 from ._schemas import is_closed, literals, subschemas

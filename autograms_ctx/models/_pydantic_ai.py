@@ -12,15 +12,9 @@ from .._arguments import describe, extra
 from .._concurrency import current_loop
 from .._conversation import Attachment, Usage, with_notes
 from .._errors import ModelError
-from .._prompting import (
-    AssistantItem,
-    BadCallError,
-    ModelRequest,
-    ModelResponse,
-    UserItem,
-    sendable,
-)
-from ._failures import failure, servers_words
+from .._prompting import AssistantItem, ModelRequest, ModelResponse, UserItem, sendable
+from ._endings import Answer, judge
+from ._failures import failure, servers_words, without_keys
 from ._history import keep_opaque, received_call, system_messages, with_given_names, without_repeats
 from ._routes import PDF, TOOLS, Route
 from ._schemas import is_closed, is_recursive, portable
@@ -28,8 +22,9 @@ from ._settings import BaseModel
 
 _IMAGES = ("image/png", "image/jpeg", "image/webp", "image/gif")
 _MARKS = ("id", "provider_name", "provider_details")  # What a provider knows a part by.
+_USABLE = {"stop": "stop", "tool_call": "stop", "length": "length"}  # Of Pydantic AI's endings.
 _NEEDS_REASON = "openai_chat_streaming_requires_finish_reason"
-_LIKE_A_KEY = re.compile(r"\bsk-[\w*-]{6,}|(?<![\w-])(?=[\w-]*\d)[\w-]*[^\W_]{20}[\w-]*")
+_LIKE_A_KEY = re.compile(r"(?<![\w-])(?=[\w-]*\d)[\w-]*[^\W_]{20}[\w-]*")
 
 
 class PydanticAIModel(BaseModel):
@@ -214,20 +209,14 @@ class PydanticAIModel(BaseModel):
             error = ModelError(f"{self!r}: the model refused: {why}", "refusal", text)
         elif not given and (answer.state == "incomplete" or (is_streamed and self._needs_reason)):
             error = ModelError(f"{self!r}: the answer broke off.", "connection", text)
-        elif answer.finish_reason == "error" or (given and not answer.finish_reason):
-            kind = BadCallError if given == "MALFORMED_FUNCTION_CALL" else ModelError
-            error = kind(f"{self!r}: the answer is incomplete. It ended with {given!r}.", raw=text)
         else:
             calls = [received_call(x.tool_name, x.args, x.tool_call_id) for x in answer.tool_calls]
-            return ModelResponse(
-                text,
-                usage,
-                answer.finish_reason == "length",
-                tool_calls=with_given_names(without_repeats(calls), request)
-                if request.tools
-                else (),
-                opaque=calls and tag | {"by": answer.provider_name, "parts": _kept(answer.parts)},
-            )
+            reason = _USABLE.get(answer.finish_reason, given or answer.finish_reason)
+            read = Answer(text=text, usage=usage, reason=reason)
+            if calls and request.tools:
+                read.calls = with_given_names(without_repeats(calls), request)
+                read.opaque = tag | {"by": answer.provider_name, "parts": _kept(answer.parts)}
+            return judge(repr(self), read)
         error.usage = usage
         raise error
 
@@ -265,10 +254,7 @@ class PydanticAIModel(BaseModel):
     def _without_keys(self, text: str) -> str:
         """Not every provider's client shows its key, so whatever looks like one goes too."""
         provider = self._model.provider
-        for holder in (provider, getattr(provider, "client", None)):
-            for name in ("api_key", "_api_key", "auth_token"):
-                if isinstance(key := getattr(holder, name, None), str) and len(key) > 3:
-                    text = text.replace(key, "[key]")
+        text = without_keys(text, provider, getattr(provider, "client", None))
         return _LIKE_A_KEY.sub("[key]", text[:10_000])
 
 

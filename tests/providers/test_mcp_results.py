@@ -20,6 +20,7 @@ pytestmark = pytest.mark.anyio
 PHOTO = Attachment("image/png", data=bytes(range(256)) * 300)
 BASE64 = base64.b64encode(PHOTO.data).decode()
 IMAGE = {"type": "image", "data": BASE64, "mimeType": "image/png"}
+LINK = {"type": "resource_link", "name": "a", "uri": "file:///a", "title": "Late", "size": 9}
 
 
 def answering(*blocks, **result):
@@ -46,6 +47,11 @@ async def result_of(toolset):
         (["Ann", "Bob"], {"by": "Ann", "to": "Bob"}, 'Ann\nBob\n{"by": "Ann", "to": "Bob"}'),
         (["Found.", '{"b":2,\n"a":1}'], {"a": 1, "b": 2}, 'Found.\n{"b":2,\n"a":1}'),
         (["A file."], {"content": [{"type": "text", "text": "A file."}]}, "A file."),
+        (
+            [LINK],
+            {"title": "Late", "size": 9},
+            '[Link: a, file:///a]\n{"title": "Late", "size": 9}',
+        ),
         ([IMAGE], IMAGE, [PHOTO]),
         ([IMAGE], {"content": [IMAGE]}, [PHOTO]),
         ([IMAGE], {"png": BASE64}, [PHOTO]),

@@ -411,6 +411,27 @@ async def test_openai_keeps_no_response_unless_asked(settings, stores):
     assert server.bodies[0]["store"] is stores
 
 
+@pytest.mark.parametrize(
+    ("reason", "outcome"),
+    [
+        ("eos", "Hi"),
+        ("insufficient_system_resource", ("provider", True)),
+        ("model_length", ("context_length", False)),
+    ],
+)
+async def test_a_finish_reason_means_what_it_does_to_our_own_adapter(reason, outcome):
+    choice = {"index": 0, "delta": {"content": "Hi"}, "finish_reason": reason}
+    with StandIn() as server:
+        server.script = [{"body": f"data: {json.dumps({'choices': [choice]})}\n\n"}]
+        theirs = OpenAIChatModel("name", provider=OpenAIProvider(server.url, KEY))
+        async with PydanticAIModel(theirs) as model:
+            try:
+                got = (await model.generate(HELLO, len)).text
+            except ModelError as error:
+                got = error.kind, error.transient
+    assert got == outcome
+
+
 async def test_a_malformed_call_is_asked_for_again(server, model):
     server.script = [says(reason="MALFORMED_FUNCTION_CALL"), says("Fine.")]
     assert await answer(model, tools=[get_weather]) == "Fine."
