@@ -40,6 +40,7 @@ class ActiveTurn:
     earlier_keys: dict[str, str] = field(default_factory=dict)  # See `ToolUse.key`.
     # By the id of its `StoredCall`, each call that may have had an effect since the last commit.
     uncommitted_calls: dict[int, ToolUse] = field(default_factory=dict)
+    running_calls: set[int] = field(default_factory=set)  # Those of them that are not in the log.
     has_cleaned_up: bool = False  # It has left a `try` with `finally` that its last commit is in.
     has_left_loop: bool = False  # Likewise a tool loop, which has returned its text.
     has_ended_wait: bool = False  # Likewise the wait that it came to.
@@ -61,9 +62,11 @@ class ActiveTurn:
         self.key_move, self.call_salts = None, set(open_salts)
 
     def after_commit(self) -> None:
-        """It has the calls that have finished. Only the others have a key."""
+        """It has the calls that have ended, however they did."""
         self.has_left_loop = self.has_ended_wait = False
-        self.uncommitted_calls = {id: x for id, x in self.uncommitted_calls.items() if x.key}
+        self.uncommitted_calls = {
+            id: x for id, x in self.uncommitted_calls.items() if id in self.running_calls
+        }
 
     def can_pause_here(self) -> bool:
         """Whether a request to pause would reach the runner. That may still refuse it."""

@@ -346,6 +346,7 @@ class ToolLoop:
         self.state.stage, self.state.checkpoint = "run", tool.commits
         if tool.commits and (turn := self._frame.session.turn):
             turn.uncommitted_calls[id(call)] = unfinished(call, self._track, self.state.key)
+            turn.running_calls.add(id(call))
         return running
 
     async def _commit_as_begun(self, *, is_optional: bool) -> None:
@@ -418,6 +419,7 @@ class ToolLoop:
         session.conversation.log.add(use)
         if session.turn and id(use.call) in session.turn.uncommitted_calls:
             session.turn.uncommitted_calls[id(use.call)] = use
+            session.turn.running_calls.discard(id(use.call))
         state.calls, state.stage, self.values = state.calls[1:], "new", None
         session.output.tell(use.result)
 

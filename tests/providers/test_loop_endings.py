@@ -189,3 +189,12 @@ async def test_one_conversations_slow_plain_functions_hold_up_no_other():
                 await anyio.sleep(0.01)
         await bot_with(ScriptedModel([ToolCall("release"), "Done."]), release).reply("hi")
     assert {result.text for result in slow.requests[1].tool_results} == {"true"}
+
+
+async def test_a_call_that_timed_out_is_in_the_history_once_though_the_turn_fails_later():
+    model = ScriptedModel([ToolCall("hang"), ModelError("It is down.", "connection"), "Sorry."])
+    bot = Autogram(chat, model=model)
+    with pytest.raises(ModelError):
+        await said(bot, "hi", False)
+    await said(bot, "Well?", False)
+    assert str(model.requests[-1].items).count("timed out") == 1
