@@ -1,7 +1,8 @@
 """Whether a request that failed is made again, and what is then left out of it.
 
 History goes only if the error says that it is too long, and old attachments only if it names an
-image or a file. The newest user message, with its attachments, is never left out.
+image or a file, or refuses the content: one old photo must not fail every later turn. The newest
+user message, with its attachments, is never left out.
 """
 
 import math
@@ -50,15 +51,16 @@ class Retreat:
             if not shown or any(type(x) is UserItem and x.attachments for x in request.items or ()):
                 raise too_long(str(error), error.raw) from None
             return self._show(shown // 2, error)
-        is_refused = error.kind in ("provider", "refusal", "unsupported")
-        if not (shown and is_refused and names_attachment(str(error))):
-            return False
-        if error.transient or error.raw:
+        is_named = error.kind in ("provider", "refusal", "unsupported") and names_attachment(
+            str(error)
+        )
+        is_named &= not (error.transient or error.raw)
+        if not (shown and (is_named or error.kind == "refusal")):
             return False
         users, tools = self._window.new_attachments(_media_types(request))
         if shown > users + tools:
             return self._show(users + tools, error)
-        return not users and self._show(0, error)
+        return is_named and not users and self._show(0, error)
 
     def _show(self, most: int, error: ModelError) -> bool:
         logger.warning("Trying again with notes in place of attachments. %s", error)
