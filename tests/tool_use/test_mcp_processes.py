@@ -105,7 +105,7 @@ async def test_a_session_with_a_server_that_dies(remote, anyio_backend):
 
         with pytest.raises(ToolError, match="may or may not have run"):
             await call(tools["die"])
-        assert await by_name(toolset) == tools
+        assert [x.spec for x in await toolset.tools()] == [x.spec for x in tools.values()]
         remote.restart()
         assert await call(tools["add"], a=2, b=2) == "4"
         assert remote.events().count("die") == 1
