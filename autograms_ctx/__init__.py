@@ -3,17 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from ._context import (
-    MemoryObject,
-    Pending,
-    Scope,
-    Turn,
-    Waiting,
-    get_memory,
-    use_memory,
-    user_globals,
-)
-from ._conversation import Attachment, Failure, ToolCall, ToolResult, Usage
+from ._context import MemoryObject, Pending, Scope, Waiting, get_memory, use_memory, user_globals
 from ._errors import (
     AutogramsError,
     ConflictError,
@@ -34,8 +24,12 @@ from ._errors import (
     UnstorableError,
     WaitTimeout,
 )
+from ._history import Attachment, ToolCall, ToolResult
 from ._limits import Limits
+from ._llm import Summarizer, TurnHistory, Usage
+from ._pausing import PausedCall
 from ._program import (
+    Turn,
     append_system_prompt,
     autograms_function,
     checkpoint,
@@ -63,20 +57,20 @@ from ._program import (
     wait_until,
     yes_or_no,
 )
-from ._prompting import Summarizer, TurnHistory
-from ._public import keep_old_pickles_loading, publish
-from ._resume import PausedCall, storable
+from ._public import publish
+from ._state import Failure
 from ._tools import Tool, Toolset, tool
+from ._values import storable
 
 # Those who use only the prompt and history functions do not pay for importing these.
 if TYPE_CHECKING:
-    from ._runner import Autogram, AutogramResult, Stream
+    from ._bot import Autogram, AutogramResult, Stream
 else:
 
     def __getattr__(name):
         if name not in ("Autogram", "AutogramResult", "Stream"):
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(importlib.import_module("._runner", __name__), name)
+        return getattr(importlib.import_module("._bot", __name__), name)
 
     def __dir__():
         return sorted({*globals(), *__all__})
@@ -153,4 +147,3 @@ __all__ = [
     "yes_or_no",
 ]
 publish(__name__, map(globals().get, __all__))
-keep_old_pickles_loading()

@@ -1,6 +1,6 @@
 """The bounds on one turn."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 
 from ._arguments import check_number, check_whole
 from ._errors import LimitError
@@ -76,15 +76,6 @@ class Limits:
             check_whole(getattr(self, name), name, 0)
         check_number(self.turn_seconds, "turn_seconds")
         check_number(self.retry_seconds, "retry_seconds", zero=True)
-
-
-def _unpickle(limits: Limits, values: list[object]) -> None:
-    """An older pickle lacks the newer fields."""
-    names = [field.name for field in fields(Limits)]
-    Limits.__init__(limits, **dict(zip(names, values, strict=False)))  # type: ignore[arg-type]
-
-
-Limits.__setstate__ = _unpickle  # type: ignore[attr-defined]  # `dataclass` overwrites a method.
 
 
 DEFAULT_LIMITS = Limits()

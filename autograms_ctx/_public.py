@@ -7,9 +7,7 @@ it by, so that stored data does not depend on the file that defines it.
 import functools
 import importlib
 import inspect
-import sys
 from collections.abc import Iterable
-from types import ModuleType
 from typing import Any
 
 PACKAGE = "autograms_ctx"
@@ -18,36 +16,26 @@ PUBLIC_MODULES = (
     *(f"{PACKAGE}.{name}" for name in ("models", "stores", "testing", "mcp", "observers", "otel")),
 )
 
-# Format version 1, and pickles of its time, name the private module that a thing was defined in.
-# This has each such module, by the public one that has its contents.
-_DEFINED_IN = {
-    "": """_base.errors _core.conversation _core.history _core.limits _context.memory _context.turn
-        _program.pausing _program.prompts _program.scopes _program.speaking _program.thoughts
-        _autogram.bot _autogram.stream _autogram.transaction _resume.values.instances""",
-    ".models": "_core.model models._base models._hosted models._openai models._anthropic"
-    " models._local",
-    ".stores": "_core.store stores._base stores._memory stores._sqlite stores._postgres"
-    " stores._redis",
-    ".testing": "testing._conformance testing._models testing._play testing._simulate",
-}
-OLD_MODULES = {
-    f"{PACKAGE}.{old}": PACKAGE + new for new, olds in _DEFINED_IN.items() for old in olds.split()
-}
-# Private classes whose methods could be stored, each with a public thing that has those methods.
-OLD_OWNERS = {
-    "_UserGlobals": "user_globals",
-    "BaseStore": "InMemoryStore",
-    "BaseModel": "OpenAIModel",
-    "HostedModel": "OpenAIModel",
-}
-_REMOVED = ("_autogram", "_base", "_core", "_program.pausing", "models._base", "stores._base")
+_public_modules: dict[type, str] = {}
 
 
 def publish(module: str, values: Iterable[object]) -> None:
-    """Have the classes among `values` show as `module`'s, in tracebacks and in pickles."""
+    """Note that users import the classes among `values` from `module`.
+
+    An error also shows as that module's in tracebacks. Any other class keeps its true `__module__`,
+    by which `inspect` and editors find its source.
+    """
     for value in values:
         if isinstance(value, type) and "._" in value.__module__:
-            value.__module__ = module
+            _public_modules.setdefault(value, module)
+            if issubclass(value, BaseException):
+                value.__module__ = module
+
+
+def stored_module(code: Any) -> str:
+    """The module that stored data names for a class or a function."""
+    is_published = is_ours(code.__module__) and code in _public_modules
+    return _public_modules[code] if is_published else code.__module__
 
 
 def is_ours(module: object) -> bool:
@@ -81,18 +69,3 @@ def find_public(module: str, name: str, *members: str) -> Any:
     """What `public_path` named so, or None."""
     value = _exports(module).get(name[1:])
     return functools.reduce(_member, (member[1:] for member in members), value)
-
-
-def keep_old_pickles_loading() -> None:
-    """Stand in for the modules that old pickles name, and that are no longer there."""
-    removed = tuple(f"{PACKAGE}.{name}" for name in _REMOVED)
-    for old in {*removed, *(old for old in OLD_MODULES if old.startswith(removed))}:
-        sys.modules[old] = ModuleType(old)
-        find = functools.partial(_old_attribute, OLD_MODULES.get(old, PACKAGE))
-        vars(sys.modules[old])["__getattr__"] = find
-
-
-def _old_attribute(module: str, name: str) -> Any:
-    if name.startswith("_"):  # Tools that look over all modules must not cause imports.
-        raise AttributeError(name)
-    return getattr(importlib.import_module(module), OLD_OWNERS.get(name, name))

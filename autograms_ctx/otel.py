@@ -7,10 +7,10 @@ from dataclasses import asdict
 from typing import Any
 
 from ._arguments import check_flag, describe, extra
-from ._conversation import NO_USAGE, Attachment, ToolCall, Usage, read_arguments
 from ._errors import ModelError
+from ._history import Attachment, ToolCall, read_arguments
+from ._llm import NO_USAGE, ModelRequest, Usage, UserItem, sendable
 from ._observing import CommitStep, ModelStep, ScopeStep, Step, ToolStep, TurnStep
-from ._prompting import ModelRequest, UserItem, sendable
 
 __all__ = ["Tracing"]
 

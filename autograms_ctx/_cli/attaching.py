@@ -6,7 +6,7 @@ import shlex
 from contextlib import suppress
 from pathlib import Path
 
-from .._conversation import Attachment
+from .._history import Attachment
 from .._limits import Limits, exceeded
 from .terminal import Problem
 

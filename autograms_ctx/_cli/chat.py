@@ -12,10 +12,10 @@ from contextlib import suppress
 from typing import Any
 
 from .._arguments import check_id
+from .._bot import Autogram, AutogramResult
 from .._context import MemoryObject, conversation_of
-from .._conversation import Attachment, ToolUse, check_within
 from .._errors import LimitError, ModelError
-from .._runner import Autogram, AutogramResult
+from .._history import Attachment, ToolUse, check_within
 from .attaching import read_attachment
 from .history import describe_file, in_brief, print_history, print_stack
 from .loading import arguments_checked, load_bot, load_deps, load_model, load_store

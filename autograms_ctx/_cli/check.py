@@ -4,7 +4,7 @@ import argparse
 import asyncio
 import functools
 
-from .._analysis import Outline
+from .._check import Outline
 from ..testing import simulate
 from .check_store import check_store
 from .loading import load_bot, load_deps

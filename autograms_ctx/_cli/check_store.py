@@ -5,8 +5,8 @@ import textwrap
 from collections import defaultdict
 from contextlib import aclosing
 
+from .._bot import Autogram
 from .._errors import ResumeError
-from .._runner import Autogram
 from .loading import load_store
 from .progress import show_progress
 from .terminal import one_line, safe

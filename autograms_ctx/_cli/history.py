@@ -5,9 +5,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from .._context import MemoryObject, conversation_of
-from .._conversation import (
+from .._history import (
     Attachment,
-    PausedLoop,
     StoredCall,
     ToolCall,
     ToolResult,
@@ -16,6 +15,7 @@ from .._conversation import (
     attachments_of,
     is_said,
 )
+from .._state import PausedLoop
 from .terminal import describe_wait, one_line, print_labelled
 
 _BRIEF_CHARS = 200

@@ -12,8 +12,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from .._prompting import Model
-from .._runner import Autogram
+from .._bot import Autogram
+from .._llm import Model
 from ..models import open_model
 from ..stores import SQLiteStore, Store, open_store
 from .terminal import Problem, explain

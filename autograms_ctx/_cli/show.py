@@ -7,8 +7,8 @@ import json
 from contextlib import aclosing
 
 from .._arguments import check_id
+from .._bot import Autogram
 from .._context import MemoryObject, conversation_of
-from .._runner import Autogram
 from .history import history_as_json, open_calls_as_json, print_history, print_stack
 from .loading import arguments_checked, load_store
 from .terminal import Problem, one_line, print_labelled
@@ -55,5 +55,7 @@ def _summary(id: str, memory: MemoryObject) -> dict[str, object]:
         "pending": wait.question if wait else None,
         "waiting": memory.waiting and dataclasses.asdict(memory.waiting),
         "stack": [scope._asdict() for scope in memory.stack],
-        "usage": memory.usage._asdict() | vars(memory.usage),
+        "usage": {
+            x: n for x, n in dataclasses.asdict(memory.usage).items() if n or x != "cached_tokens"
+        },
     }

@@ -5,9 +5,9 @@ import sys
 from contextlib import suppress
 from datetime import UTC, datetime
 
+from .._code import own_line
 from .._context import MemoryObject
 from .._errors import AutogramsError
-from .._user_code import own_line
 
 _CONTROL = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 

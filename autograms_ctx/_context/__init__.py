@@ -13,8 +13,15 @@ observed    the block of a scope or a tool call, in a turn that has observers
 memory      `MemoryObject`, and `use_memory`, which makes one current
 """
 
-from .frames import Frame, InFrame, Session, current_frame, frame_var, lending_scope
-from .keys import digest, digest_values
+from .frames import (
+    Frame,
+    InFrame,
+    InObservedFrame,
+    Session,
+    current_frame,
+    frame_var,
+    lending_scope,
+)
 from .memory import (
     MemoryObject,
     Pending,
@@ -28,9 +35,7 @@ from .memory import (
     user_globals,
     write_data,
 )
-from .observed import InObservedFrame
 from .output import Draft, Output, StreamEvent
-from .prompt_deploys import find_old_sources, follow_deploy
 from .prompt_functions import (
     GivesPrompt,
     add_function,
@@ -39,10 +44,7 @@ from .prompt_functions import (
     find_prompt_functions,
     refuse_in_prompt_function,
 )
-from .prompt_sources import source_of
-from .turn import ActiveTurn
-from .turn_state import TurnStatus
-from .turn_view import Turn
+from .turn import ActiveTurn, TurnStatus
 
 __all__ = [
     "ActiveTurn",
@@ -57,7 +59,6 @@ __all__ = [
     "Scope",
     "Session",
     "StreamEvent",
-    "Turn",
     "TurnStatus",
     "Waiting",
     "add_function",
@@ -66,17 +67,12 @@ __all__ = [
     "check_prompt",
     "conversation_of",
     "current_frame",
-    "digest",
-    "digest_values",
-    "find_old_sources",
     "find_prompt_functions",
-    "follow_deploy",
     "frame_var",
     "get_memory",
     "lending_scope",
     "read_data",
     "refuse_in_prompt_function",
-    "source_of",
     "use_memory",
     "user_globals",
     "write_data",

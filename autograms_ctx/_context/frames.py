@@ -1,23 +1,24 @@
-"""The ContextVar, and the frozen frames that it holds.
-
-Nothing changes a frame. Entering a scope or setting a prompt puts a new one in the variable, so a
-task that has copied the old one is not affected.
-"""
+"""The block of a scope or a tool call, in a turn that has observers."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar, Token
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
 
-from .._conversation import Conversation, PausedBuiltin, Prompt, rebased
 from .._errors import NoMemoryError
 from .._limits import DEFAULT_LIMITS, Limits
-from .._prompting import Model, Summarizer
-from .._resume import Held, Resumable
+from .._llm import Model, Summarizer
+from .._pausing import Held, Resumable
+from .._state import Conversation, PausedBuiltin, Prompt, rebased
 from .output import Output
 from .prompt_functions import text_in_turn
 from .turn import ActiveTurn
+
+# MERGED _context/frames: The ContextVar, and the frozen frames that it holds.
+#
+# Nothing changes a frame. Entering a scope or setting a prompt puts a new one in the variable, so a
+# task that has copied the old one is not affected.
 
 T = TypeVar("T")
 
@@ -194,3 +195,31 @@ def _is_inside(entered: Frame) -> bool:
     while frame is not None and frame.depth > entered.depth:
         frame = frame.caller
     return frame is not None and frame.session is entered.session and frame.caller is entered.caller
+
+
+# MERGED _context/observed: The block of a scope or a tool call, in a turn that has observers.
+
+if TYPE_CHECKING:  # Those who use only the prompt and history functions do not import it.
+    from .._observing import Report
+
+_ENDS_OF_GENERATORS = (StopIteration, StopAsyncIteration, GeneratorExit)
+
+
+class InObservedFrame(InFrame):
+    """Also runs the step of `report`. That ends with the block, unless it sets `goes_on`."""
+
+    __slots__ = ("report",)
+
+    def __init__(self, frame: Frame, report: "Report[Any]") -> None:
+        self.frame, self.report = frame, report
+
+    def __enter__(self) -> None:
+        super().__enter__()
+        self.goes_on = False
+        self.report.enter()
+
+    def __exit__(self, *exception: Any) -> None:
+        self.report.leave()
+        if not self.goes_on:
+            self.report.end(None if isinstance(exception[1], _ENDS_OF_GENERATORS) else exception[1])
+        super().__exit__(*exception)

@@ -14,27 +14,23 @@ from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 from .._arguments import check_flag, check_text, describe
-from .._conversation import (
-    Attachment,
+from .._errors import TooBig
+from .._history import Attachment, UserMessage, check_attachments, check_within
+from .._interop import read_messages, write_full_messages, write_messages
+from .._limits import DEFAULT_LIMITS, Limits, exceeded
+from .._llm import Model, Summarizer, Usage, check_history, check_model
+from .._pausing import Saved, read_alone, save
+from .._state import (
     Conversation,
     EventWait,
     Failure,
     ReplyWait,
     TimeWait,
-    Usage,
-    UserMessage,
-    check_attachments,
-    check_within,
     copy_globals,
     read_json,
-    read_messages,
-    write_full_messages,
     write_json,
-    write_messages,
 )
-from .._limits import DEFAULT_LIMITS, Limits, exceeded
-from .._prompting import Model, Summarizer, check_history, check_model
-from .._resume import Names, Saved, TooBig, read_alone, save
+from .._values import Names
 from .frames import Frame, InFrame, Session, current_frame, frame_var
 
 
@@ -215,6 +211,7 @@ class MemoryObject:
         return self.fork()
 
     def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle names this file, so the class must always be importable from here."""
         return MemoryObject.from_json, (self.to_json(),)
 
     def __repr__(self) -> str:

@@ -7,7 +7,7 @@ one after another, in the order that they began, so that the chunks add up to th
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from .._conversation import BotMessage, Log, ToolCall, ToolResult, log_lock
+from .._history import BotMessage, Log, ToolCall, ToolResult, log_lock
 from .._limits import Limits, exceeded
 
 StreamEvent = str | ToolCall | ToolResult

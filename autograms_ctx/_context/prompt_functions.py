@@ -6,9 +6,11 @@ from types import MethodType
 from typing import Any
 
 from .._arguments import check_text, describe, is_async_or_generator
-from .._conversation import BASE_PROMPT, Prompt, PromptFunction, functions_in, log_lock, prompt_text
-from .._errors import ResumeError, TurnError, UnstorableError
-from .._resume import CannotResolve, Names, decoder_for
+from .._errors import CannotResolve, ResumeError, TurnError, UnstorableError
+from .._history import log_lock
+from .._pausing import decoder_for
+from .._state import BASE_PROMPT, Prompt, PromptFunction, functions_in, prompt_text
+from .._values import Names
 from .turn import ActiveTurn
 
 GivesPrompt = Callable[[], str]

@@ -14,8 +14,19 @@ handlers    `on_message=`
 waking      what a message, an event or a deadline does at the await
 """
 
-from .instructions import say_instruction
+from .asking import (
+    generate_fixed_dict,
+    generate_list,
+    generate_object,
+    multiple_choice,
+    say_instruction,
+    silent_thought,
+    thought,
+    yes_or_no,
+)
+from .current_turn import Turn, digest, digest_values, get_deps, get_turn
 from .model_call import intercept_models
+from .prompt_deploys import find_old_sources, follow_deploy
 from .prompts import (
     append_system_prompt,
     extract_full_conv_history,
@@ -27,22 +38,10 @@ from .prompts import (
     log_thought_turn,
     set_system_prompt,
 )
-from .scopes import autograms_function, resume_call
+from .scopes import Root, autograms_function, check_callable, resume_call
 from .speaking import say
-from .stopping import PauseRequest
-from .thoughts import (
-    generate_fixed_dict,
-    generate_list,
-    generate_object,
-    multiple_choice,
-    silent_thought,
-    thought,
-    yes_or_no,
-)
-from .times import check_now
-from .tool_loop import LOOP_COROUTINES
-from .tool_resume import loop_again, lost_approval
-from .turn_access import get_deps, get_turn
+from .stopping import PauseRequest, check_now
+from .tool_loop import LOOP_COROUTINES, loop_again, lost_approval
 from .waiting import checkpoint, reply, reply_instruction, wait_for_event, wait_until
 from .waking import (
     WAKING_COROUTINES,
@@ -62,13 +61,20 @@ __all__ = [
     "Interruption",
     "Outcome",
     "PauseRequest",
+    "Root",
+    "Turn",
     "append_system_prompt",
     "autograms_function",
+    "check_callable",
     "check_now",
     "checkpoint",
+    "digest",
+    "digest_values",
     "extract_full_conv_history",
     "extract_last_attachments",
     "extract_last_user_reply",
+    "find_old_sources",
+    "follow_deploy",
     "generate_fixed_dict",
     "generate_list",
     "generate_object",

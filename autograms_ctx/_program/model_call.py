@@ -1,28 +1,22 @@
-"""One question to the model from the current scope: history, fitting, and two kinds of retry."""
+"""The model call of `multiple_choice`, which is sent the history as a quotation."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import replace
 from typing import TypeVar
 
 from .._arguments import check_number, check_text, check_whole, describe
 from .._context import current_frame
-from .._conversation import (
-    NO_USAGE,
-    Log,
-    ThinkFilter,
-    Usage,
-    UserMessage,
-    counted,
-    without_leading_thinking,
-    without_thinking,
-)
 from .._errors import ModelError
+from .._history import Attachment, Log, UserMessage
 from .._limits import exceeded
-from .._prompting import (
+from .._llm import (
+    NO_USAGE,
     WRITERS_PROMPT,
     AssistantItem,
     Budget,
+    Item,
     MaxTurns,
     Model,
     ModelRequest,
@@ -30,16 +24,25 @@ from .._prompting import (
     OffSchemaError,
     Retreat,
     Shape,
+    ThinkFilter,
     ToolSpec,
+    Usage,
     UserItem,
     Window,
+    as_quoted,
     check_max_turns,
     check_model,
+    choice_message,
+    one_of,
     refusals,
     showing,
     supported_by,
+    without_leading_thinking,
+    without_thinking,
 )
 from .summarizing import Ask, bring_up_to_date
+
+# MERGED _program/model_call: One question to the model from the current scope: history, fitting, and two kinds of retry.
 
 T = TypeVar("T")
 
@@ -252,7 +255,7 @@ class ModelCall:
         self.response = response
         if retreat.too_long:
             refusals.note(self._model, self._identity(), retreat.too_long)
-        if response.usage and response.usage != NO_USAGE:
+        if response.usage != NO_USAGE:
             self._count(response.usage)
         arguments = (str(getattr(call, "arguments", "")) for call in response.tool_calls)
         self._check_length(len(response.text) + sum(map(len, arguments)))
@@ -262,8 +265,8 @@ class ModelCall:
         if chars > (limits := self.frame.session.limits).response_chars:
             raise exceeded(limits, "response_chars", "The model's response is too long")
 
-    def _count(self, reported: Usage) -> None:
-        session, usage = self.frame.session, counted(reported)
+    def _count(self, usage: Usage) -> None:
+        session = self.frame.session
         session.conversation.add_usage(usage)
         if session.within:
             session.within.add_usage(usage)
@@ -327,3 +330,52 @@ def _cut_off(response: ModelResponse) -> ModelError:
         "history has filled the model's context, set its context_tokens."
     )
     return ModelError(message, "cut_off", response.text)
+
+
+# MERGED _program/choice_call: The model call of `multiple_choice`, which is sent the history as a quotation.
+
+
+class ChoiceCall(ModelCall):
+    """It selects, fits and retries as any call does. Only the form of its request is its own."""
+
+    _choices: Sequence[str] = ()
+
+    async def choose(self, choices: Iterable[str]) -> int:
+        shape = one_of(choices)
+        self._choices = shape.choices or ()
+        return await self.shaped(shape)
+
+    def _window(self, instruction: str) -> Window:
+        window = super()._window(choice_message(self.instruction, self._choices))
+        if budget := window.budget:
+            bare = window.prompt, window.instruction
+            window.budget = replace(
+                budget, count=lambda text: budget.count(text if text in bare else as_quoted(text))
+            )
+        return window
+
+    def _request(
+        self,
+        window: Window,
+        shape: Shape | None,
+        correction: Sequence[tuple[str, str]],
+        most_shown: float,
+    ) -> tuple[ModelRequest, int]:
+        request, count = super()._request(window, shape, correction, most_shown)
+        asked = self.instruction, self._choices, window.oldest_first()
+        start = int(request.messages[0]["role"] == "system")
+        history = slice(start, -len(correction) or None)
+        request.messages[history] = [{"role": "user", "content": choice_message(*asked)}]
+        if request.items:
+            shown = _attachments(request.items)
+            item = UserItem(text=choice_message(*asked, shown), attachments=shown)
+            request.items[: history.stop] = [item]
+        return request, count
+
+
+def _attachments(items: Iterable[Item]) -> tuple[Attachment, ...]:
+    found: list[Attachment] = []
+    for item in items:
+        for holder in [item] if isinstance(item, UserItem) else item.results:
+            found += holder.attachments
+    return tuple(found)

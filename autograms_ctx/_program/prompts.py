@@ -12,19 +12,13 @@ from .._context import (
     current_frame,
     frame_var,
     refuse_in_prompt_function,
-    source_of,
-)
-from .._conversation import (
-    Attachment,
-    Prompt,
-    PromptPart,
-    Thought,
-    appended,
-    log_lock,
-    write_messages,
 )
 from .._errors import TurnError
-from .._prompting import TurnHistory, Window, check_max_turns
+from .._history import Attachment, Thought, log_lock
+from .._interop import write_messages
+from .._llm import TurnHistory, Window, check_max_turns
+from .._state import Prompt, PromptPart, appended
+from .prompt_deploys import source_of
 
 
 def set_system_prompt(text: str | GivesPrompt) -> None:

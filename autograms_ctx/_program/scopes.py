@@ -1,22 +1,49 @@
-"""`@autograms_function`: a new frame for each call, and the caller's back afterwards.
-
-There is one way into a decorated coroutine, `_coroutine`. A call from the top and a call that is
-resumed differ only in where their frame and their body come from.
-"""
+"""The function that an Autogram runs."""
 
 import functools
 import inspect
 import sys
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Sequence
-from types import CodeType, FrameType
+from types import CodeType, FrameType, MethodType
 from typing import Any, Literal, TypeVar, get_args, overload
 
 from .._arguments import describe
 from .._context import Frame, InFrame, InObservedFrame, current_frame
-from .._conversation import PausedScope
 from .._limits import exceeded
-from .._resume import Edits, PausedCall, Reentry, Resumable, Unwind, checked_edits
-from .handlers import Handler, attach_handler
+from .._pausing import Edits, PausedCall, Reentry, Resumable, Unwind, checked_edits
+from .._state import PausedScope
+from .._values import module_of, resumable_of
+
+# MERGED _program/handlers: The message handler that a decorated function has. `waking` runs it.
+
+Handler = Callable[[str], Awaitable[bool | None] | bool | None]
+
+
+def attach_handler(function: Resumable, handler: Handler | None) -> None:
+    if handler is None:
+        return
+    if not inspect.iscoroutinefunction(function.wrapper):
+        raise TypeError("on_message is for an `async def`, as no other function can wait.")
+    if not callable(handler):
+        raise TypeError(f"on_message must be a function, not {describe(handler)}.")
+    try:
+        inspect.signature(handler).bind("text")
+    except TypeError as error:
+        raise TypeError(
+            f"on_message must take the text of a message alone ({error}). It is given no `self`: "
+            "reach other things through get_deps() or user_globals."
+        ) from None
+    function.options["on_message"] = handler
+
+
+def handler_of(function: Resumable) -> Handler | None:
+    return function.options.get("on_message")
+
+
+# MERGED _program/scopes: `@autograms_function`: a new frame for each call, and the caller's back afterwards.
+#
+# There is one way into a decorated coroutine, `_coroutine`. A call from the top and a call that is
+# resumed differ only in where their frame and their body come from.
 
 F = TypeVar("F", bound=Callable[..., Any])
 ConvScope = Literal["global", "normal", "local"]
@@ -251,3 +278,45 @@ _WRAPPERS_OF_RESULTS: _Wrappers = (
     (inspect.isgenerator, _generator),
     (inspect.iscoroutine, _coroutine),
 )
+
+
+# MERGED _runner/root: The function that an Autogram runs.
+
+
+def check_callable(function: Any, what: str) -> None:
+    if not callable(function) or isinstance(function, type):
+        raise TypeError(f"{what} must be an async function itself, not {describe(function)}.")
+    if inspect.isasyncgenfunction(function) or inspect.isgeneratorfunction(function):
+        raise TypeError(f"{what} cannot be a generator. To stream text, pass one to say().")
+    try:
+        inspect.signature(function, follow_wrapped=_is_ours(function)).bind()
+    except TypeError as error:
+        raise TypeError(
+            f"{what} must take no arguments ({error}). Read the message with "
+            "extract_last_user_reply(), and pass other things as deps."
+        ) from None
+
+
+def _is_ours(function: Any) -> bool:
+    """Another decorator may supply arguments, so only our own wrapper is looked through."""
+    function = getattr(function, "__func__", function)
+    return resumable_of(function) is not None and not hasattr(function.__wrapped__, "__wrapped__")
+
+
+class Root:
+    """The function, and the objects that a stored program finds again by way of it."""
+
+    def __init__(self, function: Callable[[], Any]) -> None:
+        check_callable(function, "root_function")
+        self.function, self.resumable = function, Resumable.inside(function)
+        self.anchors: dict[str, object] = {}
+        inner: Any = function
+        if isinstance(inner, functools.partial):
+            self.anchors["@arguments"] = dict(enumerate(inner.args)) | inner.keywords
+            inner = inner.func
+        if method := Resumable.inside(type(inner).__call__):
+            self.resumable, inner = method, inner.__call__
+        if isinstance(inner, MethodType):
+            self.anchors["@self"], inner = inner.__self__, inner.__func__
+        self.anchors["@root"] = self.resumable.wrapper if self.resumable else inner
+        self.module = module_of(self.anchors["@root"])

@@ -1,20 +1,53 @@
 """How a program asks to be paused, and what is refused before it says anything."""
 
 import inspect
+import math
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
+from datetime import datetime, timedelta
 from pathlib import Path
 from types import FrameType
 from typing import Any
 
-from .._arguments import check_text
+from .._arguments import check_duration, check_text, describe
+from .._code import is_library
+from .._compiler import OTHER_TASK, Refusal
 from .._context import ActiveTurn, current_frame
-from .._conversation import ReplyWait, Wait
-from .._resume import OTHER_TASK, Refusal, Saved, Suspension, refuse
-from .._user_code import is_library
+from .._pausing import Saved, Suspension, refuse
+from .._state import ReplyWait, Wait
 from .scopes import WRAPPER_CODE, Escape
-from .times import check_now
+
+# MERGED _program/times: The lengths and moments of time that users give, as seconds.
+
+_DECADE = 3e8
+
+
+def check_when(when: object, now: float) -> float:
+    """The deadline that `wait_until(when)` means."""
+    if isinstance(when, datetime):
+        if when.utcoffset() is None:
+            raise ValueError(
+                f"{when} has no time zone, so workers could disagree on when that is. "
+                "Give it one, as in datetime(..., tzinfo=UTC)."
+            )
+        return when.timestamp()
+    seconds = check_duration(when, "when, unless it is a datetime,")
+    if not isinstance(when, timedelta) and seconds > 3 * _DECADE and abs(seconds - now) < _DECADE:
+        raise ValueError(
+            f"wait_until() takes seconds from now, and {when} looks like a timestamp. "
+            "Pass datetime.fromtimestamp(when, UTC)."
+        )
+    return now + seconds
+
+
+def check_now(now: object) -> float:
+    if isinstance(now, bool) or not isinstance(now, int | float) or not math.isfinite(now):
+        raise TypeError(f"clock must return seconds, as time.time does, not {describe(now)}.")
+    return float(now)
+
+
+# MERGED _program/stopping: How a program asks to be paused, and what is refused before it says anything.
 
 
 @dataclass

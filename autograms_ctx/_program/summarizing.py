@@ -14,10 +14,9 @@ from contextvars import ContextVar
 from dataclasses import dataclass, replace
 
 from .._context import Frame, current_frame
-from .._conversation import Entry, Summary, log_lock
-from .._errors import ModelError
-from .._logging import logger
-from .._prompting import (
+from .._errors import ModelError, logger
+from .._history import Entry, Summary, log_lock
+from .._llm import (
     WRITERS_PROMPT,
     Budget,
     Model,

@@ -6,8 +6,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from .._arguments import describe
-from .._context import Frame, digest
-from .._conversation import (
+from .._context import Frame
+from .._errors import LimitError, ToolError, logger
+from .._history import (
     Log,
     StoredCall,
     ToolCall,
@@ -17,13 +18,12 @@ from .._conversation import (
     read_arguments,
     with_notes,
 )
-from .._errors import LimitError, ToolError
-from .._jsontext import dump_json
+from .._json import dump_json
 from .._limits import Limits
-from .._logging import logger
-from .._prompting import ModelResponse, cut_result
-from .._resume import Resumable
+from .._llm import ModelResponse, cut_result
+from .._pausing import Resumable
 from .._tools import Tool, result_of
+from .current_turn import digest
 
 _RECENT_ENTRIES = 100
 

@@ -1,21 +1,10 @@
-"""Calls the model, and the tools that it asks for, until it answers in text.
+"""A paused loop goes on with the tools that it stored, unless a deploy has changed its `tools=`.
 
-The loop is a built-in frame: all that it needs to go on after a pause is in a `PausedLoop`, and in
-the values that it holds.
-
-Invariants
-
-1. `state.calls` are the calls of the last response that have no result yet, in the model's order.
-   `state.stage` says how far the first of them has come.
-2. A call enters the log only together with its result. However the loop ends, but for a pause,
-   every call gets one.
-3. Only a call that runs by itself can pause, so a paused loop is inside at most one.
-4. The store never says that a call has not begun while it runs. If a commit has listed the call,
-   another marks it as begun first, unless it is read-only and so counted in `state.unsure`.
-5. A call that may have an effect is in the turn's `uncommitted_calls` from its start until the next
-   commit, so that a turn which fails can still keep it.
+If it has, the call under way finishes, and the loop offers no more. So a tool that a deploy takes
+off the list, or gives an `approve`, never starts as it was. None of the program's source is run.
 """
 
+import ast
 import copy
 import inspect
 import math
@@ -24,22 +13,26 @@ from dataclasses import dataclass, replace
 from itertools import takewhile
 from typing import Any
 
+from .._compiler import callee_of
 from .._context import InFrame, InObservedFrame, current_frame
-from .._conversation import (
-    CheckpointWait,
-    PausedLoop,
-    Purpose,
-    StoredCall,
-    ToolCall,
-    ToolUse,
-    abandoned,
-    unfinished,
-)
-from .._errors import ModelError, PauseError, ToolError
+from .._errors import ModelError, PauseError, ResumeError, ToolError, TurnError
+from .._history import StoredCall, ToolCall, ToolUse
 from .._limits import exceeded
-from .._prompting import Model
-from .._resume import Dropped, Held, Saved, Unwind
-from .._tools import Tool, Tools, UnfinishedError, check_tools, is_toolset, list_tools
+from .._llm import Model
+from .._pausing import Dropped, Held, Reentry, Saved, Unwind, named_by
+from .._state import CheckpointWait, PausedLoop, Purpose, abandoned, unfinished
+from .._tools import (
+    Tool,
+    Tools,
+    UnfinishedError,
+    check_tools,
+    identity_of,
+    is_toolset,
+    known_tools,
+    list_tools,
+    refitted,
+)
+from .current_turn import get_turn
 from .model_call import ATTEMPTS, ModelCall
 from .prompts import log_thought_turn
 from .speaking import speak
@@ -54,8 +47,24 @@ from .tool_calls import (
     tool_named,
     validated,
 )
-from .turn_access import get_turn
 from .waking import Abandoned, Outcome
+
+# MERGED _program/tool_loop: Calls the model, and the tools that it asks for, until it answers in text.
+#
+# The loop is a built-in frame: all that it needs to go on after a pause is in a `PausedLoop`, and in
+# the values that it holds.
+#
+# Invariants
+#
+# 1. `state.calls` are the calls of the last response that have no result yet, in the model's order.
+#    `state.stage` says how far the first of them has come.
+# 2. A call enters the log only together with its result. However the loop ends, but for a pause,
+#    every call gets one.
+# 3. Only a call that runs by itself can pause, so a paused loop is inside at most one.
+# 4. The store never says that a call has not begun while it runs. If a commit has listed the call,
+#    another marks it as begun first, unless it is read-only and so counted in `state.unsure`.
+# 5. A call that may have an effect is in the turn's `uncommitted_calls` from its start until the next
+#    commit, so that a turn which fails can still keep it.
 
 _NO_CHECKPOINT = " This tool is followed by a checkpoint, unless you give it checkpoint=False."
 _BESIDE = " Read-only tools run in tasks of their own, unless they have @autograms_function."
@@ -435,3 +444,61 @@ LOOP_COROUTINES = (
     ToolLoop._commit_first,
     ToolLoop._commit,
 )
+
+
+# MERGED _program/tool_resume: A paused loop goes on with the tools that it stored, unless a deploy has changed its `tools=`.
+#
+# If it has, the call under way finishes, and the loop offers no more. So a tool that a deploy takes
+# off the list, or gives an `approve`, never starts as it was. None of the program's source is run.
+
+
+def loop_again(stored: PausedLoop, held: Sequence[Any], caller: Reentry) -> ToolLoop:
+    """`held` has what the loop held, or in its place the reason that it no longer loads."""
+    model, values, *items = held
+    if any(isinstance(x, ResumeError) and x.cause == "this turn has no deps" for x in items):
+        raise TurnError(  # To go on would lose those tools, as if a deploy had removed them.
+            "The paused program has a tool from its deps, and this turn has none. Pass them with "
+            "every turn: bot.reply(text, deps=...), and likewise to send_event() and run_timers()."
+        )
+    tools = [item for item in items if not isinstance(item, ResumeError)]
+    is_withdrawn = stored.is_withdrawn or _has_changed(caller, tools)
+    loop = ToolLoop(replace(stored, is_withdrawn=is_withdrawn), tools, model)
+    loop.values = None if isinstance(values, ResumeError) else values
+    return loop
+
+
+def lost_approval(stored: PausedLoop, held: Sequence[Any], caller: Reentry) -> str | None:
+    """Why a call that waits for its approval could not run, if that is certain before its turn."""
+    if stored.stage != "approve":
+        return None
+    name = stored.calls[0].name
+    try:
+        loop = loop_again(stored, held, caller)
+        if (tools := known_tools(loop.tools)) is None:
+            return None
+        if (found := tool_named(tools, name)) is None:
+            return f"there is no longer a tool {name!r}"
+        wrong = ["they no longer load"] if loop.values is None else refitted(found, loop.values)[1]
+    except Exception:  # A tool or a default needs what only a turn has, such as its deps.
+        return None
+    return f"its arguments no longer fit {name!r}: {'; '.join(wrong)}" if wrong else None
+
+
+def _has_changed(caller: Reentry, tools: Sequence[Any]) -> bool:
+    """Whether the loop may have a tool that today's code would not give it."""
+    if caller.has_new_tools:
+        return True
+    keywords = getattr(caller.stop.node.value, "keywords", ())
+    given = next((keyword.value for keyword in keywords if keyword.arg == "tools"), None)
+    listed = given and named_by(caller.function, given)
+    if isinstance(listed, list | tuple):  # A decorator may have filled it.
+        return not set(map(identity_of, tools)) <= set(map(identity_of, listed))
+    return caller.has_new_tools is None and not _is_written_out(given)
+
+
+def _is_written_out(node: ast.expr | None) -> bool:
+    """Whether the await itself names each tool. Of other lists, release 0.2 stored no digest."""
+    if not isinstance(node, ast.List | ast.Tuple):
+        return False
+    calls = {callee_of(x) for x in node.elts if isinstance(x, ast.Call)}
+    return calls <= {"tool", "partial"} and not any(type(x) is ast.Starred for x in node.elts)

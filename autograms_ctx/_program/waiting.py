@@ -9,15 +9,14 @@ from typing import Any
 
 from .._arguments import Duration, check_duration, check_id, check_text
 from .._context import ActiveTurn, current_frame, read_data, write_data
-from .._conversation import CheckpointWait, EventWait, TimeWait
 from .._limits import exceeded
-from .._prompting import MaxTurns, Model
-from .._resume import Saved
+from .._llm import MaxTurns, Model
+from .._pausing import Saved
+from .._state import CheckpointWait, EventWait, TimeWait
 from .._tools import Tools
 from .model_call import ModelCall
 from .speaking import say, speak
-from .stopping import PauseRequest, deadline_in, for_answer, prepare_pause
-from .times import check_now, check_when
+from .stopping import PauseRequest, check_now, check_when, deadline_in, for_answer, prepare_pause
 from .tool_loop import ToolLoop, must_commit
 
 _NEVER_RESUMED = "the outcome is given to a new run of the caller, never to this one"

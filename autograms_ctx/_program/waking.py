@@ -17,20 +17,13 @@ from itertools import takewhile
 from typing import Any
 
 from .._arguments import describe
+from .._compiler import Refusal
 from .._context import ActiveTurn, Frame, InFrame, current_frame, read_data
-from .._conversation import (
-    BotMessage,
-    CheckpointWait,
-    EventWait,
-    PausedHandler,
-    ReplyWait,
-    TimeWait,
-    UserMessage,
-    Wait,
-)
 from .._errors import PauseError, WaitTimeout
-from .._resume import Held, Refusal, Saved, Unwind
-from .handlers import Handler, handler_of
+from .._history import BotMessage, UserMessage
+from .._pausing import Held, Saved, Unwind
+from .._state import CheckpointWait, EventWait, PausedHandler, ReplyWait, TimeWait, Wait
+from .scopes import Handler, handler_of
 from .speaking import say
 from .stopping import PauseRequest
 

@@ -9,9 +9,22 @@ toolsets    the list that is given as `tools=`
 results     what a model is told of a value that a tool has returned
 """
 
-from .results import result_of
-from .toolsets import Tools, Toolset, check_tools, identity_of, is_toolset, known_tools, list_tools
-from .wrapper import Approve, Tool, UnfinishedError, check_approve, refitted, tool
+from .tool import (
+    Approve,
+    Tool,
+    Tools,
+    Toolset,
+    UnfinishedError,
+    check_approve,
+    check_tools,
+    identity_of,
+    is_toolset,
+    known_tools,
+    list_tools,
+    refitted,
+    result_of,
+    tool,
+)
 
 __all__ = [
     "Approve",

@@ -1,23 +1,204 @@
 """The parameters of a tool that a model fills in: their schema, and the check of a call."""
 
+import builtins
+import dataclasses
+import enum
 import functools
 import inspect
 import json
 import operator
+import re
+import sys
+import types
 import weakref
 from collections.abc import Iterable
 from contextlib import suppress
-from typing import Annotated, Any, NamedTuple, cast
+from types import FunctionType, MethodType
+from typing import (
+    Annotated,
+    Any,
+    Literal,
+    NamedTuple,
+    Union,
+    cast,
+    get_args,
+    get_origin,
+    get_type_hints,
+)
 
 from typing_extensions import TypedDict
 
 from .._arguments import extra
 from .._errors import ToolError
-from .._prompting import adapter_and_schema, is_public, problems
-from .._resume import Resumable
-from .callables import Parts, label_of
-from .docstrings import read_docstring
-from .hints import UndefinedName, could_be, hint_of, note_in, signature_of
+from .._llm import adapter_and_schema, is_public, problems
+from .._pausing import Resumable
+
+# MERGED _tools/callables: Looks through bound methods, partials and decorators to the function that was written.
+
+
+class Parts(NamedTuple):
+    """A callable as the `function` inside it, and the arguments that it already gives that."""
+
+    function: Any
+    positional: int
+    keywords: frozenset[str]
+
+
+def parts_of(function: Any) -> Parts:
+    positional, keywords = 0, frozenset[str]()
+    while type(function) is not FunctionType:
+        if isinstance(function, MethodType):
+            function, positional = function.__func__, positional + 1
+        elif isinstance(function, functools.partial):
+            positional, keywords = positional + len(function.args), keywords | {*function.keywords}
+            function = function.func
+        elif hasattr(function, "__wrapped__") or type(type(function).__call__) is not FunctionType:
+            break
+        else:
+            function = function.__call__
+    return Parts(function, positional, keywords)
+
+
+def with_function(outer: Any, old: object, new: Any) -> Any:
+    """`outer`, which is `old` or a method or partial of it, with `new` in the place of `old`."""
+    if outer is old:
+        return new
+    if isinstance(outer, MethodType):
+        return MethodType(with_function(outer.__func__, old, new), outer.__self__)
+    return functools.partial(with_function(outer.func, old, new), *outer.args, **outer.keywords)
+
+
+def label_of(function: object) -> str:
+    """What errors call it."""
+    return getattr(function, "__qualname__", type(function).__qualname__)
+
+
+# MERGED _tools/docstrings: What a docstring in the Google, NumPy or Sphinx style says of a function and its parameters.
+
+_PARAMETERS = ("parameters", "other parameters")
+
+
+def read_docstring(text: str | None) -> tuple[str, dict[str, str]]:
+    """The description, and the description of each parameter by its name.
+
+    The description is the prose, with any notes and warnings. What the function returns, and its
+    examples, are written for a Python caller and are left out.
+    """
+    if not text:
+        return "", {}
+    with extra("tools", "A tool"):
+        import griffe
+
+    # griffe takes the plural for a list of exceptions.
+    docstring = griffe.Docstring(re.sub(r"(?mi)^(warning)s:", r"\1:", inspect.cleandoc(text)))
+    readings = [
+        parse(docstring, warnings=False)
+        for parse in (griffe.parse_google, griffe.parse_numpy, griffe.parse_sphinx)
+    ]
+    sections = max(readings, key=lambda found: sum(_weight(s.kind.value) for s in found))
+    prose, parameters = [], dict[str, str]()
+    for section in sections:
+        if section.kind.value == "text":
+            prose.append(section.value)
+        elif section.kind.value == "admonition":
+            prose.append(f"{section.title}: {section.value.contents}")
+        elif section.kind.value in _PARAMETERS:
+            parameters |= {item.name: " ".join(item.description.split()) for item in section.value}
+    return "\n\n".join(prose).strip(), parameters
+
+
+def _weight(kind: str) -> int:
+    """How much a section of this kind shows that the docstring was read in its own style."""
+    return 100 if kind in _PARAMETERS else int(kind != "text")
+
+
+# MERGED _tools/hints: The annotations of a function's parameters.
+
+_BUILT_IN = (str, bytes, int, bool, types.NoneType, list, tuple, dict, set, frozenset)
+
+
+class UndefinedName(TypeError):
+    """An annotation names something that is not defined, or not yet."""
+
+
+def signature_of(function: Any) -> inspect.Signature:
+    """Like `inspect.signature`, but an undefined name in an annotation is no error yet."""
+    if sys.version_info >= (3, 14):
+        import annotationlib
+
+        return inspect.signature(function, annotation_format=annotationlib.Format.FORWARDREF)
+    return inspect.signature(function)
+
+
+def hint_of(parameter: inspect.Parameter, function: Any) -> Any:
+    """The type of one parameter of `function`.
+
+    Each is read alone, since those that a model never sees may be known only to type checkers.
+    """
+    if parameter.annotation is parameter.empty:
+        return Any
+    namespace = getattr(function, "__globals__", {})
+    nearer = {
+        name: value
+        for name, value in _class_members(function, namespace).items()
+        if name not in namespace and not hasattr(builtins, name)
+    } | {variable.__name__: variable for variable in getattr(function, "__type_params__", ())}
+    holder = types.SimpleNamespace(__annotations__={"hint": parameter.annotation})
+    what = f"The type of the parameter {parameter.name!r} of the tool {label_of(function)}"
+    try:
+        return get_type_hints(holder, namespace, nearer, include_extras=True)["hint"]
+    except NameError as error:
+        raise UndefinedName(
+            f"{what} cannot be found: {error}. Define or import it at the top of the module, "
+            "and not only under TYPE_CHECKING."
+        ) from None
+    except (AttributeError, SyntaxError, TypeError) as error:
+        raise TypeError(f"{what} is not a valid type: {error}.") from None
+
+
+def _class_members(function: Any, namespace: dict[str, Any]) -> dict[str, Any]:
+    """What the class of a method defines, such as an enum of its own."""
+    members: dict[str, Any] = {}
+    for name in label_of(function).split(".")[:-1]:
+        if not isinstance(owner := namespace.get(name), type):
+            return {}
+        members = namespace = dict(vars(owner))
+    return members
+
+
+def note_in(hint: Any) -> str:
+    """The text in `Annotated[int, "In cents."]`, also where that is optional."""
+    origin, arguments = get_origin(hint), get_args(hint)
+    if origin is Annotated:
+        notes = (getattr(note, "documentation", note) for note in arguments[1:])  # As `Doc` has.
+        return " ".join(note for note in notes if isinstance(note, str)) or note_in(arguments[0])
+    is_union = origin in (Union, types.UnionType)
+    return " ".join(filter(None, map(note_in, arguments))) if is_union else ""
+
+
+def could_be(value: object, hint: Any) -> bool:
+    """False only if `value` is plainly not of that type. It runs no validator a second time."""
+    from pydantic import BaseModel
+    from pydantic.fields import FieldInfo
+
+    origin, arguments = get_origin(hint), get_args(hint)
+    if origin is Annotated:  # Any other note may be a validator, which can return anything.
+        is_plain = all(isinstance(note, FieldInfo | str) for note in arguments[1:])
+        return not is_plain or could_be(value, arguments[0])
+    if origin in (Union, types.UnionType):
+        return any(could_be(value, option) for option in arguments)
+    if origin is Literal:
+        return value in arguments
+    cls = origin or hint
+    if cls is float:
+        return isinstance(value, int | float)
+    is_known = isinstance(cls, type) and (
+        cls in _BUILT_IN or issubclass(cls, enum.Enum | BaseModel) or dataclasses.is_dataclass(cls)
+    )
+    return not is_known or isinstance(value, cls)
+
+
+# MERGED _tools/signatures: The parameters of a tool that a model fills in: their schema, and the check of a call.
 
 _KIND = inspect.Parameter
 _EDITABLE = ("__code__", "__defaults__", "__kwdefaults__", "__doc__")  # Autoreload replaces these.

@@ -14,7 +14,7 @@ from typing import Any
 import anyio
 
 from .._concurrency import Background, Channel, current_loop, is_asyncio
-from .._logging import logger
+from .._errors import logger
 from ._clients import Clients
 
 LEFT_OUT = "The tool %r of the MCP server %r is left out: %s"

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from .._conversation import SAFE_NAME, Attachment
 from .._errors import ToolError
+from .._history import SAFE_NAME, Attachment
 
 _ANY_FILE = "application/octet-stream"
 

@@ -10,11 +10,10 @@ import anyio
 
 from .._arguments import check_id, check_number, check_text, describe
 from .._concurrency import Background, PerLoop
-from .._conversation import SAFE_NAME
-from .._errors import ToolError
-from .._logging import logger
-from .._resume import StoredByName
+from .._errors import ToolError, logger
+from .._history import SAFE_NAME
 from .._tools import Approve, Tool, check_approve
+from .._values import StoredByName
 from ._clients import Clients
 from ._connection import LEFT_OUT, Connection, Failed, in_background
 from ._content import safe_name, value_of

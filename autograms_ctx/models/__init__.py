@@ -1,7 +1,6 @@
 """Language models. Each adapter imports its makers' SDK only when one is made."""
 
-from .._conversation import Usage
-from .._prompting import AssistantItem, Model, ModelRequest, ModelResponse, ToolSpec, UserItem
+from .._llm import AssistantItem, Model, ModelRequest, ModelResponse, ToolSpec, Usage, UserItem
 from .._public import publish
 from ._anthropic import AnthropicModel
 from ._fallback import FallbackModel

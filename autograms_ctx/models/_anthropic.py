@@ -7,8 +7,7 @@ from typing import Any
 from typing_extensions import override
 
 from .._arguments import extra
-from .._conversation import NO_USAGE
-from .._prompting import ModelRequest, sendable
+from .._llm import NO_USAGE, ModelRequest, sendable
 from ._caching import with_cache_control
 from ._claude import Prompt, after_server_tools, read_message, read_message_stream, text_of
 from ._dialect import CACHE_MARKS, Options

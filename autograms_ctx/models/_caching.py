@@ -12,7 +12,7 @@ import hashlib
 import json
 from typing import Any
 
-from .._prompting import ModelRequest
+from .._llm import ModelRequest
 
 _EPHEMERAL = {"type": "ephemeral"}
 _BREAKPOINT = {"prompt_cache_breakpoint": {"mode": "explicit"}}

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from .._prompting import ToolSpec
+from .._llm import ToolSpec
 from ._endings import Answer
 from ._history import received_call
 

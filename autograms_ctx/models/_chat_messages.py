@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from .._conversation import Attachment, url_of
-from .._prompting import AssistantItem, ModelRequest, UserItem, sendable
+from .._history import Attachment, url_of
+from .._llm import AssistantItem, ModelRequest, UserItem, sendable
 from ._chat_calls import REASONING
 from ._dialect import BLANK_REASONING, SHORT_IDS, SKIP_SIGNATURE, Options
 from ._history import arguments_text, digest, result_text, system_messages

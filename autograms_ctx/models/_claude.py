@@ -13,8 +13,8 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
-from .._conversation import Attachment, ToolCall, ToolResult, Usage, base64_of
-from .._prompting import AssistantItem, ModelRequest, ToolSpec, UserItem, sendable
+from .._history import Attachment, ToolCall, ToolResult, base64_of
+from .._llm import AssistantItem, ModelRequest, ToolSpec, Usage, UserItem, sendable
 from ._endings import Answer
 from ._failures import NoAnswerError
 from ._history import function_of, plain, received_call, system_messages

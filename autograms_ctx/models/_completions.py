@@ -6,8 +6,7 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import aclosing, suppress
 from typing import Any
 
-from .._conversation import Usage
-from .._prompting import ToolSpec
+from .._llm import ToolSpec, Usage
 from ._chat_calls import Calls
 from ._endings import Answer
 from ._failures import NoAnswerError

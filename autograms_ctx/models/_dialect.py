@@ -9,8 +9,7 @@ from collections import deque
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
-from .._errors import ModelError
-from .._logging import logger
+from .._errors import ModelError, logger
 
 T = TypeVar("T")
 Options = frozenset[str]

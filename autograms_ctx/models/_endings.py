@@ -4,9 +4,9 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
-from .._conversation import ToolCall, Usage
 from .._errors import ModelError
-from .._prompting import BadCallError, ModelResponse, OffSchemaError
+from .._history import ToolCall
+from .._llm import BadCallError, ModelResponse, OffSchemaError, Usage
 
 BROKE_OFF = "the connection broke off before the answer was complete."
 

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from .._errors import ModelError
-from .._prompting import BadCallError, OffSchemaError, names_attachment
+from .._llm import BadCallError, OffSchemaError, names_attachment
 
 NO_KEY_NEEDED = "unused"  # The SDKs want a key even for a server that does not.
 

@@ -1,5 +1,6 @@
 """A model that asks others in turn, for as long as they are unavailable."""
 
+import dataclasses
 import math
 import sys
 from collections.abc import Callable
@@ -7,10 +8,9 @@ from contextlib import AsyncExitStack
 from dataclasses import replace
 from typing import Self
 
-from .._conversation import NO_USAGE, counted
-from .._errors import ModelError
-from .._logging import logger
-from .._prompting import (
+from .._errors import ModelError, logger
+from .._llm import (
+    NO_USAGE,
     Budget,
     Model,
     ModelRequest,
@@ -73,9 +73,9 @@ class FallbackModel:
             try:
                 response = await model.generate(_fitted_to(model, request), on_text and hear)
             except ModelError as error:
-                spent += counted(error.usage)
+                spent += error.usage or NO_USAGE
                 if has_streamed or not (error.transient and waiting):
-                    error.usage = spent if any(spent) else None
+                    error.usage = spent if spent != NO_USAGE else None
                     if failures and error.kind == "context_length":
                         error.transient = True  # So that this model's limit is not remembered.
                     for failure in failures:
@@ -85,8 +85,8 @@ class FallbackModel:
                 model = waiting.pop(0)
                 logger.warning("Asking %s, as %s", name_of(model), failures[-1])
             else:
-                if any(spent):
-                    return response._replace(usage=spent + counted(response.usage))
+                if spent != NO_USAGE:
+                    return dataclasses.replace(response, usage=spent + response.usage)
                 return response
 
     async def aclose(self) -> None:

@@ -11,9 +11,10 @@ from collections.abc import Collection, Iterable
 from dataclasses import replace
 from typing import Any
 
-from .._conversation import FAILED, NO_OUTPUT, SAFE_NAME, Attachment, ToolCall, ToolResult, note_for
 from .._errors import ModelError
-from .._prompting import AssistantItem, Item, ModelRequest, ToolSpec, UserItem, sendable
+from .._history import SAFE_NAME, Attachment, ToolCall, ToolResult, note_for
+from .._interop import FAILED, NO_OUTPUT
+from .._llm import AssistantItem, Item, ModelRequest, ToolSpec, UserItem, sendable
 from ._routes import Room, Route
 from ._tool_schemas import parameters_for
 

@@ -11,7 +11,7 @@ from typing_extensions import override
 from .._arguments import check_flag
 from .._concurrency import PerLoop
 from .._errors import ModelError, ModelErrorKind
-from .._prompting import ModelRequest, ModelResponse, sendable
+from .._llm import ModelRequest, ModelResponse, sendable
 from ._dialect import OLD_CALLS, SCHEMA, Dialect, Options, names
 from ._endings import BROKE_OFF, Answer, judge
 from ._failures import NoAnswerError, failure, servers_words, status_in, without_keys

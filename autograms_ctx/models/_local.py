@@ -1,5 +1,6 @@
 """The adapter for a model that runs in this process."""
 
+import dataclasses
 import importlib.util
 import itertools
 import json
@@ -13,9 +14,8 @@ from typing_extensions import override
 
 from .._arguments import extra
 from .._concurrency import Channel
-from .._conversation import Usage
 from .._errors import ModelError
-from .._prompting import ModelRequest, ModelResponse, sendable
+from .._llm import ModelRequest, ModelResponse, Usage, sendable
 from ._history import function_of, with_given_names
 from ._local_calls import CallReader, find_template, template_messages
 from ._routes import LOCAL
@@ -107,7 +107,9 @@ class LocalModel(BaseModel):
                 stop,
                 None if schema else reader,
             )
-            return response._replace(tool_calls=with_given_names(response.tool_calls, request))
+            return dataclasses.replace(
+                response, tool_calls=with_given_names(response.tool_calls, request)
+            )
         except ModelError:
             raise
         except Exception as error:

@@ -4,8 +4,8 @@ import importlib
 from collections.abc import Callable
 from typing import Any
 
-from .._conversation import ToolCall
-from .._prompting import ModelRequest, UserItem, sendable
+from .._history import ToolCall
+from .._llm import ModelRequest, UserItem, sendable
 from ._history import received_call, result_text, system_messages
 
 

@@ -8,7 +8,7 @@ from typing import Any, Literal
 from typing_extensions import override
 
 from .._arguments import describe, extra
-from .._prompting import ModelRequest
+from .._llm import ModelRequest
 from ._caching import cache_key, with_breakpoints
 from ._chat_messages import chat_messages
 from ._completions import read_completion, read_stream

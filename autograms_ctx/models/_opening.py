@@ -1,7 +1,7 @@
 """From a setting's text to a model."""
 
 from .._arguments import check_text
-from .._prompting import Model
+from .._llm import Model
 from ._anthropic import AnthropicModel
 from ._local import LocalModel
 from ._openai import OpenAIModel

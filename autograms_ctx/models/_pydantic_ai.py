@@ -10,9 +10,9 @@ from typing_extensions import override
 
 from .._arguments import describe, extra
 from .._concurrency import current_loop
-from .._conversation import Attachment, Usage, with_notes
 from .._errors import ModelError
-from .._prompting import AssistantItem, ModelRequest, ModelResponse, UserItem, sendable
+from .._history import Attachment, with_notes
+from .._llm import AssistantItem, ModelRequest, ModelResponse, Usage, UserItem, sendable
 from ._endings import Answer, judge
 from ._failures import failure, servers_words, without_keys
 from ._history import keep_opaque, received_call, system_messages, with_given_names, without_repeats

@@ -9,8 +9,8 @@ import json
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from .._conversation import Attachment, ToolCall, Usage, url_of
-from .._prompting import AssistantItem, ModelRequest, UserItem, sendable
+from .._history import Attachment, ToolCall, url_of
+from .._llm import AssistantItem, ModelRequest, Usage, UserItem, sendable
 from ._completions import Wire
 from ._endings import Answer
 from ._failures import NoAnswerError

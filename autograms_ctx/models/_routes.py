@@ -6,8 +6,8 @@ import struct
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 
-from .._conversation import Attachment
-from .._prompting import sendable
+from .._history import Attachment
+from .._llm import sendable
 
 TOOLS = "tools"
 PDF = "application/pdf"

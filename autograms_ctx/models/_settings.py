@@ -6,7 +6,7 @@ from typing import Self
 
 from .._arguments import check_number, check_text, check_whole, describe
 from .._errors import ModelError
-from .._prompting import ModelRequest
+from .._llm import ModelRequest
 from ._history import prepare
 from ._routes import PDF, TOOLS, Route
 

@@ -2,9 +2,9 @@
 
 import anyio
 
+from .._bot import Autogram
 from .._errors import ConflictError
 from .._program import autograms_function, reply
-from .._runner import Autogram
 from ..stores import Store, Version
 from ._suite import AWKWARD, Stalled, Suite, append, on_new_store, take, take_timed
 

@@ -5,9 +5,9 @@ from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
 from .._arguments import check_text, describe
-from .._conversation import ToolCall
 from .._errors import ModelError
-from .._prompting import ModelRequest, ModelResponse
+from .._history import ToolCall
+from .._llm import ModelRequest, ModelResponse
 
 
 class FunctionModel:

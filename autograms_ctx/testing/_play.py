@@ -8,11 +8,11 @@ from typing import Any
 import anyio
 
 from .._arguments import Duration, check_duration, check_text, describe
+from .._bot import Autogram, check_bot
 from .._context import MemoryObject
-from .._conversation import Attachment
+from .._history import Attachment
+from .._llm import Model, ModelRequest, ModelResponse
 from .._program import intercept_models
-from .._prompting import Model, ModelRequest, ModelResponse
-from .._runner import Autogram, check_bot
 from ..stores import InMemoryStore
 
 

@@ -10,8 +10,8 @@ from random import Random
 from typing import Any
 
 from .._context import Pending
-from .._conversation import ToolCall
-from .._prompting import ModelRequest, ToolSpec
+from .._history import ToolCall
+from .._llm import ModelRequest, ToolSpec
 
 _MESSAGES = (
     *("yes", "no", "ok", "hello", "cancel", "help", "I don't know"),

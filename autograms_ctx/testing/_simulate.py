@@ -14,15 +14,15 @@ from typing import Literal
 
 import anyio.lowlevel
 
-from .._analysis import Outline
 from .._arguments import check_whole, describe
+from .._bot import Autogram, check_bot
+from .._check import Outline
+from .._code import is_library, own_line
 from .._context import MemoryObject, current_frame, frame_var
-from .._conversation import ToolCall
 from .._errors import LimitError, ModelError
+from .._history import ToolCall
+from .._llm import ModelRequest
 from .._program import intercept_models
-from .._prompting import ModelRequest
-from .._runner import Autogram, check_bot
-from .._user_code import is_library, own_line
 from ..stores import InMemoryStore
 from ._models import FunctionModel
 from ._play import Event, matches

@@ -1,7 +1,7 @@
 """`Usage`, and `result.usage`."""
 
 import copy
-import json
+import dataclasses
 import pickle
 
 import anyio
@@ -11,6 +11,7 @@ from autograms_ctx import (
     Autogram,
     MemoryObject,
     ModelError,
+    ToolCall,
     Usage,
     autograms_function,
     checkpoint,
@@ -31,21 +32,21 @@ from tests.support.clock import Clock, Inbox
 pytestmark = pytest.mark.anyio
 
 
-def test_it_is_still_a_tuple_of_two():
-    read, written = TEN
-    assert (read, written, TEN[-1], len(TEN), TEN.total_tokens) == (10, 2, 2, 2, 12)
-    assert TEN == (10, 2) == Usage(10, 2) and hash(TEN) == hash((10, 2))
-    assert TEN._asdict() == {"input_tokens": 10, "output_tokens": 2}
+def test_every_count_is_a_field():
+    assert dataclasses.asdict(TEN) == {"input_tokens": 10, "output_tokens": 2, "cached_tokens": 4}
+    assert TEN.total_tokens == 12
+    assert len({TEN, Usage(10, 2, cached_tokens=4), Usage(10, 2)}) == 2
+
+
+def test_responses_with_different_calls_differ():
+    first, second = (ModelResponse("", tool_calls=[ToolCall(name, {})]) for name in "ab")
+    assert first != second
+    assert dataclasses.replace(first, text="Hm.").tool_calls == (ToolCall("a", {}),)
 
 
 def test_it_adds_up():
     assert counts(TEN + Usage(1, 1, cached_tokens=1)) == (11, 3, 5)
-    assert counts(sum([TEN, TEN, Usage._make([1, 1])])) == (21, 5, 8)
-
-
-def test_it_still_joins_with_a_plain_tuple():
-    other = ("a",)
-    assert (TEN + other, other + TEN) == ((10, 2, "a"), ("a", 10, 2))
+    assert counts(sum([TEN, TEN, Usage(1, 1)])) == (21, 5, 8)
 
 
 def test_it_does_not_add_to_a_number():
@@ -58,14 +59,13 @@ def test_it_cannot_be_changed():
         TEN.cached_tokens = 1
 
 
-def test_it_shows_cached_tokens_if_it_has_any():
-    assert repr(Usage(1, 2)) == "Usage(input_tokens=1, output_tokens=2)"
+def test_it_shows_its_counts():
     assert repr(TEN) == "Usage(input_tokens=10, output_tokens=2, cached_tokens=4)"
 
 
 def test_replace_keeps_what_it_is_not_given():
-    assert counts(TEN._replace(output_tokens=3)) == (10, 3, 4)
-    assert counts(TEN._replace(cached_tokens=0)) == (10, 2, 0)
+    assert counts(dataclasses.replace(TEN, output_tokens=3)) == (10, 3, 4)
+    assert counts(dataclasses.replace(TEN, cached_tokens=0)) == (10, 2, 0)
 
 
 @pytest.mark.parametrize("protocol", range(pickle.HIGHEST_PROTOCOL + 1))
@@ -98,11 +98,6 @@ async def test_a_store_keeps_cached_tokens(tmp_path):
         await Autogram(keeps, model=paid("Hm."), store=store).reply("hi", conversation_id="a")
         result = await Autogram(keeps, store=store).apply("yes", conversation_id="a")
     assert counts(result.memory.usage) == result.func_return[0] == (10, 2, 4)
-
-
-def test_one_with_no_cached_tokens_is_stored_as_it_always_was():
-    text = json.dumps(json.loads(MemoryObject(user_globals={"spent": Usage(1, 2)}).to_json()))
-    assert '"input_tokens", 1, "output_tokens", 2]' in text and "cached" not in text
 
 
 async def test_a_result_has_its_own_turns_tokens():
@@ -156,7 +151,7 @@ async def test_calls_on_other_memories_are_the_turns_too():
             tasks.start_soon(aside)
 
     result = await Autogram(program).apply("hi")
-    assert (counts(result.usage), result.memory.usage) == ((20, 4, 8), (0, 0))
+    assert (counts(result.usage), result.memory.usage) == ((20, 4, 8), Usage())
 
 
 @pytest.mark.parametrize("reported", [Usage(3, 1), (3, 1), Usage(3.0, 1, cached_tokens=None)])

@@ -19,11 +19,9 @@ from autograms_ctx import (
     get_deps,
     reply,
 )
-from autograms_ctx._analysis import Outline
-from autograms_ctx._resume import Resumable, Run, Suspension, Unwind
-from autograms_ctx._resume.compiler import rewriting
-from autograms_ctx._resume.positions import RULES_BY_VERSION
-from autograms_ctx._resume.runtime import function
+from autograms_ctx._check import Outline
+from autograms_ctx._compiler import RULES_BY_VERSION, rewriting
+from autograms_ctx._pausing import Resumable, Run, Suspension, Unwind, runtime
 from tests.pausing.modules import converse, module, root
 
 pytestmark = pytest.mark.anyio
@@ -149,7 +147,7 @@ def storing_by(version, monkeypatch):
             super().__init__(node, suppress, {wait for wait, _ in rules.awaits(node.body)})
 
     with monkeypatch.context() as patch:
-        patch.setattr(function, "CURRENT_RULES", rules)
+        patch.setattr(runtime, "CURRENT_RULES", rules)
         patch.setattr(rewriting, "Sites", Counted)
         yield
     rewriting.rewrite.cache_clear()

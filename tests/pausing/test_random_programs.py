@@ -2,9 +2,9 @@ import contextlib
 
 import pytest
 
-from autograms_ctx._resume.compiler import expressions, liveness, steering
-from autograms_ctx._resume.compiler.rewriting import _with_surroundings, rewrite
-from autograms_ctx._resume.runtime.helpers import Helpers
+from autograms_ctx._compiler import lowering, steering
+from autograms_ctx._compiler.rewriting import _with_surroundings, rewrite
+from autograms_ctx._pausing.runtime import Helpers
 from tests.pausing import differential
 
 
@@ -23,10 +23,10 @@ def test_in_fresh_processes(tmp_path, pythons):
 @pytest.mark.parametrize(
     ("owner", "name", "broken"),
     [
-        (expressions.Expressions, "keep", lambda self, value, origin, role: value),
+        (lowering.Expressions, "keep", lambda self, value, origin, role: value),
         (steering, "_unless_steering", lambda body: steering.branch(steering.load(".rt"), body)),
         (steering, "_either", lambda body, test: test),
-        (liveness, "reads", lambda node, reads=liveness.reads: reads(node) - {"c"}),
+        (steering, "reads", lambda node, reads=steering.reads: reads(node) - {"c"}),
         (Helpers, "dropping", lambda: False),
         (Helpers, "suppressing", lambda classes: contextlib.nullcontext()),
     ],

@@ -185,7 +185,7 @@ async def test_the_same_object_in_deps_may_change(tmp_path):
 
 
 async def test_an_equal_part_of_another_user_is_not_taken_for_hers(tmp_path):
-    body = "notes = get_deps(Request).user.notes\nawait reply('?')\nreturn str(notes is get_deps(Request).user.notes)"  # noqa: E501
+    body = "notes = get_deps(Request).user.notes\nawait reply('?')\nreturn str(notes is get_deps(Request).user.notes)"
     bot = Autogram((scope := program(tmp_path, body))["main"])
     _, memory = await bot.reply("hi", deps=request(scope, "customer"))
     assert (await bot.reply("yes", memory, deps=request(scope, "supervisor")))[0] == "False"

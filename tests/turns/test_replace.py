@@ -74,13 +74,6 @@ async def test_play_asks_the_model_that_was_intercepted():
     assert (transcript.replies, len(transcript.requests)) == (["stand-in"], 1)
 
 
-async def test_a_subclass_may_have_a_model_and_limits_of_its_own():
-    class Bot(Autogram):
-        limits = "ten a minute"
-
-        def __init__(self):
-            super().__init__(greet, model=saying("hello"))
-            self.model = "a name"
-
-    bot = Bot()
-    assert ((await bot.reply())[0], bot.model, bot.limits) == ("hello", "a name", "ten a minute")
+async def test_its_parts_cannot_be_set():
+    with pytest.raises(AttributeError):
+        Autogram(greet).model = saying("hello")

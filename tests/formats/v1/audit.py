@@ -18,8 +18,9 @@ def _reached(parts, nodes):
 
 def check_coverage(texts):
     """`texts` are all the `to_json()` samples."""
-    from autograms_ctx._program.scopes import SPEAKERS
     from autograms_ctx._resume.values.kinds import BY_TAG, define_standard_kinds
+
+    from autograms_ctx._program.scopes import SPEAKERS
 
     from .edits.stories import BEFORE
 

@@ -1,0 +1,450 @@
+"""`Autogram`, which answers messages by running a program."""
+
+import copy
+import dataclasses
+import inspect
+import time
+from collections.abc import Callable, Coroutine, Iterable, Mapping
+from contextlib import suppress
+from types import EllipsisType
+from typing import Any, Literal, Self, TypeVar
+
+from .._arguments import check_flag, check_id, check_whole, describe
+from .._context import MemoryObject, as_memory, conversation_of, frame_var
+from .._errors import ResumeError, StoreError, logger
+from .._history import Attachment
+from .._limits import Limits
+from .._llm import Model, Summarizer
+from .._observing import Observer
+from .._program import Root, find_old_sources
+from .._state import MOST_MARKS, Conversation, Redaction
+from .._values import Names
+from ..stores import Store
+from .backends import Backend, Cache, ObjectBackend, StoreBackend
+from .event_turn import EventTurn
+from .leases import in_time
+from .message_turn import MessageTurn
+from .queue import Ticket, waits_for_itself
+from .result import AutogramResult
+from .settings import Settings, TurnRequest, checked_base_prompt, checked_store
+from .side_turn import SideTurn
+from .stored_check import check_stored
+from .stream import Stream
+from .timer_turn import TimerTurn
+from .timers import Deliver, Timers
+from .transaction import NothingDue
+
+# MERGED _runner/erasure: `redact`, and what follows it and `delete`: having the store clear its files.
+
+
+def redactor(
+    settings: Settings, fn: Callable[[str], str], attachments: Callable[[Attachment], bool] | None
+) -> Callable[[Conversation], Conversation]:
+    """Check the arguments of `redact`, and return what makes the new conversation of the old."""
+    _check_plain(fn, "fn", "takes a str and returns one")
+    if attachments is not None:
+        _check_plain(attachments, "attachments", "takes an Attachment and returns True to drop it")
+
+    def redact(old: Conversation) -> Conversation:
+        names = Names(settings.root.anchors, settings.root.module)
+        find_old_sources(old, settings.bot_prompt, names)
+        return Redaction(fn, attachments, names).of(old)
+
+    return redact
+
+
+def _check_plain(function: object, name: str, job: str) -> None:
+    if not callable(function) or inspect.iscoroutinefunction(function):
+        what = "a str" if isinstance(function, str) else describe(function)  # It may be the secret.
+        raise TypeError(f"{name} must be a plain function (no `async def`) that {job}, not {what}.")
+
+
+async def scrub(store: Any) -> None:
+    """Its time grows with the store and not with the conversation, so no turn's limit applies."""
+    if getattr(store, "scrubs", False) is True:
+        await store.scrub()
+
+
+# MERGED _runner/bot: `Autogram`, which answers messages by running a program.
+
+T = TypeVar("T")
+
+
+class Autogram:
+    """A bot. It answers each message by running its root function until that pauses or returns.
+
+    Each turn is kept whole or not at all, and the turns of one conversation run one at a time.
+
+    Args:
+        root_function: The program. It takes no arguments.
+        model: Answers each model call that names no model of its own.
+        store: Keeps the conversations that have an id. The default is a new `InMemoryStore`.
+        system_prompt: The prompt that the program starts with, in old conversations too. A function
+            that returns the text is called for each request.
+        user_globals: The values that a new conversation starts with. Each gets a deep copy.
+        on_code_change: What to do when a paused conversation no longer fits the code: raise
+            `ResumeError`, or restart the program.
+        limits: The bounds on each turn.
+        clock: Gives the time in seconds, for deadlines.
+        observers: Are told what each turn does.
+        history: Summarizes old turns, to keep requests short.
+        deps: Gives each turn the deps of its conversation. `deps(conversation_id)` returns them,
+            or an async context manager that holds them for the turn. The id of a conversation
+            that is not stored is None.
+    """
+
+    def __init__(
+        self,
+        root_function: Callable[[], Any],
+        *,
+        model: Model | None = None,
+        store: Store | None = None,
+        system_prompt: str | Callable[[], str] = "",
+        user_globals: Mapping[str, Any] | None = None,
+        on_code_change: Literal["raise", "restart"] = "raise",
+        limits: Limits = Limits(),  # noqa: B008  (it is frozen)
+        clock: Callable[[], float] = time.time,
+        observers: Iterable[Observer] = (),
+        history: Summarizer | None = None,
+        deps: Callable[[Any], object] | None = None,
+    ) -> None:
+        if on_code_change not in ("raise", "restart"):
+            raise ValueError(
+                f'on_code_change must be "raise" or "restart", not {on_code_change!r}.'
+            )
+        prompt = checked_base_prompt(system_prompt)
+        start = conversation_of(MemoryObject(user_globals=user_globals), "")
+        self._settings = Settings(
+            root=Root(root_function),
+            model=model,
+            history=history,
+            limits=limits,
+            clock=clock,
+            restart_on_code_change=on_code_change == "restart",
+            system_prompt=prompt if isinstance(prompt, str) else "",
+            base_prompt=None if isinstance(prompt, str) else prompt,
+            user_globals=start.current_saved(),
+            observers=observers,
+            deps=deps,
+        )
+        self._store = checked_store(store)
+        self._cache = Cache(self._store)
+
+    @property
+    def root_function(self) -> Callable[[], Any]:
+        """The function that it runs."""
+        return self._settings.root.function
+
+    @property
+    def model(self) -> Model | None:
+        """The model that answers the calls which name none."""
+        return self._settings.model
+
+    @property
+    def store(self) -> Store:
+        """Where conversations that have an id are kept."""
+        return self._store
+
+    @property
+    def limits(self) -> Limits:
+        """The bounds on each of its turns."""
+        return self._settings.limits
+
+    @property
+    def clock(self) -> Callable[[], float]:
+        """What it reads the time from, for deadlines."""
+        return self._settings.clock
+
+    @property
+    def observers(self) -> tuple[Observer, ...]:
+        """Those who are told what each turn does."""
+        return tuple(self._settings.observers)
+
+    @property
+    def history(self) -> Summarizer | None:
+        """What summarizes its conversations' old turns."""
+        return self._settings.history
+
+    def replace(
+        self,
+        *,
+        model: Model | EllipsisType | None = ...,
+        store: Store | EllipsisType | None = ...,
+        limits: Limits | EllipsisType = ...,
+        clock: Callable[[], float] | EllipsisType = ...,
+        observers: Iterable[Observer] | EllipsisType = ...,
+        history: Summarizer | EllipsisType | None = ...,
+        deps: Callable[[Any], object] | EllipsisType | None = ...,
+    ) -> Self:
+        """Return a new bot that has the given parts, and the rest as in this one.
+
+        None means no model, no summaries, no deps, or for `store` a new `InMemoryStore`.
+        """
+        given: dict[str, Any] = {"model": model, "limits": limits, "clock": clock}
+        given |= {"observers": observers, "history": history, "deps": deps}
+        new = copy.copy(self)
+        changes = {name: value for name, value in given.items() if value is not ...}
+        new._settings = dataclasses.replace(self._settings, **changes)
+        if store is not ...:
+            new._store = checked_store(store)
+            new._cache = Cache(new._store)
+        return new
+
+    async def reply(
+        self,
+        user_reply: str | None = "",
+        memory_object: MemoryObject | None = None,
+        *,
+        conversation_id: str | None = None,
+        deps: object = None,
+        message_id: str | None = None,
+        expect_turn: int | None = None,
+        attachments: Iterable[Attachment] = (),
+    ) -> tuple[str, MemoryObject]:
+        """Run one turn, and return what the program said and the conversation's memory.
+
+        Give a `memory_object` or a `conversation_id`. With neither, this starts a new conversation
+        that is not stored.
+
+        A turn is kept whole or not at all. After a cancellation or a store's failure you cannot
+        tell which, so send the message again with the same `message_id`.
+
+        Args:
+            user_reply: The user's message. It may be empty, as when the bot is to speak first.
+            memory_object: A conversation that you keep yourself. The turn commits to it.
+            conversation_id: The name of a conversation in the bot's store, 1 to 256 characters.
+            deps: For `get_deps`, in place of the bot's own. They are never stored.
+            message_id: Your name for this message. A repeat gets the stored answer, and other
+                content under the same id is a `ReusedIdError`.
+            expect_turn: The `turn` of the result that the user is answering. If the conversation
+                has moved since, raise `StaleTurnError`.
+            attachments: The files that come with the message.
+        """
+        backend = self._backend(memory_object, conversation_id)
+        request = TurnRequest(
+            user_reply,
+            self._settings.limits,
+            deps=deps,
+            message_id=message_id,
+            expect_turn=expect_turn,
+            attachments=attachments,
+        )
+        result = await MessageTurn(self._settings, backend, request).run()
+        return result.reply, result.memory
+
+    async def apply(
+        self,
+        user_reply: str | None = "",
+        memory_object: MemoryObject | None = None,
+        *,
+        conversation_id: str | None = None,
+        deps: object = None,
+        message_id: str | None = None,
+        expect_turn: int | None = None,
+        attachments: Iterable[Attachment] = (),
+        func: Callable[[], Any] | None = None,
+    ) -> AutogramResult:
+        """Like `reply`, with the full result.
+
+        With `func`, run `func()` beside the program instead. It sees the paused prompt and history,
+        may say things and change `user_globals`, cannot pause, and does not move the program.
+        It has an idempotency key of its own, which is the same again for the same `message_id`.
+        """
+        backend = self._backend(memory_object, conversation_id)
+        request = TurnRequest(
+            user_reply,
+            self._settings.limits,
+            deps=deps,
+            message_id=message_id,
+            expect_turn=expect_turn,
+            attachments=attachments,
+        )
+        if func is None:
+            return await MessageTurn(self._settings, backend, request).run()
+        return await SideTurn(self._settings, backend, request, func).run()
+
+    def stream(
+        self,
+        user_reply: str | None = "",
+        memory_object: MemoryObject | None = None,
+        *,
+        conversation_id: str | None = None,
+        deps: object = None,
+        message_id: str | None = None,
+        expect_turn: int | None = None,
+        attachments: Iterable[Attachment] = (),
+    ) -> Stream:
+        """Like `reply`, in chunks: `async with bot.stream(...) as chunks`, then `async for`."""
+        backend = self._backend(memory_object, conversation_id)
+        request = TurnRequest(
+            user_reply,
+            self._settings.limits,
+            deps=deps,
+            message_id=message_id,
+            expect_turn=expect_turn,
+            attachments=attachments,
+        )
+        return Stream(MessageTurn(self._settings, backend, request))
+
+    async def send_event(
+        self,
+        conversation_id: str | MemoryObject,
+        name: str,
+        data: object = None,
+        *,
+        message_id: str | None = None,
+        deps: object = None,
+        keep: bool = False,
+    ) -> AutogramResult:
+        """Run the turn in which the program's `wait_for_event(name)` returns `data`.
+
+        If nothing waits for it, that is a `NotWaitingError`; or with `keep`, the event is held for
+        the next wait of that name. A `MemoryObject` may stand in place of the id.
+        """
+        settings, backend = self._settings, self._backend_of(conversation_id)
+        request = TurnRequest("", settings.limits, deps=deps, message_id=message_id)
+        return await EventTurn(settings, backend, request, name=name, data=data, keep=keep).run()
+
+    async def wake(
+        self, conversation_id: str | MemoryObject, *, deps: object = None
+    ) -> AutogramResult | None:
+        """Run the turn of one conversation's deadline, if that has passed; otherwise return None.
+
+        This is how the owner of a `MemoryObject`, which no timer can find, fires its deadline.
+        """
+        backend = self._backend_of(conversation_id)
+        with suppress(NothingDue):
+            return await TimerTurn(self._settings, backend, deps, has_caller=True).run()
+        return None
+
+    async def run_due(self, deliver: Deliver, *, deps: Callable[[str], Any] | None = None) -> int:
+        """Run the turn of each deadline that has passed, and `await deliver(id, result)`.
+
+        `deps(id)` gives each turn's deps, in place of the bot's own. A turn or a delivery that
+        fails is logged, and is tried again for `Limits.retry_seconds`. Returns the number of
+        conversations that had a turn or a delivery.
+        """
+        return await Timers(self._settings, self._cache, deliver, deps).run_due()
+
+    async def run_timers(
+        self, deliver: Deliver, *, deps: Callable[[str], Any] | None = None
+    ) -> None:
+        """Like `run_due`, again and again until it is cancelled. Every worker may run it."""
+        await Timers(self._settings, self._cache, deliver, deps).run_forever()
+
+    async def load(self, conversation_id: str) -> MemoryObject | None:
+        """A copy of the conversation as last committed, or None. It waits for no turn."""
+        conversation = await in_time(
+            self._cache.load(check_id(conversation_id)), self._settings.limits, writes=False
+        )
+        if conversation is None:
+            return None
+        copy = conversation.copy()
+        copy.home = id(self._store), conversation_id
+        return as_memory(copy)
+
+    async def save(
+        self,
+        conversation_id: str,
+        memory: MemoryObject,
+        *,
+        expect_turn: int | None = None,
+        overwrite: bool = False,
+    ) -> None:
+        """Make the stored conversation a copy of `memory`.
+
+        If it has a commit that `memory` does not come from, that is a `StaleTurnError`, unless you
+        `overwrite`. So it is if the conversation is at another turn than `expect_turn`.
+        The conversation gets new idempotency keys, unless `memory` is just what is stored.
+        """
+        if expect_turn is not None:
+            check_whole(expect_turn, "expect_turn", 0)
+        check_flag(overwrite, "overwrite")
+        own = conversation_of(memory, "memory")
+        saved = own.copy(own.current_saved())
+        await self._change(
+            conversation_id, lambda x: x.save(saved, expect_turn, overwrite=overwrite)
+        )
+        own.stored_as = (*own.stored_as, *saved.stored_as)[-MOST_MARKS:]
+
+    async def redact(
+        self,
+        conversation_id: str,
+        fn: Callable[[str], str],
+        *,
+        attachments: Callable[[Attachment], bool] | None = None,
+    ) -> bool:
+        """Replace each stored text with `fn(text)`. Returns whether there is such a conversation.
+
+        An attachment for which `attachments(it)` is true is dropped. The pause, its deadline, the
+        receipts and the idempotency keys stay. A result that could not be used is a `RedactError`.
+        """
+        redacted = redactor(self._settings, fn, attachments)
+        is_there = await self._change(conversation_id, lambda backend: backend.redact(redacted))
+        await scrub(self._store)
+        return is_there
+
+    async def restart(self, conversation_id: str) -> None:
+        """Drop any paused program, without its cleanup. History and `user_globals` are kept."""
+        await self._change(conversation_id, StoreBackend.restart)
+
+    async def delete(self, conversation_id: str) -> None:
+        """Remove the conversation, once its running and waiting turns are done."""
+        await self._change(conversation_id, StoreBackend.delete)
+        try:
+            await scrub(self._store)
+        except StoreError as error:  # The conversation is gone, which is all that most callers ask.
+            logger.warning("%s", error)
+
+    async def check_stored(
+        self,
+        *,
+        deps: Callable[[str], object] | None = None,
+        on_progress: Callable[[int, int], object] | None = None,
+    ) -> list[ResumeError]:
+        """Return an error for each stored conversation that today's code could not go on with.
+
+        One that cannot be read is among them. This runs migrations but none of the program, writes
+        nothing, and holds up no turn.
+
+        Args:
+            deps: Gives the deps for a conversation's id. Without it, a local that is stored as a
+                part of `deps` is assumed to be there.
+            on_progress: Is told how many conversations are done, and how many there are.
+        """
+        return await check_stored(self._settings, self._store, deps, on_progress)
+
+    async def _change(
+        self, conversation_id: str, change: Callable[[StoreBackend], Coroutine[Any, Any, T]]
+    ) -> T:
+        """Work on a stored conversation between two of its turns."""
+        backend = StoreBackend(self._cache, check_id(conversation_id), self._settings.limits)
+        async with Ticket(backend, self._settings.limits):
+            return await in_time(change(backend), self._settings.limits, writes=True)
+
+    def _backend_of(self, conversation: str | MemoryObject) -> Backend:
+        if isinstance(conversation, MemoryObject):
+            return self._backend(conversation, None)
+        return self._backend(None, check_id(conversation))
+
+    def _backend(self, memory: MemoryObject | None, conversation_id: str | None) -> Backend:
+        if conversation_id is not None:
+            if memory is not None:
+                raise TypeError(
+                    "Give memory_object or conversation_id, not both. "
+                    "To store a memory, use `await bot.save(id, memory)`."
+                )
+            return StoreBackend(self._cache, check_id(conversation_id), self._settings.limits)
+        if isinstance(memory, str):
+            raise TypeError(f"To name a stored conversation, write conversation_id={memory!r}.")
+        backend = ObjectBackend(MemoryObject() if memory is None else memory)
+        frame = frame_var.get()
+        turn = frame.session.turn if frame else None
+        if turn and not turn.status.is_over and turn.conversation is backend.conversation:
+            raise waits_for_itself()
+        return backend
+
+
+def check_bot(bot: object) -> None:
+    if not isinstance(bot, Autogram):
+        raise TypeError(f"This takes an Autogram, not {describe(bot)}. Wrap it: Autogram(root).")

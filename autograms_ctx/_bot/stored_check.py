@@ -1,0 +1,151 @@
+"""Tries each stored conversation against today's code, as its next turn would."""
+
+import copy
+import inspect
+import os
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import anyio.lowlevel
+
+from .._arguments import describe
+from .._context import read_data
+from .._errors import FormatError, LimitError, ResumeError, StoreError, logger
+from .._pausing import Saved
+from .._program import lost_approval
+from .._state import Conversation, Pause, PausedLoop, Stack
+from ..stores import Store
+from .backends import Cache, StoreBackend
+from .leases import in_time
+from .message_turn import MessageTurn
+from .restoring import restore
+from .settings import Settings, TurnRequest, check_deps_function
+
+
+async def check_stored(
+    settings: Settings,
+    store: Store,
+    deps: Callable[[str], object] | None,
+    on_progress: Callable[[int, int], object] | None,
+) -> list[ResumeError]:
+    check_deps_function(deps)
+    if on_progress is not None and not callable(on_progress):
+        raise TypeError(f"on_progress must be a function, not {describe(on_progress)}.")
+    check, errors = _Check(settings, store, deps), []
+    ids = await in_time(store.conversations(), settings.limits, writes=False)
+    for done, id in enumerate(ids, 1):
+        if error := await check.one(id):
+            errors.append(error)
+        if on_progress:
+            on_progress(done, len(ids))
+        await anyio.lowlevel.checkpoint()  # A store in memory never waits.
+    for cause, found in check.stale_prompts.items():  # No error, as they go on with the old text.
+        what = f"{len(found)} of the conversations, such as {found[0]!r}, will keep an old prompt"
+        logger.warning("%s: %s", what, cause)
+    return errors
+
+
+class _Check:
+    """One pass over a store. Its errors have no traceback, which would keep conversations alive."""
+
+    def __init__(
+        self, settings: Settings, store: Store, deps: Callable[[str], object] | None
+    ) -> None:
+        self._settings, self._store, self._deps = settings, store, deps
+        # For each class of deps, where code that has moved was found. A search takes long.
+        self._searches: dict[type, dict[object, list[Any]]] = {}
+        self.stale_prompts: dict[str, list[str | None]] = {}  # The ids, for each cause.
+
+    async def one(self, id: str) -> ResumeError | None:
+        cache = Cache(self._store)  # Not the bot's, which is for the conversations in use.
+        try:
+            conversation = await in_time(cache.load(id), self._settings.limits, writes=False)
+        except FormatError as damage:
+            return _unreadable(id, str(damage))
+        except (StoreError, LimitError) as failure:
+            # If not even an absent id can be read, the store is down, and the check cannot go on.
+            absent = self._store.read(os.urandom(12).hex(), None)
+            await in_time(absent, self._settings.limits, writes=False)
+            return _unreadable(id, f"Conversation {id!r} could not be read: {failure}")
+        if conversation is None:  # It has been deleted meanwhile.
+            return None
+        deps = self._deps(id) if self._deps else None
+        deps = await deps if inspect.isawaitable(deps) else deps
+        try:
+            return self._restore(conversation, StoreBackend(cache, id, self._settings.limits), deps)
+        except FormatError as damage:
+            return _unreadable(id, str(damage))
+
+    def _restore(
+        self, conversation: Conversation, backend: StoreBackend, deps: object
+    ) -> ResumeError | None:
+        settings, backend.identity = self._settings, ""
+        request = TurnRequest("", settings.limits, deps=deps)
+        _, turn = MessageTurn(settings, backend, request).open(conversation, None)
+        for cause in dict.fromkeys(turn.stale_prompts):
+            self.stale_prompts.setdefault(cause, []).append(turn.conversation_id)
+        turn.names.deps_are_per_call = False  # Whose deps a turn will bring is not known here.
+        turn.names.assumed = () if self._deps else ("@deps",)
+        turn.names.searches = self._searches.setdefault(type(deps), {})
+        try:
+            pause, stack, restarted = restore(turn, may_restart=settings.restart_on_code_change)
+            if pause:
+                _warn_of_lost_approvals(pause, stack, turn.conversation_id)
+            return restarted or _unfit_data(turn.conversation, pause, turn.conversation_id)
+        except ResumeError as error:
+            return copy.copy(error)
+        finally:
+            turn.end()
+
+
+def _unreadable(id: str, message: str) -> ResumeError:
+    error = ResumeError(message)
+    error.conversation_id = id
+    error.cause = message.replace(f"Conversation {id!r}", "it", 1).rstrip(".")
+    return error
+
+
+def _warn_of_lost_approvals(pause: Pause, stack: Stack, id: str | None) -> None:
+    """These are no errors: the conversation goes on, and the model is told."""
+    calls, held = stack
+    loops = [frame for frame in pause.builtins if isinstance(frame, PausedLoop)]
+    for loop, values in zip(loops, held, strict=True):
+        if cause := lost_approval(loop, values, calls[loop.depth - 1]):
+            logger.warning(
+                "Conversation %r waits for the approval of a call that will not run, as %s. "
+                "To let it run, keep the tool's function, with its old name and parameters.",
+                id,
+                cause,
+            )
+
+
+def _unfit_data(
+    conversation: Conversation, pause: Pause | None, id: str | None
+) -> ResumeError | None:
+    for where, data in _data_in(conversation, pause):
+        try:
+            read_data(data)
+        except ResumeError as caught:
+            cause = f"in {where}, {caught.cause}"
+            error = ResumeError(
+                f"Conversation {id!r} no longer fits the code: {cause}. "
+                "Put back what is gone, if only as an alias such as `OldName = NewName`."
+            )
+            error.conversation_id, error.cause = id, cause
+            return error
+    return None
+
+
+def _data_in(conversation: Conversation, pause: Pause | None) -> Iterator[tuple[str, Saved | None]]:
+    """What is stored apart from the program, and is decoded only by the turn that needs it."""
+    for event in conversation.events:
+        yield "a kept event", event.data
+    for receipt in conversation.deliveries():
+        yield "a timer's undelivered result", receipt.data
+    if pause:
+        yield "the data= of a wait", pause.wait.data
+        for frame in pause.builtins:
+            if isinstance(frame, PausedLoop):
+                yield "the data= of a paused tool loop", frame.data
+            else:
+                yield "the data= of a wait", frame.wait.data

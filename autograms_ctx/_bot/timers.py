@@ -1,0 +1,291 @@
+"""Finds the conversations that are due, runs their turns, and delivers the results.
+
+Invariants
+
+1. The state record is the truth. The store's index only says when to look at it.
+2. A claim moves a conversation's entry a little way into the future, and never removes it. So other
+   workers look again from time to time, and take it up if this one has died.
+3. A commit names the sender of a result before `deliver` is called, and the result leaves the
+   outbox only after that has returned. While the sender is alive, other workers leave the
+   conversation alone. Its lease is free, so `deliver` may use the bot.
+4. A failure is committed with the time of the next attempt, so that holds for every worker.
+"""
+
+import inspect
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any
+
+import anyio
+import anyio.abc
+
+from .._arguments import describe
+from .._context import as_memory
+from .._errors import FormatError, ResumeError, logger
+from .._program import check_now
+from .._state import EMPTY_OUTBOX, Conversation, Failure, earliest, retry_after, retry_delay
+from .backends import Cache, StoreBackend
+from .leases import in_time, is_alive, new_sender
+from .queue import Ticket
+from .result import AutogramResult, replay
+from .settings import Settings, check_deps_function
+from .timer_turn import TimerTurn
+from .transaction import NothingDue
+
+Deliver = Callable[[str, AutogramResult], object]
+
+_AT_ONCE = 100
+# How long each step counts toward that. So work that hangs holds up no other conversation.
+_TURN_SECONDS, _DELIVER_SECONDS = 5, 1
+_POLL_SECONDS = 0.5
+_LONGEST_CLAIM = 60.0
+_UNREADABLE_SECONDS = 300.0
+_STORE_RETRY_SECONDS = 2
+
+
+@dataclass(slots=True)
+class _Visit:
+    """One worker's work on one conversation, and how it has gone."""
+
+    id: str
+    sender: str
+    fresh: AutogramResult | None = None  # The result of its turn.
+    turn_error: BaseException | None = None  # Until it is recorded.
+    cannot_resume: bool = False  # The code no longer fits, so the conversation stays unchanged.
+    sent: str = ""  # The `message_id` that was last given to `deliver`.
+    send_error: BaseException | None = None
+
+
+class Timers:
+    """One call of `run_due` or `run_timers`."""
+
+    def __init__(
+        self, settings: Settings, cache: Cache, deliver: Deliver, deps: Callable[[str], Any] | None
+    ) -> None:
+        if not callable(deliver):
+            raise TypeError(
+                f"deliver must be a function of an id and a result, not {describe(deliver)}."
+            )
+        check_deps_function(deps)
+        if cache.index is None:
+            raise TypeError(
+                f"{type(cache.store).__name__} has no index of deadlines. Use one of the library's "
+                "stores, or give yours the methods of stores.DueIndex."
+            )
+        self._settings, self._cache, self._index = settings, cache, cache.index
+        self._deliver, self._deps, self._limits = deliver, deps, settings.limits
+        self._counts_until: dict[str, float] = {}
+        self._under_way: set[str] = set()  # Each is yet to be settled, which makes good any claim.
+        self._served = 0
+
+    async def run_due(self) -> int:
+        """Serve each conversation that is due now, once, even if that makes it due again."""
+        now, seen, again = self._now(), set[str](), set[str]()
+        failure, has_more = None, True
+        async with anyio.create_task_group() as tasks:
+            while has_more:
+                try:
+                    ids, has_more = await self._claim(now)
+                except Exception as error:  # The turns under way may still finish.
+                    failure = error
+                    break
+                again.update(seen.intersection(ids))
+                await self._start(tasks, [id for id in ids if id not in seen])
+                seen.update(ids)
+        if failure:
+            raise failure
+        for id in again:
+            await self._settle(_Visit(id, ""), may_send=False)
+        return self._served
+
+    async def run_forever(self) -> None:
+        self._now()  # A clock that cannot work is the caller's mistake, and no passing failure.
+        async with anyio.create_task_group() as tasks:
+            while True:
+                try:
+                    ids, has_more = await self._claim(None)
+                except Exception:
+                    logger.exception("Could not look for conversations that are due.")
+                    await anyio.sleep(_STORE_RETRY_SECONDS)
+                    continue
+                next_look = anyio.current_time() + (0 if has_more else _POLL_SECONDS)
+                await self._start(tasks, [id for id in ids if id not in self._under_way])
+                await anyio.sleep_until(next_look)
+
+    def _now(self) -> float:
+        return check_now(self._settings.clock())
+
+    def _count(self, id: str, seconds: float) -> None:
+        self._counts_until[id] = anyio.current_time() + seconds
+
+    def _room(self) -> int:
+        now = anyio.current_time()
+        self._counts_until = {id: end for id, end in self._counts_until.items() if end > now}
+        return _AT_ONCE - len(self._counts_until)
+
+    async def _claim(self, due_by: float | None) -> tuple[list[str], bool]:
+        """As many as there is room for, once there is any; and whether more may be due."""
+        while (room := self._room()) <= 0:
+            await anyio.sleep(_POLL_SECONDS / 10)
+        now = self._now()
+        due_by = now if due_by is None else due_by
+        until = max(now, due_by) + min(self._cache.store.lease_seconds, _LONGEST_CLAIM)
+        ids = await in_time(self._index.claim_due(due_by, until, room), self._limits, writes=False)
+        return ids, len(ids) == room
+
+    async def _start(self, tasks: anyio.abc.TaskGroup, ids: list[str]) -> None:
+        """Waits a moment for them, so that claims are large, and senders are few."""
+        if ids:
+            for id in ids:
+                self._count(id, _TURN_SECONDS)
+            tasks.start_soon(self._serve_all, ids, done := anyio.Event())
+            with anyio.move_on_after(_POLL_SECONDS):
+                await done.wait()
+
+    async def _serve_all(self, ids: list[str], done: anyio.Event) -> None:
+        with _logged(
+            "Conversation %r and any others that are due will be looked at again.", ids[0]
+        ):
+            async with (
+                new_sender(self._cache.store, self._limits) as sender,
+                anyio.create_task_group() as tasks,
+            ):
+                for id in ids:
+                    tasks.start_soon(self._serve, _Visit(id, sender))
+        done.set()
+
+    async def _serve(self, visit: _Visit) -> None:
+        id, count = visit.id, 0
+        with self._step(id, _TURN_SECONDS, "The timer of conversation %r failed.") as errors:
+            if not await self._fire(visit):
+                self._counts_until.pop(id, None)
+                return
+        visit.turn_error, is_served = next(iter(errors), None), bool(visit.fresh)
+        visit.cannot_resume = isinstance(visit.turn_error, ResumeError)
+        while conversation := await self._settle(visit, may_send=count < self._limits.outbox):
+            with self._step(
+                id, _DELIVER_SECONDS, "A delivery to conversation %r failed."
+            ) as errors:
+                await self._send(visit, conversation)
+                is_served = True
+            visit.send_error, count = next(iter(errors), None), count + 1
+        self._served += is_served
+        self._counts_until.pop(id, None)
+
+    @contextmanager
+    def _step(self, id: str, seconds: float, message: str) -> Iterator[list[BaseException]]:
+        """Work that may run the application's code, and so may take long or fail."""
+        self._under_way.add(id)
+        self._count(id, seconds)
+        try:
+            with _logged(message, id) as errors:
+                yield errors
+        finally:
+            self._under_way.discard(id)
+
+    def _backend(self, id: str) -> StoreBackend:
+        return StoreBackend(self._cache, id, self._limits)
+
+    async def _fire(self, visit: _Visit) -> bool:
+        """Run the conversation's turn, if that is due. False if another sender has it in hand."""
+        id, limits = visit.id, self._limits
+        found = await in_time(self._cache.load(id), limits, writes=False) or Conversation()
+        if item := found.outbox.sending:
+            probe = is_alive(self._cache.store, item.sender)
+            if await in_time(probe, limits, writes=False):
+                return False
+        if found.is_timer_due(self._now()):
+            deps = self._deps and await self._call(self._deps, id)
+            with suppress(NothingDue):
+                turn = TimerTurn(self._settings, self._backend(id), deps, has_caller=False)
+                turn.is_polled = True
+                visit.fresh = await turn.run()
+        return True
+
+    async def _send(self, visit: _Visit, conversation: Conversation) -> None:
+        receipt, fresh = conversation.log.receipt(visit.sent, "timer"), visit.fresh
+        assert receipt is not None
+        copy = conversation.copy()
+        copy.outbox = EMPTY_OUTBOX  # Or saving it under another id would deliver the result there.
+        result = replay(receipt, conversation.log, as_memory(copy), visit.sent)
+        if fresh and fresh.message_id == visit.sent:
+            result.func_return, result.replayed = fresh.func_return, False
+            result.usage = fresh.usage
+        await self._call(self._deliver, visit.id, result)
+
+    async def _call(self, function: Callable[..., Any], *arguments: object) -> Any:
+        with anyio.fail_after(self._limits.turn_seconds):
+            result = function(*arguments)
+            return await result if inspect.isawaitable(result) else result
+
+    async def _settle(self, visit: _Visit, *, may_send: bool) -> Conversation | None:
+        """Commit how the visit has gone. Returns the conversation if there is a result to send."""
+        backend = self._backend(visit.id)
+        self._count(visit.id, _TURN_SECONDS)
+        with _logged("Conversation %r will be looked at again, as this failed.", visit.id):
+            async with Ticket(backend, self._limits):
+                work = self._record(backend, visit, may_send=may_send)
+                return await in_time(work, self._limits, writes=True)
+        return None
+
+    async def _record(
+        self, backend: StoreBackend, visit: _Visit, *, may_send: bool
+    ) -> Conversation | None:
+        try:
+            conversation = await backend.begin(visit.sender)
+        except FormatError:
+            await backend.set_due(self._now() + _UNREADABLE_SECONDS)
+            return None
+        now = self._now()
+        self._note_delivery(conversation, visit, now)
+        if conversation.outbox.sending:
+            return None  # Another worker is delivering, and will set the index afterwards.
+        self._note_turn_error(conversation, visit, now)
+        send_due, item = conversation.send_due, conversation.next_delivery
+        if may_send and item and send_due is not None and send_due <= now:
+            conversation.outbox = conversation.outbox.with_sender(item, visit.sender)
+            visit.sent = item.message_id
+            await backend.amend(conversation, release=True)
+            return conversation
+        timer_due = conversation.timer_due
+        if visit.cannot_resume and timer_due is not None and timer_due <= now:
+            timer_due = now + retry_delay(now - timer_due)  # Only the index is told.
+        await backend.amend(conversation, release=False)
+        await backend.set_due(earliest(timer_due, send_due))
+        await backend.forget_if_new()
+        return None
+
+    def _note_delivery(self, conversation: Conversation, visit: _Visit, now: float) -> None:
+        outbox = conversation.outbox
+        item = next((x for x in outbox.items if x.message_id == visit.sent), None)
+        if item and not visit.send_error:
+            conversation.outbox = outbox.after_success(item)
+        elif item and item.sender == visit.sender:
+            conversation.outbox = outbox.after_failure(item, now, self._limits.retry_seconds)
+            error = type(visit.send_error).__name__
+            conversation.last_failure = Failure(time=now, kind="delivery", error=error)
+
+    def _note_turn_error(self, conversation: Conversation, visit: _Visit, now: float) -> None:
+        """If the timer is still due, its turn failed with no commit, as when `deps` raises."""
+        error, visit.turn_error = visit.turn_error, None
+        if error and not visit.cannot_resume and conversation.is_timer_due(now):
+            seconds = self._limits.retry_seconds
+            conversation.timer_retry = retry_after(conversation.timer_retry, now, seconds)
+            conversation.last_failure = Failure(time=now, kind="timer", error=type(error).__name__)
+
+
+@contextmanager
+def _logged(message: str, id: str) -> Iterator[list[BaseException]]:
+    """Log a failure, and go on. To await a task that was cancelled is one, unless we are too."""
+    errors: list[BaseException] = []
+    try:
+        yield errors
+    except (Exception, BaseExceptionGroup, anyio.get_cancelled_exc_class()) as error:
+        if not isinstance(error, Exception) and anyio.current_effective_deadline() == -math.inf:
+            raise
+        if isinstance(error, BaseExceptionGroup) and error.subgroup(KeyboardInterrupt):
+            raise
+        logger.exception(message, id)
+        errors.append(error)

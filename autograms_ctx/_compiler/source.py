@@ -1,0 +1,227 @@
+"""A function's syntax tree, with proof that it is the code that was imported.
+
+The file may have changed since the import, so its text is compiled again and compared. Nothing is
+ever executed: the function is compiled inside empty shells of the classes and functions that
+enclosed it, which gives it the same qualified name, name mangling and closure variables.
+"""
+
+import __future__
+
+import ast
+import dis
+import functools
+import importlib.util
+import linecache
+import marshal
+import textwrap
+from collections.abc import Iterator
+from pathlib import Path
+from types import CodeType, FunctionType
+from typing import Any
+
+from .._code import nested_code
+from .sites import Refusal, Refused
+
+# MERGED _resume/compiler/bytecode: Ways to tell whether two code objects were compiled from the same source.
+
+_SAME = ("co_code", "co_names", "co_varnames", "co_freevars", "co_cellvars", "co_exceptiontable")
+_OPERANDS = {*dis.hasconst, *dis.hasname, *dis.haslocal, *dis.hasfree, *dis.hascompare}
+_OPERATORS = ("BINARY_OP", "IS_OP", "CONTAINS_OP", "LOAD_SMALL_INT")
+
+
+def _constant(value: object) -> object:
+    if isinstance(value, tuple | frozenset):
+        return type(value)(map(_constant, value))
+    if isinstance(value, CodeType):
+        return value.co_name
+    return type(value), value if isinstance(value, int | str) else repr(value)
+
+
+def instructions(code: CodeType) -> list[object]:
+    """All that the code does, wherever it stands in its file."""
+    return [
+        ([getattr(c, name) for name in _SAME], _constant(c.co_consts)) for c in nested_code(code)
+    ]
+
+
+def positions(code: CodeType) -> list[object]:
+    return [list(c.co_positions()) for c in nested_code(code)]
+
+
+def operands(code: CodeType, skipped_lines: set[int]) -> set[object]:
+    """Each name, constant and operator that the code uses, by line."""
+    found: set[object] = set()
+    for instruction in (i for c in nested_code(code) for i in dis.get_instructions(c)):
+        line = instruction.positions and instruction.positions.lineno
+        value = instruction.argval
+        if line is None or line in skipped_lines or value is None:
+            continue
+        if instruction.opcode in _OPERANDS or instruction.opname in _OPERATORS:
+            fused = instruction.opcode in dis.haslocal and isinstance(value, tuple)
+            values = value if fused else [value]
+            found |= {(line, _constant(v)) for v in values if not str(v).startswith("@py")}
+    return found
+
+
+def is_cached_from(code: CodeType, text: str) -> bool:
+    """Whether `code` is in a .pyc file that stands for `text`, by the test that `import` applies.
+
+    That test goes by size and whole seconds, so the source must also be no newer than the .pyc.
+    """
+    try:
+        file = Path(code.co_filename)
+        cache = Path(importlib.util.cache_from_source(code.co_filename))
+        source, data, status = file.read_bytes(), cache.read_bytes(), file.stat()
+        if data[:4] != importlib.util.MAGIC_NUMBER:
+            return False
+        if data[4] & 1:
+            is_fresh = data[8:16] == importlib.util.source_hash(source)
+        else:
+            numbers = int(status.st_mtime), status.st_size
+            stamp = b"".join((n & 0xFFFFFFFF).to_bytes(4, "little") for n in numbers)
+            is_fresh = data[8:16] == stamp and status.st_mtime_ns <= cache.stat().st_mtime_ns
+        is_text = importlib.util.decode_source(source).rstrip("\n") == text.rstrip("\n")
+        return is_fresh and is_text and code in nested_code(marshal.loads(data[16:]))
+    except (OSError, EOFError, ValueError, SyntaxError, IndexError, NotImplementedError):
+        return False
+
+
+# MERGED _resume/compiler/source: A function's syntax tree, with proof that it is the code that was imported.
+#
+# The file may have changed since the import, so its text is compiled again and compared. Nothing is
+# ever executed: the function is compiled inside empty shells of the classes and functions that
+# enclosed it, which gives it the same qualified name, name mangling and closure variables.
+
+_NO_SOURCE = Refusal(
+    "Python has no source code for this function",
+    "Put the program in a .py file or a notebook cell.",
+)
+_CHANGED = Refusal(
+    "the source file is not the code that was imported (it was edited, or an import hook "
+    "rewrote it)",
+    "Restart the process, or exempt this module from the hook.",
+)
+_PATCH_CLASS = "__autoreload_class__"  # IPython compiles an edited method in a class of this name.
+
+
+def read_lines(function: FunctionType) -> list[str]:
+    """The lines of the function's file as they are now, or none."""
+    name = function.__code__.co_filename
+    linecache.checkcache(name)
+    return linecache.getlines(name, function.__globals__)
+
+
+class Source:
+    """The syntax of one coroutine function, and a way to compile another version in its place."""
+
+    def __init__(self, code: CodeType, text: str) -> None:
+        if not text:
+            raise Refused(_NO_SOURCE)
+        try:
+            definitions, imports = _parse(text)
+        except (SyntaxError, ValueError):
+            raise Refused(_CHANGED) from None
+        self._code = code
+        *self._outer, _ = code.co_qualname.split(".")
+        in_place = definitions.get((code.co_name, code.co_firstlineno))
+        namesakes = [node for (name, _), node in definitions.items() if name == code.co_name]
+        # `module.f()` compiles differently if `module` is imported in the same unit of source. In a
+        # file it is; a notebook compiles each statement alone.
+        for self._imports in (imports, []):
+            if in_place and self._matches(in_place, text):
+                self.node = in_place
+                return
+        for self.node in namesakes:
+            if self._matches_patch(self.node):
+                return
+        raise Refused(_CHANGED)
+
+    @property
+    def class_name(self) -> str:
+        """The innermost enclosing class, which mangles private names; "" if there is none."""
+        return next((name for name, is_class in reversed(self._shells()) if is_class), "")
+
+    @property
+    def is_method(self) -> bool:
+        return bool(self._outer) and self._outer[-1] != "<locals>"
+
+    def _shells(self) -> list[tuple[str, bool]]:
+        followers = [*self._outer[1:], ""]
+        pairs = zip(self._outer, followers, strict=False)
+        return [(name, after != "<locals>") for name, after in pairs if name != "<locals>"]
+
+    def compile(self, node: ast.AsyncFunctionDef) -> CodeType:
+        code, shells = self._code, self._shells()
+        free = ", ".join(code.co_freevars)
+        tree: Any = node
+        for name, is_class in reversed(shells):
+            tree = _shell("class _: 0" if is_class else f"async def _({free}): 0", name, [tree])
+        if free and all(is_class for _, is_class in shells):  # Type parameters, or `__class__`.
+            hidden = ", ".join(name for name in code.co_freevars if name != tree.name)
+            declared = ast.copy_location(ast.Global([tree.name]), node)
+            tree = _shell(f"async def _({hidden}): 0", ".shell", [declared, tree])
+        unit = compile(
+            ast.Module([*self._imports, tree], []),
+            code.co_filename,
+            "exec",
+            flags=code.co_flags & __future__.annotations.compiler_flag,
+            dont_inherit=True,
+        )
+        wanted = code.co_name, _first_line(node)
+        return next(c for c in nested_code(unit) if (c.co_name, c.co_firstlineno) == wanted)
+
+    def _matches(self, node: ast.AsyncFunctionDef, text: str) -> bool:
+        code, compiled = self._code, self.compile(node)
+        if any("@pytest_ar" in part.co_names for part in nested_code(code)):
+            # pytest has rewritten the asserts, which also moves every jump. Compare the rest.
+            asserts = [part for part in ast.walk(node) if isinstance(part, ast.Assert)]
+            lines = {n for a in asserts for n in range(a.lineno, (a.end_lineno or a.lineno) + 1)}
+            return operands(compiled, lines) == operands(code, lines)
+        if instructions(compiled) == instructions(code) and positions(compiled) == positions(code):
+            return True
+        # Patch versions of Python share their .pyc files, but do not compile quite alike.
+        return operands(compiled, set()) == operands(code, set()) and is_cached_from(code, text)
+
+    def _matches_patch(self, node: ast.AsyncFunctionDef) -> bool:
+        """IPython's autoreload compiles an edited function alone, from its unparsed syntax."""
+        text = ast.unparse(node)
+        if self._outer[:1] == [_PATCH_CLASS]:  # Indented, and so is its docstring.
+            alone: Any = ast.parse("if 1:\n" + textwrap.indent(text, "    ")).body[0]
+        else:
+            alone = ast.parse(text)
+        try:
+            return instructions(self.compile(alone.body[0])) == instructions(self._code)
+        except SyntaxError:  # It belongs in another scope.
+            return False
+
+
+@functools.lru_cache(maxsize=8)
+def _parse(text: str) -> tuple[dict[tuple[str, int], ast.AsyncFunctionDef], list[ast.stmt]]:
+    """A file's coroutine functions by name and first line, and its module-level imports."""
+    tree = ast.parse(text)
+    definitions = {
+        (node.name, _first_line(node)): node
+        for node in ast.walk(tree)
+        if isinstance(node, ast.AsyncFunctionDef)
+    }
+    return definitions, list(_imports(tree))
+
+
+def _first_line(node: ast.AsyncFunctionDef) -> int:
+    return (node.decorator_list[0] if node.decorator_list else node).lineno
+
+
+def _imports(node: ast.AST) -> Iterator[ast.stmt]:
+    for child in ast.iter_child_nodes(node):
+        if isinstance(child, ast.Import | ast.ImportFrom):
+            yield child
+        elif not isinstance(
+            child, ast.expr | ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
+        ):
+            yield from _imports(child)
+
+
+def _shell(template: str, name: str, body: list[ast.stmt]) -> Any:
+    shell: Any = ast.parse(template).body[0]
+    shell.name, shell.body = name, body
+    return shell

@@ -1,0 +1,187 @@
+"""The last step before a decoded program runs."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+from .._code import own_line
+from .._errors import (
+    AutogramsError,
+    CannotResolve,
+    FailedMigration,
+    FormatError,
+    ResumeError,
+    TurnError,
+)
+from .._values import CONTEXT, Decoder, Names, watch_copies
+from .advice import migration_for, rename_for
+from .locating import Standing, find_function
+from .migration import ConversionError, Conversions, Fitting, PausedCall
+from .runtime import Reentry
+from .saving import Saved
+
+# MERGED _resume/runtime/reading: From a `Saved` to live objects, and to the functions as they are now.
+
+_PROGRAM = "the paused program"
+
+
+def decoder_for(saved: Saved, names: Names) -> Decoder:
+    """`names` says where the program is. All that one decoder reads is one graph of objects."""
+    if saved.root_module != names.root_module:
+        names.alias(saved.root_module, names.anchors.get("@root"))
+    return Decoder(saved.nodes, names)
+
+
+def read_alone(saved: Saved, names: Names) -> Any:
+    """The shared values, for a reader that wants nothing else."""
+    return read_shared(saved, decoder_for(saved, names))
+
+
+def read_shared(saved: Saved, decoder: Decoder, into: dict[str, Any] | None = None) -> Any:
+    if saved.shared is None:
+        return {} if into is None else into
+    try:
+        return decoder.value(saved.shared, into)
+    except AutogramsError:
+        raise
+    except Exception as error:
+        raise _failure("the stored values", error) from _cause(error)
+
+
+def read_stack(saved: Saved, decoder: Decoder, standings: Sequence[Standing]) -> list[Reentry]:
+    """The way back into each function, the outermost first. Of their code, only migrations run."""
+    fittings: list[Fitting] = []
+    try:
+        values = Conversions(saved.nodes, decoder)
+        # All are found first, as a local may be found by way of any function on the stack.
+        fittings = _find_calls(saved, decoder.names, standings, values)
+        try:
+            return [fitting.reentry() for fitting in fittings]
+        except CannotResolve:
+            pass
+        stack = _mend(fittings, decoder.names)
+        if values.makers:
+            for part in itertools.chain([saved.shared], *saved.held):
+                values.convert_under(part)
+        return stack
+    except AutogramsError:
+        raise
+    except Exception as error:
+        raise _failure(_PROGRAM, error) from _cause(error)
+    finally:
+        fittings.clear()  # Each has this list, and that cycle would keep the turn's deps alive.
+
+
+def read_held(saved: Saved, decoder: Decoder) -> list[list[Any]]:
+    """The values of the frames that are not the user's. One that is gone is a `ResumeError`."""
+
+    def value(part: Any) -> Any:
+        try:
+            return Conversions(saved.nodes, decoder).value(part)
+        except Exception as error:
+            if isinstance(failure := _failure(_PROGRAM, error), ResumeError):
+                return failure
+            raise failure from error
+
+    return [list(map(value, parts)) for parts in saved.held]
+
+
+def _find_calls(
+    saved: Saved, names: Names, standings: Sequence[Standing], values: Conversions
+) -> list[Fitting]:
+    fittings = []
+    for call, standing in zip(saved.stack, standings, strict=True):
+        try:
+            function = find_function(call, standing.function, names)
+        except CannotResolve as error:
+            raise _misfit(standing, error, rename_for(call, names)) from error.__cause__
+        fittings.append(Fitting(function, call, standing, values, saved.nodes))
+    for caller, callee in itertools.pairwise(fittings):
+        caller.inner, callee.caller = callee.function, caller
+    for fitting in fittings:
+        fitting.stack = fittings
+        fitting.locate()
+    return fittings
+
+
+def _mend(fittings: list[Fitting], names: Names) -> list[Reentry]:
+    """Run the migration of each call that does not fit. One's conversions may mend another too."""
+    waiting = [fitting for fitting in fittings if fitting.function.migrate]
+    # A statement that has moved between two calls is seen only once both are placed.
+    while fitting := next(filter(_problem, waiting), None):
+        waiting.remove(fitting)
+        _migrate(fitting, names)
+    unfit = [(fitting, error) for fitting in fittings if (error := _problem(fitting))]
+    if not unfit:
+        return [fitting.reentry() for fitting in fittings]
+    advice = "\n\n".join(dict.fromkeys(migration_for(fitting, names) for fitting, _ in unfit))
+    fitting, error = next((x for x in unfit if x[0].is_changed), unfit[0])
+    raise _misfit(fitting.standing, error, advice, failed=fitting.is_changed) from error.__cause__
+
+
+def _problem(fitting: Fitting) -> CannotResolve | None:
+    try:
+        fitting.reentry()
+    except CannotResolve as error:
+        return error
+    return None
+
+
+def _migrate(fitting: Fitting, names: Names) -> None:
+    assert fitting.function.migrate is not None
+    try:
+        fitting.function.migrate(PausedCall(fitting))
+    except Exception as error:
+        advice = migration_for(fitting, names)
+        if isinstance(error, CannotResolve):  # It has read a local that does not load.
+            raise _misfit(fitting.standing, error, advice, failed=True) from error.__cause__
+        where = f" at {line}" if (line := own_line(error)) else ""
+        cause = CannotResolve(f"its migration raised {error!r}{where}")
+        raise _misfit(fitting.standing, cause, advice, failed=True) from error
+
+
+def _misfit(
+    standing: Standing, error: CannotResolve, advice: str, *, failed: bool = False
+) -> ResumeError:
+    cls = FailedMigration if failed or isinstance(error, ConversionError) else ResumeError
+    where = f"in {standing.function}, paused at line {standing.line}"
+    misfit = cls(f"Cannot restore {_PROGRAM}: {where}, {error}.")
+    misfit.function, misfit.line = standing.function, standing.line
+    misfit.cause, misfit.migration = str(error), advice.strip()
+    return misfit
+
+
+def _failure(what: str, error: Exception) -> AutogramsError:
+    if not isinstance(error, CannotResolve):
+        return FormatError(f"Cannot restore {what}: the data is damaged ({error!r}).")
+    cls = FailedMigration if isinstance(error, ConversionError) else ResumeError
+    failure = cls(f"Cannot restore {what}: {error}.")
+    failure.cause = str(error)
+    return failure
+
+
+def _cause(error: Exception) -> BaseException | None:
+    return error.__cause__ if isinstance(error, CannotResolve) else error
+
+
+# MERGED _resume/runtime/taking_up: The last step before a decoded program runs.
+
+
+def take_up(saved: Saved, decoder: Decoder, stack: Sequence[Reentry]) -> None:
+    """Call this once the stack and the held values are read, and before the shared values are."""
+    names, variables = decoder.names, []
+    for number in range(saved.kept) if stack else ():
+        if saved.nodes[number][0] == CONTEXT.tag:
+            alone = Saved(root_module=saved.root_module, nodes=saved.nodes, shared=(number,))
+            variables.append(read_shared(alone, decoder))
+    if names.other_deps:
+        raise TurnError(
+            f"The paused program holds {names.other_deps}, and this turn's deps have another value "
+            "there. Send the turn with the conversation's own deps, as Autogram(deps=fn) does. If "
+            "they differ from turn to turn, call get_deps() after the pause, or inside the tool."
+        )
+    if stack:
+        stack[0].context = variables
+        names.context_variables = {variable for variable, _ in variables}
+        names.own = decoder.objects.values()
+        watch_copies(saved.nodes, decoder)

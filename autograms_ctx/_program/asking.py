@@ -1,0 +1,208 @@
+"""Model calls that the user never sees: thoughts, decisions and generated objects.
+
+All take the same options. `max_turns` bounds the history that is sent, `model` replaces the
+conversation's for this call, and `temperature` and `max_tokens` replace the model's own. An
+answer that was cut off is an error, unless the call's own `max_tokens` has asked for that.
+"""
+
+from collections.abc import Iterable
+from typing import Any, TypeVar, overload
+
+from .._llm import MaxTurns, Model, dict_of_text, instance_of, list_of_text, one_of
+from .._tools import Tools
+from .model_call import ChoiceCall, ModelCall
+from .prompts import log_thought_turn
+from .speaking import speak
+from .tool_loop import ToolLoop, must_commit
+
+# MERGED _program/instructions: Having the model write a message, and going on.
+
+
+async def say_instruction(
+    instruction: str,
+    *,
+    tools: Tools | None = None,
+    max_turns: MaxTurns = -1,
+    model: Model | None = None,
+    temperature: float | None = None,
+    max_tokens: int | None = None,
+) -> str:
+    """Have the model write a message, following `instruction`. Say it, and return it.
+
+    It may call `tools` first, any number of times. Text that comes with a call is said too.
+    """
+    call = ModelCall(
+        instruction,
+        max_turns=max_turns,
+        model=model,
+        temperature=temperature,
+        max_tokens=max_tokens,
+    )
+    if tools is not None or must_commit():
+        return await ToolLoop.begin("say_instruction", call, tools).run()
+    return await speak(call)
+
+
+# MERGED _program/thoughts: Model calls that the user never sees: thoughts, decisions and generated objects.
+#
+# All take the same options. `max_turns` bounds the history that is sent, `model` replaces the
+# conversation's for this call, and `temperature` and `max_tokens` replace the model's own. An
+# answer that was cut off is an error, unless the call's own `max_tokens` has asked for that.
+
+T = TypeVar("T")
+
+
+async def thought(
+    instruction: str,
+    *,
+    tools: Tools | None = None,
+    max_turns: MaxTurns = -1,
+    model: Model | None = None,
+    temperature: float | None = None,
+    max_tokens: int | None = None,
+) -> str:
+    """Have the model follow `instruction`, and record the answer for its later calls to see.
+
+    It may call `tools` first. Nothing that it writes is said.
+    """
+    call = ModelCall(
+        instruction,
+        max_turns=max_turns,
+        model=model,
+        temperature=temperature,
+        max_tokens=max_tokens,
+    )
+    if tools is not None or must_commit():
+        return await ToolLoop.begin("thought", call, tools).run()
+    text = await call.unseen_text()
+    log_thought_turn(text, instruction)
+    return text
+
+
+async def silent_thought(
+    instruction: str,
+    *,
+    max_turns: MaxTurns = -1,
+    model: Model | None = None,
+    temperature: float | None = None,
+    max_tokens: int | None = None,
+) -> str:
+    """Have the model follow `instruction`, and record nothing."""
+    call = ModelCall(
+        instruction,
+        max_turns=max_turns,
+        model=model,
+        temperature=temperature,
+        max_tokens=max_tokens,
+    )
+    return await call.unseen_text()
+
+
+async def yes_or_no(
+    question: str,
+    *,
+    max_turns: MaxTurns = "question",
+    model: Model | None = None,
+    temperature: float | None = None,
+    max_tokens: int | None = None,
+) -> bool:
+    """Have the model decide. By default it sees the history from the bot's last question on."""
+    call = ModelCall(
+        question, max_turns=max_turns, model=model, temperature=temperature, max_tokens=max_tokens
+    )
+    return await call.shaped(one_of(["yes", "no"])) == 0
+
+
+async def multiple_choice(
+    question: str,
+    choices: Iterable[str],
+    *,
+    max_turns: MaxTurns = "question",
+    model: Model | None = None,
+    temperature: float | None = None,
+    max_tokens: int | None = None,
+) -> int:
+    """The index of the model's choice. By default it sees from the bot's last question on."""
+    call = ChoiceCall(
+        question, max_turns=max_turns, model=model, temperature=temperature, max_tokens=max_tokens
+    )
+    return await call.choose(choices)
+
+
+@overload
+async def generate_object(
+    instruction: str,
+    obj_structure: type[T],
+    *,
+    max_turns: MaxTurns = -1,
+    model: Model | None = None,
+    temperature: float | None = None,
+    max_tokens: int | None = None,
+) -> T: ...
+@overload
+async def generate_object(
+    instruction: str,
+    obj_structure: object,
+    *,
+    max_turns: MaxTurns = -1,
+    model: Model | None = None,
+    temperature: float | None = None,
+    max_tokens: int | None = None,
+) -> Any: ...
+async def generate_object(
+    instruction: str,
+    obj_structure: object,
+    *,
+    max_turns: MaxTurns = -1,
+    model: Model | None = None,
+    temperature: float | None = None,
+    max_tokens: int | None = None,
+) -> Any:
+    """Have the model write a value of any type that pydantic takes, which is then validated."""
+    call = ModelCall(
+        instruction,
+        max_turns=max_turns,
+        model=model,
+        temperature=temperature,
+        max_tokens=max_tokens,
+    )
+    return await call.shaped(instance_of(obj_structure))
+
+
+async def generate_list(
+    instruction: str,
+    *,
+    max_turns: MaxTurns = -1,
+    model: Model | None = None,
+    temperature: float | None = None,
+    max_tokens: int | None = None,
+) -> list[str]:
+    """Have the model write a list of strings."""
+    call = ModelCall(
+        instruction,
+        max_turns=max_turns,
+        model=model,
+        temperature=temperature,
+        max_tokens=max_tokens,
+    )
+    return await call.shaped(list_of_text())
+
+
+async def generate_fixed_dict(
+    instruction: str,
+    keys: Iterable[str],
+    *,
+    max_turns: MaxTurns = -1,
+    model: Model | None = None,
+    temperature: float | None = None,
+    max_tokens: int | None = None,
+) -> dict[str, str]:
+    """Have the model write a string for each of `keys`."""
+    call = ModelCall(
+        instruction,
+        max_turns=max_turns,
+        model=model,
+        temperature=temperature,
+        max_tokens=max_tokens,
+    )
+    return await call.shaped(dict_of_text(keys))

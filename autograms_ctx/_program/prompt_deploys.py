@@ -1,0 +1,429 @@
+"""Brings the prompts of a stored conversation up to today's code.
+
+Invariants
+
+1. Only `BotText`, `BASE_PROMPT` and `SourceText` are ever replaced. A plain `str` is data.
+2. What cannot be matched with today's code keeps its text, and never fails a turn.
+3. Formats 1 and 2 stored all text as data. It is given a source once, where that is certain.
+"""
+
+import ast
+import functools
+import linecache
+import warnings
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from types import CodeType, FrameType, FunctionType, ModuleType
+from typing import Any, NamedTuple
+
+from .._code import nested_code, parse_module
+from .._context import GivesPrompt
+from .._errors import CannotResolve
+from .._pausing import decoder_for
+from .._public import is_ours
+from .._state import (
+    BASE_PROMPT,
+    BotText,
+    Conversation,
+    Prompt,
+    PromptPart,
+    SourceText,
+    appended,
+    joined,
+    lines_of,
+    parts_of,
+)
+from .._values import Names
+from .current_turn import digest
+
+# MERGED _context/prompt_sources: Finds the statements that give the prompt a literal or a module constant, before and after edits.
+#
+# Nothing is evaluated. A literal is read from the syntax tree, and a constant from its module.
+#
+# A statement's *key* is "place:argument", two digests. Its *place* is all that decides who runs it:
+# whether it sets or appends, the branches that it stands in, and how many awaits come before it. An
+# edit may change the place or the argument. If it changes both, the statement is not found again.
+
+_SETTERS = ("set_system_prompt", "append_system_prompt")
+_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
+_HEADERS = ("test", "iter", "subject", "pattern", "guard", "type")
+_ROOT = ("@root",)
+
+
+class _Statement(NamedTuple):
+    key: str
+    replaces: bool  # It is `set_system_prompt`.
+    lines: range
+    literal: str | None
+    constant: tuple[str, ...]  # Such as ("prompts", "POLICY"), if there is no literal.
+
+
+_known: dict[tuple[CodeType, str], list[_Statement]] = {}  # For each function's code and file.
+
+
+class PromptLine(NamedTuple):
+    """One such statement in today's code, and what it would give the prompt now."""
+
+    part: SourceText
+    replaces: bool
+    lines: range
+
+
+def source_of(text: str, caller: FrameType, names: Names) -> SourceText | None:
+    """Where `text` is written, if `caller` has just given it as a literal or a constant."""
+    name, root = caller.f_code.co_qualname, function_at(_ROOT, names)
+    if root and root.__globals__ is caller.f_globals and root.__code__.co_qualname == name:
+        path: tuple[str, ...] = _ROOT
+    else:
+        path = _path(caller.f_globals, name)
+    for line in prompt_lines(path, names):
+        if caller.f_lineno in line.lines and line.part.text == text:
+            return line.part
+    return None
+
+
+def prompt_lines(path: tuple[str, ...], names: Names) -> list[PromptLine]:
+    """Those of the function at `path`, with the functions that are defined inside it."""
+    if (function := function_at(path, names)) is None:
+        return []
+    code, namespace = function.__code__, function.__globals__
+    if path != _ROOT:  # It may have been found under an earlier name.
+        path = _path(namespace, code.co_qualname)
+    found = [
+        (statement, text)
+        for statement in _statements(function)
+        if (text := _text_of(statement, namespace)) is not None
+    ]
+    outline = tuple(statement.key for statement, _ in found)
+    return [
+        PromptLine(SourceText(text, path, outline, number), statement.replaces, statement.lines)
+        for number, (statement, text) in enumerate(found)
+    ]
+
+
+def todays_text(old: SourceText, names: Names) -> SourceText | None:
+    """What the statement that gave `old` gives now. None if it is gone, or could be several."""
+    today = {x.part.outline[x.part.number]: x.part for x in prompt_lines(old.function, names)}
+    if (key := old.outline[old.number]) in today:
+        return today[key]
+    place, _, argument = key.partition(":")
+    new = [x for x in today if x not in old.outline]
+    moved = [x for x in new if x.endswith(argument)]
+    reworded = [x for x in new if x.startswith(place)]
+    gone = [x for x in old.outline if x.startswith(place) and x not in today]
+    if len(moved) == 1 and not reworded:
+        return today[moved[0]]
+    if len(gone) == len(reworded) and not moved:
+        return today[reworded[gone.index(key)]]
+    return None
+
+
+def _path(namespace: dict[str, Any], qualname: str) -> tuple[str, ...]:
+    """To the function of that name, or to the outermost that it is defined in."""
+    steps = qualname.partition(".<locals>")[0].split(".")
+    return namespace.get("__name__", ""), *("." + step for step in steps)
+
+
+def function_at(path: tuple[str, ...], names: Names) -> FunctionType | None:
+    try:
+        found = names.resolve("", path)
+    except CannotResolve:
+        return None
+    for _ in range(100):  # Through decorators, and not for ever if they form a ring.
+        if not hasattr(found, "__wrapped__"):
+            break
+        found = found.__wrapped__
+    return found if type(found) is FunctionType else None
+
+
+def _text_of(statement: _Statement, namespace: dict[str, Any]) -> str | None:
+    if statement.literal is not None:
+        return statement.literal
+    *modules, name = statement.constant
+    for step in modules:
+        if not isinstance(module := namespace.get(step), ModuleType):
+            return None
+        namespace = vars(module)
+    if modules and name in _reassigned_in(namespace.get("__file__") or ""):
+        return None
+    return value if type(value := namespace.get(name)) is str else None
+
+
+def _statements(function: FunctionType) -> list[_Statement]:
+    key = function.__code__, function.__code__.co_filename
+    if key not in _known:
+        # The lines that were read at the import come first, as the file may be newer by now.
+        if (found := _from_source(function)) is None:
+            linecache.checkcache(key[1])
+            found = _from_source(function)
+        _known[key] = found or []
+    return _known[key]
+
+
+def _from_source(function: FunctionType) -> list[_Statement] | None:
+    """None if the source is not that of the running code."""
+    code, namespace = function.__code__, function.__globals__
+    tree = parse_module("".join(linecache.getlines(code.co_filename, namespace)))
+    for node in ast.walk(tree):
+        if isinstance(node, _FUNCTIONS) and node.name == code.co_name:
+            first = node.decorator_list[0] if node.decorator_list else node
+            if first.lineno == code.co_firstlineno:
+                variables = {*_bound_in(node), *code.co_freevars, *_reassigned(tree)}
+                found = list(_read(node, namespace, variables))
+                words = {word for x in found for word in x.constant or [x.literal]}
+                missing = words.difference(_words_in(code))
+                return None if missing and _would_be_compiled(missing, tree, code) else found
+    return None
+
+
+def _read(
+    function: ast.AST, namespace: dict[str, Any], variables: set[str]
+) -> Iterator[_Statement]:
+    seen: Counter[object] = Counter()  # So that a statement that is repeated has another key.
+    for call, place in _calls_in(function, (), [0]):
+        setter = _setter_of(call, namespace)
+        given = [*call.args, *(keyword.value for keyword in call.keywords)]
+        if not setter or len(given) != 1:
+            continue
+        lines = range(call.lineno, (call.end_lineno or call.lineno) + 1)
+        for node, branches in _alternatives(given[0], place):
+            literal, name = None, _dotted(node)
+            if isinstance(node, ast.Constant) and type(node.value) is str:
+                literal = node.value
+            elif not name or not variables.isdisjoint([name[0], ".".join(name)]):
+                continue
+            seen[same := (setter, branches, literal, name)] += 1
+            argument = digest(repr(literal), *name, str(seen[same]))
+            key = f"{digest(setter, *branches)[:6]}:{argument[:6]}"
+            yield _Statement(key, setter == _SETTERS[0], lines, literal, name)
+
+
+def _alternatives(
+    node: ast.expr, place: tuple[str, ...]
+) -> Iterator[tuple[ast.expr, tuple[str, ...]]]:
+    """Each side of `a if test else b` counts as a statement in a branch of its own."""
+    if isinstance(node, ast.IfExp):
+        yield from _alternatives(node.body, (*place, _header(node), "body"))
+        yield from _alternatives(node.orelse, (*place, _header(node), "orelse"))
+    else:
+        yield node, place
+
+
+def _calls_in(
+    node: ast.AST, branches: tuple[str, ...], awaits: list[int]
+) -> Iterator[tuple[ast.Call, tuple[str, ...]]]:
+    """Each call below `node`, with its place. `awaits` counts those of its function so far."""
+    for field, value in ast.iter_fields(node):
+        for child in value if isinstance(value, list) else [value]:
+            if isinstance(child, _FUNCTIONS):
+                yield from _calls_in(child, (*branches, child.name), [0])
+            elif isinstance(child, ast.AST):
+                is_branch = isinstance(child, ast.stmt) and not isinstance(node, _FUNCTIONS)
+                inner = (*branches, _header(node), field) if is_branch else branches
+                yield from _calls_in(child, inner, awaits)
+    awaits[0] += isinstance(node, ast.Await)
+    if isinstance(node, ast.Call):
+        yield node, (*branches, str(awaits[0]))
+
+
+def _header(block: ast.AST) -> str:
+    """What a compound statement tests or loops over."""
+    parts = (getattr(block, name, None) for name in _HEADERS)
+    return " ".join(ast.unparse(part) for part in parts if isinstance(part, ast.AST))
+
+
+def _setter_of(call: ast.Call, namespace: dict[str, Any]) -> str:
+    *_, name = _dotted(call.func) or [""]
+    if type(function := namespace.get(name)) is FunctionType:  # It may be imported under an alias.
+        name = function.__name__ if is_ours(function.__module__) else ""
+    return name if name in _SETTERS else ""
+
+
+def _dotted(node: ast.AST) -> tuple[str, ...]:
+    if isinstance(node, ast.Attribute) and (owner := _dotted(node.value)):
+        return *owner, node.attr
+    return (node.id,) if isinstance(node, ast.Name) else ()
+
+
+def _bound_in(function: ast.AST) -> Iterator[str]:
+    """Every name that is a variable of the function, or of one inside it."""
+    for node in ast.walk(function):
+        match node:
+            case ast.Name(name, ast.Store()) | ast.arg(name) | ast.MatchAs(name=str(name)):
+                yield name
+            case ast.alias(name, other):
+                yield other or name.partition(".")[0]
+
+
+@functools.lru_cache(maxsize=8)
+def _reassigned(module: ast.Module) -> frozenset[str]:
+    """What the module sets as it runs, by `global name` or `other.name = ...`: no constants."""
+    names: set[str] = set()
+    for node in ast.walk(module):
+        if isinstance(node, ast.Global):
+            names.update(node.names)
+        elif isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store):
+            names.add(".".join(_dotted(node)))
+    return frozenset(names)
+
+
+@functools.lru_cache(maxsize=1024)
+def _reassigned_in(file: str) -> frozenset[str]:
+    return _reassigned(parse_module("".join(linecache.getlines(file))))
+
+
+def _would_be_compiled(words: set[str | None], module: ast.Module, code: CodeType) -> bool:
+    """Whether the source of `code` needs any of `words`. Python drops what cannot be reached."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            unit = compile(module, "", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
+    except SyntaxError:
+        return True
+    place = code.co_name, code.co_firstlineno
+    same = (x for x in nested_code(unit) if (x.co_name, x.co_firstlineno) == place)
+    return any(word in words for x in same for word in _words_in(x))
+
+
+def _words_in(code: CodeType) -> Iterator[str]:
+    for part in nested_code(code):
+        yield from (x for x in (*part.co_names, *part.co_consts) if isinstance(x, str))
+
+
+# MERGED _context/prompt_deploys: Brings the prompts of a stored conversation up to today's code.
+#
+# Invariants
+#
+# 1. Only `BotText`, `BASE_PROMPT` and `SourceText` are ever replaced. A plain `str` is data.
+# 2. What cannot be matched with today's code keeps its text, and never fails a turn.
+# 3. Formats 1 and 2 stored all text as data. It is given a source once, where that is certain.
+
+_NO_BASE = (
+    "a bot gave them a system_prompt, and this one has none. To take it away, give "
+    'system_prompt=lambda: "".'
+)
+_UNKNOWN_BASE = (
+    "release 0.1 stored their prompt, and did not record whether it was the bot's. To replace it, "
+    "give system_prompt a function."
+)
+_UNKNOWN_SOURCE = (
+    "release 0.2 or earlier stored the prompt of {} without its source, and it is either "
+    "computed or since edited. If it was edited, set the prompt again below the pause."
+)
+
+
+def follow_deploy(conversation: Conversation, base: str | GivesPrompt, names: Names) -> list[str]:
+    """`base` is the bot's `system_prompt`. Returns the reason for each text that may be stale."""
+    decoder_for(conversation.saved, names)  # The root's module may have another name by now.
+    stale = find_old_sources(conversation, base, names)
+    if not conversation.moves and not conversation.start_prompt:
+        conversation.set_prompt((BotText(""),), is_own=False)
+    today: dict[PromptPart, PromptPart] = {}
+    in_use = {part for prompt in _prompts_in_use(conversation) for part in parts_of(prompt)}
+    for part in dict.fromkeys(x for prompt in conversation.prompts for x in parts_of(prompt)):
+        if isinstance(part, SourceText):
+            new = todays_text(part, names)
+            if new is None and part in in_use:
+                stale.append(_unmatched(part))
+            today[part] = new or part
+        elif isinstance(part, BotText) or part == BASE_PROMPT:
+            last = conversation.last_text((part,))
+            if not isinstance(base, str):
+                conversation.prompt_texts = {**conversation.prompt_texts, BASE_PROMPT: last}
+            elif last and not base:
+                stale.append(_NO_BASE)
+                continue
+            today[part] = BotText(base) if isinstance(base, str) else BASE_PROMPT
+    if any(old != new for old, new in today.items()):
+        _change_prompts(conversation, lambda part: today.get(part, part))
+    return stale
+
+
+def _prompts_in_use(conversation: Conversation) -> list[Prompt]:
+    """Without the last prompt of a run that has ended, as the next run sets its own."""
+    scopes = conversation.pause.scopes if conversation.pause else ()
+    return [conversation.start_prompt, *(scope.prompt for scope in scopes)]
+
+
+def _change_prompts(conversation: Conversation, change: Callable[[PromptPart], PromptPart]) -> None:
+    prompts = [x if isinstance(x, str) else tuple(map(change, x)) for x in conversation.prompts]
+    _set_prompts(conversation, prompts)
+
+
+def _set_prompts(conversation: Conversation, prompts: list[Prompt]) -> None:
+    """They are in the order of `conversation.prompts`."""
+    conversation.start_prompt, conversation.prompt, *others = prompts
+    if pause := conversation.pause:
+        scopes = (replace(x, prompt=new) for x, new in zip(pause.scopes, others, strict=True))
+        conversation.pause = replace(pause, scopes=tuple(scopes))
+
+
+def find_old_sources(
+    conversation: Conversation, base: str | GivesPrompt, names: Names
+) -> list[str]:
+    """For formats 1 and 2. It is tried again later if the paused functions are not at hand."""
+    if conversation.prompt_format > 2:
+        return []
+    stale: list[str] = []
+    old = new = conversation.start_prompt
+    if isinstance(old, str) and not conversation.has_own_prompt:
+        # Format 1 does not say whether the bot gave the prompt, or `MemoryObject(...)` did.
+        if conversation.prompt_format == 2 or not isinstance(base, str) or base == old:
+            new = (BotText(old),)
+        elif base:
+            stale.append(_UNKNOWN_BASE)
+    scopes = conversation.pause.scopes if conversation.pause else ()
+    paths = [call.function[1:] for call in conversation.saved.stack]
+    prompts = [new]
+    for scope, path in zip(scopes, paths, strict=True):
+        statements, inherited = prompt_lines(path, names), parts_of(new)
+        new, old = _with_sources(scope.prompt, old, new, statements), scope.prompt
+        prompts.append(new)
+        has_data = any(isinstance(x, str) and x not in inherited for x in parts_of(new))
+        missed = any(x.part not in parts_of(new) for x in statements)
+        has_new_base = base and inherited == (BotText(""),) and inherited[0] not in parts_of(new)
+        if has_data and (missed or has_new_base):
+            stale.append(_UNKNOWN_SOURCE.format(scope.function))
+    last = prompts[1] if scopes else _with_sources(conversation.prompt, old, new, [])
+    _set_prompts(conversation, [prompts[0], last, *prompts[1:]])
+    found = [getattr(function_at(path, names), "__qualname__", None) for path in paths]
+    if found == [scope.function for scope in scopes]:
+        conversation.prompt_format = 3
+    return stale
+
+
+def _with_sources(prompt: Prompt, old: Prompt, new: Prompt, statements: list[PromptLine]) -> Prompt:
+    """One scope's prompt, with a source for the lines that exactly one of `statements` gives.
+
+    `old` and `new` are its caller's prompt, without sources and with them.
+    """
+    texts = [x.part.text for x in statements]
+    known = [x for x in statements if x.part.text and texts.count(x.part.text) == 1]
+    known.sort(key=lambda x: -len(x.part.text))
+
+    def first_of(lines: list[PromptPart]) -> PromptLine | None:
+        return next((x for x in known if _starts_with(lines, x.part.text)), None)
+
+    lines = lines_of(prompt)
+    first, start = first_of(lines), len(lines_of(old))
+    # After an empty prompt, only the statement shows whether the scope has appended or set.
+    inherits = _starts_with(lines, old) and (not first.replaces if first else start or not lines)
+    lines, parts = lines[start:] if inherits else lines, []
+    while lines:
+        found = first_of(lines)
+        parts.append(found.part if found else lines[0])
+        lines = lines[len(lines_of(found.part.text)) if found else 1 :]
+    return appended(new if inherits else "", *joined(parts))
+
+
+def _starts_with(lines: list[PromptPart], prompt: Prompt) -> bool:
+    return lines[: len(start := lines_of(prompt))] == start
+
+
+def _unmatched(part: SourceText) -> str:
+    function = "the root function" if len(part.function) == 1 else "".join(part.function)
+    return (
+        f"{function} gave the prompt {part.text[:40]!r}, and today's code has no statement that is "
+        'certainly the same. Reword it where it stands, if only to "", and keep its function\'s '
+        "name or give was=. Or restart those conversations."
+    )

@@ -1,0 +1,373 @@
+"""A copy of a conversation in which every piece of content has been through a function.
+
+Invariants
+
+1. Every entry keeps its index and its track, so receipts, waits and loops refer to what they did.
+2. Content that cannot be replaced is still shown to the function, and a change is refused: message
+   ids, the names of events, numbers, and all that an open tool call holds.
+3. Nothing is shared with the old conversation that could hold its text, such as its `Log`.
+4. The program's own words in a prompt are no content.
+"""
+
+import ast
+import codecs
+import json
+import re
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from typing import Any, assert_never
+
+from .._arguments import describe
+from .._errors import CannotRedact, RedactError
+from .._history import (
+    Attachment,
+    BotMessage,
+    Entry,
+    Log,
+    Receipt,
+    StoredCall,
+    Summary,
+    Thought,
+    ToolUse,
+    UserMessage,
+    base64_of,
+)
+from .._pausing import NOTHING, Saved
+from .._public import public_path
+from .._values import Decoder, Names, Node, keys_of, redact_table
+from .conversation import Conversation
+from .pauses import Pause, PausedBuiltin, PausedHandler, PausedLoop
+from .prompts import Prompt, functions_in
+from .waits import CheckpointWait, EventWait, ReplyWait, TimeWait, Wait
+
+# MERGED _conversation/stored_attachments: What `redact` needs of attachments: their text, and their place in a program's stored values.
+
+_BINARY = ("image/", "audio/", "video/", "application/pdf")
+
+
+def file_text(media_type: str, data: bytes) -> tuple[str, str] | None:
+    """Its text, and an encoding to write that back in. None if it is no text file."""
+    if media_type.startswith(_BINARY) and not media_type.endswith("+xml"):
+        return None
+    encoding = "utf-16" if data.startswith((codecs.BOM_LE, codecs.BOM_BE)) else "utf-8"
+    try:
+        text = data.decode(encoding)
+    except UnicodeError:
+        if not media_type.startswith("text/"):
+            return None
+        text = data.decode(encoding := "latin-1")
+    return None if "\0" in text else (text, encoding)
+
+
+def stored_attachments(nodes: list[Node]) -> dict[int, Attachment]:
+    """Each by the number of its node."""
+    name, decoder = ("name", "", *(public_path(Attachment) or ())), Decoder(nodes, Names())
+    return {
+        number: decoder.value((number,))
+        for number, node in enumerate(nodes)
+        if node[0] == "instance" and nodes[node[1][0]] == name
+    }
+
+
+def structure_of(nodes: list[Node], numbers: Iterable[int]) -> list[tuple[int, int]]:
+    """The node and the place of each one's media type, and of its bytes."""
+    places = []
+    for number in numbers:
+        node = nodes[number]
+        media_type, data = (3 + 2 * node[2::2].index(name) for name in ("media_type", "data"))
+        places += [(number, media_type), *([(node[data][0], 1)] if node[data] else [])]
+    return places
+
+
+def put_attachments(saved: Saved, files: Mapping[int, Attachment | None]) -> Saved:
+    """Give each the bytes of its file; or for None, leave only its media type.
+
+    The program counts on its variables, so one that is dropped cannot just go.
+    """
+    nodes, kept = list(saved.nodes), saved.kept
+    for number, file in files.items():
+        tag, cls, *parts = nodes[number]
+        fields = dict(zip(parts[::2], parts[1::2], strict=True))
+        if file is None:
+            if fields["data"] is None:
+                fields["data"] = (len(nodes),)
+                nodes.append(())
+                kept = len(nodes) if number < kept else kept
+            fields |= {"url": None, "name": None}
+        if fields["data"]:  # In their place, as a variable may hold them too.
+            nodes[fields["data"][0]] = "bytes", base64_of(file) if file else ""
+        nodes[number] = tag, cls, *(part for pair in fields.items() for part in pair)
+    return replace(saved, nodes=nodes, kept=kept, _text="")
+
+
+# MERGED _conversation/redaction: A copy of a conversation in which every piece of content has been through a function.
+#
+# Invariants
+#
+# 1. Every entry keeps its index and its track, so receipts, waits and loops refer to what they did.
+# 2. Content that cannot be replaced is still shown to the function, and a change is refused: message
+#    ids, the names of events, numbers, and all that an open tool call holds.
+# 3. Nothing is shared with the old conversation that could hold its text, such as its `Log`.
+# 4. The program's own words in a prompt are no content.
+
+_JSON_SCALAR = re.compile(r'"(?:[^"\\]|\\.)*"|-?\d[\d.eE+-]*')
+_STRING_BODY = re.compile(r'(?:[^"\\\x00-\x1f]|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})+')
+_ESCAPE_DEPTH = 4
+_TIMER_ID = re.compile("timer-[0-9a-f]{32}")
+_EVENT_ID = re.compile(r"""event ('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*") (.*)""", re.DOTALL)
+_UNREAD = ("image/", "audio/", "video/")
+
+# Each is a cause and a remedy. None quotes the text, as errors are logged.
+_IN_ID = (
+    "the function would change a message id, or the name of an event that came with one",
+    "A repeat could then run again. Narrow the function, or delete the conversation.",
+)
+_IN_EVENT_NAME = (
+    "the function would change the name of an awaited or kept event, which its sender needs",
+    "Redact once the event has been taken, or after bot.restart(id).",
+)
+_IN_CALL = (
+    "the function would change a tool call that is still waiting",
+    "Redact once the call has run or been declined, or after bot.restart(id).",
+)
+_IN_FILE = (
+    "the function would change an attachment that cannot be rewritten as text",
+    "Drop it with attachments=.",
+)
+_IN_OLD_PROMPT = (
+    "the function would change a prompt that an earlier release stored, and only the program's "
+    "code shows which of its lines are the bot's own",
+    "Call redact() on the Autogram that runs this conversation.",
+)
+
+
+class Redaction:
+    """One pass of `change` over a conversation, which drops the attachments that `drops` picks.
+
+    `names` is for trying whether changed values still load, as far as their code is at hand.
+    """
+
+    def __init__(
+        self, change: Callable[[str], str], drops: Callable[[Attachment], bool] | None, names: Names
+    ) -> None:
+        self._change, self._drops, self._names = change, drops, names
+        self._done = {"": ""}  # So that equal texts stay equal, even if `change` counts its calls.
+
+    def of(self, old: Conversation) -> Conversation:
+        """Raises `RedactError` if some content would stay, or the result could not be used."""
+        new = old.copy()
+        new.log = Log()
+        new.log.last_track = old.log.last_track
+        try:
+            for entry in old.log.since(0):
+                new.log.add(self._entry(entry))
+            new.start_prompt, new.prompt = self._prompt(old.start_prompt), self._prompt(old.prompt)
+            used = functions_in(old.prompts)
+            new.prompt_texts = {name: self._text(old.prompt_texts[name]) for name in used}
+            new.pause = old.pause and self._pause(old.pause)
+            new.saved = self._values(old.saved, _held_by_calls(old))
+            new.events = tuple(replace(x, data=self._data(x.data)) for x in old.events)
+            for event in old.events:
+                self._keep(event.name, _IN_EVENT_NAME)
+            for unanswered in old.undelivered.ids:
+                self._keep_id(unanswered.message_id, unanswered.kind)
+            ids = tuple(x._replace(content="") for x in old.undelivered.ids)
+            new.undelivered = old.undelivered._replace(ids=ids)
+            if old.prompt_format < 3 and new.prompts != old.prompts:
+                raise CannotRedact(*_IN_OLD_PROMPT)
+        except CannotRedact as error:
+            cause, remedy = error.args
+            raise RedactError(f"Nothing was redacted, as {cause}. {remedy}") from None
+        new.forget_ended_scopes()
+        return new
+
+    def _text(self, text: str) -> str:
+        if text not in self._done:
+            if not isinstance(new := self._change(text), str):
+                # It may be a match or a list, which would show the text.
+                what = describe(new) if new is None else f"a {type(new).__name__}"
+                raise TypeError(f"The function given to redact() must return a str, not {what}.")
+            self._done[text] = str.__str__(new)
+        return self._done[text]
+
+    def _keep(self, text: str, refusal: tuple[str, str]) -> None:
+        """For content that has to stay as it is."""
+        if self._text(text) != text:
+            raise CannotRedact(*refusal)
+
+    def _keep_id(self, message_id: str, kind: str) -> None:
+        """An event's has its name in front. A timer's is ours. Older formats give no `kind`."""
+        if kind == "event" and (event := _EVENT_ID.fullmatch(message_id)):
+            self._keep(ast.literal_eval(event[1]), _IN_ID)
+            self._keep(event[2], _IN_ID)
+        elif kind != "timer" and (kind or not _TIMER_ID.fullmatch(message_id)):
+            self._keep(message_id, _IN_ID)
+
+    def _json(self, text: str) -> str:
+        """Each string and number by itself, so that no escape hides one and it stays JSON."""
+
+        def scalar(match: re.Match[str]) -> str:
+            old = json.loads(match[0]) if match[0][0] == '"' else match[0]
+            new = self._escaped(old)
+            return match[0] if new == old else json.dumps(new, ensure_ascii=False)
+
+        try:
+            is_json = isinstance(json.loads(text), dict | list | str)
+        except (ValueError, RecursionError):
+            is_json = False
+        return _JSON_SCALAR.sub(scalar, text) if is_json else self._escaped(text)
+
+    def _escaped(self, text: str, depth: int = _ESCAPE_DEPTH) -> str:
+        """For what may have JSON in it: cut short, in a code fence, or in another's string."""
+
+        def unescaped(match: re.Match[str]) -> str:
+            if "\\" not in match[0]:
+                return match[0]
+            new = self._escaped(old := json.loads(f'"{match[0]}"'), depth - 1)
+            return match[0] if new == old else json.dumps(new, ensure_ascii=False)[1:-1]
+
+        return self._text(_STRING_BODY.sub(unescaped, text) if depth and "\\" in text else text)
+
+    def _answer(self, text: str) -> str:
+        """What a tool or a model gave may be JSON, with the text that is sought escaped in it."""
+        return self._json(text) if "\\" in text else self._text(text)
+
+    def _entry(self, entry: Entry) -> Entry:
+        match entry:
+            case UserMessage():
+                files = self._attachments(entry.attachments)
+                return replace(entry, text=self._text(entry.text), attachments=files)
+            case BotMessage() | Summary():
+                return replace(entry, text=self._text(entry.text))
+            case Thought():
+                instruction = self._text(entry.instruction)
+                return replace(entry, text=self._answer(entry.text), instruction=instruction)
+            case ToolUse(_, call, result):
+                files = self._attachments(result.attachments)
+                result = replace(result, text=self._answer(result.text), attachments=files)
+                return replace(entry, call=self._call(call), result=result)
+            case Receipt():
+                self._keep_id(entry.message_id, entry.kind)
+                entry = replace(entry, content="")  # A short text can be found from its digest.
+                try:
+                    return replace(entry, data=self._data(entry.data))
+                except CannotRedact:  # Only a repeat would read it, and nothing else can erase it.
+                    return replace(entry, data=None)
+        assert_never(entry)
+
+    def _call(self, call: StoredCall) -> StoredCall:
+        """What a provider has sealed cannot be searched, so it goes."""
+        return replace(call, arguments=self._json(call.arguments), opaque="")
+
+    def _attachments(self, attachments: tuple[Attachment, ...]) -> tuple[Attachment, ...]:
+        return tuple(self._attachment(one) for one in attachments if not self._is_dropped(one))
+
+    def _attachment(self, one: Attachment) -> Attachment:
+        url, name = one.url and self._text(one.url), one.name and self._text(one.name)
+        data = one.data and self._file(one.media_type, one.data)
+        try:
+            return replace(one, data=data, url=url, name=name)
+        except ValueError:
+            raise CannotRedact(
+                "the URL of an attachment would no longer be an http(s) one",
+                "Leave its scheme alone, or drop it with attachments=.",
+            ) from None
+
+    def _file(self, media_type: str, data: bytes) -> bytes:
+        if found := file_text(media_type, data):
+            text, encoding = found
+            new = self._answer(text)
+            try:
+                return data if new == text else new.encode(encoding)
+            except UnicodeError:
+                raise CannotRedact(*_IN_FILE) from None
+        if not media_type.startswith(_UNREAD):
+            self._keep(data.decode(errors="replace"), _IN_FILE)
+        return data
+
+    def _is_dropped(self, attachment: Attachment) -> bool:
+        return self._drops is not None and bool(self._drops(attachment))
+
+    def _prompt(self, prompt: Prompt) -> Prompt:
+        if isinstance(prompt, str):
+            return self._text(prompt)
+        return tuple(self._text(part) if isinstance(part, str) else part for part in prompt)
+
+    def _pause(self, pause: Pause) -> Pause:
+        return replace(
+            pause,
+            scopes=tuple(replace(x, prompt=self._prompt(x.prompt)) for x in pause.scopes),
+            wait=self._wait(pause.wait),
+            builtins=tuple(map(self._builtin, pause.builtins)),
+        )
+
+    def _wait(self, wait: Wait) -> Wait:
+        data = self._data(wait.data)
+        match wait:
+            case ReplyWait():
+                return replace(wait, question=self._text(wait.question), data=data)
+            case EventWait():
+                self._keep(wait.name, _IN_EVENT_NAME)
+                return replace(wait, meanwhile=self._text(wait.meanwhile), data=data)
+            case TimeWait():
+                return replace(wait, meanwhile=self._text(wait.meanwhile))
+            case CheckpointWait():
+                return wait
+        assert_never(wait)
+
+    def _builtin(self, frame: PausedBuiltin) -> PausedBuiltin:
+        match frame:
+            case PausedHandler():
+                return replace(frame, text=self._text(frame.text), wait=self._wait(frame.wait))
+            case PausedLoop():
+                instruction, data = self._text(frame.instruction), self._data(frame.data)
+                calls = tuple(map(self._call, frame.calls))
+                if [x.arguments for x in calls] != [x.arguments for x in frame.calls]:
+                    raise CannotRedact(*_IN_CALL)
+                return replace(frame, instruction=instruction, data=data, calls=calls)
+        assert_never(frame)
+
+    def _data(self, data: Saved | None) -> Saved | None:
+        return data and self._values(data)
+
+    def _values(self, saved: Saved, fixed: Iterable[Any] = ()) -> Saved:
+        """`fixed` has the parts that must stay as they are, with all that they refer to."""
+        if saved is NOTHING:
+            return saved
+        found = stored_attachments(saved.nodes)
+        files = {n: None if self._is_dropped(x) else self._attachment(x) for n, x in found.items()}
+        new = put_attachments(saved, files)
+        spared = structure_of(new.nodes, found)
+        for _, arguments, *_ in saved.held:
+            spared += keys_of(saved.nodes, arguments)
+        # A string or a number that is a variable's whole value has no node, so it is lent one.
+        loose = [saved.shared, *(x for call in saved.stack for x in call.locals.values())]
+        table = [*new.nodes, ("list", *loose)]
+        *nodes, (_, shared, *rest) = redact_table(table, self._text, spared, self._names)
+        if _would_change(fixed, saved.nodes, nodes, self._text):
+            raise CannotRedact(*_IN_CALL)
+        parts = iter(rest)
+        stack = [replace(x, locals={key: next(parts) for key in x.locals}) for x in saved.stack]
+        return replace(new, nodes=nodes, stack=stack, shared=shared, _text="")
+
+
+def _held_by_calls(conversation: Conversation) -> list[Any]:
+    """The parts of paused tool loops' tools and arguments, and of the locals inside their calls."""
+    loops = conversation.pause.loops if conversation.pause else []
+    inside = conversation.saved.stack[loops[0].depth :] if loops else ()
+    held = [part for parts in conversation.saved.held for part in parts]
+    return held + [part for call in inside for part in call.locals.values()]
+
+
+def _would_change(
+    parts: Iterable[Any], old: list[Node], new: list[Node], change: Callable[[str], str]
+) -> bool:
+    todo = list(parts)
+    if any(type(part) is str and change(part) != part for part in todo):
+        return True
+    seen: set[int] = set()
+    while todo:
+        if type(part := todo.pop()) is tuple and part[0] not in seen:
+            seen.add(part[0])
+            todo += old[part[0]]
+    return any(old[number] != new[number] for number in seen)
