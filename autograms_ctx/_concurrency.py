@@ -3,6 +3,7 @@
 import asyncio
 import concurrent.futures
 import contextvars
+import math
 import os
 import sys
 import threading
@@ -89,6 +90,15 @@ def current_loop() -> Any:
 
 def is_asyncio(loop: object) -> bool:
     return isinstance(loop, asyncio.AbstractEventLoop)
+
+
+def is_cancelling() -> bool:
+    """Whether the current task is itself being cancelled by a cancel scope.
+
+    A task also gets the cancellation exception when it awaits something that was cancelled, such
+    as another task. Then this is false.
+    """
+    return anyio.current_effective_deadline() == -math.inf
 
 
 class PerLoop(ForkAware, Generic[T]):
