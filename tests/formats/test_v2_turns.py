@@ -77,8 +77,8 @@ async def test_usage_adds_up(opened_v2):
         before = (await chat.load()).usage
         await chat.go_on()
         after = (await chat.load()).usage
-    assert (before, before.cached_tokens) == (Usage(10, 2), 4)
-    assert (after, after.cached_tokens) == (Usage(20, 4), 8)
+    assert before == Usage(10, 2, cached_tokens=4)
+    assert after == Usage(20, 4, cached_tokens=8)
 
 
 async def next_request(chat):

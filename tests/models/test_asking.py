@@ -64,7 +64,7 @@ async def test_thoughts_and_requests():
     assert (first.instruction, first.temperature, first.max_tokens) == ("T", 0, 5)
     assert (last.conversation_id, last.choices, last.schema) == ("a", None, None)
     assert texts(last) == ["P", "u\n\nINSTRUCTION: T", "t", "INSTRUCTION: I"]
-    assert (len(other.requests), memory.usage, memory.usage.total_tokens) == (1, (8, 3), 11)
+    assert (len(other.requests), memory.usage, memory.usage.total_tokens) == (1, Usage(8, 3), 11)
     with use_memory(memory):
         assert get_turn_history().output_turns == ["t", "b"]
 
@@ -267,4 +267,4 @@ async def test_odd_responses_leave_a_readable_memory():
     answers = [ModelResponse("Hi <think>secret", Usage(3.0, None), True), "[plan] x</think>Hi"]
     with use_memory(model=ScriptedModel(answers)) as memory:
         assert [await say_instruction("") for _ in answers] == ["Hi ", "Hi"]
-    assert MemoryObject.from_json(memory.to_json()).usage == (3, 0)
+    assert MemoryObject.from_json(memory.to_json()).usage == Usage(3, 0)

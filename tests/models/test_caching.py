@@ -5,7 +5,7 @@ import json
 import httpx2
 import pytest
 
-from autograms_ctx import Autogram, ModelError, ToolCall, say_instruction, thought
+from autograms_ctx import Autogram, ModelError, ToolCall, Usage, say_instruction, thought
 from autograms_ctx.models import AnthropicModel, OpenAIModel
 from tests.models.hosted import answer, either_way, long_memory, on_asyncio
 from tests.models.strict import Strict, event_stream, refusal
@@ -174,14 +174,14 @@ def with_usage(route, reason="stop"):
 async def test_cached_tokens_are_a_part_of_the_input(route, streamed):
     memory = long_memory(1)
     await answer(Strict(route, with_usage(route)).model, streamed, memory)
-    assert (memory.usage, memory.usage.cached_tokens) == ((100, 5), 60)
+    assert memory.usage == Usage(100, 5, cached_tokens=60)
 
 
 @each_route
 async def test_a_refusal_has_its_usage(route):
     with pytest.raises(ModelError, match="refused") as caught:
         await answer(Strict(route, with_usage(route, "content_filter")).model)
-    assert (caught.value.usage, caught.value.usage.cached_tokens) == ((100, 5), 60)
+    assert caught.value.usage == Usage(100, 5, cached_tokens=60)
 
 
 @each_route

@@ -11,6 +11,7 @@ from autograms_ctx import (
     Autogram,
     MissingExtraError,
     ModelError,
+    Usage,
     generate_list,
     generate_object,
     multiple_choice,
@@ -48,7 +49,7 @@ async def turn(bot, text, streamed):
 async def test_chat_and_text_that_cannot_be_sent(model, server, streamed):
     bot = Autogram(lambda: say_instruction("", max_tokens=9), model=model, system_prompt="P")
     result = await turn(bot, text := "a\0\ud800 \ud83d\ude00", streamed)
-    assert (contents(result.memory), result.memory.usage) == ([text, "fine"], (7, 2))
+    assert (contents(result.memory), result.memory.usage) == ([text, "fine"], Usage(7, 2))
     (body,) = server.bodies
     assert body["messages"][-1] == {"role": "user", "content": "a\ufffd\ufffd \U0001f600"}
     if isinstance(model, OpenAIModel):

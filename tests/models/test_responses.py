@@ -3,7 +3,7 @@
 import httpx2
 import pytest
 
-from autograms_ctx import ModelError, multiple_choice, use_memory
+from autograms_ctx import ModelError, Usage, multiple_choice, use_memory
 from autograms_ctx.models import OpenAIModel
 from tests.models.hosted import answer, either_way, long_memory, on_asyncio
 from tests.models.strict import Strict, event_stream, refusal
@@ -47,7 +47,7 @@ async def test_a_turn(provider, streamed):
     seen = provider.seen[0]
     assert [event[0] for event in seen.history] == ["user", "assistant", "user"]
     assert (seen.body["temperature"], seen.body["max_output_tokens"]) == (0.5, 16)
-    assert memory.usage == (7, 2)
+    assert memory.usage == Usage(7, 2)
 
 
 @either_way

@@ -17,7 +17,7 @@ TEN = Usage(10, 2, cached_tokens=4)
 
 
 def counts(usage):
-    return (*usage, usage.cached_tokens)
+    return (usage.input_tokens, usage.output_tokens, usage.cached_tokens)
 
 
 def paid(*answers):

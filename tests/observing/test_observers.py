@@ -17,6 +17,7 @@ from autograms_ctx import (
     StoreError,
     ToolCall,
     ToolError,
+    Usage,
     autograms_function,
     checkpoint,
     reply,
@@ -31,7 +32,7 @@ from autograms_ctx import (
 )
 from autograms_ctx.observers import CommitStep, ModelStep, ScopeStep, ToolStep, TurnStep
 from autograms_ctx.stores import InMemoryStore
-from tests.observing.programs import Notes, counts, paid, refunding, support, three_turns
+from tests.observing.programs import TEN, Notes, paid, refunding, support, three_turns
 from tests.support.clock import Clock, Inbox
 
 pytestmark = pytest.mark.anyio
@@ -94,7 +95,7 @@ async def test_a_replayed_turn_has_no_steps_in_it():
         notes.clear()
         await bot.reply("hi", conversation_id="a", message_id="1")
     assert [(s.replayed, s.reply, s.message_id, s.usage) for s in notes] == [
-        (True, "A", "1", (0, 0))
+        (True, "A", "1", Usage())
     ]
 
 
@@ -119,7 +120,7 @@ async def test_a_failed_turn_has_its_tokens():
     with pytest.raises(KeyError) as caught:
         await bot.reply("hi")
     assert [step.error for step in notes] == [None, caught.value, caught.value]
-    assert (counts(notes[-1].usage), notes[-1].reply) == ((10, 2, 4), None)
+    assert (notes[-1].usage, notes[-1].reply) == (TEN, None)
 
 
 async def test_a_failed_commit():
@@ -131,7 +132,7 @@ async def test_a_failed_commit():
     with pytest.raises(StoreError):
         await bot.reply("hi", conversation_id="a")
     _, commit, turn = notes
-    assert (type(commit.error), type(turn.error), turn.usage) == (StoreError, StoreError, (10, 2))
+    assert (type(commit.error), type(turn.error), turn.usage) == (StoreError, StoreError, TEN)
 
 
 async def test_a_cancelled_turn_has_its_tokens():
@@ -144,7 +145,7 @@ async def test_a_cancelled_turn_has_its_tokens():
     with anyio.CancelScope() as scope:
         await bot.reply("hi")
     assert isinstance(notes[-1].error, anyio.get_cancelled_exc_class())
-    assert notes[-1].usage == (10, 2)
+    assert notes[-1].usage == TEN
 
 
 async def test_a_scope_that_a_refused_pause_unwinds_has_that_error():
@@ -160,7 +161,7 @@ async def test_each_attempt_of_a_model_is_a_step():
     await bot.apply(conversation_id="a", func=lambda: say("Earlier."))
     await bot.reply("hi", conversation_id="a")
     attempts = [(s.error, s.response and s.response.text, s.usage) for s in notes.of(ModelStep)]
-    assert attempts == [(too_long, None, (0, 0)), (None, "dunno", (10, 2)), (None, "yes", (10, 2))]
+    assert attempts == [(too_long, None, Usage()), (None, "dunno", TEN), (None, "yes", TEN)]
 
 
 def missing() -> str:

@@ -235,7 +235,7 @@ async def test_text_and_usage(server, model, streamed):
     pieces = []
     response = await model.generate(HELLO, pieces.append if streamed else None)
     assert (response.text, pieces) == ("AB", ["A", "B"] if streamed else [])
-    assert (response.usage, response.usage.cached_tokens) == (Usage(20, 5), 8)
+    assert response.usage == Usage(20, 5, cached_tokens=8)
 
 
 async def test_the_prompt_and_the_settings_are_sent(server):

@@ -486,7 +486,11 @@ async def test_a_failed_turn_leaves_its_tokens_and_what_failed():
     chat = Chat(ModelResponse("Hi.", usage=Usage(7, 2)), root=root)
     await chat.fails(KeyError, "hi")
     memory = await chat.bot.load("a")
-    assert (memory.usage, contents(memory), "secret" in memory.to_json()) == ((7, 2), [], False)
+    assert (memory.usage, contents(memory), "secret" in memory.to_json()) == (
+        Usage(7, 2),
+        [],
+        False,
+    )
     assert memory.last_failure == autograms_ctx.Failure(time=1000, kind="message", error="KeyError")
 
 
