@@ -4,6 +4,7 @@ import pytest
 from hypothesis import settings
 
 from tests.support import services
+from tests.support.services import need
 
 # No test may reach a provider, whatever the developer's shell has set.
 os.environ.update(OPENAI_BASE_URL="http://127.0.0.1:9/v1", ANTHROPIC_BASE_URL="http://127.0.0.1:9")
@@ -54,3 +55,10 @@ def location(request, tmp_path):
     if request.param == "sqlite":
         return str(tmp_path / "chats.db")
     return request.getfixturevalue(request.param).fresh()
+
+
+@pytest.fixture
+def release():
+    folder = os.environ.get("AUTOGRAMS_TEST_RELEASE")
+    need("release", folder, "put the files of commit 18ccbee in AUTOGRAMS_TEST_RELEASE")
+    return folder

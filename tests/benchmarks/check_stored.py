@@ -13,7 +13,7 @@ from pathlib import Path
 
 from autograms_ctx import Autogram
 from autograms_ctx.stores import SQLiteStore
-from tests.pausing.modules import module
+from tests.support.programs import module
 
 PROGRAM = """
 @dataclasses.dataclass

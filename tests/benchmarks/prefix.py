@@ -6,7 +6,7 @@ import statistics
 
 from autograms_ctx import Autogram, MemoryObject, say_instruction
 from autograms_ctx.testing import FunctionModel
-from tests.history.support import missed_share
+from tests.support.history import missed_share
 
 
 async def measure(lengths, context_tokens, max_tokens):

@@ -10,8 +10,7 @@ from pathlib import Path
 from statistics import median
 
 from autograms_ctx import Autogram
-from tests.pausing.modules import module, root
-from tests.safety.test_shared_objects import READING, TABLES
+from tests.support.programs import READING, TABLES, module, root
 
 SIZES = (2_000, 200_000)
 

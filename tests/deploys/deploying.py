@@ -6,7 +6,7 @@ import pytest
 
 from autograms_ctx import Autogram, ResumeError
 from autograms_ctx.stores import InMemoryStore
-from tests.pausing.modules import module
+from tests.support.programs import module, root
 
 
 def pasted(source, migration):
@@ -49,3 +49,12 @@ class Deploys:
         assert (str(caught.value), vars(caught.value)) == (str(foreseen), vars(foreseen))
         assert await self.store.read("a", None) == before
         return caught.value
+
+
+def function(signature, body, options=""):
+    return root(body).replace("main()", signature).replace("()", f"({options})", 1) + "\n"
+
+
+def migrated(body, migration):
+    lines = "".join(f" {line}\n" for line in migration.splitlines())
+    return f"def mend(call):\n{lines}" + function("main()", body, "migrate=mend")

@@ -14,7 +14,7 @@ import pytest
 from autograms_ctx import Autogram, StoreError
 from autograms_ctx.stores import InMemoryStore, SQLiteStore
 from tests.deploys.deploying import pasted
-from tests.pausing.modules import HEADER, root
+from tests.support.programs import HEADER, root
 from tests.support.services import open_store
 
 pytestmark = pytest.mark.anyio

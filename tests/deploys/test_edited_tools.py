@@ -4,9 +4,8 @@ import pytest
 
 from autograms_ctx import ToolCall
 from autograms_ctx.testing import FunctionModel
-from tests.deploys.deploying import pasted
-from tests.deploys.test_migrations import function
-from tests.pausing.modules import root
+from tests.deploys.deploying import function, pasted
+from tests.support.programs import root
 
 pytestmark = pytest.mark.asyncio
 

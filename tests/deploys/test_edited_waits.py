@@ -4,9 +4,8 @@ import functools
 
 import pytest
 
-from tests.deploys.deploying import pasted
-from tests.deploys.test_migrations import function, migrated
-from tests.pausing.modules import root
+from tests.deploys.deploying import function, migrated, pasted
+from tests.support.programs import root
 
 pytestmark = pytest.mark.asyncio
 

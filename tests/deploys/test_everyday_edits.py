@@ -10,7 +10,7 @@ import pytest
 from autograms_ctx import MemoryObject, ToolCall
 from autograms_ctx.testing import FunctionModel
 from tests.deploys.deploying import pasted
-from tests.pausing.modules import HEADER
+from tests.support.programs import HEADER
 from tests.support.services import ROOT, need
 
 pytestmark = pytest.mark.asyncio

@@ -3,19 +3,10 @@
 import pytest
 
 from autograms_ctx import autograms_function
-from tests.deploys.deploying import pasted
-from tests.pausing.modules import root
+from tests.deploys.deploying import function, migrated, pasted
+from tests.support.programs import root
 
 pytestmark = pytest.mark.asyncio
-
-
-def function(signature, body, options=""):
-    return root(body).replace("main()", signature).replace("()", f"({options})", 1) + "\n"
-
-
-def migrated(body, migration):
-    lines = "".join(f" {line}\n" for line in migration.splitlines())
-    return f"def mend(call):\n{lines}" + function("main()", body, "migrate=mend")
 
 
 BEFORE = root("amount = 3\ncity = await reply('City?')\nreturn f'{city} {amount}'")

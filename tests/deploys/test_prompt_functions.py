@@ -20,7 +20,7 @@ from autograms_ctx import (
 )
 from autograms_ctx.stores import SQLiteStore
 from tests.formats.v1 import program
-from tests.pausing.modules import module
+from tests.support.programs import module
 from tests.support.talk import contents
 
 pytestmark = pytest.mark.anyio

@@ -10,7 +10,7 @@ import pytest
 
 from autograms_ctx import ResumeError
 from tests.deploys.editor import Program
-from tests.pausing.modules import HEADER
+from tests.support.programs import HEADER
 
 pytestmark = pytest.mark.asyncio
 

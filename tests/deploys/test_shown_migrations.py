@@ -3,7 +3,7 @@
 import pytest
 
 from tests.deploys.deploying import pasted
-from tests.pausing.modules import root
+from tests.support.programs import root
 
 pytestmark = pytest.mark.asyncio
 

@@ -7,8 +7,8 @@ import pytest
 
 from autograms_ctx import ToolCall
 from autograms_ctx.testing import FunctionModel
-from tests.deploys.test_migrations import function
-from tests.pausing.modules import root
+from tests.deploys.deploying import function
+from tests.support.programs import root
 
 pytestmark = pytest.mark.asyncio
 

@@ -6,44 +6,9 @@ import pytest
 
 from autograms_ctx import Attachment, Autogram, RedactError
 from tests.erasure.shop import CARD, mask, stored
-from tests.pausing.modules import module
+from tests.erasure.values import IN_HAND, keeping
 
 pytestmark = pytest.mark.asyncio
-
-PROGRAM = """
-import collections, datetime, decimal, enum, functools, ipaddress, pathlib, re, typing, uuid
-import zoneinfo, pydantic
-@dataclasses.dataclass(frozen=True)
-class Card:
-    number: str
-class Pair(typing.NamedTuple):
-    number: str
-class Form(pydantic.BaseModel):
-    number: str
-    other: str = ""
-    _seen: int = 1
-class Size(enum.Enum):
-    LARGE = "large"
-@storable(dump=lambda day: day.date.isoformat(), load=lambda text: Day(text))
-class Day:
-    def __init__(self, text):
-        self.date = datetime.date.fromisoformat(text)
-ROWS = {"CARD": {"notes": []}, "ann": {"card": "CARD"}}
-def make(card):
-    return VALUE
-@autograms_function()
-async def main():
-    value = make(extract_last_user_reply())
-    await reply("?")
-    return [value]
-"""
-
-
-async def keeping(folder, value, program=PROGRAM, **options):
-    scope = module(folder, program.replace("VALUE", value).replace("CARD", CARD))
-    bot = Autogram(scope["main"])
-    await bot.reply(CARD, conversation_id="a", **options)
-    return bot, scope
 
 
 def nearly_all(text):
@@ -139,15 +104,6 @@ async def test_what_would_not_survive_is_refused_whole(tmp_path, value, words):
     assert await bot.store.read("a", None) == before
 
 
-IN_HAND = (
-    PROGRAM.partition("def make")[0]
-    + """
-@autograms_function()
-async def main():
-    VALUE
-    return [ROWS]
-"""
-)
 BY_KEY = "ROWS[extract_last_user_reply()]['notes'].append(await reply('?'))"
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from tests.examples.serving import PHOTO, TOKEN, Client, shop
-from tests.models.stand_in import StandIn
+from tests.support.providers.stand_in import StandIn
 
 
 @pytest.fixture(scope="module")

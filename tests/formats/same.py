@@ -3,6 +3,7 @@
 import dataclasses
 
 from autograms_ctx import user_globals
+from tests.formats.v2.sample import EFFECTS
 
 _CHAIN = ("args", "__cause__", "__context__", "__suppress_context__")
 
@@ -33,3 +34,12 @@ def assert_same(found, wanted, where="the value"):
 def _same_attributes(found, wanted, names, where):
     for name in names:
         assert_same(getattr(found, name), getattr(wanted, name), f"{where}.{name}")
+
+
+async def goes_on_to_its_end(chat):
+    """Each step checks its own reply. Gives the keys of the first turn."""
+    result, keys = await chat.go_on()
+    assert result.finished
+    assert_same(result.func_return, chat.sample.returns)
+    assert_same(EFFECTS, chat.sample.effects)
+    return keys

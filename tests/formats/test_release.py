@@ -1,28 +1,10 @@
 """The last release and this code, each in its own process, on the same data."""
 
-import os
-import subprocess
-import sys
-
 import pytest
 
 from autograms_ctx import Autogram
-from tests.support.services import ROOT, need, open_store
+from tests.support.services import ROOT, open_store, run
 from tests.support.talk import contents
-
-
-@pytest.fixture
-def release():
-    folder = os.environ.get("AUTOGRAMS_TEST_RELEASE")
-    need("release", folder, "put the files of commit 18ccbee in AUTOGRAMS_TEST_RELEASE")
-    return folder
-
-
-def run(code_folder, *arguments, cwd, lines=""):
-    env = os.environ | {"PYTHONPATH": str(code_folder)}
-    command = [sys.executable, *map(str, arguments)]
-    return subprocess.run(command, input=lines, cwd=cwd, env=env, capture_output=True, text=True)
-
 
 ONE_TURN = """
 import asyncio, sys

@@ -22,8 +22,8 @@ from autograms_ctx import (
 from autograms_ctx.models import ModelResponse
 from autograms_ctx.stores import InMemoryStore
 from tests.formats.v1.catalogue import SAMPLES, STORED
-from tests.pausing.modules import converse, module, root
-from tests.project.test_public_api import PUBLIC
+from tests.support.programs import converse, module, root
+from tests.support.public_names import PUBLIC
 from tests.support.saved_json import resealed
 
 pytestmark = pytest.mark.asyncio

@@ -6,9 +6,9 @@ from unittest import mock
 import pytest
 
 from autograms_ctx import Autogram, autograms_function, reply
-from tests.formats.same import assert_same
+from tests.formats.same import goes_on_to_its_end
 from tests.formats.v2.catalogue import SAMPLES, STORED
-from tests.formats.v2.sample import CARD, EFFECTS
+from tests.formats.v2.sample import CARD
 from tests.support.clock import Inbox
 from tests.support.talk import contents
 
@@ -18,15 +18,6 @@ pytestmark = [
 ]
 
 RELEASE_KEYS = json.loads((STORED / "keys.json").read_bytes())
-
-
-async def goes_on_to_its_end(chat):
-    """Each step checks its own reply. Gives the keys of the first turn."""
-    result, keys = await chat.go_on()
-    assert result.finished
-    assert_same(result.func_return, chat.sample.returns)
-    assert_same(EFFECTS, chat.sample.effects)
-    return keys
 
 
 @pytest.mark.parametrize("name", SAMPLES)

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from autograms_ctx import MemoryObject
-from tests.formats.test_v2_programs import goes_on_to_its_end
+from tests.formats.same import goes_on_to_its_end
 from tests.formats.v2.chat import Chat
 from tests.formats.v3.programs import SAMPLES, STORED
 

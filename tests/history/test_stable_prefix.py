@@ -15,7 +15,7 @@ from autograms_ctx import (
     use_memory,
 )
 from autograms_ctx.testing import FunctionModel
-from tests.history.support import message, missed_share, old_memory, talker, text_of, tokens
+from tests.support.history import message, missed_share, old_memory, talker, text_of, tokens
 
 pytestmark = pytest.mark.asyncio
 

@@ -27,7 +27,7 @@ from autograms_ctx import (
 )
 from autograms_ctx.models import ModelResponse
 from autograms_ctx.testing import FunctionModel, ScriptedModel
-from tests.history.support import (
+from tests.support.history import (
     HEADING,
     facts,
     message,

@@ -1,8 +1,8 @@
 import pytest
 
 from autograms_ctx.models import AnthropicModel, OpenAIModel
-from tests.models.stand_in import StandIn
-from tests.models.strict import ROUTES, Strict
+from tests.support.providers.stand_in import StandIn
+from tests.support.providers.strict import ROUTES, Strict
 
 
 @pytest.fixture

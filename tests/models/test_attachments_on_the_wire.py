@@ -6,9 +6,9 @@ import pytest
 
 from autograms_ctx import Attachment
 from autograms_ctx.models import AssistantItem, UserItem
-from tests.models.hosted import on, on_asyncio
-from tests.models.strict import Strict
 from tests.models.typed_requests import PARIS, QUESTION, TOKYO, generate, png, ran, request
+from tests.support.providers.hosted import on, on_asyncio
+from tests.support.providers.strict import Strict
 
 pytestmark = on_asyncio
 URL = "https://example.com/credit-card"

@@ -7,8 +7,8 @@ import pytest
 
 from autograms_ctx import Autogram, ModelError, ToolCall, Usage, say_instruction, thought
 from autograms_ctx.models import AnthropicModel, OpenAIModel
-from tests.models.hosted import answer, either_way, long_memory, on_asyncio
-from tests.models.strict import Strict, event_stream, refusal
+from tests.support.providers.hosted import answer, either_way, long_memory, on_asyncio
+from tests.support.providers.strict import Strict, event_stream, refusal
 
 pytestmark = on_asyncio
 each_route = pytest.mark.parametrize("route", ["chat", "responses", "anthropic"])

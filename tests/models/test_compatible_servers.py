@@ -8,7 +8,7 @@ import pytest
 
 from autograms_ctx import ModelError, generate_list, multiple_choice, use_memory, yes_or_no
 from autograms_ctx.models import AnthropicModel, OpenAIModel
-from tests.models.hosted import answer, either_way, rejection
+from tests.support.providers.hosted import answer, either_way, rejection
 
 pytestmark = pytest.mark.anyio
 

@@ -5,8 +5,8 @@ import json
 import pytest
 
 from autograms_ctx import MemoryObject, ModelError, generate_list, use_memory
-from tests.models.hosted import answer, either_way
-from tests.models.stand_in import anthropic_answer, openai_answer
+from tests.support.providers.hosted import answer, either_way
+from tests.support.providers.stand_in import anthropic_answer, openai_answer
 
 # On trio, the OpenAI SDK leaves a generator of its HTTP library unclosed after a stream.
 pytestmark = [

@@ -24,7 +24,7 @@ from autograms_ctx import (
     use_memory,
 )
 from autograms_ctx.testing import ScriptedModel, play
-from tests.models.strict import ROUTES, Strict, check
+from tests.support.providers.strict import ROUTES, Strict, check
 
 pytestmark = pytest.mark.anyio
 

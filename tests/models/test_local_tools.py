@@ -4,8 +4,8 @@ import pytest
 
 from autograms_ctx import ModelError
 from autograms_ctx.models import LocalModel
-from tests.models.hosted import on_asyncio
 from tests.models.typed_requests import PARIS, QUESTION, TOKYO, called, generate, ran, request
+from tests.support.providers.hosted import on_asyncio
 from tests.support.services import installed, need
 
 pytestmark = on_asyncio

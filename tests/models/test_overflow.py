@@ -3,7 +3,7 @@
 import pytest
 
 from autograms_ctx import ModelError
-from tests.models.hosted import answer, either_way, long_memory, rejection
+from tests.support.providers.hosted import answer, either_way, long_memory, rejection
 
 pytestmark = pytest.mark.anyio
 

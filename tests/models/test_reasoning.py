@@ -5,8 +5,6 @@ from dataclasses import replace
 import pytest
 
 from autograms_ctx.models import UserItem
-from tests.models.hosted import either_way, on, on_asyncio
-from tests.models.strict import ROUTES, Say, Strict, refusal
 from tests.models.typed_requests import (
     PARIS,
     QUESTION,
@@ -17,6 +15,8 @@ from tests.models.typed_requests import (
     ran,
     request,
 )
+from tests.support.providers.hosted import either_way, on, on_asyncio
+from tests.support.providers.strict import ROUTES, Say, Strict, refusal
 
 pytestmark = on_asyncio
 those_that_reason = on("gemini", "deepseek", "responses", "anthropic")

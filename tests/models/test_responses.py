@@ -5,9 +5,9 @@ import pytest
 
 from autograms_ctx import ModelError, Usage, multiple_choice, use_memory
 from autograms_ctx.models import OpenAIModel
-from tests.models.hosted import answer, either_way, long_memory, on_asyncio
-from tests.models.strict import Strict, event_stream, refusal
 from tests.models.typed_requests import generate, request
+from tests.support.providers.hosted import answer, either_way, long_memory, on_asyncio
+from tests.support.providers.strict import Strict, event_stream, refusal
 
 pytestmark = on_asyncio
 

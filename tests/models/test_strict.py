@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from tests.models.hosted import on_asyncio
-from tests.models.strict import InvalidRequestError, check
 from tests.models.typed_requests import PARIS, QUESTION, TOKYO, generate, item_for, request
+from tests.support.providers.hosted import on_asyncio
+from tests.support.providers.strict import InvalidRequestError, check
 
 pytestmark = on_asyncio
 

@@ -4,7 +4,7 @@ import pytest
 
 from autograms_ctx import MemoryObject
 from autograms_ctx.testing import FunctionModel, ScriptedModel
-from tests.models.hosted import answer, either_way
+from tests.support.providers.hosted import answer, either_way
 from tests.support.talk import contents
 
 pytestmark = pytest.mark.anyio

@@ -9,8 +9,6 @@ import pytest
 
 from autograms_ctx import Attachment, ModelError, ToolCall
 from autograms_ctx.models import AnthropicModel, AssistantItem, OpenAIModel, UserItem
-from tests.models.hosted import either_way, on, on_asyncio
-from tests.models.strict import ROUTES, Say, Strict, event_stream, refusal
 from tests.models.typed_requests import (
     PARIS,
     QUESTION,
@@ -23,6 +21,8 @@ from tests.models.typed_requests import (
     ran,
     request,
 )
+from tests.support.providers.hosted import either_way, on, on_asyncio
+from tests.support.providers.strict import ROUTES, Say, Strict, event_stream, refusal
 
 pytestmark = on_asyncio
 

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import pytest
 
-from tests.models.hosted import on, on_asyncio
 from tests.models.typed_requests import WEATHER, generate, request
+from tests.support.providers.hosted import on, on_asyncio
 
 pytestmark = on_asyncio
 TEXT, COUNT = {"type": "string"}, {"type": "integer"}

@@ -10,9 +10,6 @@ from contextlib import suppress
 import anyio
 import pytest
 from opentelemetry import trace
-from opentelemetry.sdk.trace import TracerProvider
-from opentelemetry.sdk.trace.export import SimpleSpanProcessor
-from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 from autograms_ctx import (
     Autogram,
@@ -27,45 +24,12 @@ from autograms_ctx import (
     tool,
 )
 from autograms_ctx.otel import Tracing
-from tests.models.strict import Strict
 from tests.observing.programs import paid, refunding, support, three_turns
+from tests.support.providers.strict import Strict
+from tests.support.spans import Spans
 
 pytestmark = [pytest.mark.anyio, pytest.mark.usefixtures("no_complaints")]
 CHAT = "chat ScriptedModel"
-
-
-class Spans:
-    """A tracer provider, and the spans that have ended in it."""
-
-    def __init__(self):
-        self.provider, self._exporter = (
-            TracerProvider(shutdown_on_exit=False),
-            InMemorySpanExporter(),
-        )
-        self.provider.add_span_processor(SimpleSpanProcessor(self._exporter))
-        self.own = self.provider.get_tracer("user").start_as_current_span
-
-    def bot(self, program, model=None, content=False):
-        tracing = Tracing(content, tracer_provider=self.provider)
-        return Autogram(program, model=model, observers=[tracing])
-
-    def all(self, name=""):
-        ended = self._exporter.get_finished_spans()
-        return [span for span in ended if span.name.startswith(name)]
-
-    def trees(self, parent=None):
-        """Each span as its name, or with its children. None may reach outside its parent's time."""
-        found = []
-        for span in sorted(self.all(), key=lambda span: span.start_time):
-            if (span.parent and span.parent.span_id) == (parent and parent.context.span_id):
-                assert not parent or parent.start_time <= span.start_time
-                assert not parent or span.end_time <= parent.end_time
-                children = self.trees(span)
-                found.append({span.name: children} if children else span.name)
-        return found
-
-    def text(self):
-        return "".join(span.to_json() for span in self.all())
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ import types
 
 import pytest
 
-from tests.pausing.modules import HEADER, root
+from tests.support.programs import HEADER, root
 from tests.support.services import installed, need
 
 PROGRAM = HEADER + root("""\

@@ -22,7 +22,7 @@ from autograms_ctx import (
 from autograms_ctx._check import Outline
 from autograms_ctx._compiler import RULES_BY_VERSION, rewriting
 from autograms_ctx._pausing import Resumable, Run, Suspension, Unwind, runtime
-from tests.pausing.modules import converse, module, root
+from tests.support.programs import converse, module, root
 
 pytestmark = pytest.mark.anyio
 

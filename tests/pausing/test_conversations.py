@@ -29,7 +29,7 @@ from autograms_ctx import (
     user_globals,
 )
 from autograms_ctx.testing import ScriptedModel
-from tests.pausing.modules import converse
+from tests.support.programs import converse
 from tests.support.talk import contents
 
 pytestmark = pytest.mark.anyio

@@ -3,7 +3,7 @@
 import pytest
 
 from autograms_ctx import Autogram, ResumeError
-from tests.pausing.modules import converse, module, root
+from tests.support.programs import converse, module, root
 from tests.support.talk import contents
 
 pytestmark = pytest.mark.asyncio

@@ -19,7 +19,7 @@ from autograms_ctx import (
     reply,
     use_memory,
 )
-from tests.pausing.modules import HEADER, converse, module, root
+from tests.support.programs import HEADER, converse, module, root
 from tests.support.services import installed, need
 
 DRIVE = """

@@ -12,7 +12,7 @@ import pytest
 
 from autograms_ctx import AutogramsError, MemoryObject, ResumeError, storable
 from tests.pausing import differential
-from tests.pausing.modules import converse, module, root
+from tests.support.programs import converse, module, root
 from tests.support.saved_json import resealed
 
 IMPORTS = (

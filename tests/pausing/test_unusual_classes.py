@@ -6,7 +6,7 @@ import types
 import pytest
 
 from autograms_ctx import MemoryObject, storable
-from tests.pausing.test_values import reloaded
+from tests.support.saved_json import reloaded
 
 
 class EqualByName(type):

@@ -26,7 +26,7 @@ from autograms_ctx import (
     reply,
     storable,
 )
-from tests.support.saved_json import resealed
+from tests.support.saved_json import reloaded, resealed
 
 
 @dataclasses.dataclass(eq=False)
@@ -108,12 +108,6 @@ def outline(value, seen):
     if isinstance(value, dict):
         return type(value), [(repr(key), outline(item, seen)) for key, item in value.items()]
     return type(value), [outline(item, seen) for item in value]
-
-
-def reloaded(value):
-    memory = MemoryObject()
-    memory.user_globals["value"] = value
-    return MemoryObject.from_json(memory.to_json()).user_globals["value"]
 
 
 @settings(max_examples=400)

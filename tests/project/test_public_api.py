@@ -1,7 +1,6 @@
 """Pins the public names and signatures. To accept an addition, run this module."""
 
 import dataclasses
-import importlib
 import inspect
 import re
 import subprocess
@@ -10,18 +9,10 @@ from pathlib import Path
 
 import autograms_ctx
 from autograms_ctx.stores import DueIndex, Store
+from tests.support.public_names import PUBLIC
 from tests.support.services import ROOT
 
 PINNED = Path(__file__).with_name("public_api.txt")
-MODULES = [
-    f"autograms_ctx{end}"
-    for end in ("", ".functional", ".models", ".stores", ".testing", ".mcp", ".observers", ".otel")
-]
-PUBLIC = {
-    f"{name}.{export}": getattr(module, export)
-    for name, module in zip(MODULES, map(importlib.import_module, MODULES), strict=True)
-    for export in module.__all__
-}
 
 
 def signature(function):

@@ -5,7 +5,6 @@ import pytest
 
 from autograms_ctx.stores import InMemoryStore, PostgresStore
 from autograms_ctx.testing import DueIndexConformance
-from tests.stores.test_postgres_setups import pgbouncer, url  # noqa: F401
 from tests.support.services import open_store
 
 
@@ -31,7 +30,7 @@ class TestSQLiteOnTrio(TestDurable):
 @pytest.mark.parametrize("url", ["pgbouncer", "serializable"], indirect=True)
 class TestPostgresSetups(DueIndexConformance):
     @pytest.fixture(autouse=True)
-    def _url(self, url):  # noqa: F811
+    def _url(self, url):
         self.url = url
 
     def make_store(self, lease_seconds):

@@ -9,8 +9,7 @@ import pytest
 
 from autograms_ctx import ConflictError
 from autograms_ctx.stores import DueIndex, InMemoryStore, PostgresStore, RedisStore, SQLiteStore
-from tests.stores.test_due_migration import set_due
-from tests.stores.test_hangs import ticks_until
+from tests.stores.helpers import set_due, ticks_until
 from tests.support.services import open_store
 
 pytestmark = pytest.mark.asyncio

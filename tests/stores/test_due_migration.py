@@ -10,12 +10,10 @@ import pytest
 
 from autograms_ctx import Autogram, StoreError
 from autograms_ctx.stores import PostgresStore
-from tests.formats.test_release import release, run  # noqa: F401
 from tests.formats.v1 import dumps
 from tests.formats.v1.catalogue import STORED
-from tests.stores.test_hangs import ticks_until
-from tests.stores.test_postgres_setups import pgbouncer, url  # noqa: F401
-from tests.support.services import ROOT, open_store
+from tests.stores.helpers import set_due, ticks_until
+from tests.support.services import ROOT, open_store, run
 
 pytestmark = pytest.mark.asyncio
 
@@ -28,12 +26,6 @@ def restore(location):
     else:
         shutil.copy(STORED / "chats.sqlite", location)
     return location
-
-
-async def set_due(store, id, at):
-    assert await store.acquire(id, "h", None)
-    await store.set_due(id, "h", at)
-    await store.release(id, "h")
 
 
 async def migrate_at_once(location):
@@ -53,7 +45,7 @@ async def test_workers_add_the_index_at_once_and_every_sample_stays_whole(locati
 
 
 @pytest.mark.parametrize("url", ["pgbouncer", "serializable", "SQL_ASCII"], indirect=True)
-async def test_so_do_workers_on_other_postgres_setups(url):  # noqa: F811
+async def test_so_do_workers_on_other_postgres_setups(url):
     await migrate_at_once(restore(url))
 
 
@@ -91,7 +83,7 @@ asyncio.run(main())
 """
 
 
-async def test_a_worker_of_the_release_serves_throughout(release, location, tmp_path):  # noqa: F811
+async def test_a_worker_of_the_release_serves_throughout(release, location, tmp_path):
     pipe, env = asyncio.subprocess.PIPE, os.environ | {"PYTHONPATH": release}
     command = sys.executable, "-c", OLD_WORKER, location
     worker = await asyncio.create_subprocess_exec(
@@ -120,7 +112,7 @@ async def test_a_worker_of_the_release_serves_throughout(release, location, tmp_
         worker.stdin.close()
 
 
-async def test_the_release_opens_a_database_that_has_the_index(release, location, tmp_path):  # noqa: F811
+async def test_the_release_opens_a_database_that_has_the_index(release, location, tmp_path):
     async with open_store(location) as store:
         await set_due(store, "a", 1.0)
     served = run(release, "-c", OLD_WORKER, location, cwd=tmp_path, lines="reply b\n")

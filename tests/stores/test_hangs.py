@@ -12,6 +12,7 @@ import pytest_asyncio
 
 from autograms_ctx import StoreError
 from autograms_ctx.stores import Version
+from tests.stores.helpers import ticks_until
 from tests.stores.relay import Relay
 from tests.support.services import ROOT, open_store
 
@@ -39,15 +40,6 @@ AFTER = {
     "replace": (("h", 1), "two", ["2"]),
     "delete": None,
 }
-
-
-async def ticks_until(condition):
-    """Tenths of a second that this event loop has run for, to which a stall adds nothing."""
-    for ticks in range(1200):
-        if condition():
-            return ticks
-        await asyncio.sleep(0.1)
-    raise AssertionError("it never happened")
 
 
 @pytest_asyncio.fixture

@@ -8,29 +8,7 @@ import pytest
 from autograms_ctx import Autogram
 from autograms_ctx.stores import PostgresStore
 from autograms_ctx.testing import StoreConformance
-from tests.support import services
 from tests.support.talk import contents
-
-
-@pytest.fixture(scope="module")
-def pgbouncer(postgres):
-    with services.pgbouncer(postgres) as url:
-        yield url
-
-
-@pytest.fixture(params=["pgbouncer", "SQL_ASCII", "LATIN1", "serializable", "repeatable read"])
-def url(request, postgres):
-    import psycopg
-
-    if request.param == "pgbouncer":
-        return postgres.fresh().replace(postgres.url, request.getfixturevalue("pgbouncer"))
-    if request.param.isupper():
-        return postgres.fresh(f"ENCODING '{request.param}' LOCALE 'C' TEMPLATE template0")
-    url = postgres.fresh()
-    with psycopg.connect(url, autocommit=True) as connection:
-        setting = f"default_transaction_isolation = '{request.param}'"
-        connection.execute(f"ALTER DATABASE {connection.info.dbname} SET {setting}")
-    return url
 
 
 @pytest.mark.asyncio

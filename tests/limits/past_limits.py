@@ -1,0 +1,238 @@
+"""Goes far past one of the default limits, with caps on this process's memory and processor time.
+
+python -m tests.limits.past_limits CASE
+
+It prints the limit that has stopped it, and then the answer to an ordinary message.
+"""
+
+import asyncio
+import logging
+import resource
+import sys
+
+from autograms_ctx import (
+    Attachment,
+    Autogram,
+    LimitError,
+    Limits,
+    ToolCall,
+    autograms_function,
+    get_memory,
+    reply,
+    say,
+    say_instruction,
+    thought,
+    tool,
+    wait_until,
+)
+from autograms_ctx.testing import FunctionModel
+
+MEMORY_BYTES, CPU_SECONDS = 1_500_000_000, 30
+HUGE = 50_000_000
+
+
+async def note(text: str = "") -> str:
+    return "x" * HUGE if text == "long" else "Noted."
+
+
+@autograms_function(conv_scope="local")
+async def agent() -> str:
+    return await thought("Delegate.", tools=[agent])
+
+
+@tool(read_only=True)
+async def team() -> str:
+    return await thought("Delegate.", tools=[team])
+
+
+async def plain_agent() -> str:
+    return await thought("Delegate.", tools=[plain_agent])
+
+
+@autograms_function()
+async def descend():
+    await descend()
+
+
+@autograms_function()
+async def hoard():
+    get_memory().user_globals["all"] = ["x" * 1_000_000] * 10_000
+
+
+@autograms_function()
+async def spin():
+    for _ in range(10**9):
+        await say("")
+
+
+@autograms_function()
+async def use_tools():
+    await say_instruction("Help.", tools=[note, agent, team, plain_agent])
+
+
+@autograms_function()
+async def think():
+    await thought("Think.")
+
+
+@autograms_function()
+async def remind():
+    await wait_until(1)
+    await say_instruction("Remind them.")
+
+
+@autograms_function()
+async def nag():
+    for _ in range(100):
+        await wait_until(1)
+        await say("Well?")
+
+
+PROGRAMS = {f.__name__: f for f in (descend, hoard, spin, use_tools, think, remind, nag)}
+
+
+@autograms_function()
+async def desk():
+    while True:
+        wish = await reply("Yes?")
+        if wish in PROGRAMS:
+            await PROGRAMS[wish]()
+
+
+def endless(first, piece):
+    async def answer(request):
+        yield first
+        for _ in range(10**9):
+            yield piece
+
+    return answer
+
+
+class Trial:
+    """One conversation, whose model misbehaves until `calm` is set."""
+
+    def __init__(self, answer=None, **limits):
+        self.calm, self.now = False, 0
+        self.model = FunctionModel(lambda request: "Fine." if self.calm else answer(request))
+        self.bot = Autogram(desk, model=self.model, limits=Limits(**limits), clock=lambda: self.now)
+
+    async def send(self, text, **options):
+        async with self.bot.stream(text, conversation_id="a", **options) as stream:
+            async for _ in stream:
+                pass
+        return stream.result.reply
+
+    async def flood(self):
+        sends = [self.bot.reply(str(n), conversation_id="a") for n in range(5000)]
+        results = await asyncio.gather(*sends, return_exceptions=True)
+        raise next(result for result in results if isinstance(result, Exception))
+
+    async def keep(self, count, data):
+        for _ in range(count):
+            await self.bot.send_event("a", "news", data, keep=True)
+
+    async def attach(self, count, size, times=1):
+        for _ in range(times):
+            files = [Attachment("image/png", b"\x89PNG\r\n\x1a\n" + bytes(size))] * count
+            await self.send("Look.", attachments=files)
+
+
+async def long_result(trial):
+    await trial.send("use_tools")
+    [result] = trial.model.requests[-1].tool_results
+    print("tool_result_chars" if len(result.text) < 101_000 else len(result.text))
+
+
+async def many_photos(trial):
+    trial.calm = True
+    await trial.attach(1, 100_000, times=200)
+    await trial.send("use_tools")
+    shown = sum(len(getattr(item, "attachments", ())) for item in trial.model.requests[-1].items)
+    print("attachments_shown" if shown == 8 else shown)
+
+
+async def fail_for_weeks(trial, program):
+    """Run timers every eight hours. Returns the model's calls, and the next message's answer."""
+
+    def deliver(id, result):
+        raise ConnectionError
+
+    logging.disable()
+    await trial.send(program)
+    for _ in range(200):
+        trial.now += 8 * 3600
+        await trial.bot.run_due(deliver)
+    calls, trial.calm = len(trial.model.requests), True
+    return calls, await trial.send("Hello?")
+
+
+async def failing_timer(trial):
+    calls, _ = await fail_for_weeks(trial, "remind")
+    print("retry_seconds" if calls == 4 else calls)
+
+
+async def failing_deliveries(trial):
+    _, answer = await fail_for_weeks(trial, "nag")
+    print("outbox" if answer.count("Well?") == 20 else answer)
+
+
+def fetch_long(request):
+    return "Fine." if request.tool_results else ToolCall("note", {"text": "long"})
+
+
+def asked(wish, answer=None, **limits):
+    return Trial(answer, **limits), lambda trial: trial.send(wish)
+
+
+def calling(*calls):
+    return asked("use_tools", lambda request: list(calls))
+
+
+# By the limit, and then by what tells its cases apart: a conversation, and what is done to it.
+CASES = {
+    "message_chars user": (Trial(), lambda trial: trial.send("x" * HUGE)),
+    "message_chars answer": asked("use_tools", lambda request: "x" * 1_500_000),
+    "message_chars stream": asked("use_tools", endless("So", " on")),
+    "response_chars thinking": asked("use_tools", endless("<think>", "a > b")),
+    "response_chars blanks": asked("use_tools", endless("", "\n\n")),
+    "response_chars thought": asked("think", lambda request: "x" * HUGE),
+    "response_chars arguments": calling(ToolCall("note", {"text": "x" * HUGE})),
+    "state_bytes": asked("hoard"),
+    "depth": asked("descend"),
+    "waiting": (Trial(), Trial.flood),
+    "turn_seconds": asked("spin", turn_seconds=2),
+    "kept_events": (Trial(), lambda trial: trial.keep(10_000, 1)),
+    "event_bytes one": (Trial(), lambda trial: trial.keep(1, ["x" * 1_000_000] * 10_000)),
+    "event_bytes together": (Trial(), lambda trial: trial.keep(100, "x" * 900_000)),
+    "tool_steps": calling(ToolCall("note")),
+    "tool_calls identical": calling(*[ToolCall("note")] * 4000),
+    "tool_calls multiplying": calling(*[ToolCall("team")] * 3),
+    "tool_depth decorated": calling(ToolCall("agent")),
+    "tool_depth plain": calling(ToolCall("plain_agent")),
+    "attachments": (Trial(), lambda trial: trial.attach(100_000, 1_000_000)),
+    "attachment_bytes": (Trial(), lambda trial: trial.attach(1, HUGE)),
+    "conversation_bytes": (Trial(), lambda trial: trial.attach(4, 9_000_000, times=100)),
+    # These hold with no error.
+    "retry_seconds": (Trial(lambda request: 1 / 0), failing_timer),
+    "outbox": (Trial(), failing_deliveries),
+    "tool_result_chars": (Trial(fetch_long), long_result),
+    "attachments_shown": (Trial(), many_photos),
+}
+
+
+async def main(case):
+    trial, overdo = CASES[case]
+    await trial.send("hi")
+    try:
+        await overdo(trial)
+    except LimitError as error:
+        print(error.limit)
+    trial.calm = True
+    await trial.send("Never mind.")
+    print(repr(await trial.send("use_tools")))
+
+
+if __name__ == "__main__":
+    resource.setrlimit(resource.RLIMIT_AS, (MEMORY_BYTES, MEMORY_BYTES))
+    resource.setrlimit(resource.RLIMIT_CPU, (CPU_SECONDS, CPU_SECONDS))
+    asyncio.run(main(sys.argv[1]))
