@@ -1,4 +1,14 @@
-"""The steps of one turn."""
+"""Observers: how a turn tells a tracer or a logger what it is doing.
+
+A `Step` describes one piece of work, such as a model call, and an `Observer` is told when each step
+begins and ends. Those are public. Inside the library, each turn has one `Watch`, which makes a
+`Report` for each step:
+
+    with observers.commit(checkpoint=False):
+        await backend.commit(conversation)
+
+A bot without observers runs the same code. Its spans never begin, so they do nothing.
+"""
 
 import inspect
 import threading
@@ -16,21 +26,22 @@ from ._llm import NO_USAGE, Model, ModelRequest, ModelResponse, Usage, name_of
 from ._pausing import Dropped, Unwind
 from ._state import TurnKind
 
-# MERGED _observing/steps: What an observer is told.
-
 
 @dataclass(kw_only=True, eq=False)
 class Step:
-    """Something that a turn does, or the turn itself. Each kind of step has these attributes.
+    """A turn, or one piece of its work. Every kind of step has the attributes below.
+
+    An observer is given the step as it begins. Attributes marked "at the end" are filled in later,
+    just before the observer's context manager is left.
 
     Attributes:
         name: The name of the function, model or tool.
         conversation_id: The conversation's id, if it has one.
-        parent: The step that this one began in.
-        seconds: At the end, how long it took.
-        error: At the end, what it raised.
-        paused: At the end, whether the program stopped in it to wait, which is no error. A scope or
-            a tool call that goes on in a later turn is a new step there.
+        parent: The step that was running when this one began, if there was one.
+        seconds: At the end, how long the step took.
+        error: At the end, the exception that the step raised, if any.
+        paused: At the end, whether the program paused inside the step. A pause is not an error.
+            When a later turn resumes a scope or a tool call, that turn has a new step for it.
     """
 
     name: str
@@ -43,18 +54,21 @@ class Step:
 
 @dataclass(kw_only=True, eq=False)
 class TurnStep(Step):
-    """A turn, from its place in the queue to its end. `name` is that of the function that it runs.
+    """A whole turn, including the time that it waits in its conversation's queue.
 
-    It is `paused` if it leaves the program paused.
+    `name` is the name of the function that the turn runs. `paused` is true if the turn leaves the
+    program paused.
 
     Attributes:
-        kind: What started it. "side" is a call of `apply(func=)`.
-        message_id: The one that was given. A timer's turn has its own at the end.
+        kind: What started the turn. "side" is a call of `apply(func=)`.
+        message_id: The id that the caller gave. A timer's turn makes its own, which is here at
+            the end.
         text: The user's message.
-        event: The name of the event.
-        usage: At the end, the tokens of all its model calls, even if it failed.
-        reply: At the end, that of its result, if it has one.
-        replayed: At the end, whether the result is an earlier answer.
+        event: The name of the event, if an event started the turn.
+        usage: At the end, the tokens that the turn's model calls used, even if the turn failed.
+        reply: At the end, the `reply` of the turn's result, or None if there is no result.
+        replayed: At the end, whether the `message_id` had been answered before, so that the turn
+            only returned the stored answer.
     """
 
     kind: TurnKind
@@ -84,11 +98,11 @@ class ModelStep(Step):
     """One call of `model.generate`. `name` is the model's `name`, or else that of its class.
 
     Attributes:
-        model: The model that is asked.
-        request: What it is sent.
-        streamed: Whether it is asked to stream.
-        response: At the end, its answer, if there is one.
-        usage: At the end, the tokens that it reported.
+        model: The model that is called.
+        request: The request that the model is sent.
+        streamed: Whether the model is asked to stream its answer.
+        response: At the end, the model's answer, or None if the call failed.
+        usage: At the end, the tokens that the model reported.
     """
 
     model: Model
@@ -100,14 +114,15 @@ class ModelStep(Step):
 
 @dataclass(kw_only=True, eq=False)
 class ToolStep(Step):
-    """A model's call of the tool `name`, with its approval.
+    """A model's call of the tool `name`, including any request for approval.
 
     Attributes:
         call: What the model asked for.
-        known: Whether there is such a tool.
+        known: False if the model has named a tool that it was not offered.
         resumed: Whether an earlier turn began the call.
-        result: At the end, what the model is told. It is None if the call paused, or its exception
-            goes to the program. A `ToolError` gives both a result and an `error`.
+        result: At the end, what the model is told. It is None if the call paused, or raised an
+            exception that goes to the program. After a `ToolError`, both `result` and `error` are
+            set.
     """
 
     call: ToolCall
@@ -118,28 +133,35 @@ class ToolStep(Step):
 
 @dataclass(kw_only=True, eq=False)
 class CommitStep(Step):
-    """The keeping of a turn's changes. Its `name` is "commit".
+    """The saving of a turn's changes to its store or memory. Its `name` is "commit".
 
     Attributes:
-        checkpoint: Whether it is at a checkpoint, and not at the turn's end.
+        checkpoint: True for a commit at a checkpoint, and False for the one at the turn's end.
     """
 
     checkpoint: bool = False
 
 
 class Observer(Protocol):
-    """Is told of each turn, scope, model call, tool call and commit. It needs no base class."""
+    """An object that is told of each turn, scope, model call, tool call and commit.
+
+    Any object with an `observe` method will do: it does not have to inherit from this class.
+    """
 
     def observe(self, step: Step) -> AbstractContextManager[object] | None:
-        """Called as `step` begins. Anything that it returns is entered now, and left at the end.
+        """Called when `step` begins. To learn of its end too, return a context manager.
 
-        It is always left as if nothing was raised; read `step.error`. The context variables that it
-        has set by then hold within the step. It must not block, nor change what it is shown, and
-        may be called from any thread. What it raises is logged, and the turn goes on.
+        The context manager is entered at once, and left when the step ends. It is always left as
+        if nothing had been raised, so read `step.error` to see a failure. Context variables that
+        are set here, or on entering, are visible to the code that runs within the step.
+
+        This method may be called from any thread. It must not block, nor change the step or its
+        contents. An exception that it raises is logged, and the turn goes on.
         """
 
 
 def check_observers(observers: Iterable[Observer]) -> tuple[Observer, ...]:
+    """Check the `observers` argument of an `Autogram`, and return it as a tuple."""
     if isinstance(observers, str) or not isinstance(observers, Iterable):
         raise TypeError(
             f"observers must be a list, such as [Tracing()], not {describe(observers)}."
@@ -161,130 +183,12 @@ def check_observers(observers: Iterable[Observer]) -> tuple[Observer, ...]:
     return checked
 
 
-# MERGED _observing/report: One step's way through the observers.
-#
-# A step may end in another task, thread or context than it began in: a generator is passed on, the
-# turn ends before a task that it started, or the collector closes what an ended loop has left. An
-# observer that set a context variable could not reset it there. So the observers of a step run in a
-# context of their own, and what they set in it is copied to wherever the step's code runs.
-
 S = TypeVar("S", bound=Step, covariant=True)
-_Given = TypeVar("_Given", bound=Step)
-
-_current_step: ContextVar[Step | None] = ContextVar("autograms_ctx.step", default=None)
-_UNSET = object()
-
-
-class _Thread(threading.local):
-    """What an observer's own code does is not reported, or it could be told of that for ever."""
-
-    in_observer = False
-
-
-_thread = _Thread()
-
-
-class Report(Generic[S]):
-    """Tells `observers` that `step` begins, and once that it ends. Till then it is in `unfinished`.
-
-    `with` it, the step runs from its beginning to its end. `failure()` is what has doomed the turn.
-    """
-
-    def __init__(
-        self,
-        step: S,
-        observers: Sequence[Observer],
-        unfinished: "dict[Report[Step], bool]",
-        failure: Callable[[], BaseException | None],
-    ) -> None:
-        self.step, self._observers = step, observers
-        self._unfinished, self._failure = unfinished, failure
-        self._managers: list[tuple[Observer, AbstractContextManager[object]]] = []
-        self._values: dict[ContextVar[Any], Any] = {}
-        self._tokens: list[Token[Any]] = []
-        self._has_begun = False
-
-    def enter(self) -> None:
-        """The step's code is about to run here, for the first time or again."""
-        if not self._has_begun:
-            self._has_begun = True
-            if self._observers and not _thread.in_observer:
-                self._begin()
-        self._tokens = [variable.set(value) for variable, value in self._values.items()]
-
-    def leave(self) -> None:
-        """The step's code no longer runs here."""
-        tokens, self._tokens = self._tokens, []
-        for token in tokens:
-            if token.var in self._values:  # A generator goes on with what it has set.
-                self._values[token.var] = token.var.get(self._values[token.var])
-            with suppress(ValueError):  # This is another context, where it was never set.
-                token.var.reset(token)
-
-    def end(self, raised: BaseException | None = None) -> None:
-        """It may be called from anywhere. Only the first call counts."""
-        if not self._unfinished.pop(self, False):
-            return
-        step = self.step
-        step.seconds = time.perf_counter() - self._started
-        if isinstance(raised, Dropped):
-            step.paused = True
-        elif isinstance(raised, Unwind):
-            step.error = self._failure()
-        elif raised is not None:
-            step.error = raised
-        self._context.run(self._tell_end)
-
-    def __enter__(self) -> S:
-        self.enter()
-        return self.step
-
-    def __exit__(self, cls: object, raised: BaseException | None, traceback: object) -> None:
-        self.leave()
-        self.end(raised)
-
-    def _begin(self) -> None:
-        before, self._context = copy_context(), copy_context()
-        self.step.parent = _current_step.get()
-        self._context.run(self._tell_beginning)
-        after = self._context.items()
-        self._values = {var: value for var, value in after if before.get(var, _UNSET) is not value}
-        self._started = time.perf_counter()
-        self._unfinished[self] = True
-
-    def _tell_beginning(self) -> None:
-        _current_step.set(self.step)
-        for observer in self._observers:
-            with self._guarding(observer):
-                if (manager := observer.observe(self.step)) is not None:
-                    manager.__enter__()
-                    self._managers.append((observer, manager))
-
-    def _tell_end(self) -> None:
-        while self._managers:
-            observer, manager = self._managers.pop()
-            with self._guarding(observer):
-                manager.__exit__(None, None, None)
-
-    @contextmanager
-    def _guarding(self, observer: Observer) -> Iterator[None]:
-        was, _thread.in_observer = _thread.in_observer, True
-        try:
-            yield
-        except (KeyboardInterrupt, SystemExit):
-            raise
-        except BaseException:  # Nothing was awaited, so not even a cancellation is this task's.
-            names = type(observer).__name__, type(self.step).__name__
-            logger.exception("The observer %s failed on a %s. The turn goes on.", *names)
-        finally:
-            _thread.in_observer = was
-
-
-# MERGED _observing/watch: The steps of one turn.
+_AnyStep = TypeVar("_AnyStep", bound=Step)
 
 
 class Watch:
-    """Makes the reports of one turn, and sees to it that none outlasts the turn."""
+    """The observers of one turn. It makes the turn's spans, and ends any that outlast the turn."""
 
     def __init__(
         self,
@@ -292,36 +196,31 @@ class Watch:
         conversation_id: str | None,
         failure: Callable[[], BaseException | None],
     ) -> None:
-        self._observers = list(observers)
+        """`failure()` returns the error that has doomed the turn, if there is one."""
+        self.observers = tuple(observers)
+        self.failure = failure
+        self.open_spans: dict[Report[Step], bool] = {}  # An ordered set, the oldest first.
         self._conversation_id = conversation_id
-        self._failure = failure
-        self._unfinished: dict[Report[Step], bool] = {}  # The oldest first.
 
-    def report(self, step: _Given) -> Report[_Given]:
+    def report(self, step: _AnyStep) -> "Report[_AnyStep]":
+        """Return a span for `step`. Observers are told nothing until the span is entered."""
         step.conversation_id = self._conversation_id
-        return Report(step, self._observers, self._unfinished, self._failure)
+        return Report(step, self)
 
-    def close(self, turn: Report[Step]) -> None:
-        """End what tasks, threads and generators have left open in `turn`, and begin no more."""
-        self._observers.clear()
-        for report in reversed(list(self._unfinished)):
-            if report is not turn:
-                report.end()
-
-    def scope(self, function: Any, conv_scope: str, *, resumed: bool) -> Report[ScopeStep]:
+    def scope(self, function: Any, conv_scope: str, *, resumed: bool) -> "Report[ScopeStep]":
         name = self.name_of(function)
         return self.report(ScopeStep(name=name, conv_scope=conv_scope, resumed=resumed))
 
-    def tool(self, call: ToolCall, *, known: bool, resumed: bool) -> Report[ToolStep]:
+    def tool(self, call: ToolCall, *, known: bool, resumed: bool) -> "Report[ToolStep]":
         return self.report(ToolStep(name=call.name, call=call, known=known, resumed=resumed))
 
-    def commit(self, *, checkpoint: bool) -> Report[CommitStep]:
+    def commit(self, *, checkpoint: bool) -> "Report[CommitStep]":
         return self.report(CommitStep(name="commit", checkpoint=checkpoint))
 
     async def generate(
         self, model: Model, request: ModelRequest, on_text: Callable[[str], None] | None
     ) -> ModelResponse:
-        """`model.generate`, reported."""
+        """Call `model.generate` as a `ModelStep`."""
         name = name_of(model)
         step = ModelStep(name=name, model=model, request=request, streamed=on_text is not None)
         with self.report(step):
@@ -334,10 +233,132 @@ class Watch:
                 step.response, step.usage = response, response.usage
         return response
 
+    def close(self, turn: "Report[Step]") -> None:
+        """End every open span except `turn`, the turn's own, and let no new span begin.
+
+        A span is still open here if the program has left a task, thread or generator unfinished.
+        """
+        self.observers = ()
+        for span in reversed(list(self.open_spans)):
+            if span is not turn:
+                span.end()
+
     @staticmethod
     def name_of(function: Any) -> str:
-        """Never its `repr`, which for a partial shows the arguments."""
+        """Return a step's name for `function`. Its `repr` could leak a partial's arguments."""
         function = getattr(function, "func", function)
         name = getattr(function, "__qualname__", None)
         name = name if isinstance(name, str) else type(function).__name__
         return name.rpartition("<locals>.")[2]
+
+
+class Report(Generic[S]):
+    """The life of one step: it tells the observers once that the step begins, and once of its end.
+
+    Use `with` for a step that runs in one piece. A generator runs in many: call `enter` and `leave`
+    around each piece, and `end` after the last.
+
+    A step may end in another task, thread or context than it began in. For example, a generator is
+    handed to another task, or the garbage collector closes it. An observer that has set a context
+    variable could not reset it there. So the observers of each step run in a `Context` of their
+    own, and `enter` copies the variables that they have set to wherever the step's code runs.
+    """
+
+    def __init__(self, step: S, turn: Watch) -> None:
+        self.step = step
+        self._turn = turn
+        self._was_entered = False
+        self._managers: list[tuple[Observer, AbstractContextManager[object]]] = []
+        self._variables: dict[ContextVar[Any], Any] = {}  # What `enter` sets.
+        self._tokens: list[Token[Any]] = []  # What `leave` resets.
+
+    def __enter__(self) -> S:
+        self.enter()
+        return self.step
+
+    def __exit__(self, cls: object, raised: BaseException | None, traceback: object) -> None:
+        self.leave()
+        self.end(raised)
+
+    def enter(self) -> None:
+        """Note that the step's code is about to run in this context. The first call begins it."""
+        if not self._was_entered:
+            self._was_entered = True
+            if self._turn.observers and not _this_thread.is_in_observer:
+                self._begin()
+        for variable, value in self._variables.items():
+            self._tokens.append(variable.set(value))
+
+    def leave(self) -> None:
+        """Undo `enter`, as the step's code has stopped running in this context."""
+        while self._tokens:
+            token = self._tokens.pop()
+            # If a generator has set the variable itself, its next piece must see that value.
+            self._variables[token.var] = token.var.get(self._variables[token.var])
+            with suppress(ValueError):  # `enter` ran in another context, so nothing is set here.
+                token.var.reset(token)
+
+    def end(self, raised: BaseException | None = None) -> None:
+        """End the step, from any thread or context. Does nothing unless the span is open."""
+        if not self._turn.open_spans.pop(self, False):
+            return
+        step = self.step
+        step.seconds = time.perf_counter() - self._started
+        if isinstance(raised, Dropped):
+            step.paused = True
+        elif isinstance(raised, Unwind):  # It only unwinds the stack. Show the reason for that.
+            step.error = self._turn.failure()
+        elif raised is not None:
+            step.error = raised
+        self._context.run(self._exit_observers)
+
+    def _begin(self) -> None:
+        before, self._context = copy_context(), copy_context()
+        self.step.parent = _current_step.get()
+        self._context.run(self._enter_observers)
+        self._variables = {
+            variable: value
+            for variable, value in self._context.items()
+            if variable not in before or before[variable] is not value
+        }
+        self._started = time.perf_counter()
+        self._turn.open_spans[self] = True
+
+    def _enter_observers(self) -> None:
+        _current_step.set(self.step)
+        for observer in self._turn.observers:
+            with _calling(observer, self.step):
+                if (manager := observer.observe(self.step)) is not None:
+                    manager.__enter__()
+                    self._managers.append((observer, manager))
+
+    def _exit_observers(self) -> None:
+        while self._managers:
+            observer, manager = self._managers.pop()
+            with _calling(observer, self.step):
+                manager.__exit__(None, None, None)
+
+
+class _ThreadState(threading.local):
+    """Steps that an observer's own code causes are not reported, as that could recurse for ever."""
+
+    is_in_observer = False
+
+
+_this_thread = _ThreadState()
+_current_step: ContextVar[Step | None] = ContextVar("autograms_ctx.step", default=None)
+
+
+@contextmanager
+def _calling(observer: Observer, step: Step) -> Iterator[None]:
+    """Run a block of an observer's code, and log what it raises in place of failing the turn."""
+    was_in_observer, _this_thread.is_in_observer = _this_thread.is_in_observer, True
+    try:
+        yield
+    except (KeyboardInterrupt, SystemExit):
+        raise
+    except BaseException:  # The block awaits nothing, so even a CancelledError is the observer's.
+        names = type(observer).__name__, type(step).__name__
+        logger.exception("The observer %s failed on a %s. The turn goes on.", *names)
+    finally:
+        _this_thread.is_in_observer = was_in_observer
