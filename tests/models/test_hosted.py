@@ -49,7 +49,8 @@ async def turn(bot, text, streamed):
 async def test_chat_and_text_that_cannot_be_sent(model, server, streamed):
     bot = Autogram(lambda: say_instruction("", max_tokens=9), model=model, system_prompt="P")
     result = await turn(bot, text := "a\0\ud800 \ud83d\ude00", streamed)
-    assert (contents(result.memory), result.memory.usage) == ([text, "fine"], Usage(7, 2))
+    usage = Usage(7, 2, cached_tokens=3 if isinstance(model, AnthropicModel) else 0)
+    assert (contents(result.memory), result.memory.usage) == ([text, "fine"], usage)
     (body,) = server.bodies
     assert body["messages"][-1] == {"role": "user", "content": "a\ufffd\ufffd \U0001f600"}
     if isinstance(model, OpenAIModel):

@@ -83,7 +83,7 @@ async def test_a_model_that_has_no_encrypted_reasoning(provider):
 async def test_an_answer_that_reached_the_limit(provider, streamed, ending):
     provider.answer = answering(message("Half"), tokens=(7, 20), **ending)
     response = await generate(provider.model, request(max_tokens=20), streamed)
-    assert response == ("Half", (7, 20), True)
+    assert (response.text, response.usage, response.cut_off) == ("Half", Usage(7, 20), True)
 
 
 @either_way

@@ -2,6 +2,7 @@
 
 import dataclasses
 import enum
+import sys
 
 import pydantic
 import pytest
@@ -9,6 +10,10 @@ import pytest
 from autograms_ctx import Autogram, MemoryObject, get_turn, storable
 
 pytestmark = pytest.mark.asyncio
+
+# A key includes the module of a value's class, so the classes keep the name that they had when the
+# keys below were made.
+MODULE = "tests.safety.test_released_keys"
 
 
 class Rights(enum.IntFlag):
@@ -34,6 +39,13 @@ class Noted:
 
 class Settings(pydantic.BaseModel):
     key: pydantic.SecretStr
+
+
+@pytest.fixture(autouse=True)
+def original_module_name(monkeypatch):
+    monkeypatch.setitem(sys.modules, MODULE, sys.modules[__name__])
+    for cls in Rights, Plain, Noted, Settings:
+        monkeypatch.setattr(cls, "__module__", MODULE)
 
 
 EMPTY = (
