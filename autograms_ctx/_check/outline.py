@@ -12,10 +12,12 @@ import types
 from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any, NamedTuple, Protocol
 
+from .. import _program
 from .._code import is_library
 from .._compiler import (
     GENERATOR,
     OTHER_TASK,
+    PAUSING_FUNCTIONS,
     UNDECORATED,
     FunctionSyntax,
     Refusal,
@@ -26,16 +28,7 @@ from .._compiler import (
     read_lines,
 )
 from .._pausing import Resumable
-from .._program import (
-    Root,
-    checkpoint,
-    reply,
-    reply_instruction,
-    say_instruction,
-    thought,
-    wait_for_event,
-    wait_until,
-)
+from .._program import Root, checkpoint
 from .._public import PACKAGE, is_ours
 from .._tools import Tool, tool
 from .._values import StoredByName, children, unwrapped
@@ -264,8 +257,10 @@ def _run_by_object(names: Names, value: Any, steps: int) -> Iterator[Any]:
 # only the running program could resolve is not followed, so this can miss a refusal; `simulate` finds
 # more.
 
-_QUESTIONS = (reply, reply_instruction)
-_TAKE_TOOLS = (say_instruction, reply_instruction, thought)
+_ROWS = {getattr(_program, name): row for name, row in PAUSING_FUNCTIONS.items()}
+_WAITS = [function for function, row in _ROWS.items() if row.wait]
+_QUESTIONS = [function for function, row in _ROWS.items() if row.wait == "reply"]
+_TAKE_TOOLS = [function for function, row in _ROWS.items() if row.takes_tools]
 _STARTS_A_TASK = {"gather", "create_task", "ensure_future", "wait_for", "shield", "start_soon"}
 _UNSTORABLE = (ast.ClassDef, ast.GeneratorExp)
 _NESTED = Refusal(
@@ -284,7 +279,7 @@ class Outline:
         self._tools = [x for x in found if isinstance(x, Tool)]
         self._run_by_tools = functools.cache(self._find_run_by_tools)
         self._asking = self._leading_to({*_QUESTIONS})
-        self._pausing = self._leading_to({*_QUESTIONS, wait_for_event, wait_until, checkpoint})
+        self._pausing = self._leading_to({*_WAITS})
 
     def _leading_to(self, targets: set[Any]) -> set[Any]:
         size = 0

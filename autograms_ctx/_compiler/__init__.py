@@ -1,6 +1,7 @@
 """Reads a function's source: rewrites it so that it can pause, and describes its awaits."""
 
 from .chains import Definition, FunctionSyntax, alternatives, argument_chains, syntax_of
+from .pausing_functions import PAUSING_FUNCTIONS, callee_of, first_argument, functions_waiting_for
 from .positions import (
     LostPosition,
     Position,
@@ -8,9 +9,7 @@ from .positions import (
     Rules,
     Speller,
     between_neighbours,
-    callee_of,
     digest,
-    first_argument,
     has_same_callee,
 )
 from .rewriting import Local, Rewritten, Stop, rewrite_function
@@ -53,6 +52,7 @@ __all__ = [
     "INDEX",
     "NOTES",
     "OTHER_TASK",
+    "PAUSING_FUNCTIONS",
     "RULES_BY_VERSION",
     "RUNTIME",
     "SAVED",
@@ -81,6 +81,7 @@ __all__ = [
     "callee_of",
     "digest",
     "first_argument",
+    "functions_waiting_for",
     "has_same_callee",
     "locals_of",
     "mangle",

@@ -13,7 +13,8 @@ from typing import Any, NamedTuple
 
 from .._code import parse_module
 from .old_positions import V2_RULES
-from .positions import callee_of, is_sentence
+from .pausing_functions import callee_of
+from .positions import is_sentence
 
 # MERGED _resume/positions/definitions: Where the source of a program defines each of its names, across its own modules.
 #

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from typing_extensions import override
 
 from .._errors import CannotResolve
+from .pausing_functions import callee_of, first_argument, row_in_digests
 
 # MERGED _resume/positions/spelling: Syntax as digests that ignore layout, and that can ignore wording too.
 #
@@ -83,13 +84,6 @@ def digest(text: str) -> str:
     return hashlib.blake2b(text.encode(), digest_size=6).hexdigest()
 
 
-def callee_of(node: ast.expr) -> str:
-    match node:
-        case ast.Call(ast.Name(name) | ast.Attribute(attr=name)):
-            return name
-    return ""
-
-
 def literal_label(node: ast.expr) -> str:
     for keyword in node.keywords if isinstance(node, ast.Call) else ():
         match keyword:
@@ -152,22 +146,6 @@ class RenamingSpeller(Speller):
 
 SHARED = "*"
 _BY_KEYWORD = "="  # Before the digest of arguments that are all keywords, and ask nothing.
-# Whatever else these are given, their first argument alone says what is asked or awaited.
-_FIRST_PARAMETER = {
-    "reply": "text",
-    "reply_instruction": "instruction",
-    "say_instruction": "instruction",
-    "thought": "instruction",
-    "wait_for_event": "name",
-    "wait_until": "when",
-}
-
-
-def first_argument(call: ast.Call, callee: str) -> ast.expr | None:
-    """`callee` is the name of the function that is called."""
-    name = _FIRST_PARAMETER.get(callee)
-    keywords = [k.value for k in call.keywords if (k.arg == name if name else k.arg != "label")]
-    return next(iter([*call.args, *keywords]), None)
 
 
 def describe_calls(awaited: Sequence[ast.expr], function: str, speller: Speller) -> list[str]:
@@ -184,12 +162,14 @@ def _uses(call: str, calls: Sequence[str]) -> int:
 
 def _describe(call: ast.Call, function: str, speller: Speller) -> str:
     callee = digest(function + speller.spell(call.func, None))
-    first = first_argument(call, callee_of(call))
+    # Whatever else the library's functions are given, this parameter alone says what is asked.
+    parameter = row.first_parameter if (row := row_in_digests(call)) else ""
+    first = first_argument(call, parameter)
     if first is None:
         return f"{callee}:"
     telling: list[ast.AST] = [first]
     each: list[str] = []
-    if callee_of(call) not in _FIRST_PARAMETER and not is_sentence(first):
+    if not parameter and not is_sentence(first):
         # In `confirm(order, "Refund it?")`, the question is not the first argument.
         telling += [argument for argument in call.args[1:] if _has_text(argument)]
         telling += [k for k in call.keywords if k.value is not first and is_sentence(k.value)]
@@ -199,7 +179,7 @@ def _describe(call: ast.Call, function: str, speller: Speller) -> str:
             speller.text(k) for k in call.keywords if k.arg != "label" or not literal_label(call)
         ]
     is_optional = not call.args and not any(is_sentence(k.value) for k in call.keywords)
-    mark = _BY_KEYWORD * (is_optional and callee_of(call) not in _FIRST_PARAMETER)
+    mark = _BY_KEYWORD * (is_optional and not parameter)
     return " ".join([f"{callee}:{mark}{speller.text(telling)}", *each])
 
 

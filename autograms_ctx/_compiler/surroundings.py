@@ -13,7 +13,8 @@ from typing import NamedTuple
 
 from .definitions import Binding, Function, Module, Scope, called, origins, words
 from .old_positions import V1_RULES, V2_RULES
-from .positions import Position, Speller, callee_of, digest, first_argument, is_sentence
+from .pausing_functions import callee_of, first_argument, row_in_digests
+from .positions import Position, Speller, digest, is_sentence
 
 # MERGED _resume/positions/reach: Digests of some code together with the definitions that it uses, without their wording.
 
@@ -356,14 +357,14 @@ def read_steps(text: str, outer_loops: int) -> Counter[tuple[str, Side]]:
 
 # MERGED _resume/positions/tool_lists: Which of a function's arguments and variables may hold tools.
 
-_WITHOUT_TOOLS = ("reply", "wait_for_event", "wait_until", "checkpoint")
 _OPTIONS = {"instruction", "data", "label", "timeout"}
 _OPTIONS |= {"model", "max_turns", "temperature", "max_tokens"}
 
 
 def tool_arguments(call: ast.expr, scope: Scope) -> list[ast.expr]:
     """The callee may be an alias, or a helper that has the loop."""
-    if not isinstance(call, ast.Call) or callee_of(call) in _WITHOUT_TOOLS:
+    row = row_in_digests(call)
+    if not isinstance(call, ast.Call) or (row and not row.takes_tools):
         return []
     keywords = [k.value for k in call.keywords if k.arg not in _OPTIONS]
     if called(call, scope):
@@ -430,9 +431,6 @@ def _items_of(node: ast.expr) -> list[ast.expr]:
 
 V3_RULES = replace(V2_RULES, version=3)
 
-_ASKERS = ("reply", "reply_instruction")
-_WAITS = ("wait_for_event", "wait_until", "checkpoint")
-
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Surroundings:
@@ -481,7 +479,7 @@ def _describe(wait: ast.Await, scope: Scope, position: Position) -> Surroundings
         ),
         steps=steps,
         words=[text for texts, _ in asked for text in texts],
-        is_reply=callee_of(wait.value) == "reply",
+        is_reply=bool((row := row_in_digests(wait.value)) and row.shows_text),
         asks_parameter=any(parameters for _, parameters in asked),
         asks_item=any(x.is_item for _, parameters in asked for x in parameters),
         offers_parameter=offers_parameter,
@@ -491,10 +489,11 @@ def _describe(wait: ast.Await, scope: Scope, position: Position) -> Surroundings
 
 def _question(call: ast.expr) -> list[ast.expr]:
     """The arguments that may say what is asked."""
-    if not isinstance(call, ast.Call) or callee_of(call) in _WAITS:
+    if not isinstance(call, ast.Call):
         return []
-    if callee_of(call) in _ASKERS:
-        return list(filter(None, [first_argument(call, callee_of(call))]))
+    if (row := row_in_digests(call)) and row.wait:
+        first = first_argument(call, row.first_parameter)
+        return [first] if first and row.wait == "reply" else []
     return [*call.args, *(k.value for k in call.keywords if k.arg not in ("label", "tools"))]
 
 
@@ -507,7 +506,7 @@ def _said_before(path: list[ast.AST]) -> list[ast.expr]:
     for statement in reversed(block[: block.index(path[place])]):
         match statement:
             case ast.Expr(ast.Await(ast.Call() as call)) if callee_of(call) == "say":
-                texts += filter(None, [first_argument(call, "reply")])
+                texts += filter(None, [first_argument(call, "text")])
             case _ if any(isinstance(node, ast.Await) for node in ast.walk(statement)):
                 break
     return texts

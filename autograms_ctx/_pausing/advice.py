@@ -9,6 +9,7 @@ from contextlib import suppress
 from typing import Any
 
 from .._compiler import (
+    PAUSING_FUNCTIONS,
     FunctionSyntax,
     Local,
     Refusal,
@@ -379,7 +380,9 @@ def _guard(fitting: Fitting, stop: Stop | None) -> str:
     if standing.event is not None:
         return f"{guard} and call.event == {standing.event!r}"
     if stop and standing.question is not None:
-        is_fixed = callee_at(fitting.function, stop) == "reply" and literal_text(stop.node)
+        callee = callee_at(fitting.function, stop)
+        row = PAUSING_FUNCTIONS.get(callee) if isinstance(callee, str) else None
+        is_fixed = row and row.shows_text and literal_text(stop.node)
         if is_fixed or sum(x.line == stop.line for x in fitting.function.rewritten.stops) > 1:
             return f"{guard} and call.question == {standing.question!r}"
     return guard

@@ -16,6 +16,7 @@ from .._compiler import (
     BEFORE,
     CURRENT_RULES,
     INDEX,
+    PAUSING_FUNCTIONS,
     RULES_BY_VERSION,
     LostPosition,
     Position,
@@ -24,6 +25,7 @@ from .._compiler import (
     Stop,
     Surroundings,
     first_argument,
+    functions_waiting_for,
     read_steps,
 )
 from .._errors import CannotResolve
@@ -49,10 +51,18 @@ class Standing:
 
     function: str
     line: int
-    # The library's functions that could be what it awaits; none if it awaits the next call.
-    waits_in: tuple[str, ...]
+    # The kind of its wait, such as "event"; or in a tool loop, the function that was given the
+    # tools, such as "thought". None if it awaits the next call on the stack.
+    waits_for: str | tuple[str, ...] | None  # OLD FORM: the tuple.
     event: str | None  # The name that it waits for.
     question: str | None  # The conversation's, whichever call has asked it.
+
+    @property
+    def waits_in(self) -> tuple[str, ...]:
+        """The names of the library's functions that its await could be a call of."""
+        if isinstance(self.waits_for, tuple):  # OLD FORM
+            return self.waits_for
+        return functions_waiting_for(self.waits_for) if self.waits_for else ()
 
 
 def named_by(function: Resumable, node: ast.expr) -> object:
@@ -90,8 +100,9 @@ def other_wait(
     callee, stored = callee_at(function, stop), standing.waits_in
     if callee is None or callee in stored or (not stored and callee is inner):
         return ""
-    asked = not stored or "reply" in stored
-    may_ask = isinstance(callee, Resumable) or callee in ("reply", "reply_instruction")
+    askers = functions_waiting_for("reply")
+    asked = not stored or stored == askers
+    may_ask = isinstance(callee, Resumable) or callee in askers
     if asked and may_ask and not strict:
         return ""
     old = stored[0] if stored else inner.wrapper.__name__ if inner else "another function"
@@ -104,7 +115,7 @@ def other_event(function: Resumable, stop: Stop, standing: Standing) -> str:
     call = stop.node.value
     if standing.event is None or not isinstance(call, ast.Call):
         return ""
-    name = first_argument(call, "wait_for_event")
+    name = first_argument(call, PAUSING_FUNCTIONS[standing.waits_in[0]].first_parameter)
     if name is None or re.fullmatch(_pattern(function, name), standing.event, re.DOTALL):
         return ""
     return f"it waits for an event of another name than {ast.unparse(name)}"
@@ -227,7 +238,7 @@ def stops_with(function: Resumable, text: str) -> list[Stop]:
 def literal_text(node: ast.Await) -> str:
     """The first argument, if that is a literal text."""
     call = node.value
-    first = first_argument(call, "") if isinstance(call, ast.Call) else None
+    first = first_argument(call) if isinstance(call, ast.Call) else None
     return first.value if isinstance(first, ast.Constant) and isinstance(first.value, str) else ""
 
 

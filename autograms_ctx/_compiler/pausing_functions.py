@@ -1,0 +1,70 @@
+"""The library's functions at which a program can pause, as one table.
+
+Everything that reads a program's source asks this table: the description of an await, the check
+that a stored call still waits for the same thing, and `autograms-ctx check`. To add a function that
+waits, add a row.
+
+Which functions only *speak*, so that rewording their text is no edit, is part of each format's
+frozen rules: see `speakers` in `old_positions`.
+"""
+
+import ast
+from typing import Literal, NamedTuple, get_args
+
+WaitKind = Literal["reply", "event", "time", "checkpoint"]
+
+
+class PausingFunction(NamedTuple):
+    """One row of the table."""
+
+    wait: WaitKind | None  # The wait that it ends in. None if only its tools can pause.
+    first_parameter: str = ""  # The parameter that says what is asked or awaited.
+    takes_tools: bool = False
+    shows_text: bool = False  # The user is shown its first argument word for word.
+    # Stored digests recognise these functions by name alone. If a new row such as `confirm` were
+    # recognised too, the digests of every program with its own helper `confirm` would change. So
+    # a new row leaves this False, and digests treat its calls like those of any other function.
+    is_in_digests: bool = False
+
+
+PAUSING_FUNCTIONS = {
+    "reply": PausingFunction("reply", "text", shows_text=True, is_in_digests=True),
+    "reply_instruction": PausingFunction(
+        "reply", "instruction", takes_tools=True, is_in_digests=True
+    ),
+    "wait_for_event": PausingFunction("event", "name", is_in_digests=True),
+    "wait_until": PausingFunction("time", "when", is_in_digests=True),
+    "checkpoint": PausingFunction("checkpoint", is_in_digests=True),
+    "say_instruction": PausingFunction(None, "instruction", takes_tools=True, is_in_digests=True),
+    "thought": PausingFunction(None, "instruction", takes_tools=True, is_in_digests=True),
+}
+
+
+def functions_waiting_for(wait: str) -> tuple[str, ...]:
+    """Return the names of the functions that end in a `WaitKind`. Any other text names itself."""
+    if wait not in get_args(WaitKind):
+        return (wait,)
+    return tuple(name for name, row in PAUSING_FUNCTIONS.items() if row.wait == wait)
+
+
+def callee_of(node: ast.expr) -> str:
+    """Return the last name of what is called: "reply" for `ctx.reply(x)`, and "" for no call."""
+    match node:
+        case ast.Call(ast.Name(name) | ast.Attribute(attr=name)):
+            return name
+    return ""
+
+
+def row_in_digests(call: ast.expr) -> PausingFunction | None:
+    """Return the row that stored digests take `call` to be a call of, going by its name."""
+    row = PAUSING_FUNCTIONS.get(callee_of(call))
+    return row if row and row.is_in_digests else None
+
+
+def first_argument(call: ast.Call, parameter: str = "") -> ast.expr | None:
+    """Return the first positional argument, or else the one given for `parameter` by keyword.
+
+    With no `parameter`, any keyword but `label` will do.
+    """
+    keywords = [k for k in call.keywords if (k.arg == parameter if parameter else k.arg != "label")]
+    return next(iter([*call.args, *(keyword.value for keyword in keywords)]), None)
