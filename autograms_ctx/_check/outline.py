@@ -31,7 +31,15 @@ from .._pausing import Resumable
 from .._program import Root, checkpoint
 from .._public import PACKAGE, is_ours
 from .._tools import Tool, tool
-from .._values import StoredByName, children, unwrapped
+from .._values import StoredByName, children
+from .._wrappers import (
+    decorator_layers,
+    resumable_inside,
+    without_bindings,
+    without_decorators,
+    without_our_decorator,
+    without_tools_and_bindings,
+)
 
 # MERGED _analysis/functions: The functions and tools that a program's root can reach.
 
@@ -53,8 +61,8 @@ class ProgramFunction:
     """A function of the program, under the outermost name that it is called by."""
 
     def __init__(self, outer: Any) -> None:
-        self.outer, self.inner = outer, inspect.unwrap(outer)
-        self.resumable = Resumable.inside(outer)
+        self.outer, self.inner = outer, without_decorators(outer)
+        self.resumable: Resumable | None = resumable_inside(outer)
         self.node: ast.AsyncFunctionDef | None = None
         self.refusal: Refusal | None = None
         try:
@@ -95,18 +103,21 @@ def functions_and_tools(root: Root) -> Iterator[Any]:
         if id(value) in seen or len(seen) > _MOST_OBJECTS:
             continue
         seen[id(value)] = value
-        if type(value) is types.FunctionType and type(inspect.unwrap(value)) is types.FunctionType:
-            inner = inspect.unwrap(value)
+        if (
+            type(value) is types.FunctionType
+            and type(without_decorators(value)) is types.FunctionType
+        ):
+            inner = without_decorators(value)
             if id(inner) in seen and inner is not value:
                 continue
             seen[id(inner)] = inner
-            if Resumable.inside(value) or is_the_programs(
+            if resumable_inside(value) or is_the_programs(
                 inner.__module__, inner.__code__.co_filename
             ):
                 if inspect.iscoroutinefunction(inner) or inspect.isasyncgenfunction(inner):
                     yield value
-                todo += [child for _, child in children(unwrapped(inner))]
-                if resumable := Resumable.inside(value):
+                todo += [child for _, child in children(without_our_decorator(inner))]
+                if resumable := resumable_inside(value):
                     todo += resumable.options.values()
         elif issubclass(type(value), Tool):
             todo += [value.function, value.approve]
@@ -140,20 +151,6 @@ class Names(Protocol):
 
     def of_method(self, method: object) -> "Names | None":
         """The same for another function of the program."""
-
-
-def function_in(value: Any) -> Any:
-    """What is run by a direct call of a tool, a method or a partial."""
-    for _ in range(_MOST_STEPS):
-        if isinstance(value, Tool):
-            value = value.function
-        elif isinstance(value, functools.partial):
-            value = value.func
-        elif isinstance(value, types.MethodType | staticmethod | classmethod):
-            value = value.__func__
-        else:
-            break
-    return value
 
 
 def run_by(names: Names, node: ast.expr, steps: int = _MOST_STEPS) -> Iterator[Any]:
@@ -234,11 +231,12 @@ def _run_by_object(names: Names, value: Any, steps: int) -> Iterator[Any]:
     elif isinstance(value, StoredByName):  # A tool, or a toolset that gives its own an `approve`.
         if getattr(value, "checkpoint", value.approve is not None):
             yield checkpoint
-        parts = [function_in(value) if isinstance(value, Tool) else None, value.approve]
-    elif isinstance(value, functools.partial):
-        parts = [value.func]
-    elif isinstance(value, types.MethodType | staticmethod | classmethod):
-        parts = [value.__func__]
+        parts = [
+            without_tools_and_bindings(value) if isinstance(value, Tool) else None,
+            value.approve,
+        ]
+    elif (inner := without_bindings(value)) is not value:
+        parts = [inner]
     elif inspect.isfunction(value) and value.__name__ == "<lambda>":  # It returns what it calls.
         parts = [child for _, child in children(value) if inspect.iscoroutinefunction(child)]
     elif listing := names.of_method(inspect.getattr_static(value, "tools", None)):
@@ -293,7 +291,7 @@ class Outline:
 
     def callees(self, function: ProgramFunction, node: ast.expr) -> list[Any]:
         """What a call of `node` may run, as far as the source of `function` says."""
-        return list(map(function_in, self.values(function, node)))
+        return list(map(without_tools_and_bindings, self.values(function, node)))
 
     def values(self, function: ProgramFunction, node: ast.expr) -> list[Any]:
         """What `node` may be."""
@@ -343,7 +341,7 @@ class Outline:
         method = inspect.getattr_static(
             self._root.anchors.get("@self"), function.inner.__name__, None
         )
-        return function_in(method) is function.outer
+        return without_tools_and_bindings(method) is function.outer
 
     def questions(self) -> dict[Place, str]:
         """Each await that leads to a question, with its text."""
@@ -456,9 +454,9 @@ def _unawaited(node: ast.AST) -> Iterator[ast.AST]:
 
 
 def _has_async_wrapper(function: ProgramFunction) -> bool:
-    outer = function.outer
-    while function.resumable and outer is not function.resumable.wrapper:
-        if inspect.iscoroutinefunction(outer):
+    for layer in decorator_layers(function.outer):
+        if function.resumable is None or layer is function.resumable.wrapper:
+            break
+        if inspect.iscoroutinefunction(layer):
             return True
-        outer = outer.__wrapped__
     return False

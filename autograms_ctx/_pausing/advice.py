@@ -22,7 +22,8 @@ from .._compiler import (
     reads,
 )
 from .._errors import CannotResolve
-from .._values import Names, resumable_of
+from .._values import Names
+from .._wrappers import resumable_of
 from .locating import (
     callee_at,
     find_stop,

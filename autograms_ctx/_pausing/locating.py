@@ -30,15 +30,8 @@ from .._compiler import (
 )
 from .._errors import CannotResolve
 from .._public import is_ours
-from .._values import (
-    Names,
-    UnresolvedReference,
-    cell_contents,
-    former_names,
-    function_in,
-    is_a,
-    resumable_of,
-)
+from .._values import Names, UnresolvedReference, cell_contents, former_names, is_a
+from .._wrappers import resumable_of, without_tool
 from .runtime import Resumable, earlier_names, is_any_renamed, spellings
 from .saving import SavedCall
 
@@ -84,7 +77,7 @@ def callee_at(function: Resumable, stop: Stop) -> "str | Resumable | None":
     """The name of the library's function that `stop` awaits, or the decorated function."""
     call = stop.node.value
     callee = named_by(function, call.func) if isinstance(call, ast.Call) else None
-    if decorated := resumable_of(function_in(callee)):
+    if decorated := resumable_of(without_tool(callee)):
         return decorated  # type: ignore[no-any-return]
     return callee.__name__ if type(callee) is FunctionType and is_ours(callee.__module__) else None
 

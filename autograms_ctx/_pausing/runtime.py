@@ -22,7 +22,7 @@ from collections.abc import (
 from contextvars import Context, ContextVar
 from dataclasses import dataclass
 from pathlib import Path
-from types import CellType, CodeType, CoroutineType, FunctionType, MethodType
+from types import CellType, CodeType, CoroutineType, FunctionType
 from typing import Any, NamedTuple
 
 from .._arguments import describe, is_async_or_generator
@@ -46,15 +46,8 @@ from .._compiler import (
     rewrite_function,
 )
 from .._errors import PauseError
-from .._values import (
-    MARK,
-    ContextValue,
-    TurnNotes,
-    function_in,
-    notes_for,
-    resumable_of,
-    turn_notes,
-)
+from .._values import ContextValue, TurnNotes, notes_for, turn_notes
+from .._wrappers import mark_wrapper, resumable_inside, resumable_of, without_tool
 
 # MERGED _resume/runtime/running: Steps a coroutine inside its caller's task, until it returns or asks to stop.
 
@@ -233,7 +226,7 @@ def earlier_names(function: Any, node: ast.AST) -> dict[str, list[str]]:
             is_global = isinstance(part, ast.Name) and name in namespace
             for other in renamed:
                 is_named = getattr(other.wrapper, "__name__", "") == name
-                if is_named and (not is_global or function_in(namespace[name]) is other.wrapper):
+                if is_named and (not is_global or without_tool(namespace[name]) is other.wrapper):
                     found.setdefault(name, []).extend(other.was)
                     owner = other.wrapper.__qualname__.rpartition(".")[0].rpartition(".")[2]
                     owners = [old.rpartition(".")[0] for old in other.was if "." in old]
@@ -331,7 +324,7 @@ class Resumable:
 
     def attach(self, wrapper: Any) -> None:
         self.wrapper = wrapper
-        setattr(wrapper, MARK, self)
+        mark_wrapper(wrapper, self)
         self._attributes = vars(wrapper)
         if self.was:
             note_renamed(self)
@@ -352,10 +345,7 @@ class Resumable:
 
     @staticmethod
     def inside(function: object) -> "Resumable | None":
-        """The decorated function inside a wrapper, bound method or partial."""
-        while isinstance(function, MethodType | functools.partial):
-            function = function.__func__ if isinstance(function, MethodType) else function.func
-        return resumable_of(function) or getattr(function, "__dict__", {}).get(MARK)
+        return resumable_inside(function)  # type: ignore[no-any-return]  # OLD FORM
 
     @functools.cached_property
     def rewritten(self) -> Rewritten:

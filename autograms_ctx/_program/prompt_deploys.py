@@ -35,6 +35,7 @@ from .._state import (
     parts_of,
 )
 from .._values import Names
+from .._wrappers import without_decorators
 from .current_turn import digest
 
 # MERGED _context/prompt_sources: Finds the statements that give the prompt a literal or a module constant, before and after edits.
@@ -127,13 +128,9 @@ def _path(namespace: dict[str, Any], qualname: str) -> tuple[str, ...]:
 
 def function_at(path: tuple[str, ...], names: Names) -> FunctionType | None:
     try:
-        found = names.resolve("", path)
+        found = without_decorators(names.resolve("", path))
     except CannotResolve:
         return None
-    for _ in range(100):  # Through decorators, and not for ever if they form a ring.
-        if not hasattr(found, "__wrapped__"):
-            break
-        found = found.__wrapped__
     return found if type(found) is FunctionType else None
 
 

@@ -13,7 +13,6 @@ import types
 import weakref
 from collections.abc import Iterable
 from contextlib import suppress
-from types import FunctionType, MethodType
 from typing import (
     Annotated,
     Any,
@@ -31,41 +30,7 @@ from typing_extensions import TypedDict
 from .._arguments import extra
 from .._errors import ToolError
 from .._llm import adapter_and_schema, is_public, problems
-from .._pausing import Resumable
-
-# MERGED _tools/callables: Looks through bound methods, partials and decorators to the function that was written.
-
-
-class Parts(NamedTuple):
-    """A callable as the `function` inside it, and the arguments that it already gives that."""
-
-    function: Any
-    positional: int
-    keywords: frozenset[str]
-
-
-def parts_of(function: Any) -> Parts:
-    positional, keywords = 0, frozenset[str]()
-    while type(function) is not FunctionType:
-        if isinstance(function, MethodType):
-            function, positional = function.__func__, positional + 1
-        elif isinstance(function, functools.partial):
-            positional, keywords = positional + len(function.args), keywords | {*function.keywords}
-            function = function.func
-        elif hasattr(function, "__wrapped__") or type(type(function).__call__) is not FunctionType:
-            break
-        else:
-            function = function.__call__
-    return Parts(function, positional, keywords)
-
-
-def with_function(outer: Any, old: object, new: Any) -> Any:
-    """`outer`, which is `old` or a method or partial of it, with `new` in the place of `old`."""
-    if outer is old:
-        return new
-    if isinstance(outer, MethodType):
-        return MethodType(with_function(outer.__func__, old, new), outer.__self__)
-    return functools.partial(with_function(outer.func, old, new), *outer.args, **outer.keywords)
+from .._wrappers import Bindings, resumable_inside
 
 
 def label_of(function: object) -> str:
@@ -235,13 +200,13 @@ class Signature:
     It is cached for as long as the function lives, and so must not keep the function alive.
     """
 
-    def __init__(self, parts: Parts, written: Any) -> None:
+    def __init__(self, parts: Bindings, written: Any) -> None:
         self._label, self._doc = label_of(written), getattr(written, "__doc__", None)
         if inspect.isgeneratorfunction(parts.function) or inspect.isasyncgenfunction(
             parts.function
         ):
             raise TypeError(f"The tool {self._label} cannot be a generator. Return a list instead.")
-        resumable = Resumable.inside(parts.function)
+        resumable = resumable_inside(parts.function)
         self.can_pause = resumable is not None and inspect.iscoroutinefunction(resumable.function)
         self.is_async = self.can_pause or inspect.iscoroutinefunction(parts.function)
         given = functools.partial(
@@ -418,7 +383,7 @@ _cache: weakref.WeakKeyDictionary[Any, tuple[list[Any], dict[Any, Signature]]] =
 )
 
 
-def signature_for(parts: Parts, written: Any) -> Signature:
+def signature_for(parts: Bindings, written: Any) -> Signature:
     """`written` is the function inside any decorators of `parts.function`."""
     version = [getattr(written, name, None) for name in _EDITABLE]
     try:

@@ -24,8 +24,9 @@ from .._context import lending_scope
 from .._errors import ToolError
 from .._history import SAFE_NAME, Attachment, ToolCall
 from .._llm import ToolSpec
-from .._values import StoredTool, unwrapped
-from .signatures import label_of, parts_of, signature_for, with_function
+from .._values import StoredTool
+from .._wrappers import decorator_layers, split_bindings, with_function, without_our_decorator
+from .signatures import label_of, signature_for
 
 # MERGED _tools/results: What a model is told of the value that a tool has returned.
 
@@ -165,12 +166,12 @@ class Tool(StoredTool, Generic[P, R]):
             None if read_only is None else check_flag(read_only, "read_only"),
             None if timeout is None else _check_timeout(timeout),
         )
-        settings, source, parts = given, function, parts_of(function)
+        settings, source, parts = given, function, split_bindings(function)
         if isinstance(inner := parts.function, Tool):  # Its settings hold, unless replaced.
             pairs = zip(given, inner._settings, strict=True)
             settings = tuple(old if new is None else new for new, old in pairs)
             function = with_function(function, inner, inner.function)
-            parts = parts_of(function)
+            parts = split_bindings(function)
         written = _written(parts.function)
         functools.update_wrapper(self, parts.function)
         self.__wrapped__ = self.function = function
@@ -334,7 +335,7 @@ def check_approve(approve: Any) -> Any:
         return None
     if not callable(approve) or isinstance(approve, type):
         raise TypeError(f"approve must be a function of the call, not {describe(approve)}.")
-    if type(plain := unwrapped(approve)) is FunctionType:
+    if type(plain := without_our_decorator(approve)) is FunctionType:
         code = plain.__code__
         takes_one = code.co_argcount or code.co_flags & inspect.CO_VARARGS
         if not takes_one or code.co_argcount - len(plain.__defaults__ or ()) > 1:
@@ -389,15 +390,13 @@ def _check_schema(schema: Any) -> dict[str, Any]:
 
 def _written(function: Any) -> Any:
     """The function inside any decorators."""
-    inner = getattr(function, "__wrapped__", function)
-    if hasattr(inner, "__wrapped__"):
-        inner = inspect.unwrap(function, stop=lambda found: isinstance(found, Tool))
-    if isinstance(inner, Tool):  # Its settings would be lost, its `approve` among them.
+    layers = list(decorator_layers(function))
+    if any(isinstance(x, Tool) for x in layers):  # Its settings would be lost, `approve` too.
         raise TypeError(
             f"@tool must be the top decorator of {label_of(function)}. "
             "Put @autograms_function, and any other, below it."
         )
-    return inner
+    return layers[-1]
 
 
 async def _in_time(running: Awaitable[Any], seconds: float) -> Any:

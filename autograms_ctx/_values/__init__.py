@@ -13,6 +13,7 @@ and `others` leads to the rarer types. `layouts` and `class_fields` cover an obj
 the strings in a table.
 """
 
+from .._wrappers import resumable_of  # OLD FORM
 from .codec import CONTEXT, ContextValue, Decoder, Encoder
 from .contents import NAME_IT, cell_contents, is_constant, kind_of
 from .fields import attributes
@@ -25,17 +26,8 @@ from .guards import (
     watch_copies,
 )
 from .instances import storable
-from .kinds import (
-    Node,
-    StoredByName,
-    StoredTool,
-    digesting,
-    function_in,
-    read_part,
-    read_table,
-    references,
-)
-from .paths import MARK, Path, children, former_names, is_a, resumable_of, unwrapped
+from .kinds import Node, StoredByName, StoredTool, digesting, read_part, read_table, references
+from .paths import Path, children, former_names, is_a
 from .redaction import keys_of, redact_table
 from .references import Names, UnresolvedReference, module_of
 from .sharing import Kept, LostWrite, give_paths, may_be_shared
@@ -43,7 +35,6 @@ from .tracing import Tracer, TurnNotes, notes_for, turn_notes
 
 __all__ = [
     "CONTEXT",
-    "MARK",
     "NAME_IT",
     "ContextValue",
     "Decoder",
@@ -66,7 +57,6 @@ __all__ = [
     "digesting",
     "escaped_variable",
     "former_names",
-    "function_in",
     "give_paths",
     "is_a",
     "is_constant",
@@ -84,6 +74,5 @@ __all__ = [
     "resumable_of",
     "storable",
     "turn_notes",
-    "unwrapped",
     "watch_copies",
 ]

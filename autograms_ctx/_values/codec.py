@@ -11,13 +11,14 @@ from operator import itemgetter
 from typing import Any, NamedTuple
 
 from .._errors import CannotEncode, TooBig
+from .._wrappers import resumable_of
 from . import iterators  # noqa: F401  (defines its kinds)
 from .contents import FUNCTION, function_parts, is_code, is_constant, kind_of
 from .fields import Layout, layout_of
 from .instances import CUSTOM, INSTANCE, NAMESPACE, namespace_of, stored_layout
 from .iterators import DEQUE_CURSOR, marked_if_mutated
 from .kinds import BY_TAG, BY_TYPE, Kind, Node, StoredByName, define, pairs, references, unpair
-from .paths import Path, is_a, resumable_of
+from .paths import Path, is_a
 from .references import MAYBE_THERE, Names, UnresolvedReference
 
 # MERGED _resume/values/encoding: From objects to a table of nodes.

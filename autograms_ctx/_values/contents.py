@@ -4,7 +4,6 @@ import ast
 import functools
 import gc
 import hashlib
-import inspect
 import itertools
 import math
 import sys
@@ -18,6 +17,7 @@ from typing import Any
 from .._code import is_library, nested_code
 from .._compiler import Speller, syntax_of
 from .._errors import CannotEncode, CannotResolve
+from .._wrappers import without_decorators
 from .fields import attributes
 from .instances import CUSTOM, INSTANCE, is_frozen_instance, kind_of_instance
 from .kinds import BUILTIN_METHOD, BY_TYPE, Kind, StoredByName, StoredTool, define, other_kinds
@@ -55,7 +55,7 @@ def _key(code: CodeType) -> str | None:
 
 
 def _function(outer: Any, key: str, defaults: Any, keywords: Any, state: Any, *cells: Any) -> Any:
-    outer, name = inspect.unwrap(outer), key.partition(" ")[0]
+    outer, name = without_decorators(outer), key.partition(" ")[0]
     _, *inner = nested_code(outer.__code__)
     named = [(code, _key(code) or "") for code in inner if code.co_name == name]
     found = [code for code, its_key in named if its_key == key]

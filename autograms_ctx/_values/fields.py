@@ -3,7 +3,6 @@
 import dataclasses
 import dis
 import functools
-import inspect
 import sys
 import types
 import weakref
@@ -12,6 +11,7 @@ from typing import Any
 
 from .._arguments import describe
 from .._errors import CannotEncode, CannotResolve
+from .._wrappers import without_decorators
 from .kinds import Kind, define_other, exactly, is_digesting, pairs, unpair
 
 # MERGED _resume/values/class_fields: The fields that dataclasses and pydantic models declare.
@@ -190,7 +190,7 @@ def fields_of(cls: type) -> frozenset[str]:
         for name, member in vars(base).items() if base.__module__ != "builtins" else ():
             member = member.fset if type(member) is property else member
             if type(member) is types.FunctionType:
-                code = getattr(inspect.unwrap(member), "__code__", member.__code__)
+                code = getattr(without_decorators(member), "__code__", member.__code__)
                 names |= {x.argval for x in dis.get_instructions(code) if x.opname == "STORE_ATTR"}
             elif type(member) is types.MemberDescriptorType or not (
                 hasattr(type(member), "__get__") or callable(member)

@@ -15,6 +15,7 @@ from typing import Any
 
 from .._compiler import Definition, FunctionSyntax, alternatives, argument_chains, callee_of, reads
 from .._errors import ResumeError
+from .._wrappers import without_our_decorator
 from .codec import ContextValue, Decoder
 from .contents import (
     PLAIN,
@@ -31,7 +32,7 @@ from .contents import (
 )
 from .fields import attributes
 from .kinds import Node, StoredTool
-from .paths import Path, children, is_a, unwrapped
+from .paths import Path, children, is_a
 from .references import Names, Pin, UnresolvedReference, is_pinned, spelt
 from .sharing import ADDERS, INSERTERS
 from .tracing import Reached, Reader, Tracer, TurnNotes
@@ -284,7 +285,7 @@ def _places(
 
 def _cells_in(value: Any, depth: int) -> Iterator[CellType]:
     if type(value) is FunctionType:
-        for cell in getattr(unwrapped(value), "__closure__", None) or ():
+        for cell in getattr(without_our_decorator(value), "__closure__", None) or ():
             yield cell
             for item in cell_contents(cell) if depth else ():
                 yield from _cells_in(item, depth - 1) if callable(item) else ()

@@ -18,6 +18,7 @@ from typing import Any
 
 from .._errors import CannotEncode, CannotResolve
 from .._json import NotKnown
+from .._wrappers import ToolWrapper
 
 # MERGED _resume/values/for_keys: Values are also encoded to make idempotency keys of them. Such a table is never stored.
 #
@@ -262,16 +263,10 @@ class StoredByName:
     _name: str  # Tells it from its neighbours in a list, which a deploy may put in another order.
 
 
-class StoredTool(StoredByName):
+class StoredTool(StoredByName, ToolWrapper):
     """The base of `Tool`. As a decorator, it takes over the name that led to its `function`."""
 
-    function: Any
     _made_from: tuple[Any, ...]  # The first argument of its constructor, and then the `_SETTINGS`.
-
-
-def function_in(value: Any) -> Any:
-    """A tool's function; or anything else itself."""
-    return value.function if issubclass(type(value), StoredTool) else value
 
 
 def own_label(value: Any) -> str:

@@ -19,9 +19,10 @@ from typing import Any, NamedTuple
 from .._code import nested_code
 from .._errors import CannotResolve
 from .._public import stored_module
+from .._wrappers import resumable_of, without_our_decorator, without_tool
 from .contents import PLAIN, cell_contents, is_table, size_of
 from .fields import attributes
-from .kinds import FUNCTION_STEP, StoredByName, StoredTool, function_in, own_label
+from .kinds import FUNCTION_STEP, StoredByName, StoredTool, own_label
 
 # MERGED _resume/values/rows: The shared objects that this process remembers, and the marks that they leave in stored paths.
 #
@@ -114,25 +115,12 @@ def unmarked(path: tuple[str, ...]) -> tuple[str, ...]:
 
 Path = tuple[str, ...]
 
-MARK = "__autograms_resumable__"  # On a decorator's wrapper: the `Resumable` that it stands for.
 NO_STEP = "[?"  # To an item that no key leads to in another process.
 _UNKNOWN = object()
 _SEARCH_LIMIT = 20_000
 LAZY_IMPORT = getattr(types, "LazyImportType", ())  # From Python 3.15.
 # Keys that are made again from their repr, so that their table need not be read through.
 _KEY_CLASSES = {"date": "datetime", "time": "datetime", "UUID": "uuid", "Decimal": "decimal"}
-
-
-def resumable_of(function: Any) -> Any:
-    """The `Resumable`, if `function` is our own decorator's wrapper and not another's around it."""
-    resumable = function.__dict__.get(MARK) if type(function) is types.FunctionType else None
-    return resumable if resumable and resumable.is_behind(function) else None
-
-
-def unwrapped(function: Any) -> Any:
-    """The function that our own decorator wraps, so that no path leads through the wrapper."""
-    resumable = resumable_of(function)
-    return resumable.function if resumable else function
 
 
 def search(
@@ -216,13 +204,13 @@ def follow(value: Any, step: str, path: Path) -> Any:
         return value
     with suppress(KeyError):
         if step[0] == "$" and type(value) is types.FunctionType:
-            return global_in(unwrapped(value).__globals__, step[1:])
+            return global_in(without_our_decorator(value).__globals__, step[1:])
         if step[0] == "." and is_a(value, type):
             return _unwrap(vars(value)[step[1:]])
         if step[0] == "." and is_a(value, types.ModuleType):
             return global_in(vars(value), step[1:])
     if step == FUNCTION_STEP:  # A deploy may have taken `@tool` away.
-        return function_in(value)
+        return without_tool(value)
     if step == "!":
         return type(value)
     if step == ".__dict__" and hasattr(value, "__dict__"):
@@ -263,7 +251,7 @@ def children(value: Any) -> Iterator[tuple[str, Any]]:
         yield ".approve", value.approve
         if issubclass(cls, StoredTool):  # Paths through its function outlast the adding of `@tool`.
             yield FUNCTION_STEP, value.function
-            yield from _function_children(unwrapped(value.function))
+            yield from _function_children(without_our_decorator(value.function))
     elif issubclass(cls, type):
         members = {k: v for base in value.__mro__[-2::-1] for k, v in vars(base).copy().items()}
         yield from (("." + str(k), _unwrap(v)) for k, v in members.items())
@@ -316,7 +304,7 @@ def label_of(value: Any) -> str:
 
 def former_names(value: Any) -> list[str]:
     """The qualified names that a decorated function says it has had."""
-    if (resumable := resumable_of(value := function_in(value))) is None or not resumable.was:
+    if (resumable := resumable_of(value := without_tool(value))) is None or not resumable.was:
         return []
     owner, dot, _ = value.__qualname__.rpartition(".")
     return [name if "." in name else owner + dot + name for name in resumable.was]
@@ -324,7 +312,7 @@ def former_names(value: Any) -> list[str]:
 
 def is_called(value: Any, name: str) -> bool:
     """Whether `name` is or was its label's last part. A tool also answers to its function's."""
-    now = label_of(function_in(value)).partition(":")[2]
+    now = label_of(without_tool(value)).partition(":")[2]
     return name in (now, own_label(value), *former_names(value))
 
 

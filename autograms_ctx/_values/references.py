@@ -1,7 +1,6 @@
 """What is stored by name: code, and the objects that belong to no one conversation."""
 
 import functools
-import inspect
 import sys
 import types
 import weakref
@@ -13,9 +12,10 @@ from typing import Any, NamedTuple, NoReturn
 from .._code import is_library
 from .._errors import CannotEncode, CannotResolve, TurnError
 from .._public import PUBLIC_MODULES, find_public, is_ours, public_path
+from .._wrappers import without_decorators, without_our_decorator, without_tool
 from .contents import NAME_IT, container_class, fingerprint, is_data, is_table, kind_of
 from .instances import is_registered
-from .kinds import FUNCTION_STEP, StoredTool, function_in, own_label
+from .kinds import FUNCTION_STEP, StoredTool, own_label
 from .paths import (
     EQUAL,
     NO_STEP,
@@ -35,7 +35,6 @@ from .paths import (
     search,
     split_mark,
     unmarked,
-    unwrapped,
 )
 
 # MERGED _resume/values/places: The places that a path can start from, and the ways on from them.
@@ -47,7 +46,7 @@ RootModule = tuple[str, Mapping[str, dict[str, Any]]]
 
 
 def module_of(root: object) -> RootModule:
-    namespace = getattr(unwrapped(root), "__globals__", None)
+    namespace = getattr(without_our_decorator(root), "__globals__", None)
     return (name := namespace.get("__name__", ""), {name: namespace}) if namespace else ("", {})
 
 
@@ -76,7 +75,7 @@ class Places:
 
     def alias(self, module: str, function: Any) -> None:
         """From now on, take `module` to mean the one that `function` was defined in."""
-        if hasattr(function := unwrapped(function), "__globals__"):
+        if hasattr(function := without_our_decorator(function), "__globals__"):
             self._modules = {**self._modules, module: function.__globals__}
 
     def module_named(self, namespace: dict[str, Any]) -> str | None:
@@ -110,7 +109,7 @@ class Places:
         elif steps and (namespace := self._namespace(start)) is not None:
             if (name := steps.pop(0)[1:]) not in namespace:
                 heirs = {n: x for n, x in namespace.copy().items() if name in former_names(x)}
-                if len({id(function_in(x)) for x in heirs.values()}) != 1:
+                if len({id(without_tool(x)) for x in heirs.values()}) != 1:
                     raise CannotResolve(f"the module {start} no longer has {name!r}")
                 name = next(iter(heirs))  # Any later one is an alias, or a tool made of it.
             value = global_in(namespace, name)
@@ -162,7 +161,7 @@ class Places:
             with suppress(CannotResolve):
                 outers.append(self._follow((module, *("." + step for step in top.split(".")))))
         for outer in outers:
-            inner = inspect.unwrap(outer)
+            inner = without_decorators(outer)
             is_here = type(inner) is types.FunctionType and inner.__globals__ is namespace
             if is_here and name.startswith(f"{inner.__code__.co_qualname}.<locals>."):
                 return outer
@@ -176,7 +175,7 @@ class Places:
         found = [x for module in modules for x in (self._namespace(module) or {}).copy().values()]
         classes = [x for x in found if is_a(x, type) and not is_ours(x.__module__)]
         found += [x for cls in classes for _, x in children(cls)]
-        found = list(map(function_in, found))
+        found = list(map(without_tool, found))
         code = {id(x): x for x in found if is_a(x, type | types.FunctionType)}
         return self.searches.setdefault(modules, list(code.values()))
 
@@ -366,7 +365,7 @@ class Names(Pins):
         self.assumed: tuple[str, ...] = ()  # Anchors that are not at hand, and are taken on trust.
         for anchor in OWNERS:
             if anchor in anchors:
-                self.baseline.note(unwrapped(anchors[anchor]))
+                self.baseline.note(without_our_decorator(anchors[anchor]))
 
     def forget(self, never: object) -> None:
         """Drop what was learnt of shared objects, since the program may have rebound them.
@@ -390,7 +389,7 @@ class Names(Pins):
         """The function that `add_paused` named so."""
         if name == _ROOT and "@root" in self.anchors:
             return self.anchors["@root"]
-        function = function_in(self.resolve(name[0], name[1:]))
+        function = without_tool(self.resolve(name[0], name[1:]))
         self._paused += ((function, name[1:]),)
         return function
 
@@ -466,7 +465,7 @@ class Names(Pins):
     def _holdings(self) -> Iterator[tuple[Any, Path]]:
         """The surest names come last."""
         for function, path in reversed(self._paused):
-            module = self.module_named(unwrapped(function).__globals__)
+            module = self.module_named(without_our_decorator(function).__globals__)
             for step, value in children(function):
                 yield (
                     value,
@@ -552,7 +551,7 @@ class Names(Pins):
 
     def name_of_tool(self, value: Any) -> Path | None:
         """The label and the path of a tool or toolset, if the program keeps it anywhere."""
-        function = function_in(value)
+        function = without_tool(value)
         if (label := label_of(function)) and self.leads_to(own_path(function), value):
             return label, *own_path(function)
         path = self.path_of_other(value) or self._global_with(value) or self._path_nearby(value)
@@ -627,6 +626,6 @@ class Names(Pins):
         # Closures that share a name differ in their values, so only its path tells which is meant.
         if len(found) == 1 and "<" not in name:
             if self._namespace(module) is None:
-                self.alias(module, function_in(found[0]))
+                self.alias(module, without_tool(found[0]))
             return found[0]
         return _local_classes.get(f"{module}:{name}")

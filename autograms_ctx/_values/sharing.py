@@ -18,6 +18,7 @@ from types import FunctionType, MethodType
 from typing import Any, NamedTuple
 
 from .._compiler import FunctionSyntax, Local, Refusal, alternatives, binds, callee_of
+from .._wrappers import resumable_of
 from .codec import can_be_stored
 from .contents import (
     PLAIN,
@@ -34,7 +35,7 @@ from .contents import (
     size_of,
 )
 from .kinds import StoredByName
-from .paths import NO_STEP, Path, children, is_a, item_step, remembered, resumable_of
+from .paths import NO_STEP, Path, children, is_a, item_step, remembered
 from .references import Pin
 from .tracing import (
     COPIERS,

@@ -34,19 +34,10 @@ from .._compiler import (
 )
 from .._errors import CannotResolve
 from .._public import is_ours
+from .._wrappers import resumable_of, without_decorators, without_our_decorator
 from .contents import PLAIN, TABLE_SIZE, container_class, is_data, is_key, is_table
 from .fields import attributes
-from .paths import (
-    NO_STEP,
-    Path,
-    children,
-    follow,
-    is_a,
-    item_of,
-    item_step,
-    resumable_of,
-    unwrapped,
-)
+from .paths import NO_STEP, Path, children, follow, is_a, item_of, item_step
 from .references import Names
 
 # MERGED _resume/sharing/notes: What the expressions in decorated functions have come to, during one turn.
@@ -626,7 +617,7 @@ class Reader:
         if (resumable := resumable_of(function)) and resumable.latest in self.tracer.readers:
             return self.tracer.readers[resumable.latest]
         if type(function) is FunctionType:
-            function = inspect.unwrap(function)
+            function = without_decorators(function)
         if (
             type(function) is not FunctionType
             or function in self.callers
@@ -641,7 +632,7 @@ class Reader:
             function=function,
             syntax=syntax,
             tracer=self.tracer,
-            path=callee.path if function is unwrapped(callee.value) else None,
+            path=callee.path if function is without_our_decorator(callee.value) else None,
             arguments=self._passed(call, syntax, receiver),
             callers=(*self.callers, function),
         )
