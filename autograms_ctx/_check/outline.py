@@ -13,7 +13,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any, NamedTuple, Protocol
 
 from .. import _program
-from .._code import is_library
+from .._code import is_program_code, value_of_name
 from .._compiler import (
     GENERATOR,
     OTHER_TASK,
@@ -29,7 +29,7 @@ from .._compiler import (
 )
 from .._pausing import Resumable
 from .._program import Root, checkpoint
-from .._public import PACKAGE, is_ours
+from .._public import is_ours
 from .._tools import Tool, tool
 from .._values import StoredByName, children
 from .._wrappers import (
@@ -44,6 +44,7 @@ from .._wrappers import (
 # MERGED _analysis/functions: The functions and tools that a program's root can reach.
 
 _MOST_OBJECTS = 50_000
+_UNKNOWN = object()
 
 
 class Place(NamedTuple):
@@ -69,7 +70,7 @@ class ProgramFunction:
             self.node = Source(self.inner.__code__, "".join(read_lines(self.inner))).node
         except Refused as error:
             self.refusal = error.refusal
-        self.names = {step[1:]: value for step, value in children(self.inner) if step[0] != "="}
+        self.mentioned = [value for step, value in children(self.inner) if step[0] != "="]
         code = self.inner.__code__  # Nothing says what class an argument has, but for `self`.
         self.strangers = set(code.co_varnames[: code.co_argcount]) - {"self", "cls"}
 
@@ -93,12 +94,7 @@ def functions_and_tools(root: Root) -> Iterator[Any]:
     """Every `async def` of the user's that the root can reach, and every `Tool`."""
     todo: list[Any] = [root.function, *root.anchors.values()]
     seen: dict[int, object] = {}
-    package = root.module[0].partition(".")[0]
-
-    def is_the_programs(module: str | None, file: str | None) -> bool:
-        """The program may be installed among the libraries."""
-        return not is_library(file) or (module or "").partition(".")[0] == package != PACKAGE
-
+    root_module = root.module[0]
     for value in todo:
         if id(value) in seen or len(seen) > _MOST_OBJECTS:
             continue
@@ -111,8 +107,8 @@ def functions_and_tools(root: Root) -> Iterator[Any]:
             if id(inner) in seen and inner is not value:
                 continue
             seen[id(inner)] = inner
-            if resumable_inside(value) or is_the_programs(
-                inner.__module__, inner.__code__.co_filename
+            if resumable_inside(value) or is_program_code(
+                inner.__module__, inner.__code__.co_filename, root_module
             ):
                 if inspect.iscoroutinefunction(inner) or inspect.isasyncgenfunction(inner):
                     yield value
@@ -129,7 +125,7 @@ def functions_and_tools(root: Root) -> Iterator[Any]:
         elif type(value) is functools.partial:
             todo += [value.func, *value.args, *value.keywords.values()]
         elif isinstance(value, types.ModuleType):
-            if is_the_programs(value.__name__, getattr(value, "__file__", None)):
+            if is_program_code(value.__name__, getattr(value, "__file__", None), root_module):
                 todo += vars(value).values()
         elif not is_ours(type(value).__module__):
             todo += [child for _, child in children(value)]
@@ -283,7 +279,7 @@ class Outline:
         size = 0
         while size < (size := len(targets)):
             for function in self.functions:
-                named = [] if function.node else list(function.names.values())
+                named = [] if function.node else function.mentioned
                 callees = [x for call in function.calls() for x in self._run_by(function, call)]
                 if has_any(named + callees, targets):
                     targets.add(function.outer)
@@ -296,8 +292,9 @@ class Outline:
     def values(self, function: ProgramFunction, node: ast.expr) -> list[Any]:
         """What `node` may be."""
         match node:
-            case ast.Name(name) if name in function.names:
-                return [function.names[name]]
+            case ast.Name(name):
+                value = value_of_name(function.inner, name, _UNKNOWN)
+                return [] if value is _UNKNOWN else [value]
             case ast.Subscript(table, _):
                 return [v for found in self.values(function, table) for _, v in children(found)]
             case ast.Attribute(owner, name):

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from types import CodeType
 from typing import Any
 
+from .._code import first_line
 from .syntax import HANDLED, binds, locals_of, own_nodes, reads
 
 Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
@@ -224,5 +225,5 @@ def _definitions(text: str) -> dict[int, list[Definition]]:
         return {}
     for node in reversed(nodes):
         if isinstance(node, Definition):
-            found[(getattr(node, "decorator_list", None) or [node])[0].lineno].append(node)
+            found[first_line(node)].append(node)
     return found

@@ -182,6 +182,8 @@ class Module:
                 return None
         namespace = getattr(sys.modules.get(name), "__dict__", {})
         file, top = namespace.get("__file__") or "", name.partition(".")[0]
+        # Not `is_program_code`: this test decides stored digests, so it must never change, nor
+        # depend on where this process's Python is installed.
         folders = {"site-packages", "dist-packages"}.intersection(PurePath(file).parts)
         is_installed = folders and top != self._package.partition(".")[0]
         if is_installed or top in (_LIBRARY, *sys.stdlib_module_names) or not file.endswith(".py"):

@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable
 from types import FunctionType
 from typing import NamedTuple
 
+from .._code import value_of_name
 from .syntax import COMPREHENSIONS, binds, locals_of, own_nodes, parameters
 
 # MERGED _resume/compiler/suppress: Which `with` statements hold nothing but `contextlib.suppress`, under whatever name.
@@ -42,7 +43,7 @@ def suppress_blocks(function: FunctionType, found: WithBlocks) -> Blocks:
     def meaning(node: ast.expr | None, steps: int = _MOST_STEPS) -> object:
         match node:
             case ast.Name(name) if name not in own:
-                return _outside(function, name)
+                return value_of_name(function, name)
             case ast.Name(name) if steps and name not in parameters(syntax.args):
                 first, *others = (
                     meaning(value, steps - 1) if isinstance(value, ast.expr) else value
@@ -68,14 +69,6 @@ def is_repeatable(node: ast.expr, own: set[str]) -> bool:
     parts = list(ast.walk(node))
     names = {part.id for part in parts if isinstance(part, ast.Name)}
     return all(isinstance(part, _PLAIN) for part in parts) and names.isdisjoint(own)
-
-
-def _outside(function: FunctionType, name: str) -> object:
-    cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
-    try:
-        return cells[name].cell_contents if name in cells else function.__globals__.get(name)
-    except ValueError:  # The cell is empty.
-        return None
 
 
 def _bindings(syntax: ast.AsyncFunctionDef, name: str) -> list[object]:

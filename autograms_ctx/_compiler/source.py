@@ -19,7 +19,7 @@ from pathlib import Path
 from types import CodeType, FunctionType
 from typing import Any
 
-from .._code import nested_code
+from .._code import first_line, nested_code
 from .sites import Refusal, Refused
 
 # MERGED _resume/compiler/bytecode: Ways to tell whether two code objects were compiled from the same source.
@@ -167,7 +167,7 @@ class Source:
             flags=code.co_flags & __future__.annotations.compiler_flag,
             dont_inherit=True,
         )
-        wanted = code.co_name, _first_line(node)
+        wanted = code.co_name, first_line(node)
         return next(c for c in nested_code(unit) if (c.co_name, c.co_firstlineno) == wanted)
 
     def _matches(self, node: ast.AsyncFunctionDef, text: str) -> bool:
@@ -200,15 +200,11 @@ def _parse(text: str) -> tuple[dict[tuple[str, int], ast.AsyncFunctionDef], list
     """A file's coroutine functions by name and first line, and its module-level imports."""
     tree = ast.parse(text)
     definitions = {
-        (node.name, _first_line(node)): node
+        (node.name, first_line(node)): node
         for node in ast.walk(tree)
         if isinstance(node, ast.AsyncFunctionDef)
     }
     return definitions, list(_imports(tree))
-
-
-def _first_line(node: ast.AsyncFunctionDef) -> int:
-    return (node.decorator_list[0] if node.decorator_list else node).lineno
 
 
 def _imports(node: ast.AST) -> Iterator[ast.stmt]:

@@ -2,15 +2,15 @@
 
 import ast
 import functools
-import inspect
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from types import FunctionType, ModuleType
+from types import FunctionType
 from typing import NamedTuple
 
+from .._code import value_of
 from .._compiler import (
     AFTER,
     BEFORE,
@@ -30,7 +30,7 @@ from .._compiler import (
 )
 from .._errors import CannotResolve
 from .._public import is_ours
-from .._values import Names, UnresolvedReference, cell_contents, former_names, is_a
+from .._values import Names, UnresolvedReference, former_names
 from .._wrappers import resumable_of, without_tool
 from .runtime import Resumable, earlier_names, is_any_renamed, spellings
 from .saving import SavedCall
@@ -58,25 +58,14 @@ class Standing:
         return functions_waiting_for(self.waits_for) if self.waits_for else ()
 
 
-def named_by(function: Resumable, node: ast.expr) -> object:
-    """What a global or closure variable, or an attribute of a module or class, is now; or None."""
-    plain = function.function
-    match node:
-        case ast.Name(name) if name in plain.__code__.co_freevars:
-            cell = plain.__closure__[plain.__code__.co_freevars.index(name)]
-            return next(iter(cell_contents(cell)), None)
-        case ast.Name(name) if name not in plain.__code__.co_varnames + plain.__code__.co_cellvars:
-            return plain.__globals__.get(name)
-        case ast.Attribute(inner, name):
-            if is_a(owner := named_by(function, inner), type | ModuleType):
-                return inspect.getattr_static(owner, name, None)
-    return None
+def named_by(function: Resumable, node: ast.expr) -> object:  # OLD FORM
+    return value_of(function.function, node)
 
 
 def callee_at(function: Resumable, stop: Stop) -> "str | Resumable | None":
     """The name of the library's function that `stop` awaits, or the decorated function."""
     call = stop.node.value
-    callee = named_by(function, call.func) if isinstance(call, ast.Call) else None
+    callee = value_of(function.function, call.func) if isinstance(call, ast.Call) else None
     if decorated := resumable_of(without_tool(callee)):
         return decorated  # type: ignore[no-any-return]
     return callee.__name__ if type(callee) is FunctionType and is_ours(callee.__module__) else None
@@ -121,14 +110,14 @@ def _pattern(function: Resumable, node: ast.expr) -> str:
             return re.escape(text)
         case ast.JoinedStr(parts):
             return "".join(_pattern(function, part) for part in parts)
-        case ast.FormattedValue(value, -1, None) if type(named_by(function, value)) is str:
+        case ast.FormattedValue(value, -1, None) if type(value_of(function.function, value)) is str:
             return _pattern(function, value)
         case ast.BinOp(left, ast.Add(), right):
             return _pattern(function, left) + _pattern(function, right)
         case ast.IfExp(_, yes, no):
             return f"(?:{_pattern(function, yes)}|{_pattern(function, no)})"
         case ast.Name(name) | ast.Attribute(attr=name) if name.isupper():  # A constant, by custom.
-            if isinstance(value_now := named_by(function, node), str):
+            if isinstance(value_now := value_of(function.function, node), str):
                 return re.escape(str.__str__(value_now))
     return ".*"
 

@@ -9,6 +9,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from .._arguments import check_text, check_whole, describe
+from .._code import value_of_name
 from .._compiler import Local, Position, Stop, argument_chains, callee_of, own_nodes, parameters
 from .._errors import CannotResolve
 from .._values import Decoder, Node, references
@@ -344,9 +345,8 @@ class Fitting:
 
     def _stand_in(self, stop: Stop, local: Local) -> object:
         """The value of a local that an edit has brought in, or `NO_DEFAULT`."""
-        plain = self.function.function
         if local.callee:  # The await has been wrapped in a call.
-            callee = plain.__globals__.get(local.callee, plain.__builtins__.get(local.callee))
+            callee = value_of_name(self.function.function, local.callee)
             return callee if callable(callee) else NO_DEFAULT
         if local.key in self.call.unset or local.key in self.call.locals:
             return NO_DEFAULT

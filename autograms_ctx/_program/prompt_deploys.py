@@ -10,14 +10,13 @@ Invariants
 import ast
 import functools
 import linecache
-import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
-from .._code import nested_code, parse_module
+from .._code import first_line, lacks_words, parse_module
 from .._context import GivesPrompt
 from .._errors import CannotResolve
 from .._pausing import decoder_for
@@ -135,6 +134,11 @@ def function_at(path: tuple[str, ...], names: Names) -> FunctionType | None:
 
 
 def _text_of(statement: _Statement, namespace: dict[str, Any]) -> str | None:
+    """Return the statement's literal, or the value of its constant if that is a text.
+
+    This is narrower than `value_of` on purpose: an attribute of a class may be set while the
+    program runs, and so is data.
+    """
     if statement.literal is not None:
         return statement.literal
     *modules, name = statement.constant
@@ -162,15 +166,12 @@ def _from_source(function: FunctionType) -> list[_Statement] | None:
     """None if the source is not that of the running code."""
     code, namespace = function.__code__, function.__globals__
     tree = parse_module("".join(linecache.getlines(code.co_filename, namespace)))
-    for node in ast.walk(tree):
-        if isinstance(node, _FUNCTIONS) and node.name == code.co_name:
-            first = node.decorator_list[0] if node.decorator_list else node
-            if first.lineno == code.co_firstlineno:
-                variables = {*_bound_in(node), *code.co_freevars, *_reassigned(tree)}
-                found = list(_read(node, namespace, variables))
-                words = {word for x in found for word in x.constant or [x.literal]}
-                missing = words.difference(_words_in(code))
-                return None if missing and _would_be_compiled(missing, tree, code) else found
+    for node in (x for x in ast.walk(tree) if isinstance(x, _FUNCTIONS)):
+        if (node.name, first_line(node)) == (code.co_name, code.co_firstlineno):
+            variables = {*_bound_in(node), *code.co_freevars, *_reassigned(tree)}
+            found = list(_read(node, namespace, variables))
+            words = {word for x in found for word in x.constant or [x.literal]}
+            return None if lacks_words(code, words, tree) else found
     return None
 
 
@@ -268,23 +269,6 @@ def _reassigned(module: ast.Module) -> frozenset[str]:
 @functools.lru_cache(maxsize=1024)
 def _reassigned_in(file: str) -> frozenset[str]:
     return _reassigned(parse_module("".join(linecache.getlines(file))))
-
-
-def _would_be_compiled(words: set[str | None], module: ast.Module, code: CodeType) -> bool:
-    """Whether the source of `code` needs any of `words`. Python drops what cannot be reached."""
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            unit = compile(module, "", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
-    except SyntaxError:
-        return True
-    place = code.co_name, code.co_firstlineno
-    same = (x for x in nested_code(unit) if (x.co_name, x.co_firstlineno) == place)
-    return any(word in words for x in same for word in _words_in(x))
-
-
-def _words_in(code: CodeType) -> Iterator[str]:
-    for part in nested_code(code):
-        yield from (x for x in (*part.co_names, *part.co_consts) if isinstance(x, str))
 
 
 # MERGED _context/prompt_deploys: Brings the prompts of a stored conversation up to today's code.

@@ -15,7 +15,7 @@ the strings in a table.
 
 from .._wrappers import resumable_of  # OLD FORM
 from .codec import CONTEXT, ContextValue, Decoder, Encoder
-from .contents import NAME_IT, cell_contents, is_constant, kind_of
+from .contents import NAME_IT, is_constant, kind_of
 from .fields import attributes
 from .guards import (
     bind_by_name,
@@ -27,7 +27,7 @@ from .guards import (
 )
 from .instances import storable
 from .kinds import Node, StoredByName, StoredTool, digesting, read_part, read_table, references
-from .paths import Path, children, former_names, is_a
+from .paths import Path, children, former_names
 from .redaction import keys_of, redact_table
 from .references import Names, UnresolvedReference, module_of
 from .sharing import Kept, LostWrite, give_paths, may_be_shared
@@ -51,14 +51,12 @@ __all__ = [
     "UnresolvedReference",
     "attributes",
     "bind_by_name",
-    "cell_contents",
     "children",
     "context_values",
     "digesting",
     "escaped_variable",
     "former_names",
     "give_paths",
-    "is_a",
     "is_constant",
     "keys_of",
     "kind_of",

@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple, NoReturn
 
-from .._code import is_library
+from .._code import is_program_code
 from .._errors import CannotEncode, CannotResolve, TurnError
 from .._public import PUBLIC_MODULES, find_public, is_ours, public_path
 from .._wrappers import without_decorators, without_our_decorator, without_tool
@@ -51,12 +51,10 @@ def module_of(root: object) -> RootModule:
 
 
 def _is_the_programs(module: str, root_module: str) -> bool:
-    if module.partition(".")[0] == root_module.partition(".")[0]:
-        return True
-    # Not by `getattr`, which would make a lazy module load.
-    with suppress(AttributeError):
-        return not is_library(object.__getattribute__(sys.modules.get(module), "__file__"))
-    return False
+    file = None
+    with suppress(AttributeError):  # Not by `getattr`, which would make a lazy module load.
+        file = object.__getattribute__(sys.modules.get(module), "__file__")
+    return is_program_code(module, file, root_module)
 
 
 @functools.lru_cache(maxsize=8)

@@ -22,7 +22,7 @@ from dataclasses import dataclass, field
 from types import BuiltinMethodType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
-from .._code import is_library
+from .._code import is_program_code
 from .._compiler import (
     FunctionSyntax,
     alternatives,
@@ -638,9 +638,8 @@ class Reader:
         )
 
     def _is_the_programs(self, function: FunctionType) -> bool:
-        package = str(function.__module__).partition(".")[0]
-        is_beside = package == self.tracer.names.root_module.partition(".")[0]
-        return is_beside or not is_library(function.__code__.co_filename)
+        file, root_module = function.__code__.co_filename, self.tracer.names.root_module
+        return is_program_code(function.__module__, file, root_module)
 
     def _returns(
         self, callee: Reached, call: ast.AST, receiver: Reached | None, wanted: Wanted
