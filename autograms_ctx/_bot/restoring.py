@@ -1,7 +1,6 @@
 """Restores a paused program. One that no longer fits the code is restarted, or is an error."""
 
-import textwrap
-
+from .._check import explained
 from .._context import ActiveTurn, find_prompt_functions
 from .._errors import FailedMigration, ResumeError
 from .._state import Pause, Stack
@@ -15,38 +14,20 @@ def restore(
     try:
         return conversation.pause, _take_stack(turn), None
     except ResumeError as caught:
-        error = caught
-    # A migration that fails is a bug to be mended, and must not cost anyone their place.
-    if may_restart and conversation.pause and not isinstance(error, FailedMigration):
+        # A migration that fails is a bug to be mended, and must not cost anyone their place.
+        is_bug = isinstance(caught, FailedMigration)
+        restarts = may_restart and conversation.pause is not None and not is_bug
+        error, cause = explained(caught, id, restarts=restarts), caught.__cause__
+    if restarts:
         conversation.drop_pause()
         try:
-            return None, _take_stack(turn), _misfit(error, id, restarts=True)
+            return None, _take_stack(turn), error
         except ResumeError as caught:  # It is `user_globals` that does not fit.
-            error = caught
-    raise _misfit(error, id, restarts=False) from error.__cause__
+            error, cause = explained(caught, id, restarts=False), caught.__cause__
+    raise error from cause
 
 
 def _take_stack(turn: ActiveTurn) -> Stack:
     if turn.conversation.prompt_texts:
         find_prompt_functions(turn)
     return turn.conversation.take_stack(turn.names)
-
-
-def _misfit(error: ResumeError, id: str | None, *, restarts: bool) -> ResumeError:
-    """The error that the caller gets for `error`, which restoring the conversation has raised."""
-    if restarts:
-        advice = "At a message, its program restarts."
-    elif isinstance(error, FailedMigration):
-        advice = "Nothing was lost: correct the migration."
-    elif error.function:
-        advice = "Put the old code back, or start the program afresh with "
-        advice += 'bot.restart(id) or on_code_change="restart".'
-    else:
-        advice = "Put back what is gone, if only as an alias such as `OldName = NewName`; "
-        advice += "or delete the conversation."
-    if error.migration:
-        advice += f" To keep its place:\n\n{textwrap.indent(error.migration, '    ')}"
-    which = f"Conversation {id!r}" if id else "This conversation"
-    new = ResumeError(f"{which} no longer fits the code. {error} {advice}")
-    vars(new).update(vars(error), conversation_id=id)
-    return new

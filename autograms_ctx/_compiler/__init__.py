@@ -2,16 +2,7 @@
 
 from .chains import Definition, FunctionSyntax, alternatives, argument_chains, syntax_of
 from .pausing_functions import PAUSING_FUNCTIONS, callee_of, first_argument, functions_waiting_for
-from .positions import (
-    LostPosition,
-    Position,
-    Renames,
-    Rules,
-    Speller,
-    between_neighbours,
-    digest,
-    has_same_callee,
-)
+from .positions import LostPosition, Position, Renames, Rules, Speller, digest, loop_key
 from .rewriting import Local, Rewritten, Stop, rewrite_function
 from .sites import GENERATOR, OTHER_TASK, UNDECORATED, WITH, Refusal, Refused
 from .source import Source, read_lines
@@ -76,14 +67,13 @@ __all__ = [
     "Surroundings",
     "alternatives",
     "argument_chains",
-    "between_neighbours",
     "binds",
     "callee_of",
     "digest",
     "first_argument",
     "functions_waiting_for",
-    "has_same_callee",
     "locals_of",
+    "loop_key",
     "mangle",
     "own_nodes",
     "parameters",

@@ -84,6 +84,11 @@ def digest(text: str) -> str:
     return hashlib.blake2b(text.encode(), digest_size=6).hexdigest()
 
 
+def loop_key(loop: ast.For) -> str:
+    """Return the key that the loop's iterator is stored under, before any primes are added."""
+    return f".for:{Speller(()).outline([loop.target])}"
+
+
 def literal_label(node: ast.expr) -> str:
     for keyword in node.keywords if isinstance(node, ast.Call) else ():
         match keyword:
@@ -195,7 +200,7 @@ def _head(call: str) -> str:
     return call.rstrip(SHARED).partition(" ")[0]
 
 
-def has_same_callee(old: str, new: str) -> bool:
+def _has_same_callee(old: str, new: str) -> bool:
     return bool(old) and _callee(old) == _callee(new)
 
 
@@ -210,7 +215,7 @@ def same_calls(old: str, calls: Sequence[str]) -> list[int]:
     ]
     if found or old != _callee(old):
         return found
-    found = [n for n, call in enumerate(calls) if has_same_callee(old, call)]
+    found = [n for n, call in enumerate(calls) if _has_same_callee(old, call)]
     return found if len(found) == 1 and calls[found[0]].startswith(old + _BY_KEYWORD) else []
 
 
@@ -222,7 +227,7 @@ def neighbours_of(calls: Sequence[str], index: int) -> str:
     return f"{_mark(calls, index - 1)} {_mark(calls, index + 1)}"
 
 
-def between_neighbours(neighbours: str, calls: Sequence[str]) -> range:
+def _between_neighbours(neighbours: str, calls: Sequence[str]) -> range:
     """The indexes at which an await that had those neighbours would stand among `calls`."""
     before, _, after = neighbours.partition(" ")
     marks = [_mark(calls, index) for index in range(len(calls))]
@@ -277,6 +282,14 @@ class Position(NamedTuple):
     then: str = ""  # A digest of the code that gets its outcome, without wording.
     tools: str = ""  # A digest of the text that gives it tools.
     tool_lists: str = ""  # Likewise for each variable that holds tools, as in "tools:3f2a...".
+
+    def has_same_callee(self, other: "Position") -> bool:
+        return _has_same_callee(self.call, other.call)
+
+    def numbers_nearby(self, today: Sequence["Position"]) -> set[int]:
+        """Return the numbers of today's awaits that stand between this one's old neighbours."""
+        calls = [position.call for position in today]
+        return {index + 1 for index in _between_neighbours(self.neighbours, calls)}
 
 
 def positions_in(

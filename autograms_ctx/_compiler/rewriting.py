@@ -13,6 +13,7 @@ from .._errors import CannotResolve
 from .chains import FunctionSyntax
 from .definitions import Module, module_of
 from .lowering import Statements
+from .pausing_functions import first_argument
 from .positions import (
     Position,
     Renames,
@@ -73,6 +74,12 @@ class OlderRelease:
 # MERGED _resume/compiler/rewriting: Runs the steps of the rewrite on one function's code.
 
 _one_at_a_time = threading.RLock()  # The warnings filter belongs to the whole process.
+_HIDDEN = {
+    ".for": "the loop's iterable",
+    ".except": "the exception being handled",
+    ".suppress": "the list of exceptions to suppress",
+    ".subject": "the subject of the match",
+}
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -88,6 +95,18 @@ class Local:
     origin: ast.AST | None  # The expression that has its value, if there is one.
     callee: str  # For a hidden local that only holds a global function, that function's name.
 
+    @property
+    def is_intermediate(self) -> bool:
+        """Whether it holds part of an unfinished expression, as `f(x)` in `f(x) + await g()`."""
+        return self.key.startswith(".") and self.key.partition(":")[0] not in _HIDDEN
+
+    @property
+    def description(self) -> str:
+        """What an error message calls it."""
+        if self.is_intermediate:
+            return "a value computed earlier in the statement"
+        return _HIDDEN.get(self.key.partition(":")[0], self.key)
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Stop:
@@ -100,6 +119,15 @@ class Stop:
     locals: tuple[Local, ...]
     rebound: frozenset[str]  # Variables that closures share, and that may yet be set.
     nonlocals: frozenset[str]  # Those of them that a closure itself sets.
+
+    @property
+    def literal_text(self) -> str:
+        """The first argument of the awaited call if that is a literal text, or else ""."""
+        call = self.node.value
+        match first_argument(call) if isinstance(call, ast.Call) else None:
+            case ast.Constant(str(text)):
+                return text
+        return ""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -62,7 +62,6 @@ The files, in the order of the work
       defaults     says when a new parameter takes its default
       conversions  makes instances of changed classes anew
       migration    what a user's migration may do to a stored call
-      advice       writes the migration that an error shows, with `advice_on_values`
       changes      what a deploy has changed around each await
       cursors      whether a loop over a global list can go on
       taking_up    readies a decoded program: its ContextVars, its deps and its copies
@@ -71,8 +70,16 @@ The files, in the order of the work
 """
 
 from .locating import Standing, named_by
-from .migration import PausedCall
-from .restoring import decoder_for, read_alone, read_held, read_shared, read_stack, take_up
+from .migration import Fitting, PausedCall, Unfit
+from .restoring import (
+    Mismatch,
+    decoder_for,
+    read_alone,
+    read_held,
+    read_shared,
+    read_stack,
+    take_up,
+)
 from .runtime import (
     Dropped,
     Edits,
@@ -91,7 +98,9 @@ __all__ = [
     "NOTHING",
     "Dropped",
     "Edits",
+    "Fitting",
     "Held",
+    "Mismatch",
     "PausedCall",
     "Reentry",
     "Resumable",
@@ -99,6 +108,7 @@ __all__ = [
     "Saved",
     "Standing",
     "Suspension",
+    "Unfit",
     "Unwind",
     "capture",
     "checked_edits",

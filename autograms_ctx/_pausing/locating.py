@@ -185,7 +185,7 @@ def find_function(call: SavedCall, stored_name: str, names: Names) -> Resumable:
     if len(both) == 1:
         return both[0]
     unchanged = [x for x in both if _is_only_renamed(x, old)]
-    fitting = unchanged or [x for x in both if has_position(x, old)]
+    fitting = unchanged or [x for x in both if _has_position(x, old)]
     if len(fitting) > 1:
         rivals = " and ".join(x.wrapper.__qualname__ for x in fitting)
         cause = f"{rivals} have both been called {name}, and the call fits either"
@@ -194,13 +194,31 @@ def find_function(call: SavedCall, stored_name: str, names: Names) -> Resumable:
     return unchanged[0] if unchanged else function or (fitting or both)[-1]
 
 
+def likely_successors(call: SavedCall, names: Names) -> list[Resumable] | None:
+    """Return the functions that the call's own, which was not found, may have been renamed to.
+
+    None if no `was=` could help: the call is the root's, or a function still has its name.
+    """
+    label, old = call.function[0], call.position
+    if not (name := label.partition(":")[2]):
+        return None
+    functions = [x for x in map(resumable_of, names.code_beside(label)) if x]
+    if any(x.wrapper.__qualname__ == name for x in functions):
+        return None
+    bare = name.rpartition(".")[2]
+    unchanged = [x for x in functions if unchanged_stop(x, old)]
+    return unchanged or [x for x in functions if _has_position(x, old, {x.wrapper.__name__: bare})]
+
+
 def _is_only_renamed(function: Resumable, old: Position) -> bool:
     rules, syntax = RULES_BY_VERSION[old.rules], function.rewritten.syntax
     earlier = earlier_names(function, syntax.node) if syntax else {}
     return any(_is_unchanged(function.rewritten_by(rules, x), old) for x in spellings(earlier))
 
 
-def has_position(function: Resumable, old: Position, also: Mapping[str, str] | None = None) -> bool:
+def _has_position(
+    function: Resumable, old: Position, also: Mapping[str, str] | None = None
+) -> bool:
     with suppress(CannotResolve):
         return find_stop(function, old, also) is not None
     return False
@@ -212,23 +230,20 @@ def stops_with(function: Resumable, text: str) -> list[Stop]:
     wanted = text.replace('"', "'")
     return (
         [stop for stop in stops if stop.position.label == text]
-        or [stop for stop in stops if wanted in _texts(stop.node)[:2]]
-        or [stop for stop in stops if any(wanted in each for each in _texts(stop.node))]
+        or [stop for stop in stops if wanted in _texts(stop.node, stop.literal_text)[:2]]
+        or [
+            stop
+            for stop in stops
+            if any(wanted in each for each in _texts(stop.node, stop.literal_text))
+        ]
     )
 
 
-def literal_text(node: ast.Await) -> str:
-    """The first argument, if that is a literal text."""
-    call = node.value
-    first = first_argument(call) if isinstance(call, ast.Call) else None
-    return first.value if isinstance(first, ast.Constant) and isinstance(first.value, str) else ""
-
-
 @functools.lru_cache(maxsize=1024)
-def _texts(node: ast.Await) -> list[str]:
+def _texts(node: ast.Await, literal_text: str) -> list[str]:
     """Its call, its literal first argument, its source and its texts, with one kind of quote."""
     literals = [n.value for n in ast.walk(node) if isinstance(n, ast.Constant)]
-    texts = [ast.unparse(node.value), literal_text(node), ast.unparse(node), *literals]
+    texts = [ast.unparse(node.value), literal_text, ast.unparse(node), *literals]
     return [text.replace('"', "'") for text in texts if isinstance(text, str)]
 
 

@@ -4,7 +4,8 @@ import ast
 import functools
 import inspect
 import operator
-from collections.abc import Callable, Collection, Iterator, MutableMapping
+import weakref
+from collections.abc import Callable, Collection, Iterator, MutableMapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -17,6 +18,7 @@ from .locating import (
     Change,
     Stack,
     Standing,
+    callee_at,
     find_stop,
     has_new_tools,
     moved_step,
@@ -28,7 +30,7 @@ from .locating import (
     unchanged_stop,
 )
 from .runtime import Reentry, Resumable
-from .saving import SavedCall, edited_list, lost_items, spoken
+from .saving import SavedCall, edited_list, lost_items
 
 # MERGED _resume/runtime/defaults: Gives a parameter that is new since the pause its default, where that is surely right.
 
@@ -195,12 +197,13 @@ class Fitting:
         standing: Standing,
         values: Conversions,
         nodes: list[Node],
+        stack: "FittingStack",
     ) -> None:
         self.function, self.call, self.standing, self.values = function, call, standing, values
         self._nodes = nodes
+        self._stack = weakref.ref(stack)  # A cycle here would keep the turn's deps alive.
         self.inner: Resumable | None = None  # The next function on the stack.
         self.caller: Fitting | None = None
-        self.stack = [self]  # All the calls that are paused with it, the outermost first.
         self.stop: Stop | None = None
         self.refused: Stop | None = None  # It was found, but waits for something else.
         self.lost: CannotResolve | None = None  # Why there is no `stop`.
@@ -210,6 +213,10 @@ class Fitting:
         self._is_edited = False
         self._is_placed = False  # A migration has said which await gets the outcome.
         self._accepts_moves = False
+
+    @property
+    def stack(self) -> Sequence["Fitting"]:
+        return self._stack() or ()
 
     def locate(self) -> None:
         function, old, standing = self.function, self.call.position, self.standing
@@ -226,6 +233,24 @@ class Fitting:
             self.refused, self.lost = stop, CannotResolve(cause)
         else:
             self.stop = stop
+
+    def callee_at(self, stop: Stop) -> str | Resumable | None:
+        """Return the name of the library's function that `stop` awaits, or the decorated one."""
+        return callee_at(self.function, stop)
+
+    def stop_if_renamed(self, old_name: str) -> Stop | None:
+        """Return the await that would be found if the function had `was=old_name`."""
+        with suppress(CannotResolve):
+            renames = {self.function.wrapper.__name__: old_name}
+            return find_stop(self.function, self.call.position, renames)
+        return None
+
+    def stops_matching(self, text: str) -> list[Stop]:
+        """Return the awaits that `resume_at(text)` could send the call to."""
+        return [stop for stop in stops_with(self.function, text) if not self.objection(stop)]
+
+    def names_other_event(self, stop: Stop) -> bool:
+        return bool(other_event(self.function, stop, self.standing))
 
     def objection(self, stop: Stop) -> str:
         """Why a migration may not send the call to `stop`, or ""."""
@@ -271,7 +296,7 @@ class Fitting:
         self, text: str, occurrence: int | None, *, event_renamed: bool, statements_moved: bool
     ) -> None:
         name, matches = self.function.wrapper.__qualname__, stops_with(self.function, text)
-        stops = [stop for stop in matches if not self.objection(stop)]
+        stops = self.stops_matching(text)
         if not matches:
             raise ValueError(f"No await that can pause in {name} has the label or text {text!r}")
         if not stops:
@@ -295,7 +320,7 @@ class Fitting:
         if (stop := self.stop) is None:
             raise self.lost or AssertionError("it has not been located")
         if self._is_edited and (unsure := self.unsure(stop)):
-            what = spoken(unsure[0].key)
+            what = unsure[0].description
             raise CannotResolve(f"{what} cannot be told from another that was stored with it")
         entry = Reentry(self.function, stop)
         if not self._is_as_stored():
@@ -310,7 +335,7 @@ class Fitting:
             elif (value := self._stand_in(stop, local)) is not NO_DEFAULT:
                 entry.values[local.name] = value
             elif self._must_be_set(local):
-                raise CannotResolve(f"it now needs {spoken(local.key)}, which was not stored")
+                raise CannotResolve(f"it now needs {local.description}, which was not stored")
         return entry
 
     def _is_as_stored(self) -> bool:
@@ -362,6 +387,10 @@ class Fitting:
         return (
             default if is_new(self.function, local.name, self.call.position, passed) else NO_DEFAULT
         )
+
+
+class FittingStack(list[Fitting]):
+    """The calls that are paused together, the outermost first. Each refers to it only weakly."""
 
 
 # MERGED _resume/runtime/migration: `PausedCall`, which a migration is given.

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from .._code import own_line
@@ -14,15 +15,30 @@ from .._errors import (
     TurnError,
 )
 from .._values import CONTEXT, Decoder, Names, watch_copies
-from .advice import migration_for, rename_for
-from .locating import Standing, find_function
-from .migration import ConversionError, Conversions, Fitting, PausedCall
-from .runtime import Reentry
+from .locating import Standing, find_function, likely_successors
+from .migration import ConversionError, Conversions, Fitting, FittingStack, PausedCall
+from .runtime import Reentry, Resumable
 from .saving import Saved
 
 # MERGED _resume/runtime/reading: From a `Saved` to live objects, and to the functions as they are now.
 
 _PROGRAM = "the paused program"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Mismatch:
+    """What does not fit today's code. A `ResumeError` carries it up to where advice is written."""
+
+    calls: Sequence[Fitting] = ()  # The stored calls that do not fit their functions.
+    stack: Sequence[Fitting] = ()  # Keeps their stack alive, to which they refer only weakly.
+    lost_function: str = ""  # The name of a paused function that is gone.
+    successors: Sequence[Resumable] = ()  # What it may have been renamed to.
+
+    @staticmethod
+    def take_from(error: ResumeError) -> "Mismatch | None":
+        """Remove it from `error`, which may outlive the turn and must not hold its objects."""
+        mismatch: Mismatch | None = vars(error).pop("_mismatch", None)
+        return mismatch
 
 
 def decoder_for(saved: Saved, names: Names) -> Decoder:
@@ -50,7 +66,6 @@ def read_shared(saved: Saved, decoder: Decoder, into: dict[str, Any] | None = No
 
 def read_stack(saved: Saved, decoder: Decoder, standings: Sequence[Standing]) -> list[Reentry]:
     """The way back into each function, the outermost first. Of their code, only migrations run."""
-    fittings: list[Fitting] = []
     try:
         values = Conversions(saved.nodes, decoder)
         # All are found first, as a local may be found by way of any function on the stack.
@@ -59,7 +74,7 @@ def read_stack(saved: Saved, decoder: Decoder, standings: Sequence[Standing]) ->
             return [fitting.reentry() for fitting in fittings]
         except CannotResolve:
             pass
-        stack = _mend(fittings, decoder.names)
+        stack = _mend(fittings)
         if values.makers:
             for part in itertools.chain([saved.shared], *saved.held):
                 values.convert_under(part)
@@ -68,8 +83,6 @@ def read_stack(saved: Saved, decoder: Decoder, standings: Sequence[Standing]) ->
         raise
     except Exception as error:
         raise _failure(_PROGRAM, error) from _cause(error)
-    finally:
-        fittings.clear()  # Each has this list, and that cycle would keep the turn's deps alive.
 
 
 def read_held(saved: Saved, decoder: Decoder) -> list[list[Any]]:
@@ -89,65 +102,67 @@ def read_held(saved: Saved, decoder: Decoder) -> list[list[Any]]:
 def _find_calls(
     saved: Saved, names: Names, standings: Sequence[Standing], values: Conversions
 ) -> list[Fitting]:
-    fittings = []
+    fittings = FittingStack()
     for call, standing in zip(saved.stack, standings, strict=True):
         try:
             function = find_function(call, standing.function, names)
         except CannotResolve as error:
-            raise _misfit(standing, error, rename_for(call, names)) from error.__cause__
-        fittings.append(Fitting(function, call, standing, values, saved.nodes))
+            successors = likely_successors(call, names)
+            name = "" if successors is None else call.function[0].partition(":")[2]
+            mismatch = Mismatch(lost_function=name, successors=successors or ())
+            raise _misfit(standing, error, mismatch) from error.__cause__
+        fittings.append(Fitting(function, call, standing, values, saved.nodes, fittings))
     for caller, callee in itertools.pairwise(fittings):
         caller.inner, callee.caller = callee.function, caller
     for fitting in fittings:
-        fitting.stack = fittings
         fitting.locate()
     return fittings
 
 
-def _mend(fittings: list[Fitting], names: Names) -> list[Reentry]:
+def _mend(fittings: list[Fitting]) -> list[Reentry]:
     """Run the migration of each call that does not fit. One's conversions may mend another too."""
     waiting = [fitting for fitting in fittings if fitting.function.migrate]
     # A statement that has moved between two calls is seen only once both are placed.
     while fitting := next(filter(_problem, waiting), None):
         waiting.remove(fitting)
-        _migrate(fitting, names)
+        _migrate(fitting)
     unfit = [(fitting, error) for fitting in fittings if (error := _problem(fitting))]
     if not unfit:
         return [fitting.reentry() for fitting in fittings]
-    advice = "\n\n".join(dict.fromkeys(migration_for(fitting, names) for fitting, _ in unfit))
+    mismatch = Mismatch(calls=[fitting for fitting, _ in unfit], stack=fittings)
     fitting, error = next((x for x in unfit if x[0].is_changed), unfit[0])
-    raise _misfit(fitting.standing, error, advice, failed=fitting.is_changed) from error.__cause__
+    raise _misfit(fitting.standing, error, mismatch, failed=fitting.is_changed) from error.__cause__
 
 
 def _problem(fitting: Fitting) -> CannotResolve | None:
     try:
         fitting.reentry()
     except CannotResolve as error:
-        return error
+        return error.with_traceback(None)  # Its frames hold the fitting, which may hold the error.
     return None
 
 
-def _migrate(fitting: Fitting, names: Names) -> None:
+def _migrate(fitting: Fitting) -> None:
     assert fitting.function.migrate is not None
     try:
         fitting.function.migrate(PausedCall(fitting))
     except Exception as error:
-        advice = migration_for(fitting, names)
+        mismatch = Mismatch(calls=[fitting], stack=fitting.stack)
         if isinstance(error, CannotResolve):  # It has read a local that does not load.
-            raise _misfit(fitting.standing, error, advice, failed=True) from error.__cause__
+            raise _misfit(fitting.standing, error, mismatch, failed=True) from error.__cause__
         where = f" at {line}" if (line := own_line(error)) else ""
         cause = CannotResolve(f"its migration raised {error!r}{where}")
-        raise _misfit(fitting.standing, cause, advice, failed=True) from error
+        raise _misfit(fitting.standing, cause, mismatch, failed=True) from error
 
 
 def _misfit(
-    standing: Standing, error: CannotResolve, advice: str, *, failed: bool = False
+    standing: Standing, error: CannotResolve, mismatch: Mismatch, *, failed: bool = False
 ) -> ResumeError:
     cls = FailedMigration if failed or isinstance(error, ConversionError) else ResumeError
     where = f"in {standing.function}, paused at line {standing.line}"
     misfit = cls(f"Cannot restore {_PROGRAM}: {where}, {error}.")
     misfit.function, misfit.line = standing.function, standing.line
-    misfit.cause, misfit.migration = str(error), advice.strip()
+    misfit.cause, vars(misfit)["_mismatch"] = str(error), mismatch
     return misfit
 
 

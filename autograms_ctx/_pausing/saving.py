@@ -8,7 +8,15 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from .._compiler import NOTES, RULES_BY_VERSION, FunctionSyntax, Local, Position, Speller, digest
+from .._compiler import (
+    NOTES,
+    RULES_BY_VERSION,
+    FunctionSyntax,
+    Local,
+    Position,
+    digest,
+    loop_key,
+)
 from .._errors import CannotEncode, TooBig, UnstorableError
 from .._json import NotKnown, dump_json, each, keyed, listed, typed, utf8_size
 from .._values import (
@@ -90,7 +98,7 @@ def lost_items(
     for loop in syntax.nodes:
         if not (isinstance(loop, ast.For) and isinstance(target := loop.target, ast.Name)):
             continue
-        key, item = f".for:{Speller(()).outline([target])}", parts.get(target.id)
+        key, item = loop_key(loop), parts.get(target.id)
         for node, way in _cursors(parts.get(key), nodes):
             is_plain = not way and node[0] == "sequence-cursor" and not node[2]
             if is_plain and type(item) in (str, int) and stores.count(target.id) == 1:
@@ -154,14 +162,6 @@ def _known_by(item: Any, depth: int) -> object:
 #
 # The stack reaches only the first `kept` nodes. So the shared values can be read and replaced
 # without the program's code, and what they have in common with its locals stays common.
-
-_HIDDEN = {
-    ".for": "the loop's iterable",
-    ".except": "the exception being handled",
-    ".suppress": "the list of exceptions to suppress",
-    ".subject": "the subject of the match",
-}
-EARLIER = "a value computed earlier in the statement"
 
 
 @dataclass(slots=True, kw_only=True)
@@ -272,11 +272,6 @@ class Saved:
 
 
 NOTHING = Saved(root_module="", nodes=[])
-
-
-def spoken(key: str) -> str:
-    """What an error calls the local that is stored under `key`."""
-    return _HIDDEN.get(key.partition(":")[0], EARLIER) if key.startswith(".") else key
 
 
 # MERGED _resume/runtime/saving: From a stopped stack and the shared values to a `Saved`.
@@ -425,10 +420,10 @@ def _save_call(call: Activation, function: Path, encoder: Encoder) -> SavedCall:
             parts[local.key] = encoder.add(call.values[local.name])
         except CannotEncode as error:
             if local.required:
-                what = spoken(local.key) + error.path
+                what = local.description + error.path
                 cause = f"{what} is needed afterwards, and is {error}, which cannot be stored"
                 remedy = f"{error.remedy} What is always set again after the pause is not stored."
-                if spoken(local.key) == EARLIER:
+                if local.is_intermediate:
                     remedy = "Await in a statement of its own, and use the result here."
                 raise call.refuse(cause, remedy.strip()) from None
     position = call.stop.position
