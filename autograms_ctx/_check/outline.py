@@ -35,6 +35,7 @@ from .._values import StoredByName, children
 from .._wrappers import (
     decorator_layers,
     resumable_inside,
+    resumables_inside,
     without_bindings,
     without_decorators,
     without_our_decorator,
@@ -62,7 +63,7 @@ class ProgramFunction:
     """A function of the program, under the outermost name that it is called by."""
 
     def __init__(self, outer: Any) -> None:
-        self.outer, self.inner = outer, without_decorators(outer)
+        self.outer, (self.inner, self.wrapped) = outer, _body_of(outer)
         self.resumable: Resumable | None = resumable_inside(outer)
         self.node: ast.AsyncFunctionDef | None = None
         self.refusal: Refusal | None = None
@@ -84,10 +85,30 @@ class ProgramFunction:
         line = line or (self.node.lineno if self.node else code.co_firstlineno)
         return Place(code.co_filename, line, code.co_qualname)
 
+    def place_on_stack(self, line: int) -> Place:
+        """The line under the name that `memory.stack` shows: a wrapper has its function's name."""
+        place = self.place(line)
+        return place._replace(function=self.outer.__qualname__) if self.wrapped else place
+
     def calls(self) -> Iterator[ast.Call]:
         return (
             n for n in own_nodes(self.node.body if self.node else []) if isinstance(n, ast.Call)
         )
+
+
+def _body_of(outer: Any) -> tuple[Any, Any]:
+    """Return the function whose source a call of `outer` runs, and any that it is a wrapper of.
+
+    Decorators are looked through, except for a wrapper that has `@autograms_function` and is around
+    another such function. Both can pause, so each is a function of the program.
+    """
+    match resumables_inside(outer):
+        case [wrapper, inner, *_] if wrapper.function is not inner.wrapper:
+            if inspect.iscoroutinefunction(wrapper.function):
+                cells = [value for step, value in children(wrapper.function) if step[0] == "^"]
+                wrapped = (x for x in cells if resumable_inside(x) is inner)
+                return wrapper.function, next(wrapped, inner.wrapper)
+    return without_decorators(outer), None
 
 
 def functions_and_tools(root: Root) -> Iterator[Any]:
@@ -103,7 +124,7 @@ def functions_and_tools(root: Root) -> Iterator[Any]:
             type(value) is types.FunctionType
             and type(without_decorators(value)) is types.FunctionType
         ):
-            inner = without_decorators(value)
+            inner, wrapped = _body_of(value)
             if id(inner) in seen and inner is not value:
                 continue
             seen[id(inner)] = inner
@@ -112,6 +133,7 @@ def functions_and_tools(root: Root) -> Iterator[Any]:
             ):
                 if inspect.iscoroutinefunction(inner) or inspect.isasyncgenfunction(inner):
                     yield value
+                todo += [wrapped] if wrapped else []
                 todo += [child for _, child in children(without_our_decorator(inner))]
                 if resumable := resumable_inside(value):
                     todo += resumable.options.values()
@@ -281,7 +303,7 @@ class Outline:
             for function in self.functions:
                 named = [] if function.node else function.mentioned
                 callees = [x for call in function.calls() for x in self._run_by(function, call)]
-                if has_any(named + callees, targets):
+                if has_any([*named, *callees, function.wrapped], targets):
                     targets.add(function.outer)
         return targets
 
@@ -303,7 +325,7 @@ class Outline:
                 if isinstance(owner, ast.Name) and owner.id in function.strangers:
                     return []
                 methods = [
-                    f.outer for f in self.functions if f.inner.__qualname__.endswith("." + name)
+                    f.outer for f in self.functions if f.outer.__qualname__.endswith("." + name)
                 ]
                 tools = [
                     x for x in self._tools if getattr(x, "__qualname__", "").endswith("." + name)
@@ -343,7 +365,7 @@ class Outline:
     def questions(self) -> dict[Place, str]:
         """Each await that leads to a question, with its text."""
         return {
-            function.place(node.lineno): ast.unparse(node.value)
+            function.place_on_stack(node.lineno): ast.unparse(node.value)
             for function in self.functions
             for node in own_nodes(function.node.body if function.node else [])
             if isinstance(node, ast.Await) and self._leads(function, node.value, self._asking)
@@ -381,6 +403,7 @@ class Outline:
             not resumable
             or resumable.function is not function.inner
             or _has_async_wrapper(function)
+            or self._hides_its_call(function)
         ):
             yield function.place(), UNDECORATED
         elif isinstance(whole := function.refusal or resumable.rewritten.sites, Refusal):
@@ -397,6 +420,13 @@ class Outline:
                     if any(self._leads(function, part, self._pausing) for part in parts):
                         yield function.place(call.lineno), OTHER_TASK
             yield from self._unstorable_locals(function, node, resumable)
+
+    def _hides_its_call(self, function: ProgramFunction) -> bool:
+        """Whether it is a wrapper that leaves the call to other code, as a retry library's does."""
+        if function.wrapped is None or function.node is None:
+            return False
+        callees = [x for call in function.calls() for x in self.callees(function, call.func)]
+        return function.wrapped in self._pausing and not has_any(callees, [function.wrapped])
 
     def _unstorable_locals(
         self, function: ProgramFunction, node: ast.AsyncFunctionDef, resumable: Resumable

@@ -134,7 +134,8 @@ UNKNOWN = Refusal(
 )
 UNDECORATED = Refusal(
     "this coroutine is not decorated, or is another decorator's wrapper",
-    "Put @autograms_function, alone, on every `async def` on the way to the pause.",
+    "Put @autograms_function on every `async def` on the way to the pause. If a decorator of yours "
+    "wraps one, put it both on that decorator's wrapper and directly on the function.",
 )
 GENERATOR = Refusal(
     "the pause is reached through a generator or an object with `__await__`",

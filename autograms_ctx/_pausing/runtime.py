@@ -47,7 +47,13 @@ from .._compiler import (
 )
 from .._errors import PauseError
 from .._values import ContextValue, TurnNotes, notes_for, turn_notes
-from .._wrappers import mark_wrapper, resumable_inside, resumable_of, without_tool
+from .._wrappers import (
+    mark_wrapper,
+    resumable_inside,
+    resumable_of,
+    resumables_inside,
+    without_tool,
+)
 
 # MERGED _resume/runtime/running: Steps a coroutine inside its caller's task, until it returns or asks to stop.
 
@@ -226,7 +232,7 @@ def earlier_names(function: Any, node: ast.AST) -> dict[str, list[str]]:
             is_global = isinstance(part, ast.Name) and name in namespace
             for other in renamed:
                 is_named = getattr(other.wrapper, "__name__", "") == name
-                if is_named and (not is_global or without_tool(namespace[name]) is other.wrapper):
+                if is_named and (not is_global or _leads_to(namespace[name], other)):
                     found.setdefault(name, []).extend(other.was)
                     owner = other.wrapper.__qualname__.rpartition(".")[0].rpartition(".")[2]
                     owners = [old.rpartition(".")[0] for old in other.was if "." in old]
@@ -236,6 +242,12 @@ def earlier_names(function: Any, node: ast.AST) -> dict[str, list[str]]:
         for name, olds in found.items()
         if name and olds
     }
+
+
+def _leads_to(value: Any, resumable: Any) -> bool:
+    function = without_tool(value)
+    is_wrapped = resumable_of(function) and resumable in resumables_inside(function)
+    return function is resumable.wrapper or bool(is_wrapped)
 
 
 def spellings(earlier: Mapping[str, list[str]]) -> Iterator[Renames]:

@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 from .._code import nested_code
 from .._errors import CannotResolve
 from .._public import stored_module
-from .._wrappers import resumable_of, without_our_decorator, without_tool
+from .._wrappers import resumable_of, resumables_inside, without_our_decorator, without_tool
 from .contents import PLAIN, cell_contents, is_table, size_of
 from .fields import attributes
 from .kinds import FUNCTION_STEP, StoredByName, StoredTool, own_label
@@ -304,10 +304,12 @@ def label_of(value: Any) -> str:
 
 def former_names(value: Any) -> list[str]:
     """The qualified names that a decorated function says it has had."""
-    if (resumable := resumable_of(value := without_tool(value))) is None or not resumable.was:
+    if type(value := without_tool(value)) is not types.FunctionType or not resumable_of(value):
         return []
+    # A wrapper that takes its function's name has had that function's earlier names too.
+    names = [name for resumable in resumables_inside(value) for name in resumable.was]
     owner, dot, _ = value.__qualname__.rpartition(".")
-    return [name if "." in name else owner + dot + name for name in resumable.was]
+    return [name if "." in name else owner + dot + name for name in names]
 
 
 def is_called(value: Any, name: str) -> bool:
