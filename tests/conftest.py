@@ -57,8 +57,9 @@ def location(request, tmp_path):
     return request.getfixturevalue(request.param).fresh()
 
 
-@pytest.fixture
+@pytest.fixture(scope="session")
 def release():
+    """The folder with the code of release 0.1."""
     folder = os.environ.get("AUTOGRAMS_TEST_RELEASE")
     need("release", folder, "put the files of commit 18ccbee in AUTOGRAMS_TEST_RELEASE")
     return folder

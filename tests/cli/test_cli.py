@@ -1,4 +1,7 @@
+"""The `autograms-ctx` command, each time in a new process."""
+
 import asyncio
+import functools
 import json
 import os
 import re
@@ -6,12 +9,15 @@ import select
 import signal
 import subprocess
 import sys
+import sysconfig
+import venv
 
 import pytest
 
 from autograms_ctx import Autogram
 from autograms_ctx.stores import SQLiteStore
 from examples import booking
+from tests.support.processes import run_cli
 from tests.support.programs import HEADER
 from tests.support.providers.stand_in import StandIn
 from tests.support.services import ROOT
@@ -22,13 +28,7 @@ BOOKING = str(ROOT / "examples/booking.py")
 
 @pytest.fixture
 def cli(tmp_path):
-    def run(*arguments, input="", env=None):
-        options = {"capture_output": True, "cwd": tmp_path, "timeout": 120, "encoding": "utf-8"}
-        done = subprocess.run([*COMMAND, *arguments], input=input, env=env, **options)
-        assert "Traceback" not in done.stderr
-        return done
-
-    return run
+    return functools.partial(run_cli, tmp_path)
 
 
 def test_chat_goes_on_where_it_stopped(cli, location):
@@ -271,3 +271,23 @@ def test_chat_sends_events_and_lets_deadlines_pass(cli):
         "Day 1.\nDay 2.\nUndone.\n"
     )
     assert "Waiting until 20" in cli("show", "--store", "a.db", "--id", "terminal").stdout
+
+
+# `check` follows a bot that is installed as a package.
+
+
+def check(target, cwd, python=sys.executable, **options):
+    command = [python, "-m", "autograms_ctx", "check", target]
+    return subprocess.run(command, cwd=cwd, capture_output=True, text=True, **options)
+
+
+def test_a_bot_that_is_installed_among_the_libraries(tmp_path):
+    venv.create(env := tmp_path / "env")
+    (package := next(env.glob("lib/*/site-packages")) / "shop").mkdir()
+    (package / "steps.py").write_text(HEADER + "async def ask():\n await reply('?')\n")
+    bot = "from . import steps\n@autograms_function()\nasync def chatbot():\n await steps.ask()\n"
+    (package / "__init__.py").write_text(HEADER + bot)
+    path = os.pathsep.join([str(ROOT), sysconfig.get_path("purelib")])
+    done = check("shop", tmp_path, env / "bin/python", env=os.environ | {"PYTHONPATH": path})
+    assert re.search(r"steps.py:3 in ask: cannot pause: .*not decorated", done.stdout)
+    assert done.returncode == 1

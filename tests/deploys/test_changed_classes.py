@@ -7,7 +7,7 @@ import types
 import pytest
 
 from autograms_ctx import Autogram, MemoryObject, ResumeError, storable
-from tests.deploys.deploying import Deploys, pasted
+from tests.deploys.deploying import pasted
 from tests.support.programs import root
 
 pytestmark = pytest.mark.asyncio
@@ -47,11 +47,6 @@ PROGRAMS = {
         "user_globals['guest'] = Guest(allergy='peanuts')\nawait say('Noted.')"
     ),
 }
-
-
-@pytest.fixture
-def site(tmp_path):
-    return Deploys(tmp_path)
 
 
 async def pause(site, *parts):

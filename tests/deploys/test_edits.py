@@ -5,15 +5,10 @@ import sys
 
 import pytest
 
-from tests.deploys.deploying import Deploys, function, pasted
+from tests.deploys.deploying import function, pasted
 from tests.support.programs import root
 
 pytestmark = pytest.mark.asyncio
-
-
-@pytest.fixture
-def site(tmp_path):
-    return Deploys(tmp_path)
 
 
 EFFECTS = "DONE = []\n" + "".join(

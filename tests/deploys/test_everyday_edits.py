@@ -11,7 +11,7 @@ from autograms_ctx import MemoryObject, ToolCall
 from autograms_ctx.testing import FunctionModel
 from tests.deploys.deploying import pasted
 from tests.support.programs import HEADER
-from tests.support.services import ROOT, need
+from tests.support.services import ROOT
 
 pytestmark = pytest.mark.asyncio
 
@@ -123,10 +123,18 @@ async def test_in_a_tool(site, name):
     assert await needed(paused, edited(name)) == ROWS[name][2]
 
 
+# What an edit needs for a pause that release 0.1 stored, where that differs from the table.
+NEEDS_IN_FORMAT_1 = {
+    "Change a threshold": "a migration",
+    "Change a loop's bound": "a migration",
+    "Add a key to `data`": "a migration",
+    "Drop an argument": "a migration",
+    "Add one, and pass it": "a value",
+}
+
+
 @pytest.fixture(scope="module")
-def stored_by_the_release(tmp_path_factory):
-    release = os.environ.get("AUTOGRAMS_TEST_RELEASE")
-    need("release", release, "put the files of commit 18ccbee in AUTOGRAMS_TEST_RELEASE")
+def stored_by_the_release(tmp_path_factory, release):
     folder = tmp_path_factory.mktemp("release")
     (folder / "bot.py").write_text(HEADER + BOT)
     code = "from bot import *; print(asyncio.run(Autogram(support).reply('hi'))[1].to_json())"
@@ -140,4 +148,4 @@ def stored_by_the_release(tmp_path_factory):
 async def test_stored_by_the_release(site, name, stored_by_the_release):
     (paused := InAForm(site)).deploy(BOT)
     await site.bot.save("a", MemoryObject.from_json(stored_by_the_release))
-    assert await needed(paused, edited(name)) == ROWS[name][3]
+    assert await needed(paused, edited(name)) == NEEDS_IN_FORMAT_1.get(name, ROWS[name][2])

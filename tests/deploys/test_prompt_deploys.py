@@ -8,15 +8,9 @@ from pathlib import Path
 import pytest
 
 from autograms_ctx import Autogram, MemoryObject, RedactError
-from tests.deploys.deploying import Deploys
 from tests.support.programs import HEADER
 
 pytestmark = pytest.mark.anyio
-
-
-@pytest.fixture
-def site(tmp_path):
-    return Deploys(tmp_path)
 
 
 def program(body, top=""):

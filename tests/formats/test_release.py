@@ -3,7 +3,8 @@
 import pytest
 
 from autograms_ctx import Autogram
-from tests.support.services import ROOT, open_store, run
+from tests.support.processes import run
+from tests.support.services import ROOT, open_store
 from tests.support.talk import contents
 
 ONE_TURN = """

@@ -2,8 +2,6 @@
 
 import json
 import re
-import subprocess
-import sys
 from typing import Annotated, Literal
 
 import pydantic
@@ -21,6 +19,7 @@ from autograms_ctx import (
     tool,
 )
 from autograms_ctx.testing import play, simulate
+from tests.support.processes import run_cli
 from tests.support.programs import HEADER
 
 pytestmark = pytest.mark.anyio
@@ -110,14 +109,6 @@ async def test_a_script_with_two_texts_in_a_message_is_refused():
         await play(Autogram(support), [[("a", "b")]])
 
 
-def cli(folder, *arguments, input=""):
-    options = {"capture_output": True, "cwd": folder, "timeout": 120, "encoding": "utf-8"}
-    command = [sys.executable, "-m", "autograms_ctx", *arguments]
-    done = subprocess.run(command, input=input, **options)
-    assert "Traceback" not in done.stderr
-    return done
-
-
 REFUSED = """
 import functools
 def plain(): ...
@@ -174,7 +165,7 @@ async def chatbot():
 
 def test_check_follows_tools(tmp_path):
     (tmp_path / "bot.py").write_text(source := HEADER + REFUSED)
-    done = cli(tmp_path, "check", "bot.py")
+    done = run_cli(tmp_path, "check", "bot.py")
     found = dict(re.findall(r"bot\.py:(\d+) in (.*)", done.stdout))
     lines = {str(n): line for n, line in enumerate(source.splitlines(), 1) if "FOUND" in line}
     assert (done.returncode, list(found)) == (1, list(lines))
@@ -203,7 +194,7 @@ def test_chat_and_show_have_calls_and_attachments(tmp_path):
     (tmp_path / "bot.py").write_text(HEADER + SHOP)
     (tmp_path / "my box.png").write_bytes(b"1234")
     chat, show = ["chat", "bot.py", "--store", "a.db"], ["show", "--store", "a.db", "--id=terminal"]
-    first = cli(tmp_path, *chat, input="Broken\n/stack\n").stdout.splitlines()
+    first = run_cli(tmp_path, *chat, input="Broken\n/stack\n").stdout.splitlines()
     assert first[1:6] == [
         "One moment.",
         '[calling find({"id": "A1"})]',
@@ -212,15 +203,15 @@ def test_chat_and_show_have_calls_and_attachments(tmp_path):
         "Photo?",
     ]
     assert first[7:9] == ["  call, running: refund({})", "  call, not started: gone({})"]
-    paused = json.loads(cli(tmp_path, *show, "--json").stdout)
+    paused = json.loads(run_cli(tmp_path, *show, "--json").stdout)
     assert [call["state"] for call in paused["open_calls"]] == ["running", "not started"]
     assert [row["name"] for row in paused["history"] if row["kind"] == "call"] == ["find"]
 
-    second = cli(tmp_path, *chat, input="/attach none.png\n/attach 'my box.png'\n\n")
+    second = run_cli(tmp_path, *chat, input="/attach none.png\n/attach 'my box.png'\n\n")
     assert (second.returncode, second.stderr) == (1, "autograms-ctx: There is no file none.png.\n")
     assert '[refund returned: ["my box.png"]]' in second.stdout
     (tmp_path / "bot.py").unlink()
-    shown = cli(tmp_path, *show).stdout
+    shown = run_cli(tmp_path, *show).stdout
     assert 'call: find({"id": "A1"})\n  returned: Found \\x1b[2J\n' in shown
     assert "  attached: my box.png, image/png, 4 bytes\n" in shown
     assert "call: gone({})\n  failed: There is no tool" in shown

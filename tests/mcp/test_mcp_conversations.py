@@ -16,7 +16,7 @@ from autograms_ctx.mcp import MCPToolset
 from autograms_ctx.testing import FunctionModel
 from tests.mcp import mcp_bot
 from tests.mcp.helpers import Remote, Shop, until
-from tests.tools.shop import in_a_process
+from tests.support.processes import run_module
 
 pytestmark = pytest.mark.anyio
 
@@ -80,4 +80,4 @@ async def test_a_server_that_repeats_its_cursor():
 @pytest.mark.parametrize("anyio_backend", ["trio"])
 async def test_an_approval_resumes_in_another_process(tmp_path, anyio_backend):
     assert await mcp_bot.take_turn(path := tmp_path / "chats.db", "hi") == "Run pid?"
-    assert int(in_a_process(path, "yes", module=mcp_bot.__name__)) != os.getpid()
+    assert int(run_module(mcp_bot.__name__, path, "yes")) != os.getpid()

@@ -1,11 +1,21 @@
 """Instances of classes that bend Python's rules come back as they were."""
 
 import dataclasses
+import threading
 import types
 
 import pytest
 
-from autograms_ctx import MemoryObject, storable
+from autograms_ctx import (
+    Autogram,
+    MemoryObject,
+    PauseError,
+    autograms_function,
+    get_turn,
+    reply,
+    storable,
+)
+from autograms_ctx.testing import simulate
 from tests.support.saved_json import reloaded
 
 
@@ -78,3 +88,62 @@ def test_a_slot_may_get_another_name_after_its_class_is_registered():
     pen.colour = "red"
     assert '"color","red"' in memory.to_json()  # As the last release stores it.
     assert reloaded(pen).color == "red"
+
+
+# Objects whose class has no name in `__module__`, as Cython's functions and many proxies have.
+
+
+class Proxy:
+    @property
+    def __module__(self):
+        return "elsewhere"
+
+    def __init__(self):
+        self.lock = threading.Lock()
+
+    def __call__(self):
+        return "called"
+
+
+PROXY = Proxy()
+
+
+@autograms_function()
+async def from_a_global():
+    held = PROXY
+    await reply("Ready?")
+    return held()
+
+
+@autograms_function()
+async def from_deps():
+    held = get_turn().deps
+    await reply("Ready?")
+    return held()
+
+
+@autograms_function()
+async def from_nowhere():
+    held = Proxy()
+    await reply("Ready?")
+    return held()
+
+
+@pytest.mark.parametrize("root", [from_a_global, from_deps])
+@pytest.mark.anyio
+async def test_one_is_held_across_a_pause(root):
+    _, memory = await Autogram(root).reply(deps=Proxy())
+    memory = MemoryObject.from_json(memory.to_json())
+    assert (await Autogram(root).reply("yes", memory, deps=Proxy()))[0] == "called"
+
+
+@pytest.mark.anyio
+async def test_one_that_has_no_name_is_refused_like_any_other_object():
+    with pytest.raises(PauseError, match="held"):
+        await Autogram(from_nowhere).reply()
+
+
+@pytest.mark.anyio
+async def test_a_program_that_reaches_one_can_be_simulated():
+    simulation = await simulate(Autogram(from_a_global), conversations=2, turn_seconds=60)
+    assert (simulation.findings, simulation.unreached) == ([], [])

@@ -13,7 +13,8 @@ from autograms_ctx.stores import PostgresStore
 from tests.formats.v1 import dumps
 from tests.formats.v1.catalogue import STORED
 from tests.stores.helpers import set_due, ticks_until
-from tests.support.services import ROOT, open_store, run
+from tests.support.processes import run
+from tests.support.services import ROOT, open_store
 
 pytestmark = pytest.mark.asyncio
 

@@ -1,17 +1,14 @@
 import os
-import subprocess
-import sys
 
 import pytest
 
-from tests.support.services import ROOT
+from tests.support.processes import run_module
 
 pytestmark = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 
 
 def output(*arguments):
-    command = [sys.executable, "-m", "tests.stores.forks", *arguments]
-    return subprocess.check_output(command, text=True, cwd=ROOT, timeout=240).splitlines()
+    return run_module("tests.stores.forks", *arguments).splitlines()
 
 
 @pytest.mark.parametrize("child_uses", ["the same store", "a new store"])

@@ -8,7 +8,6 @@ import shutil
 import signal
 import socket
 import subprocess
-import sys
 import tempfile
 import textwrap
 import time
@@ -226,9 +225,3 @@ def database(kind, *settings):
 def open_store(location, **options):
     classes = {"postgresql": stores.PostgresStore, "redis": stores.RedisStore}
     return classes.get(location.partition("://")[0], stores.SQLiteStore)(location, **options)
-
-
-def run(code_folder, *arguments, cwd, lines=""):
-    env = os.environ | {"PYTHONPATH": str(code_folder)}
-    command = [sys.executable, *map(str, arguments)]
-    return subprocess.run(command, input=lines, cwd=cwd, env=env, capture_output=True, text=True)

@@ -6,7 +6,6 @@ python -m tests.tools.shop FOLDER ROOT ACTION [TEXT]
 import json
 import os
 import signal
-import subprocess
 import sys
 import time
 from dataclasses import dataclass
@@ -155,14 +154,6 @@ async def take_turn(folder, root, action, text=""):
             return "\n".join(texts)
         photos = [Attachment("image/png", b"\x89PNG", name="vase.png")] * (action == "photo")
         return (await bot.reply(text, attachments=photos, message_id=text or None, **options))[0]
-
-
-def in_a_process(*arguments, module=__name__, status=0):
-    """What the command prints."""
-    command, project = [sys.executable, "-m", module, *arguments], Path(__file__).parents[2]
-    done = subprocess.run(command, cwd=project, capture_output=True, text=True, timeout=600)
-    assert done.returncode == status, done.stderr
-    return done.stdout.strip()
 
 
 if __name__ == "__main__":

@@ -1,14 +1,29 @@
-"""Tools in conversations whose turns are taken by new processes."""
+"""Whole conversations with tools: random ones, and ones that go from process to process."""
 
+import functools
 import shutil
 import signal
 
 import anyio
 import pytest
 
-from tests.tools.shop import Shop, in_a_process, take_turn
+from tests.support.processes import run_module
+from tests.tools import mixed
+from tests.tools.shop import Shop, take_turn
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("seed", range(3))
+async def test_requests_are_valid_and_each_call_runs_and_ends_once(seed, anyio_backend):
+    outcomes = await mixed.check(2 * seed + (anyio_backend == "trio"))
+    assert len(outcomes) > 3
+
+
+# Tools in conversations whose turns are taken by new processes.
+
 
 PHOTO = "Please send a photo of the damage."
+in_a_process = functools.partial(run_module, "tests.tools.shop")
 
 
 @pytest.fixture(scope="module")
