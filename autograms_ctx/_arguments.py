@@ -1,4 +1,8 @@
-"""Checks of the arguments that users pass, so that all of them fail in the same words."""
+"""Checks of the arguments that users pass, so that all of them fail in the same words.
+
+Each `check_` function returns the value, or raises `TypeError` or `ValueError`. Its parameter
+`what` names the argument in the message, as in "timeout must be a number, not str 'soon'."
+"""
 
 import inspect
 import reprlib
@@ -14,7 +18,7 @@ MAX_ID_CHARS = 256
 
 
 def describe(value: object) -> str:
-    """Say what arrived, for an error message."""
+    """Return the type and a short repr of `value`, for an error message."""
     if value is None:
         return "None"
     if inspect.iscoroutine(value):
@@ -23,13 +27,14 @@ def describe(value: object) -> str:
 
 
 def check_text(value: object, what: str) -> str:
-    """Return `value` as a plain `str`: a subclass would not come back from a store as it went."""
+    """Return `value` as a plain `str`, since a store would not give a subclass back unchanged."""
     if isinstance(value, str):
         return str.__str__(value)
     raise TypeError(f"{what} must be a str, not {describe(value)}.")
 
 
 def check_id(value: object, what: str = "conversation_id") -> str:
+    """Check that `value` is a string that is neither empty nor too long for an id."""
     text = check_text(value, what)
     if not 0 < len(text) <= MAX_ID_CHARS:
         raise ValueError(f"{what} must have 1 to {MAX_ID_CHARS} characters, not {len(text):,}.")
@@ -43,6 +48,7 @@ def check_flag(value: object, what: str) -> bool:
 
 
 def check_whole(value: object, what: str, least: int) -> int:
+    """Check that `value` is an int, and no smaller than `least`."""
     if isinstance(value, bool) or not isinstance(value, int):
         raise TypeError(f"{what} must be an int, not {describe(value)}.")
     if value < least:
@@ -51,7 +57,7 @@ def check_whole(value: object, what: str, least: int) -> int:
 
 
 def check_number(value: object, what: str, *, zero: bool = False) -> float:
-    """Check that `value` is above zero, or with `zero` that it is not below."""
+    """Check that `value` is a positive number. With `zero=True`, 0 is allowed too."""
     if isinstance(value, bool) or not isinstance(value, int | float):
         raise TypeError(f"{what} must be a number, not {describe(value)}.")
     if not (value >= 0 if zero else value > 0):
@@ -60,6 +66,7 @@ def check_number(value: object, what: str, *, zero: bool = False) -> float:
 
 
 def check_duration(duration: object, what: str) -> float:
+    """Return a `Duration` in seconds, after checking that it is finite and not negative."""
     seconds = duration.total_seconds() if isinstance(duration, timedelta) else duration
     if isinstance(seconds, bool) or not isinstance(seconds, int | float):
         raise TypeError(f"{what} must be seconds or a timedelta, not {describe(duration)}.")
@@ -69,13 +76,17 @@ def check_duration(duration: object, what: str) -> float:
 
 
 def is_async_or_generator(function: object) -> bool:
+    """Return whether calling `function` makes a coroutine or a generator of either kind."""
     kinds = inspect.iscoroutinefunction, inspect.isgeneratorfunction, inspect.isasyncgenfunction
     return any(is_kind(function) for is_kind in kinds)
 
 
 @contextmanager
 def extra(name: str, user: str) -> Iterator[None]:
-    """Wrap the imports of the optional dependency group `name`, which `user` needs."""
+    """Turn an `ImportError` in the block into advice to install the extra `name`.
+
+    `user` is the feature that needs the extra, as in `with extra("redis", "RedisStore"):`.
+    """
     try:
         yield
     except ImportError as error:

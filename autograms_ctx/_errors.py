@@ -1,14 +1,13 @@
-"""Every error that the library raises, but for `TypeError` and `ValueError`."""
+"""The library's exceptions, and its logger.
+
+The public errors come first. Apart from them, users see only `TypeError` and `ValueError`, for bad
+arguments. The internal errors at the end are caught, and turned into public ones.
+"""
 
 import logging
 from typing import Any, Literal
 
-# MERGED _logging: The library's one logger.
-
 logger = logging.getLogger("autograms_ctx")
-
-
-# MERGED _errors: Every error that the library raises, but for `TypeError` and `ValueError`.
 
 ModelErrorKind = Literal[
     "no_model",
@@ -26,7 +25,7 @@ ModelErrorKind = Literal[
 
 
 class AutogramsError(Exception):
-    """The base of the library's errors."""
+    """The base class of the library's errors."""
 
 
 class NoMemoryError(AutogramsError):
@@ -46,14 +45,14 @@ class PauseError(AutogramsError):
 
 
 class ResumeError(AutogramsError):
-    """What was stored no longer fits the code. None of the program has run.
+    """A stored conversation no longer fits the code. None of the program has run.
 
     Attributes:
-        conversation_id: The conversation, if it has an id.
-        function: The paused function that does not fit; "" if no paused call is at fault.
-        line: The line that it is paused at, in the code that stored it; or 0.
+        conversation_id: The conversation's id, if it has one.
+        function: The name of the paused function that does not fit, or "" if none is at fault.
+        line: The line at which that function is paused, as numbered in the old code; or 0.
         cause: What does not fit.
-        migration: The code that would mend it, or "".
+        migration: Suggested code for a migration that would mend it, or "".
     """
 
     conversation_id: str | None = None
@@ -64,15 +63,15 @@ class ResumeError(AutogramsError):
 
 
 class TurnError(AutogramsError):
-    """A turn is needed and there is none, or a turn would wait for itself."""
+    """A call is not allowed here: for example, it needs a turn, or would wait for its own turn."""
 
 
 class StaleTurnError(AutogramsError):
-    """The conversation has moved on from what the caller saw. Nothing was recorded."""
+    """The conversation has changed since the caller last saw it. Nothing was recorded."""
 
 
 class ReusedIdError(AutogramsError):
-    """A `message_id` has come again with other content. Nothing was recorded."""
+    """A `message_id` was used again with different content. Nothing was recorded."""
 
 
 class NotWaitingError(AutogramsError):
@@ -88,10 +87,10 @@ class RedactError(AutogramsError):
 
 
 class LimitError(AutogramsError):
-    """A turn went past one of its `Limits`.
+    """A turn exceeded one of its `Limits`.
 
     Attributes:
-        limit (str): The name of that limit.
+        limit (str): The name of that limit, such as "turn_seconds".
     """
 
     def __init__(self, message: str, limit: str = "") -> None:
@@ -105,8 +104,8 @@ class ModelError(AutogramsError):
     Attributes:
         kind (str): Why, such as "timeout" or "refusal".
         raw (str): Any text that the model did give.
-        usage: A `Usage` if the answer was paid for even so, as a refusal is; otherwise None. The
-            `Model` sets it.
+        usage: The `Usage` of a failed call that still cost tokens, such as a refusal; otherwise
+            None. If you write your own `Model`, set this before you raise the error.
     """
 
     usage: Any = None
@@ -128,7 +127,10 @@ class ModelError(AutogramsError):
 
     @property
     def transient(self) -> bool:
-        """Whether the same request may pass later: after an outage, a time-out or a rate limit."""
+        """Whether the same request may succeed later, as after an outage or a rate limit.
+
+        It is always true for the kinds "connection" and "timeout".
+        """
         return self._transient or self.kind in ("connection", "timeout")
 
     @transient.setter
@@ -137,7 +139,7 @@ class ModelError(AutogramsError):
 
 
 class ToolError(AutogramsError):
-    """A tool raises this to tell the model that it failed. The model reads the message."""
+    """Raise this in a tool to tell the model that the call failed. The model reads the message."""
 
 
 class StoreError(AutogramsError):
@@ -145,36 +147,39 @@ class StoreError(AutogramsError):
 
 
 class ConflictError(StoreError):
-    """The conversation changed under a turn, so the turn's commit was refused."""
+    """The stored conversation changed while a turn ran, so the turn's commit was refused."""
 
 
 class MissingExtraError(AutogramsError, ImportError):
     """An optional dependency is not installed. The message has the install command."""
 
 
-# MERGED _resume/errors: What goes wrong inside this package. Each becomes a public error before a user sees it.
+# Internal errors
 
 
 class CannotEncode(Exception):
-    """A value cannot be stored. The message says what it is, and `remedy` what to do."""
+    """A value cannot be stored. The message says what the value is, and `remedy` what to do."""
 
     def __init__(self, what: str, remedy: str = "") -> None:
         super().__init__(what)
         self.remedy = remedy
-        self.path = ""  # From the value that was given to the part at fault, such as "[0].lock".
+        self.path = ""  # Where the bad part is within the whole value, such as "[0].lock".
 
 
 class CannotResolve(Exception):
-    """Something that the stored data names is not in this process, or is no longer the same."""
+    """Stored data refers to a function, class or object that is gone, or has changed."""
 
 
 class FailedMigration(ResumeError):
-    """A migration took a call in hand, and raised or left it unfit. That is a bug to be mended."""
+    """A user's migration raised, or left a paused call that still does not fit the code.
+
+    That is a bug which can be corrected, so `on_code_change="restart"` does not restart for it.
+    """
 
 
 class TooBig(Exception):
-    """The data will not fit in the room that it was given."""
+    """Encoding a value was stopped, as it would take more bytes than are allowed."""
 
 
 class CannotRedact(Exception):
-    """Stored values would not survive a change of their strings. Its `args`: cause, and remedy."""
+    """Changing the strings in a stored value would break it. `args` are the cause and remedy."""

@@ -1,7 +1,7 @@
-"""Checks on stored JSON, for the code that reads it.
+"""JSON for stored data: exact conversion to and from text, and checks on what was read.
 
-Data of the wrong shape is damaged, which is a `ValueError`. Data of a good shape that has
-something unknown in it comes from a later release, which is `NotKnown`. Neither is ever skipped.
+A reader never skips anything. Data of the wrong shape is damaged, and raises `ValueError`. Data of
+the right shape with an unknown key or field comes from a later release, and raises `NotKnown`.
 """
 
 import json
@@ -10,11 +10,11 @@ from typing import Any, NoReturn, TypeVar
 
 from ._arguments import describe
 
-# MERGED _jsontext: r"""JSON text that gives back any Python string exactly, and can itself be encoded as UTF-8.
-#
-# Plain JSON cannot tell the two code points "\ud83d\ude00" from the one that they spell. So each
-# high surrogate that is a code point of its own is written as an escape with a "|" after it.
+T = TypeVar("T")
 
+# A Python string may hold lone surrogates, which UTF-8 cannot encode, so they are written as JSON
+# escapes. But JSON reads the two escapes "\ud83d\ude00" as the one emoji that they spell together.
+# To keep them apart, each escape of a high surrogate is marked with a "|" after it: "\ud83d|".
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _MARKED = re.compile(r"\\\\|\\u([dD][89abAB][0-9a-fA-F]{2})\|")
 
@@ -37,44 +37,44 @@ def _unescape(match: re.Match[str]) -> str:
 
 
 def dump_json(value: object) -> str:
+    """Return compact JSON that can be encoded as UTF-8, whatever strings `value` holds."""
     text = _encode(value)
     return text if text.isascii() else _SURROGATE.sub(_escape, text)
 
 
 def load_json(text: str) -> Any:
+    """Read what `dump_json` wrote. Every string comes back exactly as it was."""
     if "\\u" in text:
         text = _MARKED.sub(_unescape, text)
     return _decode(text)
 
 
 def utf8_size(text: str) -> int:
+    """Return the length of `text` in UTF-8. A lone surrogate counts as one byte."""
     return len(text.encode(errors="replace"))
 
 
-# MERGED _documents: Checks on stored JSON, for the code that reads it.
-#
-# Data of the wrong shape is damaged, which is a `ValueError`. Data of a good shape that has
-# something unknown in it comes from a later release, which is `NotKnown`. Neither is ever skipped.
-
-T = TypeVar("T")
-
-
 class NotKnown(Exception):
-    """The message names what the data has, as in "the key 'x'"."""
+    """Stored data has something from a later release. The message names it: "the key 'x'"."""
 
 
 def typed(value: object, cls: type[T]) -> T:
+    """Return `value`, after checking that its type is exactly `cls`. A bool is not an int."""
     if type(value) is not cls:
-        raise ValueError(f"{describe(value)} stands where a {cls.__name__} belongs")
+        raise ValueError(f"expected a value of type {cls.__name__}, but found {describe(value)}")
     return value
 
 
 def each(values: object, cls: type[T]) -> tuple[T, ...]:
+    """Return the items of a JSON list, after checking that each has the type `cls`."""
     return tuple(typed(value, cls) for value in typed(values, list))
 
 
 def keyed(document: object, *required: str, **optional: object) -> list[Any]:
-    """The values of an object that has no other keys. An optional one comes with its default."""
+    """Return the values of a JSON object in the order asked for, and refuse any other key.
+
+    For example, `keyed({"a": 1}, "a", b=0)` is `[1, 0]`. A missing required key is a `KeyError`.
+    """
     found = typed(document, dict)
     for key in found:
         if key not in required and key not in optional:
@@ -83,7 +83,10 @@ def keyed(document: object, *required: str, **optional: object) -> list[Any]:
 
 
 def listed(row: object, *classes: type) -> list[Any]:
-    """The items of a list that has exactly one of each class."""
+    """Return the items of a JSON list, after checking that their types are `classes`, in order.
+
+    For example, `listed(["a", 1], str, int)` is `["a", 1]`.
+    """
     if len(items := typed(row, list)) > len(classes):
         raise NotKnown(f"the extra field {items[len(classes)]!r:.40}")
     return [typed(item, cls) for item, cls in zip(items, classes, strict=True)]

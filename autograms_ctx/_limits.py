@@ -1,40 +1,49 @@
-"""The bounds on one turn."""
+"""`Limits`: the bounds on a turn and on a conversation, and the error for exceeding one."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 from ._arguments import check_number, check_whole
 from ._errors import LimitError
 
+_MAY_BE_ZERO = {"waiting", "kept_events", "attachments", "attachments_shown", "retry_seconds"}
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Limits:
-    """The bounds on a turn. Going past one is a `LimitError`, unless it says otherwise here.
+    """The bounds on a turn. Pass them as `Autogram(..., limits=Limits(...))`.
+
+    Exceeding a limit raises `LimitError`, except where its description says otherwise.
 
     Attributes:
-        message_chars: The length of one message, the user's or the bot's.
-        state_bytes: Stored locals, `user_globals` and prompts together. History is not counted.
-        depth: Decorated functions on the stack.
-        waiting: Messages queued behind the running turn of one conversation, in one process.
-        turn_seconds: How long a turn may take to run and commit; and before that, how long it may
-            wait for the store and for another worker's turn.
-        kept_events: Events that one conversation holds for later waits.
-        event_bytes: The stored data of one event, or of all kept events together.
-        tool_steps: The responses with calls in one tool loop. The model is then asked once more,
-            without tools, and there is no error if it answers.
-        tool_result_chars: The length of a tool's result. A longer one is cut, with no error, and
-            the model is told so.
-        attachments: The attachments of one message.
+        message_chars: The length of one message, from the user or from the bot.
+        state_bytes: The stored size of local variables, `user_globals` and prompts together.
+            History is not counted.
+        depth: How deeply calls of decorated functions may be nested.
+        waiting: How many messages may queue behind a conversation's running turn, in one process.
+        turn_seconds: How long a turn may take to run and commit. Before that, it may wait as long
+            again for the store and for another worker's turn.
+        kept_events: How many events a conversation may hold for later waits.
+        event_bytes: The stored size of one event's data, and of all kept events' data together.
+        tool_steps: How many responses with tool calls a model may give in one tool loop. It is
+            then asked once more, without tools, and there is no error if it answers.
+        tool_result_chars: The length of a tool's result. A longer result is cut short and the
+            model is told so, with no error.
+        attachments: How many attachments one message may have.
         attachment_bytes: The size of one attachment.
-        attachments_shown: A model is sent the attachments of the newest messages and results, each
-            time all of them, until it has this many. Older ones are notes, and there is no error.
-        tool_calls: The calls of one tool loop in one turn, with those of the loops inside it.
-        tool_depth: Tool loops inside one another, as those of sub-agents are.
-        response_chars: One response of a model: its text, `<think>` sections and calls' arguments.
-        retry_seconds: How long a timer's turn, or the delivery of its result, is tried again while
-            it fails. It then waits for the user's next message, and there is no error.
-        outbox: The undelivered results that one conversation holds. Older ones stay only in its
-            history, and there is no error.
-        conversation_bytes: All that a store keeps of one conversation, with its attachments.
+        attachments_shown: How many of the newest attachments a model is sent. Those of one message
+            or tool result are sent together, even if that exceeds this number. Older attachments
+            are replaced by short notes, with no error.
+        tool_calls: How many calls one tool loop may make in one turn, including the calls of any
+            loops inside it.
+        tool_depth: How deeply tool loops may be nested, as they are with sub-agents.
+        response_chars: The length of one response from a model, counting its text, its `<think>`
+            sections and the arguments of its tool calls.
+        retry_seconds: How long to keep retrying a timer's turn, or the delivery of its result.
+            After that it waits for the user's next message, with no error.
+        outbox: How many undelivered results a conversation may hold. Older ones are left only in
+            its history, with no error.
+        conversation_bytes: The size of all that a store keeps of one conversation, including its
+            attachments.
     """
 
     message_chars: int = 1_000_000
@@ -57,31 +66,19 @@ class Limits:
     conversation_bytes: int = 300_000_000
 
     def __post_init__(self) -> None:
-        for name in (
-            "message_chars",
-            "state_bytes",
-            "depth",
-            "event_bytes",
-            "tool_steps",
-            "tool_calls",
-            "tool_depth",
-            "response_chars",
-            "tool_result_chars",
-            "attachment_bytes",
-            "outbox",
-            "conversation_bytes",
-        ):
-            check_whole(getattr(self, name), name, 1)
-        for name in ("waiting", "kept_events", "attachments", "attachments_shown"):
-            check_whole(getattr(self, name), name, 0)
-        check_number(self.turn_seconds, "turn_seconds")
-        check_number(self.retry_seconds, "retry_seconds", zero=True)
+        for name in (field.name for field in fields(Limits)):
+            value, may_be_zero = getattr(self, name), name in _MAY_BE_ZERO
+            if name.endswith("_seconds"):
+                check_number(value, name, zero=may_be_zero)
+            else:
+                check_whole(value, name, 0 if may_be_zero else 1)
 
 
 DEFAULT_LIMITS = Limits()
 
 
 def exceeded(limits: Limits, name: str, what: str) -> LimitError:
+    """Return the error for limit `name`. `what` begins the text: "The turn ran too long"."""
     return LimitError(
         f"{what}: past {name}={getattr(limits, name):,}. "
         f"If that is intended, pass limits=Limits({name}=...) to the Autogram.",

@@ -1,7 +1,8 @@
 """The public names of the library's own classes, functions and objects.
 
-A conversation may hold a `Usage`, or `reply` itself. It is stored under the name that users import
-it by, so that stored data does not depend on the file that defines it.
+A paused program may have one of them in a variable: a `Usage`, say, or the function `reply`. Stored
+data then names it as users import it, `autograms_ctx.Usage`, and not by the private file that
+defines it. So files can be moved without breaking stored conversations.
 """
 
 import functools
@@ -22,8 +23,8 @@ _public_modules: dict[type, str] = {}
 def publish(module: str, values: Iterable[object]) -> None:
     """Note that users import the classes among `values` from `module`.
 
-    An error also shows as that module's in tracebacks. Any other class keeps its true `__module__`,
-    by which `inspect` and editors find its source.
+    An exception class also gets `module` as its `__module__`, so that tracebacks show the public
+    name. Any other class keeps its true `__module__`, by which `inspect` finds its source.
     """
     for value in values:
         if isinstance(value, type) and "._" in value.__module__:
@@ -33,13 +34,16 @@ def publish(module: str, values: Iterable[object]) -> None:
 
 
 def stored_module(code: Any) -> str:
-    """The module that stored data names for a class or a function."""
+    """Return the name of the module under which a class or a function is stored."""
     is_published = is_ours(code.__module__) and code in _public_modules
     return _public_modules[code] if is_published else code.__module__
 
 
 def is_ours(module: object) -> bool:
-    """`module` is a `__module__`, which for the class of a proxy is a descriptor, and no name."""
+    """Return whether `module`, the `__module__` of some object, is part of this library.
+
+    It may not be a string at all: the class of a proxy has a descriptor there.
+    """
     return isinstance(module, str) and module.partition(".")[0] == PACKAGE
 
 
@@ -50,12 +54,16 @@ def _exports(module: str) -> dict[str, Any]:
 
 
 def _member(owner: object, name: str) -> Any:
+    """Return the plain function or other attribute `name` of `owner`, unbound; or None."""
     member = inspect.getattr_static(owner, name, None)
     return member.__func__ if isinstance(member, classmethod | staticmethod) else member
 
 
 def public_path(value: object) -> tuple[str, ...] | None:
-    """The module and the attributes that lead to `value`, if it is public or a public method."""
+    """Return the path to `value`, if it is a public name or a method of one. Otherwise None.
+
+    For example, `MemoryObject.fork` has the path `("autograms_ctx", ".MemoryObject", ".fork")`.
+    """
     for module in PUBLIC_MODULES:
         for name, export in _exports(module).items():
             if export is value:
@@ -66,6 +74,6 @@ def public_path(value: object) -> tuple[str, ...] | None:
 
 
 def find_public(module: str, name: str, *members: str) -> Any:
-    """What `public_path` named so, or None."""
+    """Return the object at a path that `public_path` gave, or None if there is none."""
     value = _exports(module).get(name[1:])
     return functools.reduce(_member, (member[1:] for member in members), value)

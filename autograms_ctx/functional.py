@@ -1,4 +1,7 @@
-"""What a program calls. Each function acts on the current conversation."""
+"""The functions that a program calls. Each acts on the current conversation.
+
+All of them can also be imported from `autograms_ctx`. AutoGRAMS has a module of this name.
+"""
 
 from ._program import (
     append_system_prompt,

@@ -1,4 +1,7 @@
-"""`MemoryObject`, the public face of a conversation, and the ways to make one current."""
+"""`MemoryObject`, the public face of a `Conversation`, and the ways to reach the current one.
+
+Do not move or rename this file: a pickled `MemoryObject` names it.
+"""
 
 from collections.abc import (
     ItemsView,
@@ -15,7 +18,7 @@ from typing import Any, Literal, NamedTuple
 
 from .._arguments import check_flag, check_text, describe
 from .._errors import TooBig
-from .._history import Attachment, UserMessage, check_attachments, check_within
+from .._history import Attachment, UserMessage, check_attachments
 from .._interop import read_messages, write_full_messages, write_messages
 from .._limits import DEFAULT_LIMITS, Limits, exceeded
 from .._llm import Model, Summarizer, Usage, check_history, check_model
@@ -50,13 +53,14 @@ class Pending(NamedTuple):
 class Waiting:
     """What a paused program waits for.
 
-    While a message handler is paused, `kind` is that of the handler's wait. `event` is then the
-    program's own, if it has one, and `deadline` the earlier of the two.
+    If a message handler has paused too, there are two waits: the program's and the handler's. Then
+    `kind` describes the handler's wait, `event` is the event that the program waits for, if any,
+    and `deadline` is the earlier of the two deadlines.
 
     Attributes:
-        kind: Whether it waits for the user's reply, an event or a time.
-        event: The name of the event.
-        deadline: When the wait ends by itself, in seconds on the bot's clock.
+        kind: Whether the program waits for the user's reply, an event or a time.
+        event: The name of the event that it waits for, or None.
+        deadline: When the wait ends by itself, in seconds on the bot's clock; or None.
     """
 
     kind: Literal["reply", "event", "time"]
@@ -65,13 +69,13 @@ class Waiting:
 
 
 class Scope(NamedTuple):
-    """One decorated function of a paused program.
+    """One call of a decorated function in a paused program. See `MemoryObject.stack`.
 
     Attributes:
-        function: Its name.
+        function: The name of the function.
         conv_scope: As given to `autograms_function`.
-        system_prompt: Its prompt at the pause.
-        line: The line that it is paused at.
+        system_prompt: The function's prompt at the pause.
+        line: The number of the line at which the function is paused.
     """
 
     function: str
@@ -84,9 +88,12 @@ _KINDS: dict[type, Any] = {ReplyWait: "reply", EventWait: "event", TimeWait: "ti
 
 
 class MemoryObject:
-    """One conversation: its prompt, history, own values, and the place where its program paused.
+    """One conversation: its prompt, its history, its values, and where its program is paused.
 
-    `user_globals` is deep-copied, so that one dict can be the start of many conversations.
+    Args:
+        system_prompt: The prompt that the conversation starts with.
+        user_globals: The values that it starts with. They are deep-copied, so one dict can be the
+            start of many conversations.
     """
 
     __slots__ = ("__weakref__", "_conversation")
@@ -104,11 +111,10 @@ class MemoryObject:
 
     @property
     def system_prompt(self) -> str:
-        """The prompt outside any decorated function. After a turn it is the root function's."""
-        conversation, frame = self._conversation, frame_var.get()
-        if frame and frame.session.conversation is conversation:
-            return frame.session.text_of(conversation.prompt)
-        return conversation.last_text(conversation.prompt)
+        """The prompt outside any decorated function. After a turn, the root function's prompt."""
+        if frame := self._frame_if_current():
+            return frame.session.text_of(self._conversation.prompt)
+        return self._conversation.last_text(self._conversation.prompt)
 
     @system_prompt.setter
     def system_prompt(self, text: str) -> None:
@@ -116,7 +122,7 @@ class MemoryObject:
 
     @property
     def user_globals(self) -> dict[str, Any]:
-        """This conversation's own values."""
+        """A dict for your own values, which are stored with this conversation."""
         return self._conversation.user_globals
 
     @property
@@ -126,17 +132,17 @@ class MemoryObject:
 
     @property
     def turn(self) -> int:
-        """How many times the program has moved: to a pause, a checkpoint, its end or a restart."""
+        """A counter that goes up each time the program pauses, checkpoints, ends or restarts."""
         return self._conversation.moves
 
     @property
     def last_failure(self) -> Failure | None:
-        """The last turn or delivery that failed, however many have succeeded since."""
+        """The last failure of a turn or a delivery, or None. Later successes do not clear it."""
         return self._conversation.last_failure
 
     @property
     def pending(self) -> Pending | None:
-        """The question that the program is paused at, if it is."""
+        """The question that the program is paused at, or None if it is not waiting for a reply."""
         wait = self._conversation.reply_wait
         return Pending(wait.question, read_data(wait.data)) if wait else None
 
@@ -162,47 +168,65 @@ class MemoryObject:
         self, text: str | None = "", *, attachments: Iterable[Attachment] = ()
     ) -> None:
         """Record a user message. `None` and "" record nothing, unless there are `attachments`."""
-        text, files = "" if text is None else text, check_attachments(attachments)
-        if not (text := check_text(text, "A user message")) and not files:
+        conversation, frame = self._conversation, self._frame_if_current()
+        text = "" if text is None else check_text(text, "A user message")
+        files = check_attachments(attachments, frame.session.limits if frame else DEFAULT_LIMITS)
+        if not text and not files:
             return
-        conversation, frame = self._conversation, frame_var.get()
-        inside = frame is not None and frame.session.conversation is conversation
-        in_scope = frame and inside and (frame.depth or not conversation.pause)
-        tracks = frame.tracks if frame and in_scope else conversation.tracks
-        check_within(files, frame.session.limits if frame and inside else DEFAULT_LIMITS)
+        # Inside a decorated function, the message belongs to that function's scope. Outside any,
+        # it belongs to the scope that is paused, if there is one.
+        if frame and (frame.depth or not conversation.pause):
+            tracks = frame.tracks
+        else:
+            tracks = conversation.tracks
         conversation.log.add(UserMessage(tracks[-1], text, files))
 
     def fork(self) -> "MemoryObject":
-        """An independent conversation from here on. The history so far is shared, not copied."""
+        """Return an independent copy. The history so far is shared, so its length costs nothing."""
         if self._conversation.prompt_texts:
-            _ = self.system_prompt  # A fork is in no turn, so it must take today's text along.
+            # Prompt functions are only called in a turn, and the fork will be in none. Reading the
+            # prompt calls them now, so that the fork starts with their current text.
+            _ = self.system_prompt
         return as_memory(self._conversation.fork())
 
     def to_json(self) -> str:
-        """All of the memory, for `from_json`. It is private: do not send it to a client."""
+        """Return the whole memory as JSON text, which `from_json` reads.
+
+        The text includes prompts, thoughts and local variables, so do not send it to a client.
+        """
         return write_json(self._conversation)
 
     @classmethod
     def from_json(cls, text: str | bytes) -> "MemoryObject":
-        """Read what `to_json` wrote. Damaged JSON, or a newer release's, is a `FormatError`."""
+        """Return the memory that `to_json` wrote.
+
+        Raises `FormatError` if the text is damaged, or is in the format of a newer release.
+        """
         return as_memory(read_json(text))
 
     def to_messages(self, *, full: bool = False) -> list[dict[str, Any]]:
-        """Fresh role/content dicts of the whole conversation: every scope, no thoughts.
+        """Return what the user and the bot said, in every scope, as new role/content dicts.
 
-        With `full`, they are chat-completions messages, with calls, results and attachments.
+        Thoughts are left out. With `full=True`, the dicts are in the form of OpenAI's Chat
+        Completions API, and also have tool calls, their results and attachments.
         """
         check_flag(full, "full")
         return (write_full_messages if full else write_messages)(self._conversation.log)
 
     @classmethod
     def from_messages(cls, role_content_dicts: Iterable[Any]) -> "MemoryObject":
-        """Start from an existing history. System and developer messages become the prompt.
+        """Return a memory that starts from an existing list of messages.
 
-        It reads text, calls, results and the user's files, in OpenAI's, Anthropic's, Gemini's and
-        LangChain's forms. Whatever a memory cannot hold is a `ValueError` that says where.
+        System and developer messages become the prompt. Text, tool calls, results and the user's
+        files are read in the forms that OpenAI, Anthropic, Gemini and LangChain use. Anything that
+        a memory cannot hold raises a `ValueError`, which says where in the list it is.
         """
         return as_memory(read_messages(role_content_dicts))
+
+    def _frame_if_current(self) -> Frame | None:
+        """Return the running code's frame, if this memory is the current conversation."""
+        frame = frame_var.get()
+        return frame if frame and frame.session.conversation is self._conversation else None
 
     def __copy__(self) -> "MemoryObject":
         return self.fork()
@@ -211,7 +235,6 @@ class MemoryObject:
         return self.fork()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A pickle names this file, so the class must always be importable from here."""
         return MemoryObject.from_json, (self.to_json(),)
 
     def __repr__(self) -> str:
@@ -220,19 +243,21 @@ class MemoryObject:
 
 
 def as_memory(conversation: Conversation) -> MemoryObject:
+    """Wrap `conversation` in a `MemoryObject`, without copying it."""
     memory = MemoryObject.__new__(MemoryObject)
     memory._conversation = conversation
     return memory
 
 
 def conversation_of(memory: object, what: str) -> Conversation:
+    """Return the conversation inside `memory`. `what` names the argument in a `TypeError`."""
     if not isinstance(memory, MemoryObject):
         raise TypeError(f"{what} must be a MemoryObject, not {describe(memory)}.")
     return memory._conversation
 
 
 def write_data(data: object, limits: Limits, limit: str, what: str) -> Saved | None:
-    """The `data` of a wait or an event as it is stored, in the bytes that `limit` allows."""
+    """Encode the `data` of a wait or an event. `limit` names the limit that bounds its size."""
     try:
         return None if data is None else save(data, "data", Names(), room=getattr(limits, limit))
     except TooBig:
@@ -240,7 +265,7 @@ def write_data(data: object, limits: Limits, limit: str, what: str) -> Saved | N
 
 
 def read_data(data: Saved | None) -> Any:
-    """A fresh copy of what `write_data` was given."""
+    """Decode what `write_data` returned. Each call makes a new copy of the value."""
     return read_alone(data, Names()) if data else None
 
 
@@ -253,8 +278,12 @@ def use_memory(
 ) -> Iterator[MemoryObject]:
     """Make a conversation current in this block, and in the tasks that it starts.
 
-    With no argument it is a new one. Nothing is inherited from a conversation around it.
-    `model` answers `thought`, `say_instruction` and the like. `history` summarizes old turns.
+    Blocks can be nested. The inner one inherits nothing from the outer one, not even its model.
+
+    Args:
+        memory_object: The conversation. By default it is a new, empty one.
+        model: The model that `thought`, `say_instruction` and the like will call.
+        history: A `Summarizer`, if old turns should be summarized for the model.
     """
     check_model(model)
     check_history(history)
@@ -276,41 +305,49 @@ def use_memory(
 
 
 def get_memory() -> MemoryObject:
-    """The current conversation. In a turn it is a working copy, kept only if the turn commits."""
+    """Return the current conversation.
+
+    In a turn this is a working copy, so changes to it are kept only if the turn commits.
+    """
     memory = current_frame().session.memory
     assert isinstance(memory, MemoryObject)
     return memory
 
 
+def _current_globals() -> dict[str, Any]:
+    return current_frame().session.conversation.user_globals
+
+
 class _UserGlobals(MutableMapping[str, Any]):
-    """The current conversation's own values, as a mapping that can be imported once."""
+    """The current conversation's own values. Import it once: each use finds the conversation."""
 
     __slots__ = ()
 
     def __getitem__(self, key: str) -> Any:
-        return current_frame().session.conversation.user_globals[key]
+        return _current_globals()[key]
 
     def __setitem__(self, key: str, value: Any) -> None:
-        current_frame().session.conversation.user_globals[key] = value
+        _current_globals()[key] = value
 
     def __delitem__(self, key: str) -> None:
-        del current_frame().session.conversation.user_globals[key]
+        del _current_globals()[key]
 
     def __iter__(self) -> Iterator[str]:
-        return iter(current_frame().session.conversation.user_globals)
+        return iter(_current_globals())
 
     def __len__(self) -> int:
-        return len(current_frame().session.conversation.user_globals)
+        return len(_current_globals())
 
-    # The dict's own views, as a loop over the inherited ones could not be stored at a pause.
+    # These return the real dict's views. A program may pause in a loop over one, and the iterators
+    # of the inherited views could not be stored.
     def items(self) -> ItemsView[str, Any]:
-        return current_frame().session.conversation.user_globals.items()
+        return _current_globals().items()
 
     def keys(self) -> KeysView[str]:
-        return current_frame().session.conversation.user_globals.keys()
+        return _current_globals().keys()
 
     def values(self) -> ValuesView[Any]:
-        return current_frame().session.conversation.user_globals.values()
+        return _current_globals().values()
 
     def __repr__(self) -> str:
         frame = frame_var.get()

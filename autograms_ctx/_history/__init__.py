@@ -1,12 +1,8 @@
-"""The stored forms of a conversation, which docs/reference/formats.md describes.
+"""A conversation's history: what was said, thought and done, in order.
 
-    envelopes  `to_json()` and a store's records: the version and the checksums around the rest
-    portable   the values that other JSON tools would alter, in a form that they leave alone
-    v3         a conversation as plain data, and back; the `v3_` files have parts of it
-    v1         the plain data of version 1, as that of version 3
-
-Version 3 only adds to version 2, so `v3` reads both. A released version never changes: what it
-stored must still open, if need be through a file like `v1`.
+- `attachments`: a file that comes with a message or with a tool's result.
+- `entries`: the kinds of thing that a history is made of.
+- `log`: the entries in order, each on a track that says which scopes can see it.
 """
 
 from .attachments import (

@@ -1,4 +1,7 @@
-"""A file that comes with a user's message or a tool's result."""
+"""`Attachment`: a file that comes with a user's message or a tool's result.
+
+The helpers below the class are functions, as any method of `Attachment` would be public API.
+"""
 
 import base64
 import re
@@ -9,8 +12,8 @@ from .._arguments import check_text, describe
 from .._limits import Limits, exceeded
 
 _MEDIA_TYPE = re.compile(r"[a-z0-9][\w!#$&^.+-]{0,126}/[a-z0-9][\w!#$&^.+-]{0,126}", re.ASCII)
-_NOTE_CHARS = 200
-_SIGNATURES = {
+_MAX_NAME_IN_NOTE = 200
+_SIGNATURES = {  # The bytes that each kind of file starts with.
     "image/png": re.compile(rb"\x89PNG\r\n"),
     "image/jpeg": re.compile(rb"\xff\xd8\xff"),
     "image/gif": re.compile(rb"GIF8[79]a"),
@@ -21,15 +24,16 @@ _SIGNATURES = {
 
 @dataclass(frozen=True, repr=False)
 class Attachment:
-    """A photo, a document or any other file: either its `data`, or an http(s) `url`.
+    """A photo, a document or any other file. Give either its `data` or an http(s) `url`.
 
-    The library never fetches a URL. It passes it on to the model's provider.
+    The library never fetches a URL. It passes the URL on to the model's provider.
 
     Attributes:
-        media_type: The kind of file, such as "image/png". For an image or
-            "application/octet-stream", it is corrected if `data` is a PNG, JPEG, GIF, WebP or PDF.
-        data: Its bytes.
-        url: Where the provider can fetch it.
+        media_type: The kind of file, such as "image/png". If you give an image type or
+            "application/octet-stream", and `data` is really a PNG, JPEG, GIF, WebP or PDF, the
+            type is corrected to match.
+        data: The contents of the file.
+        url: Where the provider can fetch the file.
         name: The name of the file, if it has one.
     """
 
@@ -57,7 +61,7 @@ class Attachment:
             # Uploads are labelled by their extension or not at all. Providers refuse a wrong label.
             found = (kind for kind, signature in _SIGNATURES.items() if signature.match(data))
             media_type = next(found, media_type)
-        vars(self).update(
+        vars(self).update(  # The class is frozen, so plain assignment would raise.
             media_type="image/jpeg" if media_type == "image/jpg" else media_type,
             data=data,
             url=url,
@@ -69,42 +73,48 @@ class Attachment:
         return f"Attachment({self.media_type!r}, {content}, name={self.name!r})"
 
 
-def check_attachments(attachments: object) -> tuple[Attachment, ...]:
+def check_attachments(attachments: object, limits: Limits | None = None) -> tuple[Attachment, ...]:
+    """Return `attachments` as a tuple, after checking their type, number and sizes."""
     if attachments in (None, ()):
         return ()
     if not isinstance(attachments, Iterable) or isinstance(attachments, str | bytes):
         raise TypeError(f"attachments must be a list of Attachment, not {describe(attachments)}.")
-    found = tuple(attachments)
-    for one in found:
-        if not isinstance(one, Attachment):
-            raise TypeError(f"Each attachment must be an Attachment, not {describe(one)}.")
-    return found
+    files = tuple(attachments)
+    for file in files:
+        if not isinstance(file, Attachment):
+            raise TypeError(f"Each attachment must be an Attachment, not {describe(file)}.")
+    if limits:
+        check_within(files, limits)
+    return files
+
+
+def check_within(files: Sequence[Attachment], limits: Limits) -> None:
+    """Raise `LimitError` if there are too many `files`, or if one of them is too big."""
+    if len(files) > limits.attachments:
+        raise exceeded(limits, "attachments", f"There are {len(files):,} attachments")
+    for file in files:
+        size = len(file.data or b"") + len(file.url or "") + len(file.name or "")
+        if size > limits.attachment_bytes:
+            raise exceeded(limits, "attachment_bytes", f"An attachment has {size:,} bytes")
 
 
 def base64_of(attachment: Attachment) -> str:
+    """Return the attachment's data in base64, or "" if it has only a URL."""
     return base64.b64encode(attachment.data or b"").decode("ascii")
 
 
 def url_of(attachment: Attachment) -> str:
+    """Return the attachment's own URL, or else a `data:` URL with its contents."""
     return attachment.url or f"data:{attachment.media_type};base64,{base64_of(attachment)}"
 
 
 def note_for(attachment: Attachment) -> str:
-    """One line that stands for it, where it cannot be shown."""
-    name = " ".join((attachment.name or "").split())[:_NOTE_CHARS]
+    """Return the line of text that a model is sent in place of a file that it cannot be shown."""
+    name = " ".join((attachment.name or "").split())[:_MAX_NAME_IN_NOTE]
     return f"[Attachment, not shown: {attachment.media_type}{f', {name}' if name else ''}]"
 
 
 def with_notes(text: str, attachments: Sequence[Attachment]) -> str:
-    if not attachments:
-        return text
-    return "\n".join(filter(None, [text, *map(note_for, attachments)]))
-
-
-def check_within(attachments: Sequence[Attachment], limits: Limits) -> None:
-    if len(attachments) > limits.attachments:
-        raise exceeded(limits, "attachments", f"There are {len(attachments):,} attachments")
-    for one in attachments:
-        size = len(one.data or b"") + len(one.url or "") + len(one.name or "")
-        if size > limits.attachment_bytes:
-            raise exceeded(limits, "attachment_bytes", f"An attachment has {size:,} bytes")
+    """Return `text`, followed by a line from `note_for` for each attachment."""
+    notes = [note_for(attachment) for attachment in attachments]
+    return "\n".join([text, *notes] if text else notes)

@@ -1,12 +1,10 @@
-"""The kinds of entry in a conversation's log.
+"""The kinds of entry in a conversation's log, and the tool calls and results that they hold.
 
-Copies of a log share its entries, so none is ever changed.
+Copies of a log share their entries, so never change one. Every entry has a `track`, which says
+which scopes can see it (see `log`), and `attachments`, which may be empty.
 
-An *echo* repeats an earlier message for models alone. It puts a question next to its answer again,
-when something else has come between them.
-
-A new kind needs a stored form in `formats`, a case in `redaction`, and a way to be shown in
-`_prompting.units`.
+A new kind of entry also needs a stored form in `_state/format_3.py`, a case in
+`_state/redaction.py`, and a way to be shown to a model in `_llm/rendering.py`.
 """
 
 import json
@@ -16,12 +14,12 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar, TypeGuard
 
 from .._arguments import check_text, describe
+from .._json import utf8_size
 from .._pausing import Saved
 from .attachments import Attachment
 
-# MERGED _conversation/calls: A model's call of a tool, and what came of it.
-
-SAFE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")  # What every provider accepts for a tool.
+# The names of tools that every provider accepts.
+SAFE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
 
 
 @dataclass(frozen=True)
@@ -30,7 +28,8 @@ class ToolCall:
 
     Attributes:
         name: The name of the tool.
-        arguments: A dict. A `Model` may give the JSON text instead, as its provider sent it.
+        arguments: The arguments, as a dict. If you write your own `Model`, it may give the JSON
+            text that its provider sent instead.
         id: The provider's id for the call. It may be missing, and need not be unique.
     """
 
@@ -48,14 +47,14 @@ class ToolCall:
 
 @dataclass(frozen=True)
 class ToolResult:
-    """What the model is told of a tool call.
+    """The outcome of a tool call, as the model is told it.
 
     Attributes:
         name: The name of the tool.
-        text: Its result, or what went wrong.
+        text: What the tool returned, or what went wrong.
         is_error: Whether the call failed.
-        attachments: The files that it returned.
-        id: The id of the call.
+        attachments: The files that the tool returned.
+        id: The id of the call that this result answers.
     """
 
     name: str
@@ -67,16 +66,19 @@ class ToolResult:
 
 @dataclass(slots=True, kw_only=True)
 class StoredCall:
-    """A call as the log and a paused loop keep it. Nothing in it can change, as JSON is text."""
+    """A tool call as the log and a paused tool loop keep it.
+
+    Unlike a `ToolCall`, it has its arguments as JSON text, so no tool or observer can alter them.
+    """
 
     name: str
-    arguments: str  # A JSON object, or in a call that is still open whatever the model wrote.
+    arguments: str  # A JSON object. Until the call has a result, it is whatever the model wrote.
     id: str
-    follows: bool = False  # It is not the first call of its response.
-    opaque: str = ""  # In the first, the JSON that the provider wants back with the calls.
+    follows: bool = False  # True for all but the first of the calls in one response of a model.
+    opaque: str = ""  # On the first call: JSON that the provider wants sent back with the calls.
 
     def public(self) -> ToolCall:
-        """With arguments of its own; none, if they are not a JSON object."""
+        """Return a `ToolCall` with newly parsed arguments, or with none if they are invalid."""
         try:
             return ToolCall(self.name, read_arguments(self.arguments), self.id)
         except ValueError:
@@ -84,7 +86,10 @@ class StoredCall:
 
 
 def read_arguments(text: str) -> dict[str, Any]:
-    """Raises `ValueError` unless it is a JSON object. Providers write none as no text."""
+    """Parse the arguments of a tool call. Raises `ValueError` unless they are a JSON object.
+
+    Blank text is accepted too, as that is what some providers send for a call without arguments.
+    """
     try:
         arguments = _decode(text) if text.strip() else {}
     except RecursionError:
@@ -94,51 +99,46 @@ def read_arguments(text: str) -> dict[str, Any]:
     return arguments
 
 
-def _finite(text: str) -> float:
+def _finite_float(text: str) -> float:
     if not math.isfinite(number := float(text)):
         raise ValueError(f"{text:.40} is not a finite number")
     return number
 
 
-_decode = json.JSONDecoder(parse_float=_finite, parse_constant=_finite).decode
-
-
-# MERGED _conversation/entries: The kinds of entry in a conversation's log.
-#
-# Copies of a log share its entries, so none is ever changed.
-#
-# An *echo* repeats an earlier message for models alone. It puts a question next to its answer again,
-# when something else has come between them.
-#
-# A new kind needs a stored form in `formats`, a case in `redaction`, and a way to be shown in
-# `_prompting.units`.
+_decode = json.JSONDecoder(parse_float=_finite_float, parse_constant=_finite_float).decode
 
 
 @dataclass(slots=True)
 class UserMessage:
-    """What the user sent, exactly as it came."""
+    """What the user sent, exactly as it came.
+
+    An *echo* is a copy of an earlier message that only models see. It puts a question and its
+    answer next to each other again when other messages, such as a handler's, came between them.
+    """
 
     track: int
     text: str
     attachments: tuple[Attachment, ...] = ()
-    crossed: bool = False  # It was sent before its sender could see the question above it.
+    crossed: bool = False  # The user sent it before they could see the question above it.
     is_echo: bool = False
 
 
 @dataclass(slots=True)
 class BotMessage:
-    """What the bot said. An `aside`, such as a reminder, came from outside the paused program."""
+    """What the bot said."""
 
+    attachments: ClassVar[tuple[Attachment, ...]] = ()
     track: int
     text: str
-    aside: bool = False
-    is_echo: bool = False
+    aside: bool = False  # It came from outside the paused program, as from `apply(func=)`.
+    is_echo: bool = False  # See `UserMessage`.
 
 
 @dataclass(slots=True)
 class Thought:
-    """A model's answer to `instruction`, which only later calls of a model see."""
+    """A model's answer to `instruction`. Later model calls see it, and the user does not."""
 
+    attachments: ClassVar[tuple[Attachment, ...]] = ()
     track: int
     text: str
     instruction: str
@@ -146,46 +146,57 @@ class Thought:
 
 @dataclass(slots=True)
 class ToolUse:
-    """A call that has finished, with its result. Only later calls of a model see it."""
+    """A tool call with its result. Later model calls see it, and the user does not."""
 
     track: int
     call: StoredCall
     result: ToolResult
-    key: str = ""  # If it began and did not finish, its idempotency key, for the next such call.
+    # Set if the tool was interrupted: the call's idempotency key, which a repeat of it will reuse.
+    key: str = ""
+
+    @property
+    def attachments(self) -> tuple[Attachment, ...]:
+        return self.result.attachments
 
 
 @dataclass(slots=True, kw_only=True)
 class Receipt:
-    """How a message with an id was answered, so that the answer can be given again."""
+    """The answer to a message with an id. If the id comes again, the same answer is returned."""
 
-    track: ClassVar[int] = -1  # No scope sees this one.
+    track: ClassVar[int] = -1  # No scope sees this track.
+    attachments: ClassVar[tuple[Attachment, ...]] = ()
     message_id: str
-    said: tuple[int, ...]  # The places in the log of the answer's messages.
-    data: Saved | None
-    finished: bool
-    kind: str = ""  # The kind of turn that the id belongs to. Older formats do not say.
-    content: str = ""  # A digest of what came with the id, if that is known.
-    turn: int = 0  # The count of moves after the answer, if that is known.
-    crossed: bool = False
+    said: tuple[int, ...]  # The indexes in the log of the bot messages that made up the answer.
+    data: Saved | None  # The `data` that came with the answer.
+    finished: bool  # Whether the program had ended.
+    kind: str = ""  # The kind of turn that had the id. It is "" in older formats.
+    content: str = ""  # A digest of the message or event that had the id, or "" if not known.
+    turn: int = 0  # The value of `MemoryObject.turn` after the answer, or 0 if not known.
+    crossed: bool = False  # The message crossed the question, and so did not answer it.
 
 
 @dataclass(slots=True, kw_only=True)
 class Summary:
-    """What may be sent in place of all that comes before `end`, on `covers` and tracks outside."""
+    """A text that a model is sent in place of older entries.
 
-    track: ClassVar[int] = -1  # It is no part of the history. `Log.summary_for` finds it.
+    It replaces the entries before the index `end`, on the track `covers` and on the tracks of the
+    scopes around that track's scope.
+    """
+
+    track: ClassVar[int] = -1  # No scope sees it as history. `Log.summary_for` finds it.
+    attachments: ClassVar[tuple[Attachment, ...]] = ()
     covers: int
-    end: int  # A place in the log.
+    end: int
     text: str
 
 
 Entry = UserMessage | BotMessage | Thought | ToolUse | Receipt | Summary
 
-_FRAMING_BYTES = 12
+_FRAMING_BYTES = 12  # An allowance for the role and the punctuation around each message.
 
 
 def size_of(entry: Entry) -> int:
-    """About how many bytes the entry takes in a request."""
+    """Estimate the bytes that `entry` takes in a request to a model, without its attachments."""
     match entry:
         case Thought():
             text = entry.instruction + entry.text
@@ -195,15 +206,13 @@ def size_of(entry: Entry) -> int:
             return 0
         case _:
             text = entry.text
-    return len(text.encode(errors="replace")) + _FRAMING_BYTES
+    return utf8_size(text) + _FRAMING_BYTES
 
 
 def is_said(entry: Entry) -> TypeGuard[UserMessage | BotMessage]:
-    """Whether `entry` is a message that the user has sent or been sent."""
+    """Return whether `entry` is a message that the user really sent or received."""
     return isinstance(entry, UserMessage | BotMessage) and not entry.is_echo
 
 
 def attachments_of(entry: Entry) -> tuple[Attachment, ...]:
-    if isinstance(entry, ToolUse):
-        return entry.result.attachments
-    return entry.attachments if isinstance(entry, UserMessage) else ()
+    return entry.attachments

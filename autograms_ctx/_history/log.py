@@ -1,50 +1,65 @@
-"""All that was said and thought, as a chain that only grows.
+"""The log: a conversation's entries in order, as a linked list that only grows.
 
-Each link points back, so a copy of the log is a pointer to its newest link: forks and rolled-back
-turns share their past.
+Each link points to the one before it, so copying a log copies only a few pointers, however long
+the history is. A fork, or a turn's working copy, shares its past with the original. An entry's
+*index* is its position, counted from 0 at the oldest entry.
 
-Each entry is on a *track*, which is a number. Track 0 is the conversation's own. Each call of a
-"normal" or "local" function gets a new one, and a "global" function writes on its caller's. A link
-also points back within its track, so reading the last few visible entries never has to step over
-hidden ones.
+Each entry is on a *track*, which is a number, and a scope sees the entries on certain tracks only.
+Track 0 is the conversation's own. Each call of a "normal" or "local" function gets a new track,
+while a "global" function writes on its caller's. For example, if the root function calls a "normal"
+function, which gets track 1, that function sees tracks (0, 1), and the root goes on seeing (0,).
+
+A link also points to the previous link on its own track. So reading the last few entries that a
+scope can see never has to step over hidden ones.
 """
 
 import heapq
 import operator
 import os
 import threading
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import islice
 
 from .entries import BotMessage, Entry, Receipt, Summary, ToolUse, UserMessage, size_of
 
-log_lock = threading.RLock()  # Threads may log to one conversation at once.
-if hasattr(os, "register_at_fork"):  # Or a child could inherit it from a thread that is gone.
+# Several threads of one program may write to its conversation at once. This one lock guards every
+# log, and the little other state that such threads share. It is only ever held briefly.
+log_lock = threading.RLock()
+if hasattr(os, "register_at_fork"):  # Or a child process could inherit the lock while it is held.
     os.register_at_fork(
         before=log_lock.acquire, after_in_parent=log_lock.release, after_in_child=log_lock.release
     )
-_ENTRY = operator.attrgetter("entry")
 
 
 class _Link:
-    """An entry in its place. Copies of a log share links, so none is ever changed."""
+    """An entry at its index. Copies of a log share links, so only the cached size ever changes."""
 
-    __slots__ = ("before", "before_on_track", "entry", "index", "size")
-    size: int  # Of its track up to here. It is worked out when it is first asked for.
+    __slots__ = ("entry", "index", "previous", "previous_on_track", "track_size")
 
-    def __init__(self, entry: Entry, before: "_Link | None", on_track: "_Link | None") -> None:
-        self.entry, self.before, self.before_on_track = entry, before, on_track
-        self.index: int = before.index + 1 if before else 0
+    def __init__(self, entry: Entry, previous: "_Link | None", on_track: "_Link | None") -> None:
+        self.entry = entry
+        self.previous = previous
+        self.previous_on_track = on_track
+        self.index: int = previous.index + 1 if previous else 0
+        self.track_size: int | None = None  # The cache of `_track_size(self)`.
 
 
 class Log:
-    """The newest link of a chain, and of each track in it. An index is a place from the start."""
+    """A conversation's entries.
+
+    Attributes:
+        last_track: The highest track number that has been given out.
+        has_calls: Whether any entry is a tool call.
+        has_attachments: Whether any entry has an attachment.
+        rendered: A cache, in which the code that builds model requests keeps its work on old
+            entries. Copies of the log share the dict, so assign a new one in place of changing it.
+    """
 
     __slots__ = (
-        "_ends",
-        "_last_user",
         "_message_ids",
         "_newest",
+        "_newest_by_track",
+        "_newest_from_user",
         "_summaries",
         "has_attachments",
         "has_calls",
@@ -53,168 +68,178 @@ class Log:
     )
 
     def __init__(self) -> None:
-        self.last_track = 0  # The highest number given out.
-        # For `_prompting`, to keep what it has made of old entries. Replace it, never change it.
-        self.rendered: dict[object, object] = {}
+        self.last_track = 0
         self.has_calls = self.has_attachments = False
+        self.rendered: dict[object, object] = {}
         self._newest: _Link | None = None
-        self._last_user: _Link | None = None
-        self._ends: dict[int, _Link] = {}
-        self._summaries: dict[int, Summary] = {}  # The newest for each track. Never changed.
-        self._message_ids: dict[str, None] = {}  # All copies share it, so a hit is only a hint.
+        self._newest_from_user: _Link | None = None
+        self._newest_by_track: dict[int, _Link] = {}
+        self._summaries: dict[int, Summary] = {}  # The newest summary of each track.
+        # The ids that have a receipt in this log or in any copy of it, as they all add to one dict.
+        # It spares `receipt` a search of the whole history for each new id.
+        self._message_ids: dict[str, None] = {}
 
     def __len__(self) -> int:
         return self._newest.index + 1 if self._newest else 0
 
-    def copy(self) -> "Log":
-        """A log that goes its own way from here."""
-        new = Log.__new__(Log)
-        with log_lock:
-            new._newest, new._last_user, new._ends = self._newest, self._last_user, {**self._ends}
-            new.last_track, new.rendered = self.last_track, self.rendered
-            new._summaries = self._summaries
-        new.has_calls, new.has_attachments = self.has_calls, self.has_attachments
-        new._message_ids = self._message_ids
-        return new
-
-    def catch_up(self, copy: "Log") -> None:
-        """Take on what was added to a copy."""
-        with log_lock:
-            self._newest, self._last_user = copy._newest, copy._last_user
-            self.last_track, self.rendered = max(self.last_track, copy.last_track), copy.rendered
-            self.has_calls, self.has_attachments = copy.has_calls, copy.has_attachments
-            self._ends.update(copy._ends)
-            if copy._summaries:
-                self._summaries = self._summaries | copy._summaries
-
-    def keep_tracks(self, tracks: Collection[int]) -> None:
-        """Forget where all other tracks end, so that copies do not grow with the scopes gone by."""
-        with log_lock:
-            self._ends = {track: end for track, end in self._ends.items() if track in tracks}
-            if self._summaries:
-                self._summaries = {t: one for t, one in self._summaries.items() if t in tracks}
-
-    def new_track(self) -> int:
-        with log_lock:
-            self.last_track += 1
-            return self.last_track
+    # Writing
 
     def add(self, entry: Entry) -> int:
         """Append `entry`, and return its index."""
         with log_lock:
-            link = _Link(entry, self._newest, self._ends.get(entry.track))
-            self._newest = self._ends[entry.track] = link
+            link = _Link(entry, self._newest, self._newest_by_track.get(entry.track))
+            self._newest = self._newest_by_track[entry.track] = link
+            self.has_attachments |= bool(entry.attachments)
             if isinstance(entry, UserMessage):
-                self._last_user = link
-                self.has_attachments |= bool(entry.attachments)
+                self._newest_from_user = link
             elif isinstance(entry, ToolUse):
                 self.has_calls = True
-                self.has_attachments |= bool(entry.result.attachments)
             elif isinstance(entry, Receipt):
                 self._message_ids[entry.message_id] = None
-            elif type(entry) is Summary:
-                self._summaries = {**self._summaries, entry.covers: entry}
+            elif isinstance(entry, Summary):
+                self._summaries[entry.covers] = entry
         return link.index
 
-    def since(self, index: int) -> list[Entry]:
-        """The entries from `index` on, on every track, oldest first."""
-        return _entries(self._newest, index)
+    def new_track(self) -> int:
+        """Return a track number that this log has not used before."""
+        with log_lock:
+            self.last_track += 1
+            return self.last_track
+
+    def keep_tracks(self, tracks: Collection[int]) -> None:
+        """Stop indexing all tracks but `tracks`. Their entries stay in the log, for `since`.
+
+        Without this, each scope that has ever ended would make `copy` a little slower.
+        """
+        with log_lock:
+            newest, summaries = self._newest_by_track.items(), self._summaries.items()
+            self._newest_by_track = {track: link for track, link in newest if track in tracks}
+            self._summaries = {track: summary for track, summary in summaries if track in tracks}
+
+    # Copying
+
+    def copy(self) -> "Log":
+        """Return a log with the same entries. What is added to one does not appear in the other."""
+        new = Log()
+        new._message_ids = self._message_ids
+        new.catch_up(self)
+        return new
+
+    def catch_up(self, later: "Log") -> None:
+        """Take over the entries of `later`, a copy of this log that has since been added to."""
+        with log_lock:
+            self.last_track = max(self.last_track, later.last_track)
+            self.has_calls, self.has_attachments = later.has_calls, later.has_attachments
+            self.rendered = later.rendered
+            self._newest, self._newest_from_user = later._newest, later._newest_from_user
+            self._newest_by_track.update(later._newest_by_track)
+            self._summaries.update(later._summaries)
+
+    # Reading the tracks that a scope can see
 
     def visible(self, tracks: Collection[int], since: int = 0) -> Iterator[Entry]:
-        """The entries on `tracks` from the index `since` on, newest first."""
-        with log_lock:
-            chains = [_track_from(self._ends.get(track), since) for track in tracks]
-        return map(_ENTRY, _newest_first(chains))
+        """Iterate over the entries on `tracks`, from the newest back to the index `since`."""
+        return (link.entry for link in self._newest_first((track, since) for track in tracks))
 
     def index_of_last(self, tracks: Collection[int], count: int) -> int:
-        """Where the last `count` entries on `tracks` begin."""
-        chains = [_track_from(self._ends.get(track), 0) for track in tracks]
-        return next(islice(_newest_first(chains), count - 1, None)).index
+        """Return the index of the oldest of the last `count` entries on `tracks`."""
+        links = self._newest_first((track, 0) for track in tracks)
+        return next(islice(links, count - 1, None)).index
 
     def summary_for(self, tracks: Sequence[int]) -> Summary | None:
-        """The newest summary of the innermost of `tracks` that has one."""
+        """Return the newest summary of the innermost of `tracks` that has one."""
         return next(filter(None, map(self._summaries.get, reversed(tracks))), None)
 
     def after(self, summary: Summary | None, tracks: Sequence[int]) -> Iterator[tuple[int, Entry]]:
-        """What `summary` does not cover on `tracks`, newest first and with indexes."""
+        """Iterate over `(index, entry)` for what `summary` leaves out of `tracks`, newest first."""
         covered = tracks[: tracks.index(summary.covers) + 1] if summary else ()
         end = summary.end if summary else 0
-        chains = [_track_from(self._ends.get(t), end if t in covered else 0) for t in tracks]
-        return ((link.index, link.entry) for link in _newest_first(chains))
+        links = self._newest_first((track, end if track in covered else 0) for track in tracks)
+        return ((link.index, link.entry) for link in links)
 
     def size(self, tracks: Collection[int]) -> int:
-        """The `size_of` all entries on `tracks`. Each is measured only once."""
-        return sum(_size_up_to(self._ends.get(track)) for track in tracks)
+        """Return the total `size_of` the entries on `tracks`. Each entry is measured only once."""
+        return sum(_track_size(self._newest_by_track.get(track)) for track in tracks)
+
+    def _newest_first(self, ranges: Iterable[tuple[int, int]]) -> Iterator[_Link]:
+        """Merge the links of several tracks. Each range is a track and the lowest index wanted."""
+        with log_lock:
+            walks = [_walk_track(self._newest_by_track.get(track), low) for track, low in ranges]
+        return heapq.merge(*walks, key=operator.attrgetter("index"), reverse=True)
+
+    # Reading across all tracks
+
+    def since(self, index: int) -> list[Entry]:
+        """Return the entries from `index` on, oldest first."""
+        return _entries(index, self._newest)
+
+    def last_user_message(self) -> UserMessage | None:
+        link = self._newest_from_user
+        return link.entry if link and isinstance(link.entry, UserMessage) else None
 
     @property
     def user_messages_end(self) -> int:
-        """The index after the newest user message."""
-        return self._last_user.index + 1 if self._last_user else 0
+        """The index just after the newest user message, or 0 if there is none."""
+        return self._newest_from_user.index + 1 if self._newest_from_user else 0
 
     @property
     def earlier_user_messages_end(self) -> int:
-        """What `user_messages_end` was before the newest user message came."""
-        link = self._last_user.before if self._last_user else None
+        """The index just after the second newest user message, or 0 if there is none."""
+        link = self._newest_from_user.previous if self._newest_from_user else None
         while link and not isinstance(link.entry, UserMessage):
-            link = link.before
+            link = link.previous
         return link.index + 1 if link else 0
 
-    def last_user_message(self) -> UserMessage | None:
-        link = self._last_user
-        return link.entry if link and isinstance(link.entry, UserMessage) else None
-
     def user_text_since(self, index: int) -> str:
-        """The user messages from `index` on, on every track, joined by blank lines."""
-        entries = _entries(self._last_user, index)
+        """Return the texts of the user messages from `index` on, joined by blank lines."""
+        entries = _entries(index, self._newest_from_user)
         return "\n\n".join([x.text for x in entries if isinstance(x, UserMessage) and x.text])
 
     def bot_texts_at(self, indexes: Sequence[int]) -> list[str]:
-        """Raises `KeyError` for an index that is not a bot message's."""
+        """Return the texts of the bot messages at `indexes`. Any other index is a `KeyError`."""
         first = max(min(indexes, default=len(self)), 0)
         entries = enumerate(self.since(first), first)
         texts = {index: entry.text for index, entry in entries if isinstance(entry, BotMessage)}
         return [texts[index] for index in indexes]
 
     def receipt(self, message_id: str, kind: str) -> Receipt | None:
+        """Return the newest receipt for `message_id` from a turn of that `kind`, if any."""
         link = self._newest if message_id in self._message_ids else None
-        kinds = kind, ""
         while link:
-            found = link.entry
+            entry = link.entry
             if (
-                isinstance(found, Receipt)
-                and found.message_id == message_id
-                and found.kind in kinds
+                isinstance(entry, Receipt)
+                and entry.message_id == message_id
+                and entry.kind in (kind, "")  # Older formats did not record the kind.
             ):
-                return found
-            link = link.before
+                return entry
+            link = link.previous
         return None
 
 
-def _track_from(link: _Link | None, first: int) -> Iterator[_Link]:
+def _entries(first: int, last: _Link | None) -> list[Entry]:
+    """Return the entries from the index `first` up to and including `last`, oldest first."""
+    entries, link = [], last
     while link and link.index >= first:
-        yield link
-        link = link.before_on_track
-
-
-def _newest_first(chains: list[Iterator[_Link]]) -> Iterator[_Link]:
-    return heapq.merge(*chains, key=operator.attrgetter("index"), reverse=True)
-
-
-def _size_up_to(link: _Link | None) -> int:
-    unmeasured = []
-    while link and not hasattr(link, "size"):
-        unmeasured.append(link)
-        link = link.before_on_track
-    size = link.size if link else 0
-    for link in reversed(unmeasured):
-        link.size = size = size + size_of(link.entry)
-    return size
-
-
-def _entries(newest: _Link | None, first: int) -> list[Entry]:
-    """The entries from the index `first` up to `newest`, oldest first."""
-    entries = []
-    while newest and newest.index >= first:
-        entries.append(newest.entry)
-        newest = newest.before
+        entries.append(link.entry)
+        link = link.previous
     return entries[::-1]
+
+
+def _walk_track(link: _Link | None, lowest_index: int) -> Iterator[_Link]:
+    while link and link.index >= lowest_index:
+        yield link
+        link = link.previous_on_track
+
+
+def _track_size(link: _Link | None) -> int:
+    """Return the total size of the entries on the track of `link`, up to and including it."""
+    unmeasured = []
+    while link and link.track_size is None:
+        unmeasured.append(link)
+        link = link.previous_on_track
+    size = (link.track_size or 0) if link else 0
+    for link in reversed(unmeasured):
+        size += size_of(link.entry)
+        link.track_size = size
+    return size

@@ -1,7 +1,7 @@
-"""Format version 1, which is only read: its plain data becomes that of version 3.
+"""Reads format version 1, which release 0.1 wrote, by converting its JSON data to version 3.
 
-A position cannot be converted without the program's code. It is kept as it is, marked with the
-rules that it was made by, until the program next moves.
+The position at which a function is paused cannot be converted without the program's code. It is
+kept as it is, with a 1 in front to say which rules made it, until the program next moves.
 """
 
 from typing import Any
@@ -9,8 +9,8 @@ from typing import Any
 from .._json import each, keyed, load_json, typed
 from .._public import PACKAGE, is_ours
 
-# Format version 1 names the private module that a thing was defined in.
-# This has each such module, by the public one that has its contents.
+# Version 1 stored the library's own classes and functions under the private modules that defined
+# them in release 0.1. For each public module, these are the old modules whose contents it exports.
 _DEFINED_IN = {
     "": """_base.errors _core.conversation _core.history _core.limits _context.memory _context.turn
         _program.pausing _program.prompts _program.scopes _program.speaking _program.thoughts
@@ -24,35 +24,39 @@ _DEFINED_IN = {
 _OLD_MODULES = {
     f"{PACKAGE}.{old}": PACKAGE + new for new, olds in _DEFINED_IN.items() for old in olds.split()
 }
-# Private classes whose methods could be stored, each with a public thing that has those methods.
+# Private classes whose methods could be stored, each with a public name that has the same methods.
 _OLD_OWNERS = {
     "_UserGlobals": "user_globals",
     "BaseStore": "InMemoryStore",
     "BaseModel": "OpenAIModel",
     "HostedModel": "OpenAIModel",
 }
-_PRIVATE_ERRORS = (".Unfit", ".Gone", ".TooBig")  # Stored as the `__context__` of public ones.
+# Private exceptions, which were stored as the `__context__` of public ones.
+_PRIVATE_ERRORS = (".Unfit", ".Gone", ".TooBig")
 
 
 def upgrade_entries(rows: Any) -> list[list[Any]]:
+    """Convert the rows of the log. Only thoughts and receipts have changed their form."""
     upgraded = []
-    for kind, track, text, *note in each(rows, list):
+    for kind, track, text, *details in each(rows, list):
         if kind == "thought":
-            note = [{"instruction": note[0] if note else ""}]
+            details = [{"instruction": details[0] if details else ""}]
         elif kind == "receipt":
-            ((said, data, finished),) = note
-            note = [{"said": said, "data": _upgrade_data(data), "finished": finished}]
-        upgraded.append([kind, track, text, *note])
+            ((said, data, finished),) = details
+            details = [{"said": said, "data": _upgrade_data(data), "finished": finished}]
+        upgraded.append([kind, track, text, *details])
     return upgraded
 
 
 def upgrade_state(state: Any) -> dict[str, Any]:
+    """Convert the counts, the prompts and the pause."""
     entries, tracks, turn, usage, start, prompt, owed, pause = keyed(
         state, "entries", "scopes", "turn", "usage", "start", "prompt", "owed", "pause"
     )
     upgraded = {"entries": entries, "tracks": tracks, "turn": turn, "usage": usage}
     upgraded |= {"start": start, "prompt": prompt, "prompts": 1, "undelivered": owed}
-    if start and not turn:  # Once the program has moved, nothing says who set the prompt.
+    # No bot can have set the prompt before the first turn. Later, there is no telling who did.
+    if start and not turn:
         upgraded["own_prompt"] = True
     if pause is None:
         return upgraded
@@ -62,11 +66,8 @@ def upgrade_state(state: Any) -> dict[str, Any]:
     return upgraded | {"scopes": scopes, "wait": wait}
 
 
-def _upgrade_data(text: Any) -> dict[str, Any] | None:
-    return upgrade_values(load_json(text)) if typed(text, str) else None
-
-
 def upgrade_values(values: Any) -> dict[str, Any] | None:
+    """Convert the graph of values: the paused calls and `user_globals`."""
     if values is None:
         return None
     module, stack, kept, shared, nodes = keyed(values, "home", "stack", "kept", "shared", "nodes")
@@ -79,18 +80,23 @@ def upgrade_values(values: Any) -> dict[str, Any] | None:
     }
 
 
-def _upgrade_call(function: Any, position: Any, parts: Any, unset: Any) -> dict[str, Any]:
+def _upgrade_data(text: Any) -> dict[str, Any] | None:
+    """Convert the `data` of a question, which version 1 stored as JSON text inside the JSON."""
+    return upgrade_values(load_json(text)) if typed(text, str) else None
+
+
+def _upgrade_call(function: Any, position: Any, variables: Any, unset: Any) -> dict[str, Any]:
     return {
         "kind": "call",
         "function": function,
         "position": [1, *position],
-        "locals": parts,
+        "locals": variables,
         "unset": unset,
     }
 
 
 def _upgrade_node(node: Any) -> Any:
-    """Give the library's own things their public names."""
+    """If `node` names a class or function of the library, give it today's public name."""
     match node:
         case ["name", _, str(module), name] if is_ours(module) and name in _PRIVATE_ERRORS:
             return ["name", "builtins:Exception", "builtins", ".Exception"]

@@ -1,8 +1,16 @@
-"""A system prompt: text, or a row of parts that each remember where they came from.
+"""A system prompt as it is stored: plain text, or a tuple of parts that know their source.
 
-A plain `str` is data, and only `redact` changes it. `BotText` and `SourceText` are the program's
-own words, which follow a deploy. A `PromptFunction` is only a name: the text that it last gave is
-kept once, in the conversation's `prompt_texts`.
+The source matters after a deploy. Text that the program computed, perhaps from what the user said,
+must stay as it is, while the program's own wording should follow the new code:
+
+| the part comes from                  | it is a          | after a deploy                   |
+|--------------------------------------|------------------|----------------------------------|
+| `set_system_prompt(f"Help {name}.")` | plain `str`      | it stays; only `redact` edits it |
+| `set_system_prompt("Be brief.")`     | `SourceText`     | it follows that statement        |
+| `Autogram(system_prompt="Be kind.")` | `BotText`        | it follows the bot's argument    |
+| `set_system_prompt(function)`        | `PromptFunction` | the new function is called       |
+
+A prompt is immutable, and each of its parts starts on a new line.
 """
 
 from collections.abc import Iterable, Mapping
@@ -11,7 +19,11 @@ from typing import NamedTuple
 
 
 class PromptFunction(NamedTuple):
-    """The label and path of a function; or those of an object, and the name of its `method`."""
+    """A reference to a function that returns text.
+
+    `label` and `path` name the function; or, if there is a `method`, the object that has it. The
+    text that the function last returned is kept separately, in `Conversation.prompt_texts`.
+    """
 
     label: str
     path: tuple[str, ...]
@@ -25,15 +37,16 @@ class BotText(NamedTuple):
 
 
 class SourceText(NamedTuple):
-    """A literal or a module constant, and the statement that gave it to the prompt."""
+    """A string literal or module constant, and the statement that put it in the prompt."""
 
     text: str
-    function: tuple[str, ...]  # The path of the function that has the statement.
-    outline: tuple[str, ...]  # A key for each such statement in that function.
-    number: int  # Which of them it is.
+    function: tuple[str, ...]  # The path of the function that contains the statement.
+    outline: tuple[str, ...]  # A key for each statement of this sort in that function.
+    number: int  # The index in `outline` of this statement's key.
 
 
-BASE_PROMPT = PromptFunction("", ())  # Whichever function the running `Autogram` was given.
+# Stands for the `system_prompt` of the running `Autogram`, when that is a function.
+BASE_PROMPT = PromptFunction("", ())
 
 PromptPart = str | PromptFunction | BotText | SourceText
 Prompt = str | tuple[PromptPart, ...]
@@ -41,14 +54,44 @@ PromptTexts = Mapping[PromptFunction, str]
 
 
 def parts_of(prompt: Prompt) -> tuple[PromptPart, ...]:
+    """Return the parts of `prompt`. Plain text is one part, or none if it is empty."""
     if isinstance(prompt, str):
         return (prompt,) if prompt else ()
     return prompt
 
 
+def lines_of(prompt: Prompt) -> list[PromptPart]:
+    """Return the parts of `prompt`, with each plain `str` split into its lines."""
+    lines: list[PromptPart] = []
+    for part in parts_of(prompt):
+        lines += part.split("\n") if isinstance(part, str) else [part]
+    return lines
+
+
+def functions_in(prompts: Iterable[Prompt]) -> list[PromptFunction]:
+    """Return the functions that `prompts` refer to, in order and without repeats."""
+    parts = (part for prompt in prompts for part in parts_of(prompt))
+    return list(dict.fromkeys(part for part in parts if isinstance(part, PromptFunction)))
+
+
+def prompt_text(prompt: Prompt, texts: PromptTexts) -> str:
+    """Return the text that a model is sent. `texts` has what each function returned.
+
+    An empty part adds no line, except that an empty plain `str` after other text is a blank line.
+    """
+    lines: list[str] = []
+    for part in parts_of(prompt):
+        if isinstance(part, str):
+            if part or lines:
+                lines.append(part)
+        elif text := texts[part] if isinstance(part, PromptFunction) else part.text:
+            lines.append(text)
+    return "\n".join(lines)
+
+
 def appended(prompt: Prompt, *parts: PromptPart) -> Prompt:
-    """`prompt`, and then each part on a new line."""
-    for part in parts:
+    """Return `prompt` followed by `parts`. It stays a plain `str` while all of them are."""
+    for part in joined(parts):
         if isinstance(prompt, str) and isinstance(part, str):
             prompt = f"{prompt}\n{part}" if prompt else part
         else:
@@ -56,38 +99,19 @@ def appended(prompt: Prompt, *parts: PromptPart) -> Prompt:
     return prompt
 
 
-def functions_in(prompts: Iterable[Prompt]) -> list[PromptFunction]:
-    """Each of them once, in order."""
-    parts = (part for prompt in prompts for part in parts_of(prompt))
-    return list(dict.fromkeys(part for part in parts if isinstance(part, PromptFunction)))
+def rebased(prompt: Prompt, old_start: Prompt, new_start: Prompt) -> Prompt:
+    r"""Return `prompt` with `new_start` in place of its first lines, if those are `old_start`.
 
-
-def prompt_text(prompt: Prompt, texts: PromptTexts) -> str:
-    """A part that is empty adds no line, unless it is a plain `str`."""
-    lines: list[str] = []
-    for part in parts_of(prompt):
-        if isinstance(part, str):
-            lines += [part] if part or lines else []
-        elif text := texts[part] if isinstance(part, PromptFunction) else part.text:
-            lines.append(text)
-    return "\n".join(lines)
-
-
-def lines_of(prompt: Prompt) -> list[PromptPart]:
-    """Its parts, with each plain `str` split into lines."""
-    return [x for p in parts_of(prompt) for x in (p.split("\n") if isinstance(p, str) else [p])]
+    For example, `rebased("A\nC", "A", "A\nB")` is "A\nB\nC".
+    """
+    lines, old = lines_of(prompt), lines_of(old_start)
+    return appended(new_start, *lines[len(old) :]) if lines[: len(old)] == old else prompt
 
 
 def joined(lines: Iterable[PromptPart]) -> list[PromptPart]:
-    """The parts that `lines_of` would split into these."""
+    """Undo `lines_of`: make one part of each run of plain strings."""
     parts: list[PromptPart] = []
-    for is_plain, run in groupby(lines, lambda line: isinstance(line, str)):
-        neighbours = list(run)
-        parts += ["\n".join(map(str, neighbours))] if is_plain else neighbours
+    for is_plain, group in groupby(lines, lambda line: isinstance(line, str)):
+        run = list(group)
+        parts += ["\n".join(map(str, run))] if is_plain else run
     return parts
-
-
-def rebased(prompt: Prompt, old_start: Prompt, new_start: Prompt) -> Prompt:
-    """`prompt` with `new_start` in place of its first lines, if those are `old_start`."""
-    lines, old = lines_of(prompt), lines_of(old_start)
-    return appended(new_start, *joined(lines[len(old) :])) if lines[: len(old)] == old else prompt

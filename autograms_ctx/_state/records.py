@@ -1,7 +1,15 @@
-"""`to_json()`, and the two kinds of record in a store.
+"""The stored forms of a conversation: the text of `to_json()`, and the records in a store.
 
-All are made of the same pieces: a *state*, its *values*, and a list of *entries*. Each record has
-its own version, so a conversation can have old turn records with new ones after them.
+Both are made of three pieces: the *state* (counts, prompts and the pause), the *values* (locals and
+`user_globals`) and the log's *entries*. `format_3` turns those pieces into JSON data and back. This
+file puts a version and a checksum around them. docs/reference/formats.md describes the result.
+
+`to_json()` is one document with all three pieces. A store has one *state record*, which each commit
+replaces, and a list of *turn records*, to which each commit adds its new entries. Each record has
+its own version, so a conversation can have old turn records with newer ones after them.
+
+A released version never changes, and whatever it stored must still load. Version 3 only adds to
+version 2, so `format_3` reads both. `format_1` converts version 1.
 """
 
 import base64
@@ -21,55 +29,16 @@ from .conversation import Conversation, same_values
 from .format_1 import upgrade_entries, upgrade_state, upgrade_values
 from .format_3 import read_entries, read_state, write_entries, write_state
 
-# MERGED _conversation/formats/portable: Plain data in a form that other JSON tools pass on unchanged.
-#
-# Many tools have one type of number, and write 20.0 as 20. PostgreSQL's `jsonb` refuses a NUL or a
-# lone surrogate, and jq replaces the surrogate. So such a value is *boxed*: its own JSON text is put
-# in a string, as in `{"$exact": "20.0"}`. No other object in a stored conversation has that key.
-
-_BOX = "$exact"
-_SURROGATE = re.compile("[\ud800-\udfff]")
-
-
-def box(value: Any) -> Any:
-    if type(value) is str:
-        is_fragile = "\0" in value or (not value.isascii() and _SURROGATE.search(value))
-    elif isinstance(value, list | tuple):
-        return list(map(box, value))
-    elif isinstance(value, dict):
-        return {key: box(item) for key, item in value.items()}
-    else:
-        is_fragile = type(value) is float and value.is_integer()
-    return {_BOX: dump_json(value)} if is_fragile else value
-
-
-def may_have_boxes(text: str) -> bool:
-    """Far quicker than `unbox`. The `$` is left out, as a tool may have escaped it."""
-    return f'{_BOX[1:]}"' in text
-
-
-def unbox(value: Any) -> Any:
-    if type(value) is list:
-        return list(map(unbox, value))
-    if type(value) is not dict:
-        return value
-    if _BOX in value:
-        (text,) = keyed(value, _BOX)
-        return load_json(typed(text, str))
-    return {key: unbox(item) for key, item in value.items()}
-
-
-# MERGED _conversation/formats/envelopes: `to_json()`, and the two kinds of record in a store.
-#
-# All are made of the same pieces: a *state*, its *values*, and a list of *entries*. Each record has
-# its own version, so a conversation can have old turn records with new ones after them.
-
 VERSION = 3
-_NAME = "autograms_ctx"
-_BODY = ("id", "state", "values", "entries")
+_FORMAT_NAME = "autograms_ctx"
+_BODY_KEYS = ("id", "state", "values", "entries")
+
+
+# The text of `to_json()`
 
 
 def write_json(conversation: Conversation) -> str:
+    """Return the whole conversation as one JSON document."""
     values = conversation.current_saved()
     entries = conversation.log.since(0)
     state = write_state(conversation, len(entries))
@@ -81,11 +50,13 @@ def write_json(conversation: Conversation) -> str:
         "values": None if values is NOTHING else values.document(),
         "entries": write_entries(entries),
     }
-    body = box(body)
-    return dump_json({"format": _NAME, "version": VERSION, "check": _checksum(body), **body})
+    body = _box(body)
+    header = {"format": _FORMAT_NAME, "version": VERSION, "check": _checksum(body)}
+    return dump_json(header | body)
 
 
 def read_json(text: object) -> Conversation:
+    """Read what `write_json` wrote, in this release or an earlier one."""
     if not isinstance(text, str | bytes | bytearray):
         raise TypeError(f"from_json() takes the text that to_json() gave, not {describe(text)}.")
     if _is_autograms_save(text):
@@ -98,19 +69,19 @@ def read_json(text: object) -> Conversation:
         if not isinstance(text, str):
             text = text.decode(json.detect_encoding(text))
         document = load_json(text.removeprefix("\ufeff"))
-        if not isinstance(document, dict) or document.get("format") != _NAME:
+        if not isinstance(document, dict) or document.get("format") != _FORMAT_NAME:
             raise FormatError(
                 "This JSON was not written by MemoryObject.to_json(). "
                 "For a list of role/content dicts, use MemoryObject.from_messages()."
             )
-        version = _version(document["version"], "This JSON")
+        version = _check_version(document["version"], "This JSON")
         if version > 1:
-            keyed(document, "format", "version", "check", *_BODY)
-        body = {key: document[key] for key in _BODY}
+            keyed(document, "format", "version", "check", *_BODY_KEYS)
+        body = {key: document[key] for key in _BODY_KEYS}
         if document["check"] != _checksum(body):
             raise ValueError("it was altered, as its checksum shows")
-        if version > 1 and may_have_boxes(text):
-            body = unbox(body)
+        if version > 1 and _may_have_boxes(text):
+            body = _unbox(body)
         uid, state, values, entries = body.values()
         if version == 1:
             state, values = upgrade_state(state), upgrade_values(values)
@@ -123,7 +94,7 @@ def read_json(text: object) -> Conversation:
 
 
 def _is_autograms_save(text: str | bytes | bytearray) -> bool:
-    """AutoGRAMS writes a pickle to a file, and the same in base64 to a string."""
+    """Return whether `text` is a memory saved by AutoGRAMS: a pickle, perhaps in base64."""
     data = b"" if isinstance(text, str) else text
     if text[:2] in ("gA", b"gA"):
         with suppress(ValueError):
@@ -131,27 +102,63 @@ def _is_autograms_save(text: str | bytes | bytearray) -> bool:
     return data.startswith(b"\x80") and b"cached_user_reply" in data
 
 
-def have_same_content(stored: Conversation, other: Conversation) -> bool:
-    """Whether storing `other` in place of `stored` would change nothing."""
-    states = [write_state(one, len(one.log)) for one in (stored, other)]
-    if dump_json(states[0]) != dump_json(states[1]):
-        return False
-    if dump_json(write_entries(stored.log.since(0))) != dump_json(
-        write_entries(other.log.since(0))
-    ):
-        return False
-    with suppress(AutogramsError):  # The stored values no longer fit the code.
-        return same_values(stored.saved, other.saved)
-    return False
+def _checksum(body: object) -> int:
+    """Return a checksum that stays the same if another tool indents, escapes or sorts the JSON."""
+    return zlib.crc32(json.dumps(body, sort_keys=True, separators=(",", ":")).encode())
+
+
+# Users pass this text through other JSON tools, which alter some values. Many write 20.0 as 20.
+# PostgreSQL's `jsonb` refuses a NUL or a lone surrogate, and jq replaces the surrogate. So such a
+# value is *boxed*: its JSON text is put in a string, as in `{"$exact": "20.0"}`. No other object in
+# a stored conversation has that key.
+
+_BOX = "$exact"
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+def _box(value: Any) -> Any:
+    if type(value) is str:
+        is_fragile = "\0" in value or (not value.isascii() and _SURROGATE.search(value))
+    elif isinstance(value, list | tuple):
+        return list(map(_box, value))
+    elif isinstance(value, dict):
+        return {key: _box(item) for key, item in value.items()}
+    else:
+        is_fragile = type(value) is float and value.is_integer()
+    return {_BOX: dump_json(value)} if is_fragile else value
+
+
+def _may_have_boxes(text: str) -> bool:
+    """Search the text, which is far quicker than `_unbox`. A tool may have escaped the `$`."""
+    return f'{_BOX[1:]}"' in text
+
+
+def _unbox(value: Any) -> Any:
+    if type(value) is list:
+        return list(map(_unbox, value))
+    if type(value) is not dict:
+        return value
+    if _BOX in value:
+        (text,) = keyed(value, _BOX)
+        return load_json(typed(text, str))
+    return {key: _unbox(item) for key, item in value.items()}
+
+
+# The records in a store
 
 
 def write_records(
     conversation: Conversation, since: int = 0, history_checksum: int = 0, kept_identity: str = ""
 ) -> tuple[str, str, int]:
-    """The state record, a turn record of the entries from index `since` on, and the new checksum.
+    """Return the state record, a turn record, and the checksum of all turn records with this one.
 
-    `history_checksum` covers all turn records so far. It ties the state to exactly that history.
-    `kept_identity` is for a conversation whose keys have outlived the store's epoch.
+    Args:
+        conversation: What to write.
+        since: How many entries the store has already. The turn record holds the rest.
+        history_checksum: The checksum of the turn records that the store has already. The new one
+            goes into the state record too, which ties the state to exactly this history.
+        kept_identity: What the conversation's idempotency keys are made from, if that is not the
+            epoch of its version in the store, as after `redact`.
     """
     turn = _wrap(dump_json(write_entries(conversation.log.since(since))))
     history_checksum = zlib.crc32(turn.encode(), history_checksum)
@@ -165,9 +172,10 @@ def write_records(
 def read_records(
     state_record: str, turn_records: Iterable[str], *, log: Log, history_checksum: int, what: str
 ) -> tuple[Conversation, int, str]:
-    """Add the turn records to `log` and its checksum, and make the conversation of it all.
+    """Read a store's records. Return the conversation, its history checksum and `kept_identity`.
 
-    Returns that, the new checksum, and any kept identity.
+    `log` and `history_checksum` come from the turn records that were read earlier, if any were.
+    The entries of `turn_records` are added to `log`. `what` names the conversation in errors.
     """
     with _reading(what):
         version, body = _unwrap(state_record, what)
@@ -182,33 +190,50 @@ def read_records(
             history_checksum = zlib.crc32(record.encode(), history_checksum)
         conversation = read_state(state, values, log)
         if history_checksum != expected:
-            raise ValueError("its turns are not those that led to its state")
+            raise ValueError("its turn records do not match its state record")
         return conversation, history_checksum, typed(identity, str)
 
 
 def state_checksum(state_record: str) -> str:
-    """The start of a record, which tells it from others without decoding it."""
+    """Return the start of a state record. That includes its checksum, and so identifies it."""
     return state_record[:16]
 
 
-def _checksum(body: object) -> int:
-    """The same however another tool has indented, escaped or sorted the JSON."""
-    return zlib.crc32(json.dumps(body, sort_keys=True, separators=(",", ":")).encode())
+def have_same_content(stored: Conversation, other: Conversation) -> bool:
+    """Return whether storing `other` in place of `stored` would change nothing."""
+
+    def state(conversation: Conversation) -> str:
+        return dump_json(write_state(conversation, len(conversation.log)))
+
+    def entries(conversation: Conversation) -> str:
+        return dump_json(write_entries(conversation.log.since(0)))
+
+    if state(stored) != state(other) or entries(stored) != entries(other):
+        return False
+    try:
+        return same_values(stored.saved, other.saved)
+    except AutogramsError:  # The stored values no longer fit the code.
+        return False
 
 
 def _wrap(text: str) -> str:
+    """Make a record of JSON text: `[version, checksum, text]`."""
     return f"[{VERSION},{zlib.crc32(text.encode())},{text}]"
 
 
 def _unwrap(record: str, what: str) -> tuple[int, Any]:
+    """Check a record, and return its version and its data."""
     number, check, text = record[1:-1].split(",", 2)
-    version = _version(int(number), what)
+    version = _check_version(int(number), what)
     if int(check) != zlib.crc32(text.encode()):
         raise ValueError("a record was altered, as its checksum shows")
     return version, load_json(text)
 
 
-def _version(found: object, what: str) -> int:
+# Errors
+
+
+def _check_version(found: object, what: str) -> int:
     if (version := typed(found, int)) > VERSION:
         raise FormatError(
             f"{what} has format version {version}, and this release reads up to {VERSION}. "
@@ -221,6 +246,7 @@ def _version(found: object, what: str) -> int:
 
 @contextmanager
 def _reading(what: str) -> Iterator[None]:
+    """Turn any error from reading stored data into a `FormatError` that begins with `what`."""
     try:
         yield
     except FormatError:
