@@ -24,7 +24,10 @@ def restore(
             return None, _take_stack(turn), error
         except ResumeError as caught:  # It is `user_globals` that does not fit.
             error, cause = explained(caught, id, restarts=False), caught.__cause__
-    raise error from cause
+    try:
+        raise error from cause
+    finally:
+        del error  # Its traceback has this frame, and that cycle would keep the turn's deps alive.
 
 
 def _take_stack(turn: ActiveTurn) -> Stack:

@@ -19,8 +19,6 @@ from .._compiler import (
     Stop,
     callee_of,
     loop_key,
-    parameters,
-    reads,
 )
 from .._errors import AutogramsError, CannotResolve, FailedMigration, FormatError, ResumeError
 from .._pausing import Fitting, Mismatch, Unfit
@@ -151,7 +149,7 @@ def _renewals(fitting: Fitting, stop: Stop) -> Iterator[str]:
         parents = [syntax.parents[x] for x in uses]
         is_set_once = sum(type(x) is not ast.keyword for x in parents) == 1
         match syntax.values.get(key):
-            case [ast.List() as tools] if is_set_once and not reads(tools) & syntax.locals:
+            case [ast.List() as tools] if is_set_once and not syntax.locals_read_by(tools):
                 calls = {callee_of(x) for x in ast.walk(tools) if isinstance(x, ast.Call)}
                 value = ast.unparse(tools) if calls <= {"tool", "partial"} else value
         test = f"{key!r} in call.locals"
@@ -348,12 +346,12 @@ def _value(fitting: Fitting, stop: Stop, local: Local) -> str:
         if isinstance(node, ast.Name) and node.id == name and not isinstance(node.ctx, ast.Load)
     ]
     if len(settings) == 1 and settings[0].lineno <= stop.line:
-        match syntax.values.get(name) if name not in parameters(syntax.node.args) else None:
+        match syntax.values.get(name) if name not in syntax.parameters else None:
             case [ast.Constant() as literal]:
                 return ast.unparse(literal)
             case [ast.Name(constant)] if constant.isupper() and constant not in syntax.locals:
                 return constant
-            case [ast.Lambda(args) as code] if not (args.defaults or reads(code) & syntax.locals):
+            case [ast.Lambda(args) as code] if not (args.defaults or syntax.locals_read_by(code)):
                 return ast.unparse(code)
     return _blank(local)
 

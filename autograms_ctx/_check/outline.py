@@ -21,11 +21,8 @@ from .._compiler import (
     UNDECORATED,
     FunctionSyntax,
     Refusal,
-    Refused,
-    Source,
-    locals_of,
     own_nodes,
-    read_lines,
+    verified_syntax,
 )
 from .._pausing import Resumable
 from .._program import Root, checkpoint
@@ -65,12 +62,9 @@ class ProgramFunction:
     def __init__(self, outer: Any) -> None:
         self.outer, (self.inner, self.wrapped) = outer, _body_of(outer)
         self.resumable: Resumable | None = resumable_inside(outer)
-        self.node: ast.AsyncFunctionDef | None = None
-        self.refusal: Refusal | None = None
-        try:
-            self.node = Source(self.inner.__code__, "".join(read_lines(self.inner))).node
-        except Refused as error:
-            self.refusal = error.refusal
+        source = verified_syntax(self.inner)
+        self.node = None if isinstance(source, Refusal) else source
+        self.refusal = source if isinstance(source, Refusal) else None
         self.mentioned = [value for step, value in children(self.inner) if step[0] != "="]
         code = self.inner.__code__  # Nothing says what class an argument has, but for `self`.
         self.strangers = set(code.co_varnames[: code.co_argcount]) - {"self", "cls"}
@@ -445,7 +439,7 @@ class Outline:
                 case ast.Assign([ast.Name(name)], value) if isinstance(value, _UNSTORABLE):
                     made.append(name)
                     stored.remove(name)
-        doomed = set(made).difference(stored) & locals_of(node)
+        doomed = set(made).difference(stored)
         for stop in resumable.rewritten.stops:
             for local in stop.locals:
                 if stop.line in pauses and local.required and local.name in doomed:

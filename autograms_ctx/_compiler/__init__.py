@@ -1,85 +1,41 @@
 """Reads a function's source: rewrites it so that it can pause, and describes its awaits."""
 
-from .chains import Definition, FunctionSyntax, alternatives, argument_chains, syntax_of
+from .chains import FunctionSyntax, alternatives, syntax_of
+from .changes import CallChanges
 from .pausing_functions import PAUSING_FUNCTIONS, callee_of, first_argument, functions_waiting_for
-from .positions import LostPosition, Position, Renames, Rules, Speller, digest, loop_key
+from .positions import LostPosition, Position, Renames, digest, loop_key
 from .rewriting import Local, Rewritten, Stop, rewrite_function
-from .sites import GENERATOR, OTHER_TASK, UNDECORATED, WITH, Refusal, Refused
-from .source import Source, read_lines
-from .surroundings import (
-    AFTER,
-    BEFORE,
-    CURRENT_RULES,
-    INDEX,
-    RULES_BY_VERSION,
-    Side,
-    Surroundings,
-    read_steps,
-)
-from .syntax import (
-    AT,
-    CELLS,
-    FUNCTION,
-    NOTES,
-    RUNTIME,
-    SAVED,
-    SITE,
-    binds,
-    locals_of,
-    mangle,
-    own_nodes,
-    parameters,
-    reads,
-)
+from .sites import GENERATOR, OTHER_TASK, UNDECORATED, WITH, Refusal
+from .source import read_lines, verified_syntax
+from .surroundings import CURRENT_VERSION
+from .syntax import mangle, own_nodes
 
 __all__ = [
-    "AFTER",
-    "AT",
-    "BEFORE",
-    "CELLS",
-    "CURRENT_RULES",
-    "FUNCTION",
+    "CURRENT_VERSION",
     "GENERATOR",
-    "INDEX",
-    "NOTES",
     "OTHER_TASK",
     "PAUSING_FUNCTIONS",
-    "RULES_BY_VERSION",
-    "RUNTIME",
-    "SAVED",
-    "SITE",
     "UNDECORATED",
     "WITH",
-    "Definition",
+    "CallChanges",
     "FunctionSyntax",
     "Local",
     "LostPosition",
     "Position",
     "Refusal",
-    "Refused",
     "Renames",
     "Rewritten",
-    "Rules",
-    "Side",
-    "Source",
-    "Speller",
     "Stop",
-    "Surroundings",
     "alternatives",
-    "argument_chains",
-    "binds",
     "callee_of",
     "digest",
     "first_argument",
     "functions_waiting_for",
-    "locals_of",
     "loop_key",
     "mangle",
     "own_nodes",
-    "parameters",
     "read_lines",
-    "read_steps",
-    "reads",
     "rewrite_function",
     "syntax_of",
+    "verified_syntax",
 ]

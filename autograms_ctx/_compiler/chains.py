@@ -9,7 +9,8 @@ from types import CodeType
 from typing import Any
 
 from .._code import first_line
-from .syntax import HANDLED, binds, locals_of, own_nodes, reads
+from .positions import Speller
+from .syntax import HANDLED, binds, locals_of, own_nodes, parameters, reads
 
 Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 
@@ -88,6 +89,37 @@ class FunctionSyntax:
         readers = (node for node in self.nodes if isinstance(node, ast.Raise | ast.Call))
         return any(node not in inside and HANDLED in reads(node) for node in readers)
 
+    @property
+    def first_parameter(self) -> str:
+        """The one that a method's object is given for; "" if there is none."""
+        return next(iter(parameters(self.node.args)), "")
+
+    @property
+    def nested_functions(self) -> list[Definition]:
+        return [node for node in self.nodes if isinstance(node, Definition)]
+
+    @property
+    def digest(self) -> str:
+        """A digest of the whole definition, without its layout."""
+        return Speller(()).text(self.node)
+
+    def locals_read_by(self, node: ast.AST) -> set[str]:
+        return reads(node) & self.locals
+
+    def locals_set_by(self, node: ast.AST) -> set[str]:
+        return binds([node]) & self.locals
+
+    def arguments_in(self, call: ast.AST, *, is_bound: bool) -> dict[str, ast.expr]:
+        """Return the expression that a `call` of this function gives for each parameter."""
+        if not isinstance(call, ast.Call):
+            return {}
+        declared = self.node.args
+        positional = [arg.arg for arg in (*declared.posonlyargs, *declared.args)][is_bound:]
+        chains = dict(zip(positional, call.args, strict=False))
+        if declared.vararg:
+            chains[declared.vararg.arg] = ast.Tuple(call.args[len(positional) :])
+        return chains | {keyword.arg: keyword.value for keyword in call.keywords if keyword.arg}
+
     def is_whole_chain(self, node: ast.AST) -> bool:
         """Whether the value of `node` may be handed on, and is not just a link or a key."""
         parent = self.parents.get(node)
@@ -139,20 +171,6 @@ class FunctionSyntax:
 
     def sources(self, name: str) -> list[ast.expr]:
         return [*self.values.get(name, ()), *self.items.get(name, ())]
-
-
-def argument_chains(
-    call: ast.AST, callee: FunctionSyntax, *, is_bound: bool
-) -> dict[str, ast.expr]:
-    """The expression that `call` gives for each parameter of `callee`."""
-    if not isinstance(call, ast.Call):
-        return {}
-    declared = callee.node.args
-    positional = [arg.arg for arg in (*declared.posonlyargs, *declared.args)][is_bound:]
-    chains = dict(zip(positional, call.args, strict=False))
-    if declared.vararg:
-        chains[declared.vararg.arg] = ast.Tuple(call.args[len(positional) :])
-    return chains | {keyword.arg: keyword.value for keyword in call.keywords if keyword.arg}
 
 
 def _noted(node: ast.AST, is_used: bool, is_key: bool = False) -> Iterator[ast.AST]:

@@ -5,9 +5,10 @@ import contextlib
 import functools
 import threading
 import warnings
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
-from types import CodeType, FunctionType
+from types import CellType, CodeType, FunctionType
+from typing import Any
 
 from .._errors import CannotResolve
 from .chains import FunctionSyntax
@@ -26,8 +27,24 @@ from .positions import (
 from .sites import Blocks, Refusal, Refused, Sites, WithBlocks, suppress_blocks, with_blocks
 from .source import Source
 from .steering import MAYBE, Liveness, steer
-from .surroundings import CURRENT_RULES, Surroundings, surroundings_of
-from .syntax import FIRST_ARGUMENT, Suppress, load, locals_of, mangle, noting, own_nodes, parameters
+from .surroundings import CURRENT_RULES, RULES_BY_VERSION, Surroundings, surroundings_of
+from .syntax import (
+    AT,
+    CELLS,
+    FIRST_ARGUMENT,
+    FUNCTION,
+    NOTES,
+    RUNTIME,
+    SAVED,
+    SITE,
+    Suppress,
+    load,
+    locals_of,
+    mangle,
+    noting,
+    own_nodes,
+    parameters,
+)
 
 # MERGED _resume/compiler/older: What a release that could stop at fewer awaits has stored at each of its own.
 #
@@ -120,6 +137,14 @@ class Stop:
     rebound: frozenset[str]  # Variables that closures share, and that may yet be set.
     nonlocals: frozenset[str]  # Those of them that a closure itself sets.
 
+    def rebound_cells(self, variables: Mapping[str, Any]) -> dict[str, CellType]:
+        """Return the cell of each `rebound` variable, from the locals of a frame that is here."""
+        if not self.rebound:
+            return {}
+        holder = variables[CELLS]
+        shared = zip(holder.__code__.co_freevars, holder.__closure__, strict=True)
+        return {name: cell for name, cell in shared if name in self.rebound}
+
     @property
     def literal_text(self) -> str:
         """The first argument of the awaited call if that is a literal text, or else ""."""
@@ -154,12 +179,46 @@ class Rewritten:
     def refusal_at(self, line: int) -> Refusal:
         return self.sites if isinstance(self.sites, Refusal) else self.sites.refusal_at(line)
 
+    def from_the_top(self, old: FunctionType, helpers: object, owner: object) -> FunctionType:
+        """Return the new code as a function with the globals, closure and defaults of `old`.
+
+        `helpers` has what rewritten code calls, and `owner` is whose notes it takes.
+        """
+        assert self.code is not None
+        cells = dict(zip(old.__code__.co_freevars, old.__closure__ or (), strict=True))
+        closure = tuple(cells[name] for name in self.code.co_freevars)
+        new = FunctionType(self.code, old.__globals__, old.__name__, old.__defaults__, closure)
+        hidden = {RUNTIME: helpers, FUNCTION: owner, SAVED: None}
+        new.__kwdefaults__ = (old.__kwdefaults__ or {}) | hidden
+        new.__qualname__ = old.__qualname__
+        return new
+
+    def from_an_await(
+        self, old: FunctionType, helpers: object, owner: object
+    ) -> Callable[[Any], Any]:
+        """Like `from_the_top`, but the function's one argument says where and how to resume."""
+        new, code = self.from_the_top(old, helpers, owner), old.__code__
+        keywords = code.co_varnames[code.co_argcount :][: code.co_kwonlyargcount]
+        new.__defaults__ = (None,) * code.co_argcount
+        new.__kwdefaults__ = (new.__kwdefaults__ or {}) | dict.fromkeys(keywords)
+        return lambda reentry: new(**{SAVED: reentry})
+
+    def stop_in(self, variables: Mapping[str, Any], awaited: object) -> Stop | None:
+        """Return the await that a frame with these locals stands at; None if it cannot stop."""
+        is_at_a_stop = variables.get(AT) is awaited
+        return self.stops[int(variables[SITE]) - 1] if is_at_a_stop else None
+
+    @staticmethod
+    def notes_in(variables: Mapping[str, Any]) -> Any:
+        """Return the notes that a frame with these locals takes of its expressions' values."""
+        return variables[NOTES]
+
 
 def rewrite_function(
-    function: FunctionType, text: str, rules: Rules, renames: Renames = ()
+    function: FunctionType, text: str, version: int, renames: Renames = ()
 ) -> Rewritten:
     """`rewrite`, told which `with` statements are `contextlib.suppress`: only the names say so."""
-    code = function.__code__
+    code, rules = function.__code__, RULES_BY_VERSION[version]
     place = code.co_filename, code.co_qualname
     syntax = _syntax_with_blocks(code, place, text)
     suppress = suppress_blocks(function, syntax) if syntax else frozenset()

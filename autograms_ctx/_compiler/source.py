@@ -111,6 +111,14 @@ def read_lines(function: FunctionType) -> list[str]:
     return linecache.getlines(name, function.__globals__)
 
 
+def verified_syntax(function: FunctionType) -> ast.AsyncFunctionDef | Refusal:
+    """Return the syntax of an `async def`, or why its file cannot be trusted to have it."""
+    try:
+        return Source(function.__code__, "".join(read_lines(function))).node
+    except Refused as error:
+        return error.refusal
+
+
 class Source:
     """The syntax of one coroutine function, and a way to compile another version in its place."""
 

@@ -524,3 +524,4 @@ def _then(path: list[ast.AST], scope: Scope) -> str:
 
 RULES_BY_VERSION = {rules.version: rules for rules in (V1_RULES, V2_RULES, V3_RULES)}
 CURRENT_RULES = V3_RULES
+CURRENT_VERSION = CURRENT_RULES.version

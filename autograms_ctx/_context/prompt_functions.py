@@ -8,7 +8,6 @@ from typing import Any
 from .._arguments import check_text, describe, is_async_or_generator
 from .._errors import CannotResolve, ResumeError, TurnError, UnstorableError
 from .._history import log_lock
-from .._pausing import decoder_for
 from .._state import BASE_PROMPT, Prompt, PromptFunction, functions_in, prompt_text
 from .._values import Names
 from .turn import ActiveTurn
@@ -93,7 +92,7 @@ def _todays(stored: PromptFunction, turn: ActiveTurn) -> Any:
 def find_prompt_functions(turn: ActiveTurn) -> None:
     """Raise `ResumeError` if one that the program could need is gone. None of them is called."""
     conversation, names = turn.conversation, turn.names
-    decoder_for(conversation.saved, names)  # The root's module may have another name by now.
+    conversation.saved.alias_root_module(names)
     scopes = conversation.pause.scopes if conversation.pause else ()
     for scope in (*scopes, None):
         for stored in functions_in([scope.prompt if scope else conversation.start_prompt]):

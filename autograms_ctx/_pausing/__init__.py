@@ -71,15 +71,8 @@ The files, in the order of the work
 
 from .locating import Standing, named_by
 from .migration import Fitting, PausedCall, Unfit
-from .restoring import (
-    Mismatch,
-    decoder_for,
-    read_alone,
-    read_held,
-    read_shared,
-    read_stack,
-    take_up,
-)
+from .old_forms import decoder_for, read_alone, read_held, read_shared, read_stack, take_up
+from .restoring import Mismatch, Restorer
 from .runtime import (
     Dropped,
     Edits,
@@ -103,6 +96,7 @@ __all__ = [
     "Mismatch",
     "PausedCall",
     "Reentry",
+    "Restorer",
     "Resumable",
     "Run",
     "Saved",

@@ -1,36 +1,27 @@
-"""What a deploy has changed around the awaits of a paused stack, once each has been found."""
+"""Finds a stored call's function and await in today's code, and checks what that waits for."""
 
 import ast
 import functools
 import re
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from types import FunctionType
-from typing import NamedTuple
 
 from .._code import value_of
 from .._compiler import (
-    AFTER,
-    BEFORE,
-    CURRENT_RULES,
-    INDEX,
+    CURRENT_VERSION,
     PAUSING_FUNCTIONS,
-    RULES_BY_VERSION,
     LostPosition,
     Position,
     Rewritten,
-    Side,
     Stop,
-    Surroundings,
     first_argument,
     functions_waiting_for,
-    read_steps,
 )
 from .._errors import CannotResolve
 from .._public import is_ours
-from .._values import Names, UnresolvedReference, former_names
+from .._values import Names, UnresolvedReference
 from .._wrappers import resumable_of, without_tool
 from .runtime import Resumable, earlier_names, is_any_renamed, spellings
 from .saving import SavedCall
@@ -127,8 +118,8 @@ def _pattern(function: Resumable, node: ast.expr) -> str:
 
 def unchanged_stop(function: Resumable, old: Position) -> Stop | None:
     """The await, if the function is just as it was."""
-    rules = RULES_BY_VERSION[old.rules]
-    rewritten = function.rewritten if rules is CURRENT_RULES else function.rewritten_by(rules)
+    rules = old.rules
+    rewritten = function.rewritten if rules == CURRENT_VERSION else function.rewritten_by(rules)
     for stop in rewritten.stops:
         if stop.position.number == old.number and stop.position.source == old.source:
             return stop
@@ -141,7 +132,7 @@ def _is_unchanged(rewritten: Rewritten, old: Position) -> bool:
 
 def find_stop(function: Resumable, old: Position, also: Mapping[str, str] | None = None) -> Stop:
     """The await that `old` means now. `also` has earlier names to try, beside those declared."""
-    rules, syntax = RULES_BY_VERSION[old.rules], function.rewritten.syntax
+    rules, syntax = old.rules, function.rewritten.syntax
     earlier = earlier_names(function, syntax.node) if syntax else {}
     earlier |= {name: [was] for name, was in (also or {}).items()}
     found, errors = dict[int, Stop](), list[CannotResolve]()
@@ -177,7 +168,7 @@ def find_function(call: SavedCall, stored_name: str, names: Names) -> Resumable:
     if isinstance(named, UnresolvedReference):
         raise CannotResolve(f"{label} is found by way of deps, and none were given")
     name = label.partition(":")[2] or stored_name
-    heirs = [resumable_of(x) for x in names.code_beside(label) if name in former_names(x)]
+    heirs = map(resumable_of, names.formerly_called(name, label))
     both = list(dict.fromkeys(filter(None, [function, *heirs])))
     if not both:
         what = label or "the root"
@@ -211,7 +202,7 @@ def likely_successors(call: SavedCall, names: Names) -> list[Resumable] | None:
 
 
 def _is_only_renamed(function: Resumable, old: Position) -> bool:
-    rules, syntax = RULES_BY_VERSION[old.rules], function.rewritten.syntax
+    rules, syntax = old.rules, function.rewritten.syntax
     earlier = earlier_names(function, syntax.node) if syntax else {}
     return any(_is_unchanged(function.rewritten_by(rules, x), old) for x in spellings(earlier))
 
@@ -245,144 +236,3 @@ def _texts(node: ast.Await, literal_text: str) -> list[str]:
     literals = [n.value for n in ast.walk(node) if isinstance(n, ast.Constant)]
     texts = [ast.unparse(node.value), literal_text, ast.unparse(node), *literals]
     return [text.replace('"', "'") for text in texts if isinstance(text, str)]
-
-
-# MERGED _resume/runtime/changes: What a deploy has changed around the awaits of a paused stack, once each has been found.
-
-
-class Change(NamedTuple):
-    """One paused call's await, as it was stored and as it is today."""
-
-    old: Position
-    found: Position  # Today's, by the rules of `old`.
-    today: Surroundings
-    every: Sequence[Surroundings]  # Those of all the function's awaits.
-
-    @staticmethod
-    def of(function: Resumable, old: Position, stop: Stop) -> "Change":
-        every = function.rewritten.surroundings
-        return Change(old, stop.position, every[stop.number - 1], every)
-
-    @property
-    def new(self) -> Position:
-        return self.today.position
-
-    @property
-    def is_described(self) -> bool:
-        """Whether the release that stored it noted the surroundings."""
-        return self.old.rules >= 3
-
-    @property
-    def has_new_code(self) -> bool:
-        if self.is_described:
-            return self.old.then != self.new.then
-        return self.old.outline != self.found.outline
-
-
-Stack = Sequence[Change | None]  # The outermost first. None is a call whose await is not found.
-
-
-def moved_step(stack: Stack, depth: int) -> str:
-    """Which step of the call at `depth` now stands on another side of the pause, or ""."""
-    changes = [x for x in stack if x and x.is_described]
-    if all(x.old.steps == x.new.steps and x.old.tests == x.new.tests for x in changes):
-        return ""
-    old, new = _counts(changes, was=True), _counts(changes, was=False)
-    before, now = sum(old, Counter()), sum(new, Counter())
-    own = next((n for n, x in enumerate(changes) if x is stack[depth]), None)
-    if own is None:
-        return ""
-    lost = dict(((before - now) & (old[own] - new[own])).keys())
-    gained = now - before
-    for change, loops in zip(changes, _outer_loops(changes, was=False), strict=True):
-        for side, steps in change.today.steps.items():
-            for mark, node in steps:
-                if (
-                    mark in lost
-                    and (mark, there := Side(side.letter, side.loops + loops)) in gained
-                ):
-                    return _moved(node, lost[mark], there)
-    return ""
-
-
-def _outer_loops(changes: Sequence[Change], *, was: bool) -> list[int]:
-    tests = [(x.old if was else x.new).tests.split() for x in changes]
-    own = [x.count("for") + x.count("while") for x in tests]
-    return [sum(own[:depth]) for depth in range(len(own))]
-
-
-def _counts(changes: Sequence[Change], *, was: bool) -> list[Counter[tuple[str, Side]]]:
-    pairs = zip(changes, _outer_loops(changes, was=was), strict=True)
-    return [read_steps((x.old if was else x.new).steps, loops) for x, loops in pairs]
-
-
-def _moved(node: ast.AST, old: Side, new: Side) -> str:
-    what = f"`{ast.unparse(node):.80}`"
-    if new.letter == INDEX:
-        return f"{what} has another index in its list, so the loop would skip or repeat an item"
-    if (old.letter, new.letter) == (BEFORE, AFTER):
-        return f"{what} has moved from before the pause to after it, and would run twice"
-    if (old.letter, new.letter) == (AFTER, BEFORE):
-        return f"{what} has moved from after the pause to before it, and would not run"
-    return f"{what} has moved within, into or out of the loop around the pause"
-
-
-def new_meaning(stack: Stack, depth: int, question: str | None) -> str:
-    """Why the answer may not mean today what it meant, by the call at `depth`; or ""."""
-    change = stack[depth]
-    assert change is not None
-    if change.old.rules == 2 and change.has_new_code:
-        return "the function was edited, and release 0.2 stored too little to tell what has moved"
-    has_label = change.old.label and change.old.label == change.found.label
-    if has_label or not _is_reworded(stack, depth, question):
-        return ""
-    others = {x.position.asked for x in change.every} - {change.new.asked, ""}
-    if change.old.asked in others:
-        return "the text of its question has moved to another await"
-    if any(x is None or x.has_new_code for x in stack):
-        return "the text of its question has changed, and so has the code that gets the answer"
-    return ""
-
-
-def _is_reworded(stack: Stack, depth: int, question: str | None) -> bool:
-    change, inner = stack[depth], stack[depth + 1 :]
-    assert change is not None
-    old, new, words = change.old, change.new, change.today.words
-    if not change.is_described:
-        pieces = [x for word in words for x in re.split(r"\{.*?\}|%.", word) if x]
-        is_shown = question is None or any(x in question for x in pieces)
-        return not inner and change.today.is_reply and bool(pieces) and not is_shown
-    if not inner and not set(old.said.split()) <= set(new.said.split()):
-        return True
-    is_passed_on = all(x is None or x.today.asks_parameter for x in inner)
-    is_same = set(old.asked.split()) <= set(new.asked.split()) or question in words
-    if any(x and x.today.asks_item for x in inner):  # The list may have gained or lost others.
-        is_same = is_same or any(word in (question or "") for word in words)
-    return is_passed_on and not is_same
-
-
-def has_new_tools(stack: Stack, depth: int) -> bool | None:
-    """Whether the text that gives the await at `depth` its tools has changed. None if unknown."""
-    for change in reversed(stack[: depth + 1]):
-        if change is None:
-            return True
-        if not change.is_described:
-            return None if change.old.source == change.found.source else True
-        if change.old.tools != change.new.tools:
-            return True
-        if not change.today.offers_parameter:
-            break
-    return False
-
-
-def old_tool_lists(stack: Stack, depth: int) -> list[str]:
-    """The variables that hold tools, and that today's code would have set otherwise."""
-    change = stack[depth]
-    assert change is not None
-    old, new = (
-        dict(x.split(":") for x in at.tool_lists.split()) for at in (change.old, change.new)
-    )
-    if not change.is_described:
-        return list(new) if change.has_new_code else []
-    given = change.today.given_lists if depth and has_new_tools(stack, depth - 1) else ()
-    return [name for name in new if old.get(name, new[name]) != new[name] or name in given]

@@ -11,26 +11,27 @@ from typing import Any, NamedTuple
 
 from .._arguments import check_text, check_whole, describe
 from .._code import value_of_name
-from .._compiler import Local, Position, Stop, argument_chains, callee_of, own_nodes, parameters
+from .._compiler import (
+    CallChanges,
+    Local,
+    Position,
+    Stop,
+    callee_of,
+    own_nodes,
+)
 from .._errors import CannotResolve
-from .._values import Decoder, Node, references
+from .._values import Decoder, Node, edited_list, lost_items, references
 from .locating import (
-    Change,
-    Stack,
     Standing,
     callee_at,
     find_stop,
-    has_new_tools,
-    moved_step,
-    new_meaning,
-    old_tool_lists,
     other_event,
     other_wait,
     stops_with,
     unchanged_stop,
 )
 from .runtime import Reentry, Resumable
-from .saving import SavedCall, edited_list, lost_items
+from .saving import SavedCall
 
 # MERGED _resume/runtime/defaults: Gives a parameter that is new since the pause its default, where that is surely right.
 
@@ -61,7 +62,7 @@ def is_new(function: Resumable, name: str, old: Position, passed: Collection[str
         return passed is not None and name not in passed
     assert function.rewritten.syntax is not None
     before = set(old.parameters[1:-1].split())
-    return name not in before and before <= set(parameters(function.rewritten.syntax.node.args))
+    return name not in before and before <= function.rewritten.syntax.parameters.keys()
 
 
 def passed_at(stop: Stop, function: Resumable) -> set[str] | None:
@@ -73,7 +74,7 @@ def passed_at(stop: Stop, function: Resumable) -> set[str] | None:
         return None
     assert syntax is not None
     ways = {False, isinstance(call.func, ast.Attribute)}
-    return {name for way in ways for name in argument_chains(call, syntax, is_bound=way)}
+    return {name for way in ways for name in syntax.arguments_in(call, is_bound=way)}
 
 
 # MERGED _resume/runtime/conversions: Decoding that can fail and be tried again, with instances of changed classes made anew.
@@ -258,19 +259,19 @@ class Fitting:
 
     def moved(self, stop: Stop) -> str:
         """Which statement would run twice or never if the call went on at `stop`, or ""."""
-        return "" if self._accepts_moves else moved_step(*self._changes(stop))
+        return "" if self._accepts_moves else self._changes(stop).moved_step()
 
     def doubt(self, stop: Stop) -> str:
         """Why an edit has made it unsafe to go on at `stop`, or ""."""
         if (cause := self.moved(stop)) or self._is_placed:
             return cause
-        return new_meaning(*self._changes(stop), self.standing.question)
+        return self._changes(stop).new_meaning(self.standing.question)
 
     def outdated(self, stop: Stop) -> dict[str, str]:
         """The keys of the locals that load, but that an edit has made wrong, with the causes."""
         causes = {}
         kept = {x.key: self.stored[x.key] for x in stop.locals if x.key in self.stored}
-        for key in () if self._is_as_stored() else old_tool_lists(*self._changes(stop)):
+        for key in () if self._is_as_stored() else self._changes(stop).old_tool_lists():
             if type(part := kept.get(key)) is tuple and self._nodes[part[0]][0] != "name":
                 causes[key] = f"{key} holds the tools that an earlier version of the code gave it"
         for key, name in self._edited_lists():
@@ -287,10 +288,13 @@ class Fitting:
                 if name := edited_list(marks, call.locals.get(key), self._nodes, decode):
                     yield key, name
 
-    def _changes(self, stop: Stop) -> tuple[Stack, int]:
-        stops = [(x, stop if x is self else x.stop) for x in self.stack]
-        changes = [Change.of(x.function, x.call.position, at) if at else None for x, at in stops]
-        return changes, self.stack.index(self)
+    def _changes(self, stop: Stop) -> CallChanges:
+        """Return what a deploy has changed, supposing that this call goes on at `stop`."""
+        calls = [
+            (x.function.rewritten, x.call.position, stop if x is self else x.stop)
+            for x in self.stack
+        ]
+        return CallChanges(calls, self.stack.index(self))
 
     def move(
         self, text: str, occurrence: int | None, *, event_renamed: bool, statements_moved: bool
@@ -326,7 +330,7 @@ class Fitting:
         if not self._is_as_stored():
             if cause := self.doubt(stop):
                 raise CannotResolve(cause)
-            entry.has_new_tools = has_new_tools(*self._changes(stop))
+            entry.has_new_tools = self._changes(stop).has_new_tools()
         for cause in self.outdated(stop).values():
             raise CannotResolve(cause)
         for local in stop.locals:

@@ -1,4 +1,4 @@
-"""The last step before a decoded program runs."""
+"""From a `Saved` to live objects, and to the functions as they are now."""
 
 import itertools
 from collections.abc import Sequence
@@ -14,13 +14,11 @@ from .._errors import (
     ResumeError,
     TurnError,
 )
-from .._values import CONTEXT, Decoder, Names, watch_copies
+from .._values import Decoder, Names, watch_copies
 from .locating import Standing, find_function, likely_successors
 from .migration import ConversionError, Conversions, Fitting, FittingStack, PausedCall
 from .runtime import Reentry, Resumable
-from .saving import Saved
-
-# MERGED _resume/runtime/reading: From a `Saved` to live objects, and to the functions as they are now.
+from .saving import Saved, save_again
 
 _PROGRAM = "the paused program"
 
@@ -41,62 +39,88 @@ class Mismatch:
         return mismatch
 
 
-def decoder_for(saved: Saved, names: Names) -> Decoder:
-    """`names` says where the program is. All that one decoder reads is one graph of objects."""
-    if saved.root_module != names.root_module:
-        names.alias(saved.root_module, names.anchors.get("@root"))
-    return Decoder(saved.nodes, names)
+class Restorer:
+    """Reads one `Saved`. All that it reads is one graph of objects, so what was shared stays so.
 
+    For a program that is to go on, call `read_stack`, `read_held`, `take_up` and `read_shared` in
+    that order. The shared values can also be read alone, without the program's code.
+    """
 
-def read_alone(saved: Saved, names: Names) -> Any:
-    """The shared values, for a reader that wants nothing else."""
-    return read_shared(saved, decoder_for(saved, names))
+    def __init__(self, saved: Saved, names: Names) -> None:
+        """`names` says where the program is."""
+        saved.alias_root_module(names)
+        self._saved, self._decoder = saved, Decoder(saved.nodes, names)
 
-
-def read_shared(saved: Saved, decoder: Decoder, into: dict[str, Any] | None = None) -> Any:
-    if saved.shared is None:
-        return {} if into is None else into
-    try:
-        return decoder.value(saved.shared, into)
-    except AutogramsError:
-        raise
-    except Exception as error:
-        raise _failure("the stored values", error) from _cause(error)
-
-
-def read_stack(saved: Saved, decoder: Decoder, standings: Sequence[Standing]) -> list[Reentry]:
-    """The way back into each function, the outermost first. Of their code, only migrations run."""
-    try:
-        values = Conversions(saved.nodes, decoder)
-        # All are found first, as a local may be found by way of any function on the stack.
-        fittings = _find_calls(saved, decoder.names, standings, values)
+    def read_stack(self, standings: Sequence[Standing]) -> list[Reentry]:
+        """Return the way back into each function, the outermost first. Only migrations run."""
+        saved = self._saved
         try:
-            return [fitting.reentry() for fitting in fittings]
-        except CannotResolve:
-            pass
-        stack = _mend(fittings)
-        if values.makers:
-            for part in itertools.chain([saved.shared], *saved.held):
-                values.convert_under(part)
-        return stack
-    except AutogramsError:
-        raise
-    except Exception as error:
-        raise _failure(_PROGRAM, error) from _cause(error)
-
-
-def read_held(saved: Saved, decoder: Decoder) -> list[list[Any]]:
-    """The values of the frames that are not the user's. One that is gone is a `ResumeError`."""
-
-    def value(part: Any) -> Any:
-        try:
-            return Conversions(saved.nodes, decoder).value(part)
+            values = Conversions(saved.nodes, self._decoder)
+            # All are found first, as a local may be found by way of any function on the stack.
+            fittings = _find_calls(saved, self._decoder.names, standings, values)
+            try:
+                return [fitting.reentry() for fitting in fittings]
+            except CannotResolve:
+                pass
+            stack = _mend(fittings)
+            if values.makers:
+                for part in itertools.chain([saved.shared], *saved.held):
+                    values.convert_under(part)
+            return stack
+        except AutogramsError:
+            raise
         except Exception as error:
-            if isinstance(failure := _failure(_PROGRAM, error), ResumeError):
-                return failure
-            raise failure from error
+            raise _failure(_PROGRAM, error) from _cause(error)
 
-    return [list(map(value, parts)) for parts in saved.held]
+    def read_held(self) -> list[list[Any]]:
+        """Return the values of the library's frames, with a `ResumeError` for any that is gone."""
+
+        def value(part: Any) -> Any:
+            try:
+                return Conversions(self._saved.nodes, self._decoder).value(part)
+            except Exception as error:
+                if isinstance(failure := _failure(_PROGRAM, error), ResumeError):
+                    return failure
+                raise failure from error
+
+        return [list(map(value, parts)) for parts in self._saved.held]
+
+    def take_up(self, stack: Sequence[Reentry]) -> None:
+        """Ready `stack` to run: check its deps, give it its ContextVars, and watch its copies."""
+        decoder, names = self._decoder, self._decoder.names
+        variables = [
+            self._value(x) for x in decoder.context_parts(self._saved.kept if stack else 0)
+        ]
+        if names.other_deps:
+            raise TurnError(
+                f"The paused program holds {names.other_deps}, and this turn's deps have another "
+                "value there. Send the turn with the conversation's own deps, as Autogram(deps=fn) "
+                "does. If they differ from turn to turn, call get_deps() after the pause, or "
+                "inside the tool."
+            )
+        if stack:
+            stack[0].context = variables
+            names.context_variables = {variable for variable, _ in variables}
+            names.own = decoder.objects.values()
+            watch_copies(self._saved.nodes, decoder)
+
+    def read_shared(self, into: dict[str, Any] | None = None) -> Any:
+        """Return the shared values, such as `user_globals`. A dict is filled `into` that one."""
+        if self._saved.shared is None:
+            return {} if into is None else into
+        return self._value(self._saved.shared, into)
+
+    def save_again(self, shared: Any, name: str, room: float) -> Saved:
+        """Return the same stack, with `shared` in place of what `read_shared` has given."""
+        return save_again(self._saved, self._decoder, shared, name, room)
+
+    def _value(self, part: Any, into: dict[str, Any] | None = None) -> Any:
+        try:
+            return self._decoder.value(part, into)
+        except AutogramsError:
+            raise
+        except Exception as error:
+            raise _failure("the stored values", error) from _cause(error)
 
 
 def _find_calls(
@@ -177,26 +201,3 @@ def _failure(what: str, error: Exception) -> AutogramsError:
 
 def _cause(error: Exception) -> BaseException | None:
     return error.__cause__ if isinstance(error, CannotResolve) else error
-
-
-# MERGED _resume/runtime/taking_up: The last step before a decoded program runs.
-
-
-def take_up(saved: Saved, decoder: Decoder, stack: Sequence[Reentry]) -> None:
-    """Call this once the stack and the held values are read, and before the shared values are."""
-    names, variables = decoder.names, []
-    for number in range(saved.kept) if stack else ():
-        if saved.nodes[number][0] == CONTEXT.tag:
-            alone = Saved(root_module=saved.root_module, nodes=saved.nodes, shared=(number,))
-            variables.append(read_shared(alone, decoder))
-    if names.other_deps:
-        raise TurnError(
-            f"The paused program holds {names.other_deps}, and this turn's deps have another value "
-            "there. Send the turn with the conversation's own deps, as Autogram(deps=fn) does. If "
-            "they differ from turn to turn, call get_deps() after the pause, or inside the tool."
-        )
-    if stack:
-        stack[0].context = variables
-        names.context_variables = {variable for variable, _ in variables}
-        names.own = decoder.objects.values()
-        watch_copies(saved.nodes, decoder)

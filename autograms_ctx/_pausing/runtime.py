@@ -27,26 +27,20 @@ from typing import Any, NamedTuple
 
 from .._arguments import describe, is_async_or_generator
 from .._compiler import (
-    AT,
-    CELLS,
-    CURRENT_RULES,
-    FUNCTION,
+    CURRENT_VERSION,
     GENERATOR,
-    RUNTIME,
-    SAVED,
-    SITE,
     UNDECORATED,
     WITH,
+    Local,
     Refusal,
     Renames,
     Rewritten,
-    Rules,
     Stop,
     read_lines,
     rewrite_function,
 )
 from .._errors import PauseError
-from .._values import ContextValue, TurnNotes, notes_for, turn_notes
+from .._values import ContextValue, notes_for, start_notes
 from .._wrappers import (
     mark_wrapper,
     resumable_inside,
@@ -87,7 +81,7 @@ class Run:
     def __init__(self, context: Context) -> None:
         self.context = context
         self.result: Any = None
-        context.run(turn_notes.set, TurnNotes(context))
+        start_notes(context)
 
     def before_cleanups(self, skips: Callable[[types.FrameType], bool]) -> None:
         """Have `skips(frame)` asked before the `finally` of each block that can stop."""
@@ -289,7 +283,7 @@ class Reentry:
     def resume(self) -> Coroutine[Any, Any, Any]:
         for variable, value in self.context:
             variable.set(value)
-        return self.function.without_arguments(**{SAVED: self})
+        return self.function.resume(self)
 
     def to_raise(self, error: BaseException) -> BaseException:
         self._raised = error, error.__context__
@@ -361,36 +355,24 @@ class Resumable:
 
     @functools.cached_property
     def rewritten(self) -> Rewritten:
-        return self.rewritten_by(CURRENT_RULES)
+        return self.rewritten_by(CURRENT_VERSION)
 
-    def rewritten_by(self, rules: Rules, renames: Renames = ()) -> Rewritten:
-        """The same code, with its awaits described by other rules or under earlier names."""
+    def rewritten_by(self, version: int, renames: Renames = ()) -> Rewritten:
+        """The same code, with its awaits described as in that format, or under earlier names."""
         if self._lines is None:
             return Rewritten(sites=_NOT_A_COROUTINE)
-        return rewrite_function(self.function, "".join(self._lines), rules, renames)
+        return rewrite_function(self.function, "".join(self._lines), version, renames)
 
     @functools.cached_property
     def start(self) -> Callable[..., Coroutine[Any, Any, Any]]:
         """The function, in the form that can stop."""
         if self.rewritten.code is None:
             return self.function  # type: ignore[no-any-return]
-        return self._bind(self.function.__defaults__, self.function.__kwdefaults__ or {})
+        return self.rewritten.from_the_top(self.function, Helpers, self)
 
     @functools.cached_property
-    def without_arguments(self) -> Callable[..., Coroutine[Any, Any, Any]]:
-        code = self.function.__code__
-        keywords = code.co_varnames[code.co_argcount :][: code.co_kwonlyargcount]
-        return self._bind((None,) * code.co_argcount, dict.fromkeys(keywords))
-
-    def _bind(self, defaults: Any, keyword_defaults: dict[str, Any]) -> FunctionType:
-        old, code = self.function, self.rewritten.code
-        assert code is not None
-        cells = dict(zip(old.__code__.co_freevars, old.__closure__ or (), strict=True))
-        closure = tuple(cells[name] for name in code.co_freevars)
-        new = FunctionType(code, old.__globals__, old.__name__, defaults, closure)
-        new.__kwdefaults__ = {**keyword_defaults, RUNTIME: Helpers, FUNCTION: self, SAVED: None}
-        new.__qualname__ = old.__qualname__
-        return new
+    def resume(self) -> Callable[[Reentry], Coroutine[Any, Any, Any]]:
+        return self.rewritten.from_an_await(self.function, Helpers, self)
 
 
 # MERGED _resume/runtime/stack: Reads a stack of suspended coroutines, and refuses one that could not be resumed faithfully.
@@ -407,6 +389,11 @@ class Activation:
     values: dict[str, Any]
     variables: Mapping[str, Any]  # All of its locals, needed or not.
     rebound_cells: dict[str, CellType]  # Those that closures share, and that may yet be set.
+
+    def keeps(self, local: Local) -> bool:
+        """Whether a value is to be stored for `local`."""
+        is_dropped = local.key.startswith(".except") and self.values.get(local.name) is None
+        return local.name in self.values and not is_dropped
 
     def refuse(self, cause: str, remedy: str) -> PauseError:
         return refuse(self.function.function.__code__, self.stop.line, Refusal(cause, remedy))
@@ -454,19 +441,15 @@ def _read(frame: Any, awaited: object, function: Resumable | None) -> Activation
     if function is None or code is not getattr(function.start, "__code__", None):
         raise refuse(code, frame.f_lineno, UNDECORATED)
     variables = frame.f_locals
-    if variables.get(AT) is not awaited:
+    if (stop := function.rewritten.stop_in(variables, awaited)) is None:
         raise refuse(code, frame.f_lineno, function.rewritten.refusal_at(frame.f_lineno))
-    stop = function.rewritten.stops[variables[SITE] - 1]
-    values, cells = {}, {}
+    values = {}
     for local in stop.locals:
         if type(variables.get(local.variable)) is OtherManager:
             raise refuse(code, stop.line, WITH)
         if local.variable in variables and not local.repeatable:
             values[local.name] = variables[local.variable]
-    if stop.rebound:
-        holder = variables[CELLS]
-        shared = zip(holder.__code__.co_freevars, holder.__closure__, strict=True)
-        cells = {name: cell for name, cell in shared if name in stop.rebound}
+    cells = stop.rebound_cells(variables)
     return Activation(
         function=function, stop=stop, values=values, variables=variables, rebound_cells=cells
     )

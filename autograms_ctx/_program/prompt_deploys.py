@@ -19,7 +19,6 @@ from typing import Any, NamedTuple
 from .._code import first_line, lacks_words, parse_module
 from .._context import GivesPrompt
 from .._errors import CannotResolve
-from .._pausing import decoder_for
 from .._public import is_ours
 from .._state import (
     BASE_PROMPT,
@@ -295,7 +294,7 @@ _UNKNOWN_SOURCE = (
 
 def follow_deploy(conversation: Conversation, base: str | GivesPrompt, names: Names) -> list[str]:
     """`base` is the bot's `system_prompt`. Returns the reason for each text that may be stale."""
-    decoder_for(conversation.saved, names)  # The root's module may have another name by now.
+    conversation.saved.alias_root_module(names)
     stale = find_old_sources(conversation, base, names)
     if not conversation.moves and not conversation.start_prompt:
         conversation.set_prompt((BotText(""),), is_own=False)

@@ -14,63 +14,43 @@ the strings in a table.
 """
 
 from .._wrappers import resumable_of  # OLD FORM
-from .codec import CONTEXT, ContextValue, Decoder, Encoder
-from .contents import NAME_IT, is_constant, kind_of
-from .fields import attributes
-from .guards import (
-    bind_by_name,
-    context_values,
-    escaped_variable,
-    others_variables,
-    refuse_changed_copies,
-    watch_copies,
-)
+from .codec import ContextValue, Decoder, Encoder
+from .cursors import edited_list, lost_items, marks_of
+from .guards import refuse_changed_copies, watch_copies
 from .instances import storable
+from .kept import KeptValues
 from .kinds import Node, StoredByName, StoredTool, digesting, read_part, read_table, references
-from .paths import Path, children, former_names
+from .paths import Path, children
 from .redaction import keys_of, redact_table
 from .references import Names, UnresolvedReference, module_of
-from .sharing import Kept, LostWrite, give_paths, may_be_shared
-from .tracing import Tracer, TurnNotes, notes_for, turn_notes
+from .tracing import notes_for, start_notes
 
 __all__ = [
-    "CONTEXT",
-    "NAME_IT",
     "ContextValue",
     "Decoder",
     "Encoder",
-    "Kept",
-    "LostWrite",
+    "KeptValues",
     "Names",
     "Node",
     "Path",
     "StoredByName",
     "StoredTool",
-    "Tracer",
-    "TurnNotes",
     "UnresolvedReference",
-    "attributes",
-    "bind_by_name",
     "children",
-    "context_values",
     "digesting",
-    "escaped_variable",
-    "former_names",
-    "give_paths",
-    "is_constant",
+    "edited_list",
     "keys_of",
-    "kind_of",
-    "may_be_shared",
+    "lost_items",
+    "marks_of",
     "module_of",
     "notes_for",
-    "others_variables",
     "read_part",
     "read_table",
     "redact_table",
     "references",
     "refuse_changed_copies",
     "resumable_of",
+    "start_notes",
     "storable",
-    "turn_notes",
     "watch_copies",
 ]

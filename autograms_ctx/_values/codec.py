@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from .._errors import CannotEncode, TooBig
 from .._wrappers import resumable_of
 from . import iterators  # noqa: F401  (defines its kinds)
-from .contents import FUNCTION, function_parts, is_code, is_constant, kind_of
+from .contents import FUNCTION, NAME_IT, function_parts, is_code, is_constant, kind_of
 from .fields import Layout, layout_of
 from .instances import CUSTOM, INSTANCE, NAMESPACE, namespace_of, stored_layout
 from .iterators import DEQUE_CURSOR, marked_if_mutated
@@ -123,7 +123,11 @@ class Encoder:
         part = self._index.get(id(value))
         return sum(node.count(part) for node in self.nodes) if part else 0
 
-    def has_function_under(self, part: Any) -> bool:
+    def refuse_function_under(self, part: Any) -> None:
+        if self._has_function_under(part):
+            raise CannotEncode("a value with a nested function in it", NAME_IT)
+
+    def _has_function_under(self, part: Any) -> bool:
         """Whether a nested function can be reached from `part`."""
         if type(part) is not tuple or FUNCTION.tag not in map(itemgetter(0), self.nodes):
             return False
@@ -382,6 +386,10 @@ class Decoder:
                 self.objects[start] = into
             self._build(start)
         return self.objects[start]
+
+    def context_parts(self, count: int) -> list[Any]:
+        """Return a part for each `ContextValue` among the first `count` nodes."""
+        return [(number,) for number in range(count) if self._nodes[number][0] == CONTEXT.tag]
 
     def _build(self, start: int) -> None:
         """Complete each node after its parts, leaving for later those that a cycle holds up."""

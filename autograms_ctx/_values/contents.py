@@ -15,7 +15,7 @@ from types import CellType, CodeType, FunctionType
 from typing import Any
 
 from .._code import is_library, nested_code
-from .._compiler import Speller, syntax_of
+from .._compiler import syntax_of
 from .._errors import CannotEncode, CannotResolve
 from .._wrappers import without_decorators
 from .fields import attributes
@@ -51,7 +51,7 @@ def _key(code: CodeType) -> str | None:
     syntax = syntax_of(code, code.co_filename)
     if syntax is None:
         return None
-    return f"{code.co_name} {','.join(code.co_freevars)} {Speller(()).text(syntax.node)}"
+    return f"{code.co_name} {','.join(code.co_freevars)} {syntax.digest}"
 
 
 def _function(outer: Any, key: str, defaults: Any, keywords: Any, state: Any, *cells: Any) -> Any:

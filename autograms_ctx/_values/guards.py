@@ -13,7 +13,7 @@ from contextvars import ContextVar
 from types import CellType, CodeType, FunctionType
 from typing import Any
 
-from .._compiler import Definition, FunctionSyntax, alternatives, argument_chains, callee_of, reads
+from .._compiler import FunctionSyntax, alternatives, callee_of
 from .._errors import ResumeError
 from .._wrappers import without_our_decorator
 from .codec import ContextValue, Decoder
@@ -225,8 +225,8 @@ def escaped_variable(reader: Reader, cells: dict[str, CellType]) -> str | None:
 
 def _closures_of(syntax: FunctionSyntax, variables: Collection[str]) -> set[ast.AST | str]:
     """The lambdas, and the names of the nested functions, that use any of `variables`."""
-    nested = (node for node in syntax.nodes if isinstance(node, Definition))
-    return {getattr(node, "name", node) for node in nested if not reads(node).isdisjoint(variables)}
+    nested = (x for x in syntax.nested_functions if syntax.locals_read_by(x) & {*variables})
+    return {getattr(node, "name", node) for node in nested}
 
 
 def _mentions(node: ast.AST, closures: Collection[ast.AST | str]) -> bool:
@@ -278,7 +278,7 @@ def _places(
                 for found, receiver in reader.callees(function):
                     callee = reader.enter(found, node, receiver)
                     if callee and callee.function not in way:
-                        given = argument_chains(node, callee.syntax, is_bound=receiver is not None)
+                        given = callee.syntax.arguments_in(node, is_bound=receiver is not None)
                         passed: set[ast.AST | str] = {x for x in given if has_one(given[x])}
                         yield from _places(callee, passed, (*way, callee.function))
 

@@ -165,6 +165,10 @@ class Places:
                 return outer
         return None
 
+    def formerly_called(self, name: str, label: str) -> list[Any]:
+        """Return the functions among `code_beside(label)` whose `was=` has `name`."""
+        return [x for x in self.code_beside(label) if name in former_names(x)]
+
     def code_beside(self, label: str) -> list[Any]:
         """The classes, functions and methods in the module of `label`, and in the root's."""
         modules = label.partition(":")[0], self.root_module

@@ -17,7 +17,7 @@ from collections.abc import Iterator, Sequence
 from types import FunctionType, MethodType
 from typing import Any, NamedTuple
 
-from .._compiler import FunctionSyntax, Local, Refusal, alternatives, binds, callee_of
+from .._compiler import FunctionSyntax, Local, Refusal, alternatives, callee_of
 from .._wrappers import resumable_of
 from .codec import can_be_stored
 from .contents import (
@@ -189,7 +189,7 @@ def _set(reader: Reader, target: ast.expr) -> Candidates:
     if isinstance(target, ast.Tuple | ast.List):
         for part in target.elts:
             yield from _set(reader, part)
-    elif not binds([target]) & reader.syntax.locals:
+    elif not reader.syntax.locals_set_by(target):
         yield from itertools.islice(reader.follow(target, None), TABLE_SIZE)
 
 

@@ -26,10 +26,8 @@ from .._code import is_program_code
 from .._compiler import (
     FunctionSyntax,
     alternatives,
-    argument_chains,
     callee_of,
     mangle,
-    parameters,
     syntax_of,
 )
 from .._errors import CannotResolve
@@ -76,12 +74,17 @@ class TurnNotes:
         self.context, self.at_first = weakref.ref(context), context.copy()
 
 
-turn_notes: ContextVar[TurnNotes] = ContextVar("autograms_ctx.notes")
+_turn_notes: ContextVar[TurnNotes] = ContextVar("autograms_ctx.notes")
+
+
+def start_notes(context: Context) -> None:
+    """Have the decorated functions that run in `context` take notes, for one turn."""
+    context.run(_turn_notes.set, TurnNotes(context))
 
 
 def notes_for(function: Any, entry: Any) -> FunctionNotes:
     """For a call of `function` that begins, or with an `entry` goes on."""
-    turn = turn_notes.get(None) or TurnNotes(Context())
+    turn = _turn_notes.get(None) or TurnNotes(Context())
     notes = turn.functions.get(function) or turn.functions.setdefault(function, FunctionNotes(turn))
     if entry:
         notes.entries.append(entry)
@@ -538,7 +541,7 @@ class Reader:
             case ast.Call(ast.Name("vars"), [inner]):
                 yield from self.follow(ast.Attribute(inner, "__dict__"), wanted)
             case ast.Call(ast.Name("super")):
-                yield from self._variable(parameters(self.syntax.node.args)[0], None)
+                yield from self._variable(self.syntax.first_parameter, None)
             case ast.Call(ast.Name("getattr"), [inner, key, *_]):
                 for owner in self.reach(inner):
                     for name in self.reach(key):
@@ -594,11 +597,10 @@ class Reader:
         self, call: ast.AST, callee: FunctionSyntax, receiver: Reached | None
     ) -> Callable[[str, Wanted], Candidates]:
         """What `call` passes for each parameter of `callee`."""
-        chains = argument_chains(call, callee, is_bound=receiver is not None)
-        first = parameters(callee.node.args)[:1]
+        chains = callee.arguments_in(call, is_bound=receiver is not None)
 
         def candidates(name: str, wanted: Wanted) -> Candidates:
-            if receiver and name in first:
+            if receiver and name == callee.first_parameter:
                 yield receiver
             elif name in chains:
                 yield from self.reach(chains[name], wanted)

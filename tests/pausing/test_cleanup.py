@@ -20,7 +20,8 @@ from autograms_ctx import (
     reply,
 )
 from autograms_ctx._check import Outline
-from autograms_ctx._compiler import RULES_BY_VERSION, rewriting
+from autograms_ctx._compiler import rewriting
+from autograms_ctx._compiler.surroundings import RULES_BY_VERSION
 from autograms_ctx._pausing import Resumable, Run, Suspension, Unwind, runtime
 from tests.support.programs import converse, module, root
 
@@ -147,7 +148,7 @@ def storing_by(version, monkeypatch):
             super().__init__(node, suppress, {wait for wait, _ in rules.awaits(node.body)})
 
     with monkeypatch.context() as patch:
-        patch.setattr(runtime, "CURRENT_RULES", rules)
+        patch.setattr(runtime, "CURRENT_VERSION", version)
         patch.setattr(rewriting, "Sites", Counted)
         yield
     rewriting.rewrite.cache_clear()
