@@ -17,55 +17,20 @@ from .._limits import Limits
 from .._llm import Model, Summarizer
 from .._observing import Observer
 from .._program import Root, find_old_sources
-from .._state import MOST_MARKS, Conversation, Redaction
+from .._state import Conversation, Redaction
 from .._values import Names
 from ..stores import Store
 from .backends import Backend, Cache, ObjectBackend, StoreBackend
-from .event_turn import EventTurn
+from .causes import Cause, Deadline, Event, Message, NothingDue, SideCall
 from .leases import in_time
-from .message_turn import MessageTurn
 from .queue import Ticket, waits_for_itself
-from .result import AutogramResult
-from .settings import Settings, TurnRequest, checked_base_prompt, checked_store
-from .side_turn import SideTurn
+from .settings import Settings, checked_base_prompt, checked_store
 from .stored_check import check_stored
 from .stream import Stream
-from .timer_turn import TimerTurn
 from .timers import Deliver, Timers
-from .transaction import NothingDue
+from .turn import AutogramResult, Transaction
 
-# MERGED _runner/erasure: `redact`, and what follows it and `delete`: having the store clear its files.
-
-
-def redactor(
-    settings: Settings, fn: Callable[[str], str], attachments: Callable[[Attachment], bool] | None
-) -> Callable[[Conversation], Conversation]:
-    """Check the arguments of `redact`, and return what makes the new conversation of the old."""
-    _check_plain(fn, "fn", "takes a str and returns one")
-    if attachments is not None:
-        _check_plain(attachments, "attachments", "takes an Attachment and returns True to drop it")
-
-    def redact(old: Conversation) -> Conversation:
-        names = Names(settings.root.anchors, settings.root.module)
-        find_old_sources(old, settings.bot_prompt, names)
-        return Redaction(fn, attachments, names).of(old)
-
-    return redact
-
-
-def _check_plain(function: object, name: str, job: str) -> None:
-    if not callable(function) or inspect.iscoroutinefunction(function):
-        what = "a str" if isinstance(function, str) else describe(function)  # It may be the secret.
-        raise TypeError(f"{name} must be a plain function (no `async def`) that {job}, not {what}.")
-
-
-async def scrub(store: Any) -> None:
-    """Its time grows with the store and not with the conversation, so no turn's limit applies."""
-    if getattr(store, "scrubs", False) is True:
-        await store.scrub()
-
-
-# MERGED _runner/bot: `Autogram`, which answers messages by running a program.
+_MOST_CHECKSUMS = 8  # How many of its own saves a memory remembers.
 
 T = TypeVar("T")
 
@@ -121,8 +86,7 @@ class Autogram:
             limits=limits,
             clock=clock,
             restart_on_code_change=on_code_change == "restart",
-            system_prompt=prompt if isinstance(prompt, str) else "",
-            base_prompt=None if isinstance(prompt, str) else prompt,
+            prompt=prompt,
             user_globals=start.current_saved(),
             observers=observers,
             deps=deps,
@@ -221,7 +185,7 @@ class Autogram:
             attachments: The files that come with the message.
         """
         backend = self._backend(memory_object, conversation_id)
-        request = TurnRequest(
+        message = Message(
             user_reply,
             self._settings.limits,
             deps=deps,
@@ -229,7 +193,7 @@ class Autogram:
             expect_turn=expect_turn,
             attachments=attachments,
         )
-        result = await MessageTurn(self._settings, backend, request).run()
+        result = await Transaction(self._settings, backend, message).run()
         return result.reply, result.memory
 
     async def apply(
@@ -251,7 +215,7 @@ class Autogram:
         It has an idempotency key of its own, which is the same again for the same `message_id`.
         """
         backend = self._backend(memory_object, conversation_id)
-        request = TurnRequest(
+        message = Message(
             user_reply,
             self._settings.limits,
             deps=deps,
@@ -259,9 +223,8 @@ class Autogram:
             expect_turn=expect_turn,
             attachments=attachments,
         )
-        if func is None:
-            return await MessageTurn(self._settings, backend, request).run()
-        return await SideTurn(self._settings, backend, request, func).run()
+        cause: Cause = message if func is None else SideCall(func, message)
+        return await Transaction(self._settings, backend, cause).run()
 
     def stream(
         self,
@@ -276,7 +239,7 @@ class Autogram:
     ) -> Stream:
         """Like `reply`, in chunks: `async with bot.stream(...) as chunks`, then `async for`."""
         backend = self._backend(memory_object, conversation_id)
-        request = TurnRequest(
+        message = Message(
             user_reply,
             self._settings.limits,
             deps=deps,
@@ -284,7 +247,7 @@ class Autogram:
             expect_turn=expect_turn,
             attachments=attachments,
         )
-        return Stream(MessageTurn(self._settings, backend, request))
+        return Stream(Transaction(self._settings, backend, message))
 
     async def send_event(
         self,
@@ -302,8 +265,8 @@ class Autogram:
         the next wait of that name. A `MemoryObject` may stand in place of the id.
         """
         settings, backend = self._settings, self._backend_of(conversation_id)
-        request = TurnRequest("", settings.limits, deps=deps, message_id=message_id)
-        return await EventTurn(settings, backend, request, name=name, data=data, keep=keep).run()
+        event = Event(name, data, settings.limits, deps=deps, message_id=message_id, keep=keep)
+        return await Transaction(settings, backend, event).run()
 
     async def wake(
         self, conversation_id: str | MemoryObject, *, deps: object = None
@@ -313,8 +276,9 @@ class Autogram:
         This is how the owner of a `MemoryObject`, which no timer can find, fires its deadline.
         """
         backend = self._backend_of(conversation_id)
+        deadline = Deadline(self._settings.now, deps, found_by="wake")
         with suppress(NothingDue):
-            return await TimerTurn(self._settings, backend, deps, has_caller=True).run()
+            return await Transaction(self._settings, backend, deadline).run()
         return None
 
     async def run_due(self, deliver: Deliver, *, deps: Callable[[str], Any] | None = None) -> int:
@@ -353,8 +317,8 @@ class Autogram:
     ) -> None:
         """Make the stored conversation a copy of `memory`.
 
-        If it has a commit that `memory` does not come from, that is a `StaleTurnError`, unless you
-        `overwrite`. So it is if the conversation is at another turn than `expect_turn`.
+        That is a `StaleTurnError` if the stored one has a commit that `memory` lacks, unless you
+        `overwrite`; and also if it is at another turn than `expect_turn`.
         The conversation gets new idempotency keys, unless `memory` is just what is stored.
         """
         if expect_turn is not None:
@@ -365,7 +329,7 @@ class Autogram:
         await self._change(
             conversation_id, lambda x: x.save(saved, expect_turn, overwrite=overwrite)
         )
-        own.stored_as = (*own.stored_as, *saved.stored_as)[-MOST_MARKS:]
+        own.stored_as = (*own.stored_as, *saved.stored_as)[-_MOST_CHECKSUMS:]
 
     async def redact(
         self,
@@ -379,9 +343,9 @@ class Autogram:
         An attachment for which `attachments(it)` is true is dropped. The pause, its deadline, the
         receipts and the idempotency keys stay. A result that could not be used is a `RedactError`.
         """
-        redacted = redactor(self._settings, fn, attachments)
+        redacted = _redactor(self._settings, fn, attachments)
         is_there = await self._change(conversation_id, lambda backend: backend.redact(redacted))
-        await scrub(self._store)
+        await _scrub(self._store)
         return is_there
 
     async def restart(self, conversation_id: str) -> None:
@@ -392,7 +356,7 @@ class Autogram:
         """Remove the conversation, once its running and waiting turns are done."""
         await self._change(conversation_id, StoreBackend.delete)
         try:
-            await scrub(self._store)
+            await _scrub(self._store)
         except StoreError as error:  # The conversation is gone, which is all that most callers ask.
             logger.warning("%s", error)
 
@@ -448,3 +412,31 @@ class Autogram:
 def check_bot(bot: object) -> None:
     if not isinstance(bot, Autogram):
         raise TypeError(f"This takes an Autogram, not {describe(bot)}. Wrap it: Autogram(root).")
+
+
+def _redactor(
+    settings: Settings, fn: Callable[[str], str], attachments: Callable[[Attachment], bool] | None
+) -> Callable[[Conversation], Conversation]:
+    """Check the arguments of `redact`, and return what makes the new conversation of the old."""
+    _check_plain(fn, "fn", "takes a str and returns one")
+    if attachments is not None:
+        _check_plain(attachments, "attachments", "takes an Attachment and returns True to drop it")
+
+    def redact(old: Conversation) -> Conversation:
+        names = Names(settings.root.anchors, settings.root.module)
+        find_old_sources(old, settings.prompt, names)
+        return Redaction(fn, attachments, names).of(old)
+
+    return redact
+
+
+def _check_plain(function: object, name: str, job: str) -> None:
+    if not callable(function) or inspect.iscoroutinefunction(function):
+        what = "a str" if isinstance(function, str) else describe(function)  # It may be the secret.
+        raise TypeError(f"{name} must be a plain function (no `async def`) that {job}, not {what}.")
+
+
+async def _scrub(store: Any) -> None:
+    """Have the store clear erased text from its files. That can take longer than any turn."""
+    if getattr(store, "scrubs", False) is True:
+        await store.scrub()

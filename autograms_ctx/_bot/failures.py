@@ -10,21 +10,27 @@ records what cannot be taken back:
 - that the program has ended, if it could never go on from that commit.
 """
 
+import ast
+import functools
+import sys
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from types import FrameType
 
-from .._context import ActiveTurn
-from .._errors import ModelError, StoreError, WaitTimeout
+import anyio
+
+from .._code import value_of
+from .._compiler import Stop, own_nodes
+from .._context import ActiveTurn, frame_var
+from .._errors import LimitError, ModelError, StoreError, WaitTimeout
 from .._history import ToolUse, UserMessage, with_notes
+from .._pausing import Resumable, Unwind
 from .._state import (
     Conversation,
-    EventWait,
     Failure,
-    Mark,
     ReplyWait,
-    Unanswered,
-    mark_for,
+    TurnId,
     retry_after,
-    with_mark,
 )
 
 _TIMED_OUT = (
@@ -45,50 +51,47 @@ _CLEANED_UP = (
 )
 
 
-def earlier_mark(conversation: Conversation, id: Unanswered | None) -> Mark | None:
-    """If an attempt with this id has lately failed, its mark has the turn that the sender knew."""
-    return id and mark_for(conversation.failed_ids, id.key)
-
-
 def _without_attachments(use: ToolUse) -> ToolUse:
     text = with_notes(use.result.text, use.result.attachments)
     return replace(use, result=replace(use.result, text=text, attachments=()))
 
 
 @dataclass(slots=True, kw_only=True)
-class Fallback:
-    """What a running turn would leave if it failed now."""
+class Rollback:
+    """What the conversation would be if the running turn failed now."""
 
     conversation: Conversation  # As the turn found it, or as it was at the last checkpoint.
-    id: Unanswered | None
+    id: TurnId | None
     seen_turn: int  # The last move that the turn's sender knew of.
     is_unconfirmed: bool = False  # The checkpoint's commit may not have got through.
-    message: UserMessage | None = None  # The turn's own, unless the conversation has it.
-    is_repeat: bool = False  # That has no id, but is just like the one whose turn had failed.
-    has_abandoned: bool = False  # It came as another message to a tool loop whose turn had failed.
+    message: UserMessage | None = None  # The turn's message, unless `conversation` has it.
+    is_repeat: bool = False  # It has no id, but is just like the last, whose turn had failed.
+    has_abandoned_calls: bool = False  # It has put an end to the calls of an earlier failed turn.
     has_given_up: bool = False  # This was the last attempt at the turn of a deadline.
     is_full: bool = False  # There is no room for all that the turn has added.
 
     def move_to(self, checkpoint: Conversation, *, is_move: bool) -> None:
         self.conversation, self.message, self.is_unconfirmed = checkpoint, None, True
-        self.has_abandoned &= not is_move
+        self.has_abandoned_calls &= not is_move
 
-    def count_attempt(self, failure: Failure, seconds: float, *, is_polled: bool) -> None:
-        """After `seconds`, timers stop. The program ends only if another turn then fails too."""
+    def count_attempt(self, failure: Failure, seconds: float, *, by_timers: bool) -> None:
+        """Put off the next attempt at a deadline's turn, if that is what has failed.
+
+        Timers stop trying after `seconds`. The program ends only if a later attempt, for a user's
+        message or for `bot.wake`, fails too.
+        """
         conversation = self.conversation
         # A message goes on with a timer's turn that has failed after a checkpoint.
         if failure.kind == "timer" or (conversation.timer_retry and failure.kind != "side"):
             conversation.timer_retry = retry_after(conversation.timer_retry, failure.time, seconds)
-            self.has_given_up = conversation.timer_retry.at is None and not is_polled
+            self.has_given_up = conversation.timer_retry.at is None and not by_timers
 
-    def keep(self, turn: ActiveTurn | None, failure: Failure, error: BaseException) -> bool:
-        """Add the failure. Returns whether more than that, and the tokens, is new to the store."""
+    def add_failure(self, turn: ActiveTurn | None, failure: Failure, error: BaseException) -> bool:
+        """Record the failure. Returns whether there is more to commit than it and its tokens."""
         conversation = self.conversation
         conversation.last_failure = failure
         if self.id:
-            conversation.failed_ids = with_mark(
-                conversation.failed_ids, self.id.key, self.seen_turn
-            )
+            conversation.failed_ids = conversation.failed_ids.adding(self.id.key, self.seen_turn)
         has_calls = turn is not None and self._keep_calls(turn, failure)
         if ending := self._ending(turn, failure, error):
             error.add_note(ending)
@@ -96,6 +99,7 @@ class Fallback:
         return bool(has_calls or ending or self.is_unconfirmed)
 
     def _keep_calls(self, turn: ActiveTurn, failure: Failure) -> bool:
+        """Record the tokens, and the tool calls that ran. Returns whether there were such calls."""
         conversation = self.conversation
         conversation.usage, pause = turn.conversation.usage, conversation.pause
         known = [call for loop in pause.loops for call in loop.calls] if pause else []
@@ -120,19 +124,21 @@ class Fallback:
         if turn.has_cleaned_up:
             return _CLEANED_UP
         is_its_own = isinstance(error, Exception) and not isinstance(error, ModelError | StoreError)
-        return _FAILS_AGAIN if self.has_abandoned and turn.has_left_loop and is_its_own else ""
+        return (
+            _FAILS_AGAIN if self.has_abandoned_calls and turn.has_left_loop and is_its_own else ""
+        )
 
     def _mark_failed_call(self, failure: Failure) -> None:
-        """Its wait is over, but for a repeat of what ended it. So no deadline is to end it too."""
+        """A paused tool has failed after its wait. A repeat may end that wait, but no deadline."""
         if pause := self.conversation.pause:
             wait = pause.wait
-            if failure.kind != "timer" and isinstance(wait, ReplyWait | EventWait):
+            if failure.kind != "timer" and wait.timeout_message is not None:
                 wait = replace(wait, deadline=None)
             self.conversation.pause = replace(pause, wait=wait, has_failed=True)
 
     def _keep_message(self, message: UserMessage) -> None:
         conversation = self.conversation
-        conversation.pause = conversation.hear(
+        conversation.pause = conversation.add_message(
             message, conversation.pause, is_repeat=self.is_repeat
         )
         if (pause := conversation.pause) and isinstance(pause.wait, ReplyWait):
@@ -141,5 +147,93 @@ class Fallback:
                 pause, wait=replace(pause.wait, since=len(conversation.log))
             )
         if self.id:
-            ids = (*conversation.undelivered.ids, self.id._replace(is_taken=False))
-            conversation.undelivered = conversation.undelivered._replace(ids=ids)
+            ids = (*conversation.unfinished.ids, self.id._replace(is_taken=False))
+            conversation.unfinished = conversation.unfinished._replace(ids=ids)
+
+
+# The program never goes on inside a `try` whose `finally` has run. A failed turn goes back to its
+# last commit, which may be inside such a block. So:
+#
+# 1. If the model or the store fails in the block, or the turn is cancelled, and no clause of the
+#    program could catch that, the cleanup is skipped. The block is still open, as after a pause.
+# 2. Otherwise the cleanup runs, and the turn commits before it next asks a model to write.
+# 3. If the turn fails before that commit, `Rollback` ends the program.
+
+_Block = ast.Try | ast.With  # No other `with` than `suppress` can be around a pause.
+
+
+def watch_cleanups(turn: ActiveTurn, stack: Iterable[tuple[Resumable, Stop]]) -> None:
+    """The turn's last commit is now at these awaits. Watch the `finally` clauses around them."""
+    turn.has_cleaned_up = False
+    turn.run.before_cleanups(_OpenBlocks(turn, stack).skips)
+
+
+class _OpenBlocks:
+    """The `try` and `with` blocks that a turn's last commit is inside."""
+
+    def __init__(self, turn: ActiveTurn, stack: Iterable[tuple[Resumable, Stop]]) -> None:
+        self._turn, self._stack = turn, stack
+
+    @functools.cached_property
+    def _blocks(self) -> list[tuple[int, Resumable, _Block]]:
+        """The outermost first, each with its function and that function's depth."""
+        return [
+            (depth, function, block)
+            for depth, (function, stop) in enumerate(self._stack, 1)
+            for block in _blocks_around(function, stop)
+        ]
+
+    def skips(self, running: FrameType) -> bool:
+        """Whether to skip the `finally` that the frame `running` has come to."""
+        frame = frame_var.get()
+        if frame is None or self._turn.status.is_over or not self._turn.run.is_current():
+            return False
+        # The frame is at the `try` statement's first line or at its last, depending on the Python.
+        found = [
+            place
+            for place, (depth, _, x) in enumerate(self._blocks)
+            if depth == frame.depth and getattr(x, "finalbody", None)
+            if running.f_lineno in (x.lineno, x.end_lineno)
+        ]
+        if not found:
+            return False
+        error, outward = sys.exception(), self._blocks[: found[-1] + 1]
+        is_interrupted = error is not None and _interrupts(error, outward[-1][2], running)
+        if is_interrupted and not any(_may_catch(error, *x[1:]) for x in outward):
+            return True
+        self._blocks, self._turn.has_cleaned_up = outward[:-1], True
+        return False
+
+
+def _interrupts(error: BaseException, block: _Block, running: FrameType) -> bool:
+    """Whether `error` is leaving `block`, and might not happen at another attempt."""
+    top, passing = error.__traceback__, (ModelError, StoreError, LimitError)
+    if top is None or top.tb_frame is not running:
+        return False
+    is_inside = block.lineno <= (top.tb_lineno or 0) <= (block.end_lineno or 0)
+    is_cancelled = type(error) is Unwind or isinstance(error, anyio.get_cancelled_exc_class())
+    return is_inside and (is_cancelled or isinstance(error, passing))
+
+
+def _may_catch(error: object, function: Resumable, block: _Block) -> bool:
+    """Whether `block` could stop `error`. If its clauses cannot be read, assume that it could."""
+    if isinstance(error, Unwind):
+        return False
+    if isinstance(block, ast.With):
+        return True
+    jumps = ast.Return, ast.Break, ast.Continue
+    if any(isinstance(node, jumps) for node in own_nodes(block.finalbody)):
+        return True
+    classes = [
+        x for handler in block.handlers for x in getattr(handler.type, "elts", [handler.type])
+    ]
+    found = (node and value_of(function.function, node) for node in classes)
+    return any(not isinstance(cls, type) or isinstance(error, cls) for cls in found)
+
+
+def _blocks_around(function: Resumable, stop: Stop) -> list[_Block]:
+    assert function.rewritten.syntax is not None  # It has paused.
+    parents, path = function.rewritten.syntax.parents, list[ast.AST]([stop.node])
+    while parent := parents.get(path[-1]):
+        path.append(parent)
+    return [node for node in reversed(path) if isinstance(node, ast.Try | ast.With)]

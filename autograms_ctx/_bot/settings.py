@@ -1,14 +1,15 @@
-"""What a turn is given: by its `Autogram`, and by the call that asks for it."""
+"""What all turns of one `Autogram` have in common, and the checks of its arguments."""
 
 import inspect
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+import math
+from collections.abc import AsyncIterator, Callable, Iterable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext, suppress
 from dataclasses import dataclass
+from typing import Any
 
-from .._arguments import check_id, check_text, check_whole, describe
+from .._arguments import describe
 from .._context import GivesPrompt, check_prompt
-from .._history import Attachment, check_attachments, check_within
-from .._limits import Limits, exceeded
+from .._limits import Limits
 from .._llm import Model, Summarizer, check_history, check_model
 from .._observing import Observer, check_observers
 from .._pausing import Saved, read_alone
@@ -16,7 +17,6 @@ from .._program import Root
 from .._state import Conversation
 from .._values import Names
 from ..stores import InMemoryStore, Store
-from .deps import DepsFor
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -29,11 +29,10 @@ class Settings:
     limits: Limits
     clock: Callable[[], float]
     restart_on_code_change: bool
-    system_prompt: str
-    base_prompt: Callable[[], str] | None  # In place of that, if it was given as a function.
-    user_globals: Saved
+    prompt: str | GivesPrompt
+    user_globals: Saved  # Those that a new conversation starts with.
     observers: Iterable[Observer]
-    deps: DepsFor | None
+    deps: Callable[[Any], object] | None
 
     def __post_init__(self) -> None:
         check_model(self.model)
@@ -47,9 +46,12 @@ class Settings:
             )
         object.__setattr__(self, "observers", check_observers(self.observers))
 
-    @property
-    def bot_prompt(self) -> str | GivesPrompt:
-        return self.system_prompt if self.base_prompt is None else self.base_prompt
+    def now(self) -> float:
+        return check_now(self.clock())
+
+    def deps_for(self, given: object, id: str | None) -> AbstractAsyncContextManager[object]:
+        """Holds one turn's deps: those `given` in the call, or else the bot's own."""
+        return _deps_from(self.deps, id) if self.deps and given is None else nullcontext(given)
 
     def fill_in_defaults(self, conversation: Conversation, names: Names) -> None:
         """Give a conversation that has not yet moved the values that it lacks."""
@@ -57,6 +59,32 @@ class Settings:
             return
         for key, value in read_alone(self.user_globals, names).items():
             conversation.user_globals.setdefault(key, value)
+
+
+@asynccontextmanager
+async def _deps_from(function: Callable[[Any], object], id: str | None) -> AsyncIterator[object]:
+    """What `function` returns; or if that is an async context manager, what that gives."""
+    deps = function(id)
+    if inspect.iscoroutine(deps):
+        deps = await deps
+    if not isinstance(deps, AbstractAsyncContextManager):
+        yield deps
+        return
+    failure = None
+    async with deps as held:
+        try:
+            yield held
+        except BaseException as error:
+            failure = error
+            raise
+    if failure:  # The context manager has swallowed the error, but the turn has failed even so.
+        raise failure
+
+
+def check_now(now: object) -> float:
+    if isinstance(now, bool) or not isinstance(now, int | float) or not math.isfinite(now):
+        raise TypeError(f"clock must return seconds, as time.time does, not {describe(now)}.")
+    return float(now)
 
 
 def checked_store(store: Store | None) -> Store:
@@ -74,7 +102,7 @@ def checked_store(store: Store | None) -> Store:
 
 
 def check_deps_function(deps: object) -> None:
-    """For work on many conversations. Deps hold secrets, so the error gives only their class."""
+    """Deps hold secrets, so the error gives only their class."""
     if deps is not None and not callable(deps):
         raise TypeError(
             "Here deps must be a function of a conversation's id, as in deps=lambda id: shop, "
@@ -83,7 +111,7 @@ def check_deps_function(deps: object) -> None:
 
 
 def checked_base_prompt(given: object) -> str | GivesPrompt:
-    """It is not called until a turn needs it, so a wrong signature is refused now."""
+    """A prompt function is not called until a turn needs it, so check its signature now."""
     prompt = check_prompt(given, "system_prompt")
     try:
         with suppress(ValueError):  # Some built-in functions have no signature.
@@ -94,29 +122,3 @@ def checked_base_prompt(given: object) -> str | GivesPrompt:
             f"system_prompt must take no arguments ({error}). It can call get_deps()."
         ) from None
     return prompt
-
-
-class TurnRequest:
-    """The arguments of one call of `reply`, `apply` or `stream`, checked."""
-
-    def __init__(
-        self,
-        text: str | None,
-        limits: Limits,
-        *,
-        deps: object,
-        message_id: str | None = None,
-        expect_turn: int | None = None,
-        attachments: Iterable[Attachment] = (),
-    ) -> None:
-        self.text = "" if text is None else check_text(text, "A user message")
-        if len(self.text) > limits.message_chars:
-            what = f"The message has {len(self.text):,} characters"
-            raise exceeded(limits, "message_chars", what)
-        self.attachments = check_attachments(attachments)
-        check_within(self.attachments, limits)
-        self.deps = deps
-        self.message_id = None if message_id is None else check_id(message_id, "message_id")
-        if expect_turn is not None:
-            check_whole(expect_turn, "expect_turn", 0)
-        self.expect_turn = expect_turn

@@ -16,10 +16,11 @@ from .._program import lost_approval
 from .._state import Conversation, Pause, PausedLoop, Stack
 from ..stores import Store
 from .backends import Cache, StoreBackend
+from .causes import Message
 from .leases import in_time
-from .message_turn import MessageTurn
 from .restoring import restore
-from .settings import Settings, TurnRequest, check_deps_function
+from .settings import Settings, check_deps_function
+from .turn import Transaction
 
 
 async def check_stored(
@@ -52,12 +53,12 @@ class _Check:
         self, settings: Settings, store: Store, deps: Callable[[str], object] | None
     ) -> None:
         self._settings, self._store, self._deps = settings, store, deps
-        # For each class of deps, where code that has moved was found. A search takes long.
+        # Searches for code that has moved take long, so they are kept, for each class of deps.
         self._searches: dict[type, dict[object, list[Any]]] = {}
         self.stale_prompts: dict[str, list[str | None]] = {}  # The ids, for each cause.
 
     async def one(self, id: str) -> ResumeError | None:
-        cache = Cache(self._store)  # Not the bot's, which is for the conversations in use.
+        cache = Cache(self._store)  # The bot's own cache is for the conversations in use.
         try:
             conversation = await in_time(cache.load(id), self._settings.limits, writes=False)
         except FormatError as damage:
@@ -80,8 +81,8 @@ class _Check:
         self, conversation: Conversation, backend: StoreBackend, deps: object
     ) -> ResumeError | None:
         settings, backend.identity = self._settings, ""
-        request = TurnRequest("", settings.limits, deps=deps)
-        _, turn = MessageTurn(settings, backend, request).open(conversation, None)
+        message = Message("", settings.limits, deps=deps)
+        _, turn = Transaction(settings, backend, message).open(conversation, deps)
         for cause in dict.fromkeys(turn.stale_prompts):
             self.stale_prompts.setdefault(cause, []).append(turn.conversation_id)
         turn.names.deps_are_per_call = False  # Whose deps a turn will bring is not known here.
@@ -107,10 +108,9 @@ def _unreadable(id: str, message: str) -> ResumeError:
 
 def _warn_of_lost_approvals(pause: Pause, stack: Stack, id: str | None) -> None:
     """These are no errors: the conversation goes on, and the model is told."""
-    calls, held = stack
-    loops = [frame for frame in pause.builtins if isinstance(frame, PausedLoop)]
-    for loop, values in zip(loops, held, strict=True):
-        if cause := lost_approval(loop, values, calls[loop.depth - 1]):
+    for frame, values in zip(pause.builtins, stack.builtin_values, strict=True):
+        caller = stack.calls[frame.depth - 1]
+        if isinstance(frame, PausedLoop) and (cause := lost_approval(frame, values, caller)):
             logger.warning(
                 "Conversation %r waits for the approval of a call that will not run, as %s. "
                 "To let it run, keep the tool's function, with its old name and parameters.",
@@ -145,7 +145,5 @@ def _data_in(conversation: Conversation, pause: Pause | None) -> Iterator[tuple[
     if pause:
         yield "the data= of a wait", pause.wait.data
         for frame in pause.builtins:
-            if isinstance(frame, PausedLoop):
-                yield "the data= of a paused tool loop", frame.data
-            else:
-                yield "the data= of a wait", frame.wait.data
+            what = "a paused tool loop" if isinstance(frame, PausedLoop) else "a wait"
+            yield f"the data= of {what}", frame.stored_data

@@ -9,12 +9,11 @@ import anyio
 from .._concurrency import Background, Channel, has_ended
 from .._context import StreamEvent
 from .._errors import TurnError, logger
-from .result import AutogramResult
-from .transaction import Transaction
+from .turn import AutogramResult, Transaction
 
 
 class _Events:
-    """Unlike a generator, it need not be closed by a reader that stops early."""
+    """The iterator of `Stream.events`. Unlike a generator, it need not be closed if left early."""
 
     def __init__(self, get: Callable[[], Awaitable[StreamEvent]]) -> None:
         self._get = get
@@ -37,6 +36,7 @@ class Stream:
     def __init__(self, transaction: Transaction) -> None:
         self._transaction = transaction
         self._chunks: Channel[StreamEvent | None] = Channel()
+        transaction.on_chunk = self._chunks.put
         self._task: Background | None = None
         self._result: AutogramResult | None = None
         self._error: BaseException | None = None
@@ -52,7 +52,7 @@ class Stream:
 
     async def _run(self) -> None:
         try:
-            self._result = await self._transaction.run(self._ticket, self._chunks.put)
+            self._result = await self._transaction.run(self._ticket)
         except BaseException as error:
             self._error = error
             if isinstance(error, anyio.get_cancelled_exc_class()):

@@ -12,7 +12,6 @@ Invariants
 """
 
 import inspect
-import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -22,22 +21,22 @@ import anyio
 import anyio.abc
 
 from .._arguments import describe
+from .._concurrency import is_cancelling
 from .._context import as_memory
 from .._errors import FormatError, ResumeError, logger
-from .._program import check_now
 from .._state import EMPTY_OUTBOX, Conversation, Failure, earliest, retry_after, retry_delay
 from .backends import Cache, StoreBackend
+from .causes import Deadline, NothingDue
 from .leases import in_time, is_alive, new_sender
 from .queue import Ticket
-from .result import AutogramResult, replay
 from .settings import Settings, check_deps_function
-from .timer_turn import TimerTurn
-from .transaction import NothingDue
+from .turn import AutogramResult, Transaction, replay
 
 Deliver = Callable[[str, AutogramResult], object]
 
-_AT_ONCE = 100
-# How long each step counts toward that. So work that hangs holds up no other conversation.
+_AT_ONCE = 100  # How many conversations one worker serves at a time.
+# A turn or a delivery takes one of those places for at most this long. So work that hangs holds up
+# no other conversation.
 _TURN_SECONDS, _DELIVER_SECONDS = 5, 1
 _POLL_SECONDS = 0.5
 _LONGEST_CLAIM = 60.0
@@ -77,12 +76,12 @@ class Timers:
         self._settings, self._cache, self._index = settings, cache, cache.index
         self._deliver, self._deps, self._limits = deliver, deps, settings.limits
         self._counts_until: dict[str, float] = {}
-        self._under_way: set[str] = set()  # Each is yet to be settled, which makes good any claim.
+        self._under_way: set[str] = set()  # Skipped if claimed again: `_settle` will set the index.
         self._served = 0
 
     async def run_due(self) -> int:
         """Serve each conversation that is due now, once, even if that makes it due again."""
-        now, seen, again = self._now(), set[str](), set[str]()
+        now, seen, again = self._settings.now(), set[str](), set[str]()
         failure, has_more = None, True
         async with anyio.create_task_group() as tasks:
             while has_more:
@@ -101,7 +100,7 @@ class Timers:
         return self._served
 
     async def run_forever(self) -> None:
-        self._now()  # A clock that cannot work is the caller's mistake, and no passing failure.
+        self._settings.now()  # A broken clock is raised at once, and not retried.
         async with anyio.create_task_group() as tasks:
             while True:
                 try:
@@ -114,9 +113,6 @@ class Timers:
                 await self._start(tasks, [id for id in ids if id not in self._under_way])
                 await anyio.sleep_until(next_look)
 
-    def _now(self) -> float:
-        return check_now(self._settings.clock())
-
     def _count(self, id: str, seconds: float) -> None:
         self._counts_until[id] = anyio.current_time() + seconds
 
@@ -126,17 +122,17 @@ class Timers:
         return _AT_ONCE - len(self._counts_until)
 
     async def _claim(self, due_by: float | None) -> tuple[list[str], bool]:
-        """As many as there is room for, once there is any; and whether more may be due."""
+        """Wait for room, and claim due conversations to fill it. Also says if more may be due."""
         while (room := self._room()) <= 0:
             await anyio.sleep(_POLL_SECONDS / 10)
-        now = self._now()
+        now = self._settings.now()
         due_by = now if due_by is None else due_by
         until = max(now, due_by) + min(self._cache.store.lease_seconds, _LONGEST_CLAIM)
         ids = await in_time(self._index.claim_due(due_by, until, room), self._limits, writes=False)
         return ids, len(ids) == room
 
     async def _start(self, tasks: anyio.abc.TaskGroup, ids: list[str]) -> None:
-        """Waits a moment for them, so that claims are large, and senders are few."""
+        """Serve `ids`, and wait a moment for them, so that the next claim is a large one too."""
         if ids:
             for id in ids:
                 self._count(id, _TURN_SECONDS)
@@ -176,7 +172,7 @@ class Timers:
 
     @contextmanager
     def _step(self, id: str, seconds: float, message: str) -> Iterator[list[BaseException]]:
-        """Work that may run the application's code, and so may take long or fail."""
+        """A block that runs the application's code. It gives a list, which gets any error."""
         self._under_way.add(id)
         self._count(id, seconds)
         try:
@@ -189,26 +185,25 @@ class Timers:
         return StoreBackend(self._cache, id, self._limits)
 
     async def _fire(self, visit: _Visit) -> bool:
-        """Run the conversation's turn, if that is due. False if another sender has it in hand."""
+        """Run the conversation's turn, if that is due. False if another worker is delivering."""
         id, limits = visit.id, self._limits
         found = await in_time(self._cache.load(id), limits, writes=False) or Conversation()
         if item := found.outbox.sending:
             probe = is_alive(self._cache.store, item.sender)
             if await in_time(probe, limits, writes=False):
                 return False
-        if found.is_timer_due(self._now()):
+        if found.is_timer_due(self._settings.now()):
             deps = self._deps and await self._call(self._deps, id)
             with suppress(NothingDue):
-                turn = TimerTurn(self._settings, self._backend(id), deps, has_caller=False)
-                turn.is_polled = True
-                visit.fresh = await turn.run()
+                deadline = Deadline(self._settings.now, deps, found_by="timers")
+                visit.fresh = await Transaction(self._settings, self._backend(id), deadline).run()
         return True
 
     async def _send(self, visit: _Visit, conversation: Conversation) -> None:
         receipt, fresh = conversation.log.receipt(visit.sent, "timer"), visit.fresh
         assert receipt is not None
         copy = conversation.copy()
-        copy.outbox = EMPTY_OUTBOX  # Or saving it under another id would deliver the result there.
+        copy.outbox = EMPTY_OUTBOX  # Otherwise a save under another id would deliver it again.
         result = replay(receipt, conversation.log, as_memory(copy), visit.sent)
         if fresh and fresh.message_id == visit.sent:
             result.func_return, result.replayed = fresh.func_return, False
@@ -236,9 +231,9 @@ class Timers:
         try:
             conversation = await backend.begin(visit.sender)
         except FormatError:
-            await backend.set_due(self._now() + _UNREADABLE_SECONDS)
+            await backend.set_due(self._settings.now() + _UNREADABLE_SECONDS)
             return None
-        now = self._now()
+        now = self._settings.now()
         self._note_delivery(conversation, visit, now)
         if conversation.outbox.sending:
             return None  # Another worker is delivering, and will set the index afterwards.
@@ -268,7 +263,7 @@ class Timers:
             conversation.last_failure = Failure(time=now, kind="delivery", error=error)
 
     def _note_turn_error(self, conversation: Conversation, visit: _Visit, now: float) -> None:
-        """If the timer is still due, its turn failed with no commit, as when `deps` raises."""
+        """Record a failure that the turn could not, as when `deps` raises. It is then still due."""
         error, visit.turn_error = visit.turn_error, None
         if error and not visit.cannot_resume and conversation.is_timer_due(now):
             seconds = self._limits.retry_seconds
@@ -278,12 +273,12 @@ class Timers:
 
 @contextmanager
 def _logged(message: str, id: str) -> Iterator[list[BaseException]]:
-    """Log a failure, and go on. To await a task that was cancelled is one, unless we are too."""
+    """Log a failure, and go on. Awaiting a cancelled task is one; being cancelled is not."""
     errors: list[BaseException] = []
     try:
         yield errors
     except (Exception, BaseExceptionGroup, anyio.get_cancelled_exc_class()) as error:
-        if not isinstance(error, Exception) and anyio.current_effective_deadline() == -math.inf:
+        if not isinstance(error, Exception) and is_cancelling():
             raise
         if isinstance(error, BaseExceptionGroup) and error.subgroup(KeyboardInterrupt):
             raise

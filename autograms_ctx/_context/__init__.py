@@ -1,27 +1,15 @@
 """Which conversation, scope and turn the running code is in.
 
-turn_state  the states that a turn goes through
-output      the bot's messages, on their way to the log and to a stream
-turn        a running turn, as the program's calls see it
-keys        idempotency keys that are made from values
-turn_view   `Turn`, which is what a program sees of its turn
-prompt_functions  those that give prompts: naming, finding and calling them
-prompt_sources    the statements that give a prompt a literal or a constant
-prompt_deploys    bringing stored prompts up to today's code
-frames      the ContextVar, and the frozen frames that it holds
-observed    the block of a scope or a tool call, in a turn that has observers
-memory      `MemoryObject`, and `use_memory`, which makes one current
+frames            the ContextVar, and the frozen frames that it holds
+memory            `MemoryObject`, and `use_memory`, which makes one current
+turn              a running turn as the program's calls see it, and its states
+output            the bot's messages, on their way to the log and to a stream
+prompt_functions  functions that give a prompt: naming, finding and calling them
+builtin_frames    the protocol of the library's own loops that a program can pause in
 """
 
-from .frames import (
-    Frame,
-    InFrame,
-    InObservedFrame,
-    Session,
-    current_frame,
-    frame_var,
-    lending_scope,
-)
+from .builtin_frames import BuiltinFrame, Outcome, Restoring, may_pause, pausable_code
+from .frames import Frame, InFrame, Session, current_frame, frame_var, lending_scope
 from .memory import (
     MemoryObject,
     Pending,
@@ -48,14 +36,16 @@ from .turn import ActiveTurn, TurnStatus
 
 __all__ = [
     "ActiveTurn",
+    "BuiltinFrame",
     "Draft",
     "Frame",
     "GivesPrompt",
     "InFrame",
-    "InObservedFrame",
     "MemoryObject",
+    "Outcome",
     "Output",
     "Pending",
+    "Restoring",
     "Scope",
     "Session",
     "StreamEvent",
@@ -71,6 +61,8 @@ __all__ = [
     "frame_var",
     "get_memory",
     "lending_scope",
+    "may_pause",
+    "pausable_code",
     "read_data",
     "refuse_in_prompt_function",
     "use_memory",

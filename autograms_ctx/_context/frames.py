@@ -1,26 +1,29 @@
-"""The block of a scope or a tool call, in a turn that has observers."""
+"""The ContextVar that says where the running code is, and the frozen frames that it holds.
+
+Nothing changes a frame. Entering a scope or setting a prompt puts a new frame in the variable, so a
+task that has copied the old one is not affected.
+"""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar, Token
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from .._errors import NoMemoryError
 from .._limits import DEFAULT_LIMITS, Limits
 from .._llm import Model, Summarizer
-from .._pausing import Held, Resumable
-from .._state import Conversation, PausedBuiltin, Prompt, rebased
+from .._observing import Report
+from .._pausing import Resumable
+from .._state import Conversation, Prompt, rebased
+from .builtin_frames import BuiltinFrame
 from .output import Output
 from .prompt_functions import text_in_turn
 from .turn import ActiveTurn
 
-# MERGED _context/frames: The ContextVar, and the frozen frames that it holds.
-#
-# Nothing changes a frame. Entering a scope or setting a prompt puts a new one in the variable, so a
-# task that has copied the old one is not affected.
-
 T = TypeVar("T")
+
+_ENDS_OF_GENERATORS = (StopIteration, StopAsyncIteration, GeneratorExit)
 
 
 @dataclass(slots=True, kw_only=True, eq=False, repr=False)
@@ -31,10 +34,11 @@ class Session:
     conversation: Conversation
     model: Model | None
     turn: ActiveTurn | None
-    # The turn that pays for its model calls, and reports them: `turn`, or the one around its block.
+    # The turn that counts and reports its model calls: `turn`, or for a `use_memory` block on
+    # another conversation, the turn that the block is in.
     within: ActiveTurn | None
     history: Summarizer | None = None
-    # While a summary is being written, what wakes each call that waits for it.
+    # While a summary is being written: for each call that waits for it, the function that wakes it.
     awaiting_summary: list[Callable[[], None]] | None = None
 
     @property
@@ -49,28 +53,10 @@ class Session:
         return Output(self.conversation.log, aside=self.conversation.pause is not None)
 
     def text_of(self, prompt: Prompt) -> str:
-        """Today's text in a turn, and the last one outside any."""
+        """In a turn, this calls the prompt's functions. Outside one, it uses their last texts."""
         if self.turn and not self.turn.status.is_over:
             return text_in_turn(self.turn, prompt)
         return self.conversation.last_text(prompt)
-
-
-class Builtin(Protocol):
-    """A loop of the library's own, such as a message handler's, that the running code is in."""
-
-    @property
-    def salt(self) -> str:
-        """What sets the idempotency keys in here apart from those outside."""
-
-    @property
-    def is_abandoned(self) -> bool:
-        """Whether another message has put an end to the call that is under way in it."""
-
-    def paused(self) -> PausedBuiltin:
-        """What is stored of it."""
-
-    def held(self) -> Held:
-        """The live values that it needs after a pause, if there are any."""
 
 
 class Frame(NamedTuple):
@@ -78,12 +64,32 @@ class Frame(NamedTuple):
 
     session: Session
     prompt: Prompt | None  # None where the memory's own prompt applies.
-    tracks: tuple[int, ...]  # Those that it sees. It writes on the last.
+    tracks: tuple[int, ...]  # The tracks of the log that it sees. It writes on the last.
     depth: int = 0
     caller: "Frame | None" = None
     function: Resumable | None = None
     conv_scope: str = "global"
-    builtins: tuple[Builtin, ...] = ()  # The outermost first.
+    builtins: tuple[BuiltinFrame, ...] = ()  # The library's loops around it, the outermost first.
+    key_suffixes: tuple[str, ...] = ()  # One for each: it sets the idempotency keys inside apart.
+
+    def calling(
+        self, function: Resumable, conv_scope: str, prompt: Prompt, tracks: tuple[int, ...]
+    ) -> "Frame":
+        """The frame of a decorated function that is called from this one."""
+        return self._replace(
+            prompt=prompt,
+            tracks=tracks,
+            depth=self.depth + 1,
+            caller=self,
+            function=function,
+            conv_scope=conv_scope,
+        )
+
+    def inside(self, builtin: BuiltinFrame, key_suffix: str) -> "Frame":
+        """The frame in which `builtin` calls the user's code, such as a tool or a handler."""
+        return self._replace(
+            builtins=(*self.builtins, builtin), key_suffixes=(*self.key_suffixes, key_suffix)
+        )
 
     @property
     def given_prompt(self) -> Prompt:
@@ -127,22 +133,29 @@ class InFrame:
     It can be entered again, by any task, and then goes on with the prompt that it was left with.
     That is how a generator keeps its scope from one step to the next.
 
-    A frame that only adds to `builtins` is a *block* of the current scope. It starts with that
-    scope's prompt, and hands back what it has made of it.
+    A frame made by `Frame.inside` is no new scope, but a *block* of the current one. It starts with
+    that scope's prompt, and any change that it makes to the prompt stays after it.
+
+    `span` tells observers of the scope or tool call. It ends with the `with`, unless the code
+    inside sets `goes_on`.
     """
 
-    __slots__ = ("_start", "_token", "frame", "goes_on")
-    goes_on: bool  # Set it within a block that is not the last.
-
-    def __init__(self, frame: Frame) -> None:
-        self.frame = frame
+    def __init__(self, frame: Frame, span: Report[Any] | None = None) -> None:
+        self.frame = self._start = frame
+        self.span, self.goes_on = span, False
 
     def __enter__(self) -> None:
-        if self.frame.builtins and self.frame.is_block and (outer := frame_var.get()):
+        if self.frame.is_block and (outer := frame_var.get()):
             self.frame = self.frame._replace(prompt=outer.prompt)
-        self._start, self._token = self.frame, frame_var.set(self.frame)
+        self._start, self._token, self.goes_on = self.frame, frame_var.set(self.frame), False
+        if self.span:
+            self.span.enter()
 
-    def __exit__(self, *exception: object) -> None:
+    def __exit__(self, cls: object, raised: BaseException | None, traceback: object) -> None:
+        if self.span:
+            self.span.leave()
+            if not self.goes_on:
+                self.span.end(None if isinstance(raised, _ENDS_OF_GENERATORS) else raised)
         entered, self.frame = self.frame, frame_var.get() or self.frame
         try:
             frame_var.reset(self._token)
@@ -151,15 +164,15 @@ class InFrame:
                 old = self._token.old_value
                 frame_var.set(None if old is Token.MISSING else old)
         else:
-            if entered.builtins and entered.is_block:
+            if entered.is_block:
                 self.hand_back()
 
     def hand_back(self) -> None:
-        """Do to the current prompt what this block did to its own, if it has run.
+        """Make the same change to the current prompt as this block has made to its own.
 
-        Leaving a block does that in its own task. Call it in the task that has started that one.
+        Leaving the block does so in the block's task. Call this in the task that started that task.
         """
-        _hand_back(getattr(self, "_start", self.frame), self.frame)
+        _hand_back(self._start, self.frame)
 
 
 @contextmanager
@@ -184,7 +197,7 @@ def lending_scope(call: Callable[[], T]) -> Iterator[Callable[[], T]]:
 def _hand_back(start: Frame, end: Frame) -> None:
     if end.prompt is not start.prompt and (here := frame_var.get()):
         prompt = end.given_prompt
-        if here.prompt is not start.prompt:  # A neighbour that ran beside it has changed it too.
+        if here.prompt is not start.prompt:  # A block that ran alongside has changed it too.
             prompt = rebased(prompt, start.given_prompt, here.given_prompt)
         frame_var.set(here._replace(prompt=prompt))
 
@@ -195,31 +208,3 @@ def _is_inside(entered: Frame) -> bool:
     while frame is not None and frame.depth > entered.depth:
         frame = frame.caller
     return frame is not None and frame.session is entered.session and frame.caller is entered.caller
-
-
-# MERGED _context/observed: The block of a scope or a tool call, in a turn that has observers.
-
-if TYPE_CHECKING:  # Those who use only the prompt and history functions do not import it.
-    from .._observing import Report
-
-_ENDS_OF_GENERATORS = (StopIteration, StopAsyncIteration, GeneratorExit)
-
-
-class InObservedFrame(InFrame):
-    """Also runs the step of `report`. That ends with the block, unless it sets `goes_on`."""
-
-    __slots__ = ("report",)
-
-    def __init__(self, frame: Frame, report: "Report[Any]") -> None:
-        self.frame, self.report = frame, report
-
-    def __enter__(self) -> None:
-        super().__enter__()
-        self.goes_on = False
-        self.report.enter()
-
-    def __exit__(self, *exception: Any) -> None:
-        self.report.leave()
-        if not self.goes_on:
-            self.report.end(None if isinstance(exception[1], _ENDS_OF_GENERATORS) else exception[1])
-        super().__exit__(*exception)

@@ -1,17 +1,17 @@
-"""The decorator, and all that a program calls.
+"""All that a program calls, and the driver that runs it to its next pause.
 
-scopes      `@autograms_function`
-prompts     the prompt and history functions
-turn_access `get_turn` and `get_deps`
-model_call  one question to a model, with its retries
-speaking    `say`; and `instructions` has `say_instruction`
-tool_loop   calls the model and its tools; `tool_calls` has its steps, `tool_resume` the way back
-thoughts    thoughts, decisions and generated objects; `choice_call` asks a multiple choice
-times       durations and moments, as users give them
-stopping    how a program asks to be paused
-waiting     `reply`, `wait_for_event`, `wait_until` and `checkpoint`
-handlers    `on_message=`
-waking      what a message, an event or a deadline does at the await
+scopes          `@autograms_function`
+prompts         the prompt and history functions
+prompt_deploys  brings the prompts of a stored conversation up to today's code
+current_turn    `get_turn` and `get_deps`, and idempotency keys
+speaking        `say`
+asking          `say_instruction`, thoughts, decisions and generated objects
+model_call      one question to a model, with its retries; and `summarizing`, which may come first
+waits           `reply`, `wait_for_event`, `wait_until` and `checkpoint`
+pausing         the request to pause, which those send to the driver
+driver          starts or resumes a program, steps it, and reads it when it pauses
+waking          what a message, an event or a deadline does at the paused await; message handlers
+tool_loop       calls the model and its tools; `tool_calls` has the steps that never pause
 """
 
 from .asking import (
@@ -25,6 +25,7 @@ from .asking import (
     yes_or_no,
 )
 from .current_turn import Turn, digest, digest_values, get_deps, get_turn
+from .driver import Root, Snapshot, check_callable, drive, resume, start
 from .model_call import intercept_models
 from .prompt_deploys import find_old_sources, follow_deploy
 from .prompts import (
@@ -38,38 +39,24 @@ from .prompts import (
     log_thought_turn,
     set_system_prompt,
 )
-from .scopes import Root, autograms_function, check_callable, resume_call
+from .scopes import autograms_function
 from .speaking import say
-from .stopping import PauseRequest, check_now
-from .tool_loop import LOOP_COROUTINES, loop_again, lost_approval
-from .waiting import checkpoint, reply, reply_instruction, wait_for_event, wait_until
-from .waking import (
-    WAKING_COROUTINES,
-    Interruption,
-    Outcome,
-    on_checkpoint,
-    on_deadline,
-    on_event,
-    on_message,
-    on_nothing,
-    on_overtaken,
-)
+from .tool_loop import lost_approval
+from .waits import checkpoint, reply, reply_instruction, wait_for_event, wait_until
+from .waking import Waking
 
 __all__ = [
-    "LOOP_COROUTINES",
-    "WAKING_COROUTINES",
-    "Interruption",
-    "Outcome",
-    "PauseRequest",
     "Root",
+    "Snapshot",
     "Turn",
+    "Waking",
     "append_system_prompt",
     "autograms_function",
     "check_callable",
-    "check_now",
     "checkpoint",
     "digest",
     "digest_values",
+    "drive",
     "extract_full_conv_history",
     "extract_last_attachments",
     "extract_last_user_reply",
@@ -85,22 +72,16 @@ __all__ = [
     "intercept_models",
     "log_chat_turn",
     "log_thought_turn",
-    "loop_again",
     "lost_approval",
     "multiple_choice",
-    "on_checkpoint",
-    "on_deadline",
-    "on_event",
-    "on_message",
-    "on_nothing",
-    "on_overtaken",
     "reply",
     "reply_instruction",
-    "resume_call",
+    "resume",
     "say",
     "say_instruction",
     "set_system_prompt",
     "silent_thought",
+    "start",
     "thought",
     "wait_for_event",
     "wait_until",

@@ -1,13 +1,14 @@
-"""Model calls that the user never sees: thoughts, decisions and generated objects.
+"""The functions that ask the model and go on: for a message, a thought, a decision or an object.
 
 All take the same options. `max_turns` bounds the history that is sent, `model` replaces the
-conversation's for this call, and `temperature` and `max_tokens` replace the model's own. An
-answer that was cut off is an error, unless the call's own `max_tokens` has asked for that.
+conversation's for this call, and `temperature` and `max_tokens` replace the model's own. An answer
+that the user never sees is an error if it was cut off, unless the call gave `max_tokens` itself.
 """
 
 from collections.abc import Iterable
 from typing import Any, TypeVar, overload
 
+from .._context import may_pause
 from .._llm import MaxTurns, Model, dict_of_text, instance_of, list_of_text, one_of
 from .._tools import Tools
 from .model_call import ChoiceCall, ModelCall
@@ -15,9 +16,8 @@ from .prompts import log_thought_turn
 from .speaking import speak
 from .tool_loop import ToolLoop, must_commit
 
-# MERGED _program/instructions: Having the model write a message, and going on.
 
-
+@may_pause
 async def say_instruction(
     instruction: str,
     *,
@@ -43,15 +43,10 @@ async def say_instruction(
     return await speak(call)
 
 
-# MERGED _program/thoughts: Model calls that the user never sees: thoughts, decisions and generated objects.
-#
-# All take the same options. `max_turns` bounds the history that is sent, `model` replaces the
-# conversation's for this call, and `temperature` and `max_tokens` replace the model's own. An
-# answer that was cut off is an error, unless the call's own `max_tokens` has asked for that.
-
 T = TypeVar("T")
 
 
+@may_pause
 async def thought(
     instruction: str,
     *,

@@ -1,55 +1,30 @@
-"""The function that an Autogram runs."""
+"""`@autograms_function`: a new frame for each call, and the caller's frame back afterwards.
+
+There is one way into a decorated coroutine, `_coroutine`. A call from the top and a call that is
+resumed differ only in where their frame and their body come from.
+"""
 
 import functools
 import inspect
 import sys
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Sequence
-from types import CodeType, FrameType, MethodType
+from types import CodeType, FrameType
 from typing import Any, Literal, TypeVar, get_args, overload
 
 from .._arguments import describe
-from .._context import Frame, InFrame, InObservedFrame, current_frame
+from .._context import Frame, InFrame, current_frame, may_pause
 from .._limits import exceeded
 from .._pausing import Edits, PausedCall, Reentry, Resumable, Unwind, checked_edits
 from .._state import PausedScope
-from .._values import module_of, resumable_of
-
-# MERGED _program/handlers: The message handler that a decorated function has. `waking` runs it.
 
 Handler = Callable[[str], Awaitable[bool | None] | bool | None]
 
-
-def attach_handler(function: Resumable, handler: Handler | None) -> None:
-    if handler is None:
-        return
-    if not inspect.iscoroutinefunction(function.wrapper):
-        raise TypeError("on_message is for an `async def`, as no other function can wait.")
-    if not callable(handler):
-        raise TypeError(f"on_message must be a function, not {describe(handler)}.")
-    try:
-        inspect.signature(handler).bind("text")
-    except TypeError as error:
-        raise TypeError(
-            f"on_message must take the text of a message alone ({error}). It is given no `self`: "
-            "reach other things through get_deps() or user_globals."
-        ) from None
-    function.options["on_message"] = handler
-
-
-def handler_of(function: Resumable) -> Handler | None:
-    return function.options.get("on_message")
-
-
-# MERGED _program/scopes: `@autograms_function`: a new frame for each call, and the caller's back afterwards.
-#
-# There is one way into a decorated coroutine, `_coroutine`. A call from the top and a call that is
-# resumed differ only in where their frame and their body come from.
 
 F = TypeVar("F", bound=Callable[..., Any])
 ConvScope = Literal["global", "normal", "local"]
 _Was = str | Sequence[str] | None
 _Migrate = Callable[[PausedCall], object] | None
-# Given a call's arguments, it makes that call's scope, and what is to run in it.
+# Given a call's arguments, it returns that call's scope, and the body that is to run in it.
 _Begin = Callable[..., tuple[InFrame, Callable[[], Any]]]
 
 
@@ -115,16 +90,35 @@ def _decorate(function: Any, conv_scope: str, on_message: Handler | None, edits:
         latest = resumable.latest
         frame = _new_frame(latest, conv_scope)
         body = latest.start if frame.session.turn else latest.function  # Only a turn can be paused.
-        if (turn := frame.session.within) and turn.watch:
-            report = turn.watch.scope(latest.function, conv_scope, resumed=False)
-            return InObservedFrame(frame, report), functools.partial(body, *args, **kwargs)
-        return InFrame(frame), functools.partial(body, *args, **kwargs)
+        return _scope(frame, resumed=False), functools.partial(body, *args, **kwargs)
 
     wrap = next((wrap for is_kind, wrap in _WRAPPERS if _is(is_kind, function)), _plain)
     wrapper = functools.wraps(function)(wrap(begin))
     resumable.attach(wrapper)
-    attach_handler(resumable, on_message)
+    _attach_handler(resumable, on_message)
     return wrapper
+
+
+def _attach_handler(function: Resumable, handler: Handler | None) -> None:
+    if handler is None:
+        return
+    if not inspect.iscoroutinefunction(function.wrapper):
+        raise TypeError("on_message is for an `async def`, as no other function can wait.")
+    if not callable(handler):
+        raise TypeError(f"on_message must be a function, not {describe(handler)}.")
+    try:
+        inspect.signature(handler).bind("text")
+    except TypeError as error:
+        raise TypeError(
+            f"on_message must take the text of a message alone ({error}). It is given no `self`: "
+            "reach other things through get_deps() or user_globals."
+        ) from None
+    function.options["on_message"] = handler
+
+
+def handler_of(function: Resumable) -> Handler | None:
+    """The function's `on_message`, which `waking.py` runs."""
+    return function.options.get("on_message")
 
 
 def _is(kind: Callable[[Any], bool], function: Any) -> bool:
@@ -139,34 +133,21 @@ def _new_frame(function: Resumable, conv_scope: str) -> Frame:
     if conv_scope != "global":
         own = session.conversation.log.new_track()
         tracks = (*tracks, own) if conv_scope == "normal" else (own,)
-    return Frame(
-        session,
-        prompt=caller.given_prompt,
-        tracks=tracks,
-        depth=caller.depth + 1,
-        caller=caller,
-        function=function,
-        conv_scope=conv_scope,
-        builtins=caller.builtins,
-    )
+    return caller.calling(function, conv_scope, caller.given_prompt, tracks)
 
 
-def _begin_again(entry: Reentry, stored: PausedScope) -> tuple[InFrame, Callable[[], Any]]:
-    caller = current_frame()
-    frame = Frame(
-        caller.session,
-        prompt=stored.prompt,
-        tracks=stored.tracks,
-        depth=caller.depth + 1,
-        caller=caller,
-        function=entry.function,
-        conv_scope=stored.conv_scope,
-        builtins=caller.builtins,
-    )
-    if (turn := caller.session.within) and turn.watch:
-        report = turn.watch.scope(entry.function.function, stored.conv_scope, resumed=True)
-        return InObservedFrame(frame, report), entry.resume
-    return InFrame(frame), entry.resume
+def _begin_again(call: Reentry, stored: PausedScope) -> tuple[InFrame, Callable[[], Any]]:
+    frame = current_frame().calling(call.function, stored.conv_scope, stored.prompt, stored.tracks)
+    return _scope(frame, resumed=True), call.resume
+
+
+def _scope(frame: Frame, *, resumed: bool) -> InFrame:
+    """In a turn, observers are told of it."""
+    turn, function = frame.session.within, frame.function
+    assert function is not None
+    if turn is None:
+        return InFrame(frame)
+    return InFrame(frame, turn.watch.scope(function.function, frame.conv_scope, resumed=resumed))
 
 
 class Escape(Unwind):
@@ -195,8 +176,8 @@ def _coroutine(begin: _Begin) -> Any:
 
 
 # `await resume_call(entry, stored)` goes on with a paused call, in the scope that it had.
-resume_call: Callable[[Reentry, PausedScope], Any] = _coroutine(_begin_again)
-WRAPPER_CODE: CodeType = resume_call.__code__
+resume_call: Callable[[Reentry, PausedScope], Any] = may_pause(_coroutine(_begin_again))
+WRAPPER_CODE: CodeType = resume_call.__code__  # The wrappers of all coroutines share it.
 
 
 def _returned(frame: Frame, result: object) -> object:
@@ -245,8 +226,8 @@ def _async_generator(begin: _Begin) -> Any:
     async def scoped(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
         scope, body = begin(*args, **kwargs)
         inner = body()
-        # The event loop closes generators that were dropped. It must know only of this wrapper, or
-        # it could close the inner one first, outside its scope. The first step is when it learns.
+        # The event loop closes generators that were dropped, and learns of each at its first step.
+        # It must know only of this wrapper, or it could close the inner one outside its scope.
         hooks = sys.get_asyncgen_hooks()
         sys.set_asyncgen_hooks(None, lambda _: None)
         try:
@@ -278,45 +259,3 @@ _WRAPPERS_OF_RESULTS: _Wrappers = (
     (inspect.isgenerator, _generator),
     (inspect.iscoroutine, _coroutine),
 )
-
-
-# MERGED _runner/root: The function that an Autogram runs.
-
-
-def check_callable(function: Any, what: str) -> None:
-    if not callable(function) or isinstance(function, type):
-        raise TypeError(f"{what} must be an async function itself, not {describe(function)}.")
-    if inspect.isasyncgenfunction(function) or inspect.isgeneratorfunction(function):
-        raise TypeError(f"{what} cannot be a generator. To stream text, pass one to say().")
-    try:
-        inspect.signature(function, follow_wrapped=_is_ours(function)).bind()
-    except TypeError as error:
-        raise TypeError(
-            f"{what} must take no arguments ({error}). Read the message with "
-            "extract_last_user_reply(), and pass other things as deps."
-        ) from None
-
-
-def _is_ours(function: Any) -> bool:
-    """Another decorator may supply arguments, so only our own wrapper is looked through."""
-    function = getattr(function, "__func__", function)
-    return resumable_of(function) is not None and not hasattr(function.__wrapped__, "__wrapped__")
-
-
-class Root:
-    """The function, and the objects that a stored program finds again by way of it."""
-
-    def __init__(self, function: Callable[[], Any]) -> None:
-        check_callable(function, "root_function")
-        self.function, self.resumable = function, Resumable.inside(function)
-        self.anchors: dict[str, object] = {}
-        inner: Any = function
-        if isinstance(inner, functools.partial):
-            self.anchors["@arguments"] = dict(enumerate(inner.args)) | inner.keywords
-            inner = inner.func
-        if method := Resumable.inside(type(inner).__call__):
-            self.resumable, inner = method, inner.__call__
-        if isinstance(inner, MethodType):
-            self.anchors["@self"], inner = inner.__self__, inner.__func__
-        self.anchors["@root"] = self.resumable.wrapper if self.resumable else inner
-        self.module = module_of(self.anchors["@root"])

@@ -1,4 +1,4 @@
-"""The steps of one call of a tool that cannot pause: reading it, keying it, and its result."""
+"""The steps of a tool call that never pause: reading the call, its key, and its result."""
 
 import json
 import math
@@ -21,8 +21,8 @@ from .._history import (
 from .._json import dump_json
 from .._limits import Limits
 from .._llm import ModelResponse, cut_result
-from .._pausing import Resumable
 from .._tools import Tool, result_of
+from .._wrappers import resumable_inside
 from .current_turn import digest
 
 _RECENT_ENTRIES = 100
@@ -59,7 +59,7 @@ def tool_named(tools: Mapping[str, Tool], name: str) -> Tool | None:
     if name in tools:
         return tools[name]
     for tool in tools.values():
-        if (function := Resumable.inside(tool.function)) and name in function.was:
+        if (function := resumable_inside(tool.function)) and name in function.was:
             return tool
     return None
 
@@ -81,22 +81,22 @@ def validated(tool: Tool, call: StoredCall) -> dict[str, Any]:
     return tool.validate(arguments)
 
 
-def salt_for(call: StoredCall, frame: Frame) -> str:
-    """What sets this call's key apart: its name, its arguments, and its place among their like."""
+def key_suffix_for(call: StoredCall, frame: Frame) -> str:
+    """What sets this call's key apart: its name, its arguments, and its place among equals."""
     if (turn := frame.session.turn) is None:
         return ""
-    like = digest(*(outer.salt for outer in frame.builtins), call.name, _plain_arguments(call))
+    like = digest(*frame.key_suffixes, call.name, _plain_arguments(call))
     place = 0
-    while (salt := f"{like}-{place}") in turn.call_salts:
+    while (suffix := f"{like}-{place}") in turn.used_suffixes:
         place += 1
-    turn.call_salts.add(salt)
-    return salt
+    turn.used_suffixes.add(suffix)
+    return suffix
 
 
 def earlier_key(call: StoredCall, log: Log) -> str:
-    """The key of the last such call, if that was lately and nobody knows what came of it."""
+    """The key of a recent call with the same name and arguments, if that call did not finish."""
     uses = [x for x in log.since(len(log) - _RECENT_ENTRIES) if isinstance(x, ToolUse)]
-    # One that was refused or abandoned settles nothing.
+    # A call that was refused or abandoned says nothing of whether the one before it took effect.
     uses = [x for x in uses if x.call.name == call.name and (x.key or not x.result.is_error)]
     if not any(use.key for use in uses):
         return ""
@@ -108,7 +108,7 @@ def _plain_arguments(call: StoredCall) -> str:
     """The same text for the same arguments, however the model has spelt them."""
     try:
         return json.dumps(_whole_floats(read_arguments(call.arguments)), sort_keys=True)
-    except (ValueError, RecursionError):  # It must not take the place of a call with no arguments.
+    except (ValueError, RecursionError):  # Broken arguments must not pass for empty ones.
         return call.arguments
 
 
@@ -124,9 +124,9 @@ def _whole_floats(value: Any) -> Any:
 def result_for(
     call: StoredCall, outcome: object, limits: Limits
 ) -> tuple[ToolResult, Exception | None]:
-    """What the model is told of a value or a `ToolError`, and why it could not be told the value.
+    """The result for a tool's value or `ToolError`; and any error in turning the value into text.
 
-    The tool has run either way, so raise the second only once the first is recorded.
+    The tool has run either way, so record the result before raising that error.
     """
     is_error = isinstance(outcome, ToolError)
     try:

@@ -1,180 +1,272 @@
 """What happens at the await that a program is paused at, when a turn comes to it.
 
-An *outcome* is a coroutine function that stands in for that await: what it returns or raises, the
-await does. It may also pause again, which leaves the program where it was.
+The old coroutine that awaited `reply(...)` is gone. In its place the resumed program awaits an
+*outcome*: what that returns or raises, the await does. An outcome may also pause again, which
+leaves the program where it was. A message goes to the program's handlers before it reaches the wait.
 
 Invariants
 
-1. At most one message handler is under way, since none sees a message while one is.
+1. At most one message handler is under way, since no handler sees a message while one is.
 2. The wait that a handler has interrupted stays open. Its event or deadline unwinds the handler.
 """
 
-import dataclasses
 import inspect
-from collections.abc import Callable, Coroutine
-from dataclasses import dataclass
-from itertools import takewhile
-from typing import Any
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Self
+
+from typing_extensions import override
 
 from .._arguments import describe
-from .._compiler import Refusal
-from .._context import ActiveTurn, Frame, InFrame, current_frame, read_data
+from .._context import (
+    ActiveTurn,
+    BuiltinFrame,
+    Frame,
+    InFrame,
+    Outcome,
+    Restoring,
+    current_frame,
+    may_pause,
+    read_data,
+)
 from .._errors import PauseError, WaitTimeout
 from .._history import BotMessage, UserMessage
-from .._pausing import Held, Saved, Unwind
-from .._state import CheckpointWait, EventWait, PausedHandler, ReplyWait, TimeWait, Wait
+from .._pausing import Saved, Unwind
+from .._state import CheckpointWait, Pause, PausedHandler, ReplyWait, Wait
+from .pausing import PauseRequest
 from .scopes import Handler, handler_of
 from .speaking import say
-from .stopping import PauseRequest
-
-Outcome = Callable[[], Coroutine[Any, Any, Any]]
-
-_IN_CLEANUP = Refusal(
-    "the handler's cleanup has kept it going, although the wait that it interrupted is over",
-    "Let its `finally` end without `return`, `break` or `continue`.",
-)
 
 
-async def on_message(wait: Wait, text: str, *, crossed: bool) -> Any:
-    """The outcome of a user's message. Any handlers see it first.
+@dataclass(frozen=True, slots=True)
+class Waking:
+    """How a paused program is to go on: which of its waits the turn is for, and with what."""
 
-    One that has `crossed` the question of `wait` is not to answer it.
-    """
-    frame = current_frame()
-    if isinstance(wait, ReplyWait):
-        text = frame.session.conversation.log.user_text_since(wait.since) or text
-    if _handlers(frame) and not _interruption(frame):
-        if wait.move is None:
-            wait = dataclasses.replace(wait, move=frame.session.conversation.moves)
-        stored = PausedHandler(
-            depth=frame.depth,
-            owner=frame.depth + 1,
-            text=text,
-            serial=_turn().messages_before,
-            wait=wait,
-            crossed=crossed,
-        )
-        return await Interruption(stored).run()
-    return await _let_through(wait, text, crossed=crossed, is_move=False)
+    pause: Pause
+    wait: Wait
+    outcome: Outcome
 
+    @classmethod
+    def by_message(cls, pause: Pause, text: str, *, crossed: bool) -> Self:
+        """A message that has `crossed` the question was sent before it, and must not answer it."""
+        return cls(pause, pause.wait, partial(_on_message, pause.wait, text, crossed=crossed))
 
-async def on_nothing(wait: Wait) -> None:
-    """The outcome of an empty message, which has only come for an undelivered text."""
-    await _stay(wait, is_move=False)
+    @classmethod
+    def by_event(cls, pause: Pause, wait: Wait, data: Saved | None) -> Self:
+        return cls(pause, wait, partial(_on_event, wait, data))
+
+    @classmethod
+    def by_deadline(cls, pause: Pause, wait: Wait) -> Self:
+        return cls(pause, wait, partial(_on_deadline, wait))
+
+    @classmethod
+    def by_retry(cls, pause: Pause) -> Self:
+        """Go on from the checkpoint after which a turn has failed."""
+        assert isinstance(pause.wait, CheckpointWait)
+        return cls(pause, pause.wait, partial(_on_retry, pause.wait))
+
+    @classmethod
+    def to_wait_again(cls, pause: Pause) -> Self:
+        """For an empty message that has only come to fetch an undelivered text."""
+        return cls(pause, pause.wait, partial(_wait_again, pause.wait, is_move=False))
+
+    @property
+    def inner_outcome(self) -> Outcome:
+        """What the innermost await gets."""
+        return partial(_on_overtaken, self.pause.wait) if self.outer_outcome else self.outcome
+
+    @property
+    def outer_outcome(self) -> Outcome | None:
+        """The outcome, if it is for a wait that a paused handler has interrupted."""
+        return None if self.wait is self.pause.wait else self.outcome
 
 
 class Abandoned(Unwind):
     """Unwinds the tool calls that a failed turn was in, up to the loop that made the first."""
 
 
-async def on_checkpoint(wait: CheckpointWait) -> None:
-    """The outcome of a checkpoint, after which a turn has failed."""
-    _turn().call_salts.update(wait.salts)
+class _Overtaken(Unwind):
+    """Unwinds a paused handler, because the wait that it interrupted is over."""
+
+
+@may_pause
+async def _on_message(wait: Wait, text: str, *, crossed: bool) -> Any:
+    frame = current_frame()
+    conversation = frame.session.conversation
+    if isinstance(wait, ReplyWait):
+        text = conversation.log.user_text_since(wait.since) or text
+    if not _handlers(frame) or _handler_loop(frame):
+        return await _give_to_wait(wait, text, crossed=crossed, is_move=False)
+    state = PausedHandler(
+        depth=frame.depth,
+        owner=frame.depth + 1,
+        text=text,
+        serial=_turn().messages_before,
+        wait=replace(wait, move=conversation.moves) if wait.move is None else wait,
+        crossed=crossed,
+    )
+    return await HandlerLoop(state).run()
+
+
+@may_pause
+async def _give_to_wait(wait: Wait, text: str, *, crossed: bool, is_move: bool) -> str | None:
+    """No handler has dealt with the message. It ends the wait, or gets the wait's reminder."""
+    if isinstance(wait, CheckpointWait):
+        await _on_retry(wait)
+        return None
+    if not _is_abandoned() and (crossed or not isinstance(wait, ReplyWait)):
+        if not isinstance(wait, ReplyWait):
+            await say(wait.reminder)
+        await _wait_again(wait, is_move=is_move)
     _end(wait)
+    return text
 
 
-async def on_event(wait: EventWait, data: Saved | None) -> Any:
-    """The outcome of the event that `wait` is for."""
+@may_pause
+async def _wait_again(wait: Wait, *, is_move: bool) -> None:
+    """Pause at `wait` again, and so never return. No message so far is part of its answer."""
+    if isinstance(wait, ReplyWait):
+        conversation = _turn().conversation
+        is_being_sent = conversation.shows_last_move(conversation.outbox.sending)
+        was_just_said = _turn().output.texts()[-1:] == [wait.question]
+        if is_being_sent or was_just_said:  # Then only models need to see the question again.
+            track = current_frame().tracks[-1]
+            conversation.log.add(BotMessage(track, wait.question, is_echo=True))
+        else:
+            await say(wait.question)
+        wait = replace(wait, since=len(conversation.log))
+    await PauseRequest(wait, is_move)
+
+
+async def _on_event(wait: Wait, data: Saved | None) -> Any:
     _end(wait)
     return read_data(data)
 
 
-async def on_deadline(wait: Wait) -> None:
-    """The outcome of the deadline of `wait`."""
+async def _on_deadline(wait: Wait) -> None:
     _end(wait)
-    if isinstance(wait, TimeWait):
-        return
-    error = WaitTimeout(
-        f"The event {wait.name!r} did not come in time."
-        if isinstance(wait, EventWait)
-        else "The user did not answer in time."
-    )
-    if interruption := _interruption(current_frame()):
-        interruption.own_timeout = error
-    raise error
+    if wait.timeout_message is not None:
+        error = WaitTimeout(wait.timeout_message)
+        if loop := _handler_loop(current_frame()):
+            loop.own_timeout = error
+        raise error
 
 
-class Overtaken(Unwind):
-    """Unwinds a paused handler, as the wait that it interrupted is over."""
+async def _on_retry(wait: CheckpointWait) -> None:
+    _turn().used_suffixes.update(wait.key_suffixes)
+    _end(wait)
 
 
-async def on_overtaken(wait: Wait) -> None:
-    """The outcome of a handler's own wait, when the one that it interrupted ends first."""
-    _turn().conversation.note_ended(wait)
-    raise Overtaken
+async def _on_overtaken(handlers_wait: Wait) -> None:
+    _turn().conversation.note_ended(handlers_wait)
+    raise _Overtaken
 
 
-@dataclass(slots=True, eq=False)
-class Interruption:
-    """The built-in frame that shows a message to each handler, and then to the wait."""
+def _end(wait: Wait) -> None:
+    """The paused await is about to return or raise."""
+    _leave(wait)
+    if _is_abandoned():
+        raise Abandoned
+    _turn().has_ended_wait = True
 
-    stored: PausedHandler
-    outcome: Outcome | None = None  # That of the interrupted wait, if this turn ends it.
-    own_timeout: WaitTimeout | None = None  # The program must not take it for that wait's.
 
-    @property
-    def salt(self) -> str:
-        """Another for each message, though the program makes no move between them."""
-        return f"message {self.stored.serial}"
+def _leave(wait: Wait) -> None:
+    """The program goes on, with the key that it would have had if no handler had run."""
+    turn = _turn()
+    turn.conversation.note_ended(wait)
+    if wait.move is not None:
+        turn.key_move = wait.move
 
-    @property
-    def is_abandoned(self) -> bool:
-        return False
 
+def _is_abandoned() -> bool:
+    """Whether the await is in a tool call that another message has put an end to."""
+    verdicts = (builtin.is_abandoned for builtin in reversed(current_frame().builtins))
+    return next((verdict for verdict in verdicts if verdict is not None), False)
+
+
+def _turn() -> ActiveTurn:
+    turn = current_frame().session.turn
+    assert turn is not None
+    return turn
+
+
+class HandlerLoop(BuiltinFrame, state=PausedHandler):
+    """Shows a message to each handler, the innermost first, and then to the interrupted wait."""
+
+    def __init__(self, state: PausedHandler, outer_outcome: Outcome | None = None) -> None:
+        self._state = state
+        self._outer_outcome = outer_outcome  # If this turn ends the interrupted wait.
+        # The time-out of the handler's own wait. The program must not take it for that of its wait.
+        self.own_timeout: WaitTimeout | None = None
+
+    @classmethod
+    @override
+    def restore(cls, state: PausedHandler, given: Restoring) -> Self:
+        return cls(state, given.outer_outcome)
+
+    @override
     def paused(self) -> PausedHandler:
-        if self.outcome:
-            raise PauseError("Cannot pause: {}. {}".format(*_IN_CLEANUP))
-        return self.stored
+        if self._outer_outcome:
+            raise PauseError(
+                "Cannot pause: the handler's cleanup has kept it going, although the wait that it "
+                "interrupted is over. Let its `finally` end without `return`, `break` or `continue`."
+            )
+        return self._state
 
-    def held(self) -> Held:
-        return ()
+    @property
+    @override
+    def is_abandoned(self) -> bool:
+        return False  # A handler runs to its end, even if the tool call around it is abandoned.
 
+    @override
     async def run(self, resumed: Outcome | None = None) -> Any:
-        """`resumed` goes on with the handler that had paused."""
-        frame = current_frame()
+        frame, state = current_frame(), self._state
         try:
-            with InFrame(frame._replace(builtins=(*frame.builtins, self))):
+            # Each message has keys of its own, though the program makes no move between them.
+            with InFrame(frame.inside(self, f"message {state.serial}")):
                 is_handled = await self._ask_handlers(frame, resumed)
-        except Overtaken:
+        except _Overtaken:
             is_handled = True
         except Exception as error:
             if not (is_handled := error is self.own_timeout):
-                _leave(self.stored.wait)
+                _leave(state.wait)
                 raise
-        wait, is_move = self.stored.wait, resumed is not None
-        if self.outcome:
-            return await self.outcome()
+        if self._outer_outcome:
+            return await self._outer_outcome()
+        wait, has_paused = state.wait, resumed is not None
         if is_handled and not (isinstance(wait, CheckpointWait) or _is_abandoned()):
-            await _stay(wait, is_move=is_move)
-        crossed = self.stored.crossed
-        if resumed and not (is_handled or crossed) and isinstance(wait, ReplyWait | CheckpointWait):
+            await _wait_again(wait, is_move=has_paused)
+        is_answer = not (is_handled or state.crossed)
+        if has_paused and is_answer and isinstance(wait, ReplyWait | CheckpointWait):
             self._echo(frame)
-        return await _let_through(wait, self.stored.text, crossed=crossed, is_move=is_move)
-
-    def _echo(self, frame: Frame) -> None:
-        """The handler has had a conversation of its own, which is not what the program is given."""
-        log, wait, track = frame.session.conversation.log, self.stored.wait, frame.tracks[-1]
-        sent = next(x for x in log.since(self.stored.serial) if isinstance(x, UserMessage))
-        if isinstance(wait, ReplyWait):
-            log.add(BotMessage(track, wait.question, is_echo=True))
-        log.add(dataclasses.replace(sent, track=track, text=self.stored.text, is_echo=True))
+        return await _give_to_wait(wait, state.text, crossed=state.crossed, is_move=has_paused)
 
     async def _ask_handlers(self, frame: Frame, resumed: Outcome | None) -> bool:
+        """Returns whether one of them has dealt with the message."""
         if resumed:
             verdict = await resumed()
-            if self.outcome or _is_handled(verdict):
+            if self._outer_outcome or _is_handled(verdict):
                 return True
         for handler, depth in _handlers(frame):
-            if depth < self.stored.owner:
-                self.stored = dataclasses.replace(self.stored, owner=depth)
-                verdict = handler(self.stored.text)
+            if depth < self._state.owner:
+                self._state = replace(self._state, owner=depth)
+                verdict = handler(self._state.text)
                 if _is_handled(await verdict if inspect.isawaitable(verdict) else verdict):
                     return True
         return False
 
+    def _echo(self, frame: Frame) -> None:
+        """Repeat the question and its answer for models, after the handler's own conversation."""
+        log, state, track = frame.session.conversation.log, self._state, frame.tracks[-1]
+        sent = next(x for x in log.since(state.serial) if isinstance(x, UserMessage))
+        if isinstance(state.wait, ReplyWait):
+            log.add(BotMessage(track, state.wait.question, is_echo=True))
+        log.add(replace(sent, track=track, text=state.text, is_echo=True))
 
-def _interruption(frame: Frame) -> Interruption | None:
-    return next((x for x in frame.builtins if isinstance(x, Interruption)), None)
+
+def _handler_loop(frame: Frame) -> HandlerLoop | None:
+    """The one that the running code is inside, if it is part of a handler."""
+    return next((x for x in frame.builtins if isinstance(x, HandlerLoop)), None)
 
 
 def _handlers(innermost: Frame) -> list[tuple[Handler, int]]:
@@ -197,68 +289,3 @@ def _is_handled(verdict: object) -> bool:
         )
         raise _turn().fail(error)
     return verdict is True
-
-
-async def _let_through(wait: Wait, text: str, *, crossed: bool, is_move: bool) -> str | None:
-    if isinstance(wait, CheckpointWait):
-        await on_checkpoint(wait)
-        return None
-    if not _is_abandoned() and (crossed or not isinstance(wait, ReplyWait)):
-        await say("" if isinstance(wait, ReplyWait) else wait.meanwhile)
-        await _stay(wait, is_move=is_move)
-    _end(wait)
-    return text
-
-
-async def _stay(wait: Wait, *, is_move: bool) -> None:
-    """Go back to `wait`, and so never return. No message so far is part of its answer."""
-    if isinstance(wait, ReplyWait):
-        conversation = _turn().conversation
-        log = conversation.log
-        is_being_sent = conversation.shows_last_move(conversation.outbox.sending)
-        was_undelivered = _turn().output.texts()[-1:] == [wait.question]
-        if is_being_sent or was_undelivered:
-            log.add(BotMessage(current_frame().tracks[-1], wait.question, is_echo=True))
-        else:
-            await say(wait.question)
-        wait = dataclasses.replace(wait, since=len(log))
-    await PauseRequest(wait, is_move)
-
-
-def _is_abandoned() -> bool:
-    """Whether the await is in a tool call that another message has put an end to."""
-    own = takewhile(lambda x: not isinstance(x, Interruption), reversed(current_frame().builtins))
-    return any(builtin.is_abandoned for builtin in own)
-
-
-def _end(wait: Wait) -> None:
-    """The await is to have its outcome."""
-    _leave(wait)
-    if _is_abandoned():
-        raise Abandoned
-    _turn().has_ended_wait = True
-
-
-def _leave(wait: Wait) -> None:
-    """The program goes on, with the key that it would have had if no handler had run."""
-    turn = _turn()
-    turn.conversation.note_ended(wait)
-    if wait.move is not None:
-        turn.key_move = wait.move
-
-
-def _turn() -> ActiveTurn:
-    turn = current_frame().session.turn
-    assert turn is not None
-    return turn
-
-
-# These may be on a stopped stack, and hold nothing but what their `Interruption` does.
-WAKING_COROUTINES = (
-    on_message,
-    on_nothing,
-    _let_through,
-    _stay,
-    Interruption.run,
-    Interruption._ask_handlers,
-)

@@ -1,42 +1,35 @@
 """What is remembered about a conversation, and the forms in which it is stored.
 
-entries   the kinds of thing that history is made of
-log       the entries in order, each on a track that says who can see it
-waits     what a paused program can be waiting for
-outbox    the results that wait to be delivered, and when to try again
-prompts   text, or lines of which some are given by functions
-pauses    where it is paused
-recent    the last failure, and what turns that were on their way need to know
-state     the whole: the log, prompts, values and the pause
-messages  to and from role/content dicts; `full_messages` also writes calls and attachments
-foreign_* read other libraries' messages, parts and files; `pairing` joins calls with results
-thinking  keeps a reasoning model's <think> sections out of what is said
-redaction passes all content through a function; `stored_attachments` finds those in values
-formats/  to and from JSON and a store's records
+conversation  the whole: the log, the prompts, the stored values and the pause
+waits         what a paused program can be waiting for
+pauses        where it is paused, in the user's functions and in the library's loops
+prompts       a system prompt, in parts that remember where they came from
+outbox        the results that wait to be delivered, and when to try again
+redaction     passes all content through a function
+records       to and from JSON, and a store's records
+format_3      a conversation as plain data; `format_1` upgrades the oldest form to that
 """
 
 from .conversation import (
     GLOBALS,
-    MOST_MARKS,
     Conversation,
     Failure,
-    Mark,
     Stack,
+    TurnId,
     TurnKind,
+    UnfinishedTurns,
     copy_globals,
-    mark_for,
-    with_mark,
 )
 from .outbox import EMPTY_OUTBOX, Delivery, earliest, retry_after, retry_delay
 from .pauses import (
+    LoopValues,
     Pause,
     PausedBuiltin,
     PausedHandler,
     PausedLoop,
     PausedScope,
-    Purpose,
-    abandoned,
-    unfinished,
+    ToolLoopFunction,
+    unfinished_call,
 )
 from .prompts import (
     BASE_PROMPT,
@@ -62,30 +55,19 @@ from .records import (
     write_records,
 )
 from .redaction import Redaction
-from .waits import (
-    CheckpointWait,
-    EventWait,
-    KeptEvent,
-    ReplyWait,
-    TimeWait,
-    Unanswered,
-    UndeliveredOutput,
-    Wait,
-)
+from .waits import CheckpointWait, EventWait, ReplyWait, TimeWait, Wait
 
 __all__ = [
     "BASE_PROMPT",
     "EMPTY_OUTBOX",
     "GLOBALS",
-    "MOST_MARKS",
     "BotText",
     "CheckpointWait",
     "Conversation",
     "Delivery",
     "EventWait",
     "Failure",
-    "KeptEvent",
-    "Mark",
+    "LoopValues",
     "Pause",
     "PausedBuiltin",
     "PausedHandler",
@@ -94,17 +76,16 @@ __all__ = [
     "Prompt",
     "PromptFunction",
     "PromptPart",
-    "Purpose",
     "Redaction",
     "ReplyWait",
     "SourceText",
     "Stack",
     "TimeWait",
+    "ToolLoopFunction",
+    "TurnId",
     "TurnKind",
-    "Unanswered",
-    "UndeliveredOutput",
+    "UnfinishedTurns",
     "Wait",
-    "abandoned",
     "appended",
     "copy_globals",
     "earliest",
@@ -112,7 +93,6 @@ __all__ = [
     "have_same_content",
     "joined",
     "lines_of",
-    "mark_for",
     "parts_of",
     "prompt_text",
     "read_json",
@@ -121,8 +101,7 @@ __all__ = [
     "retry_after",
     "retry_delay",
     "state_checksum",
-    "unfinished",
-    "with_mark",
+    "unfinished_call",
     "write_json",
     "write_records",
 ]

@@ -1,9 +1,12 @@
 """Everything that is remembered about one conversation.
 
+A *move* is the program's going on to a pause, a `checkpoint()` or its end; a restart counts too.
+Users see the count of moves as `memory.turn`.
+
 Invariants
 
-1. Every field is immutable, or cheap to copy, except `user_globals`. So a copy costs the same
-   however long the conversation is.
+1. Every field but `user_globals` is immutable, or cheap to copy. So a copy costs the same however
+   long the conversation is.
 2. `user_globals` is kept encoded in `saved`, together with the paused program's locals, and is
    decoded only when someone asks for it. From then on the decoded dict is the newer of the two.
 3. Between turns, `pause` has one scope for each function on the stack in `saved`.
@@ -16,7 +19,7 @@ import time
 import zlib
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any, Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
 from .._errors import ResumeError
 from .._history import Log, Receipt, UserMessage, log_lock
@@ -35,14 +38,12 @@ from .._pausing import (
 )
 from .._values import Decoder, Names
 from .outbox import EMPTY_OUTBOX, Delivery, Retry, earliest
-from .pauses import Pause, standings_of
+from .pauses import Pause
 from .prompts import Prompt, PromptTexts, prompt_text
-from .waits import EventWait, KeptEvent, ReplyWait, UndeliveredOutput, Wait
+from .waits import EventWait, ReplyWait, Wait
 
-# MERGED _conversation/recent: What has lately happened to a conversation, for the turns that were on their way meanwhile.
-
+GLOBALS = "user_globals"  # What errors call the values that are stored beside the locals.
 TurnKind = Literal["message", "event", "timer", "side"]
-MOST_MARKS = 8
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,45 +62,75 @@ class Failure:
     error: str
 
 
-class Mark(NamedTuple):
-    """Something that has a name happened at this count of moves, and at this `time.time()`."""
+class TurnId(NamedTuple):
+    """The id of a message, an event or a timer. It goes into a `Receipt` once it is answered."""
 
-    name: int  # From `checksum`, so that there is no text here to redact.
+    message_id: str
+    kind: str  # The kind of turn. Formats 1 and 2 did not store it, which gives "".
+    content: str  # A digest of what came with the id.
+    is_taken: bool = True  # The program that is paused now has taken it, up to a checkpoint.
+
+    @property
+    def key(self) -> str:
+        return f"{self.kind} {self.message_id}"
+
+
+class UnfinishedTurns(NamedTuple):
+    """What failed turns had received and said. The next turn that finishes answers for them."""
+
+    ids: tuple[TurnId, ...] = ()
+    said: tuple[int, ...] = ()  # The indexes in the log of messages that no caller has been given.
+
+    def find(self, message_id: str, kind: str) -> TurnId | None:
+        found = (x for x in self.ids if x.message_id == message_id and x.kind in (kind, ""))
+        return next(found, None)
+
+
+class Note(NamedTuple):
+    """Something with a name happened at this count of moves, and at this `time.time()`."""
+
+    name: int  # A checksum that is too short to give the name away, so it needs no redaction.
     turn: int
     time: float
 
 
-def checksum(name: str) -> int:
-    """Tells a few names apart, and is too short to give one away."""
+@dataclass(frozen=True)
+class RecentNotes:
+    """The latest notes of one sort, the oldest first. They are for turns that arrive late."""
+
+    MOST: ClassVar[int] = 8
+    notes: tuple[Note, ...] = ()
+
+    def get(self, name: str) -> Note | None:
+        return next((note for note in self.notes if note.name == _checksum(name)), None)
+
+    def get_or_oldest(self, name: str) -> Note | None:
+        """If notes have been dropped for room, the one for `name` was no later than the oldest."""
+        return self.get(name) or (self.notes[0] if len(self.notes) == self.MOST else None)
+
+    def adding(self, name: str, turn: int) -> "RecentNotes":
+        new = Note(_checksum(name), turn, time.time())
+        others = (note for note in self.notes if note.name != new.name)
+        return RecentNotes((*others, new)[-self.MOST :])
+
+
+def _checksum(name: str) -> int:
     return zlib.crc32(name.encode(errors="surrogatepass")) >> 8
 
 
-def with_mark(marks: tuple[Mark, ...], name: str, turn: int) -> tuple[Mark, ...]:
-    """The newest marks, the oldest first, with one for `name` in place of any that it had."""
-    new = Mark(checksum(name), turn, time.time())
-    return (*(mark for mark in marks if mark.name != new.name), new)[-MOST_MARKS:]
+@dataclass(slots=True, kw_only=True)
+class KeptEvent:
+    """An event that came early, and is held for the next wait of its name."""
+
+    name: str
+    data: Saved | None
 
 
-def mark_for(marks: tuple[Mark, ...], name: str) -> Mark | None:
-    return next((mark for mark in marks if mark.name == checksum(name)), None)
+class Stack(NamedTuple):
+    """A paused program, decoded and ready to go on. The outermost comes first in both lists."""
 
-
-# MERGED _conversation/state: Everything that is remembered about one conversation.
-#
-# Invariants
-#
-# 1. Every field is immutable, or cheap to copy, except `user_globals`. So a copy costs the same
-#    however long the conversation is.
-# 2. `user_globals` is kept encoded in `saved`, together with the paused program's locals, and is
-#    decoded only when someone asks for it. From then on the decoded dict is the newer of the two.
-# 3. Between turns, `pause` has one scope for each function on the stack in `saved`.
-
-GLOBALS = "user_globals"
-NOTHING_UNDELIVERED = UndeliveredOutput()
-
-
-# A paused program, decoded: its functions, and what each of its tool loops holds.
-Stack = tuple[list[Reentry], list[list[Any]]]
+    calls: list[Reentry]
+    builtin_values: list[list[Any]]  # What each of the pause's built-in frames keeps.
 
 
 class Conversation:
@@ -107,34 +138,51 @@ class Conversation:
 
     def __init__(self, log: Log | None = None) -> None:
         self.log = Log() if log is None else log
-        self.prompt: Prompt = ""  # That outside any scope. After a turn it is the root function's.
-        self.start_prompt: Prompt = ""  # What a fresh run of the root starts from.
-        self.has_own_prompt = False  # Whether that was set from outside, and not by the bot.
-        self.prompt_texts: PromptTexts = {}  # Replace it, never change it.
-        self.prompt_format = 3  # Formats 1 and 2 stored prompts without their sources.
-        self.moves = 0  # Pauses, checkpoints, returns and restarts so far. Users know it as `turn`.
-        self.moved_at = 0.0  # The `time.time()` of the last.
-        self.ended_waits: tuple[Mark, ...] = ()  # For events, by name, with the move that did it.
-        self.failed_ids: tuple[Mark, ...] = ()  # Each with the turn that its sender had seen.
-        self.last_failure: Failure | None = None
         self.usage = NO_USAGE
+
+        self.prompt: Prompt = ""  # Outside any scope. After a turn it is the root function's.
+        self.start_prompt: Prompt = ""  # What a fresh run of the root starts from.
+        self.has_own_prompt = False  # Whether the application set that, and not the bot.
+        self.prompt_texts: PromptTexts = {}  # Each prompt function's last text. Never changed.
+        self.prompt_format = 3  # Formats 1 and 2 stored prompts without their sources.
+
         self.pause: Pause | None = None
-        self.undelivered = NOTHING_UNDELIVERED
+        self.saved = NOTHING  # The paused functions' positions and locals, and `user_globals`.
+        self.moves = 0
+        self.moved_at = 0.0  # The `time.time()` of the last move.
         self.events: tuple[KeptEvent, ...] = ()  # The oldest first.
+        self.ended_waits = RecentNotes()  # By an event's name, the move that ended its last wait.
+
+        self.last_failure: Failure | None = None
+        self.failed_ids = RecentNotes()  # By a failed turn's id, the last move that its sender saw.
+        self.unfinished = UnfinishedTurns()
         self.outbox = EMPTY_OUTBOX
         self.timer_retry: Retry | None = None  # While the turn of a deadline keeps failing.
-        self.saved = NOTHING
+
+        # The rest belongs to this object in this process, and no commit changes it.
         self.uid = ""  # Made on first use, by `identity`.
-        self.home: object = None  # In this process, the store and the id that it was read from.
-        self.stored_as: tuple[str, ...] = ()  # Checksums of the last state records that it holds.
+        self.home: object = None  # The store and the id that it was read from.
+        self.stored_as: tuple[str, ...] = ()  # Checksums of the state records that it comes from.
         self.decoded_globals: dict[str, Any] | None = None
-        self._decoder: Decoder | None = None  # What made those, and knows what locals share.
+        self._decoder: Decoder | None = None  # It made those, and knows which objects locals share.
+
+    def identity(self) -> str:
+        """The random part of its idempotency keys, unless a store gives that."""
+        self.uid = self.uid or os.urandom(12).hex()
+        return self.uid
+
+    def add_usage(self, usage: Usage) -> None:
+        with log_lock:
+            self.usage += usage
+
+    # Prompts.
 
     def set_prompt(self, prompt: Prompt, *, is_own: bool) -> None:
         self.prompt = self.start_prompt = prompt
         self.has_own_prompt = is_own
 
     def last_text(self, prompt: Prompt) -> str:
+        """The text of `prompt`, with what each of its functions returned last."""
         return prompt if isinstance(prompt, str) else prompt_text(prompt, self.prompt_texts)
 
     @property
@@ -142,17 +190,11 @@ class Conversation:
         scopes = self.pause.scopes if self.pause else ()
         return [self.start_prompt, self.prompt, *(scope.prompt for scope in scopes)]
 
-    def add_usage(self, usage: Usage) -> None:
-        with log_lock:
-            self.usage += usage
-
-    def identity(self) -> str:
-        self.uid = self.uid or os.urandom(12).hex()
-        return self.uid
+    # Where the program stands, and its moves.
 
     @property
     def tracks(self) -> tuple[int, ...]:
-        """The tracks that the program sees where it stands."""
+        """The tracks of the log that the program sees where it stands."""
         return self.pause.scopes[-1].tracks if self.pause else (0,)
 
     @property
@@ -160,11 +202,96 @@ class Conversation:
         """The question that the program is paused at, if it is."""
         return self.pause.wait if self.pause and isinstance(self.pause.wait, ReplyWait) else None
 
+    def add_message(
+        self, message: UserMessage, pause: Pause | None, *, is_repeat: bool
+    ) -> Pause | None:
+        """Log a user's message, and return `pause` as it is to go on.
+
+        If a turn has failed at `pause`, a different message abandons that turn's tool calls: the
+        user may be calling them off.
+        """
+        if pause and pause.is_after_failure and not is_repeat:
+            pause, uses = pause.without_failed_calls()
+            for use in uses:
+                self.log.add(use)
+            message = replace(message, track=pause.scopes[-1].tracks[-1])
+        self.log.add(message)
+        return pause
+
+    def keep_event(self, name: str, data: Saved | None) -> None:
+        self.events += (KeptEvent(name=name, data=data),)
+
+    def take_event(self, name: str) -> KeptEvent | None:
+        """Remove and return the oldest kept event of that name."""
+        found = next((event for event in self.events if event.name == name), None)
+        self.events = tuple(event for event in self.events if event is not found)
+        return found
+
+    def note_ended(self, wait: Wait) -> None:
+        """Note that the coming move ends `wait`, so that a late event for it can be refused."""
+        if isinstance(wait, EventWait):
+            self.ended_waits = self.ended_waits.adding(wait.name, self.moves + 1)
+
+    def count_move(self) -> None:
+        self.moves, self.moved_at = self.moves + 1, time.time()
+
+    def advance(self, saved: Saved, pause: Pause | None, is_move: bool = True) -> None:
+        """The program has come to `pause`, or with None to its end."""
+        self.set_saved(saved)
+        self.pause, self.unfinished, self.timer_retry = pause, UnfinishedTurns(), None
+        if is_move:
+            self.count_move()
+        if pause:
+            self.prompt = pause.scopes[0].prompt
+        self.forget_ended_scopes()
+
+    def at_checkpoint(
+        self, saved: Saved, pause: Pause, unfinished: UnfinishedTurns
+    ) -> "Conversation":
+        """A copy that is paused at a checkpoint, while the program runs on in this one."""
+        self.prompt = pause.scopes[0].prompt
+        new = self.copy(saved, pause)
+        new.unfinished = unfinished
+        return new
+
+    def forget_ended_scopes(self) -> None:
+        """Drop the log's links for all tracks but the paused scopes'. Nothing may be running."""
+        if not self.log.last_track:
+            return
+        tracks = {0}
+        for scope in self.pause.scopes if self.pause else ():
+            tracks.update(scope.tracks)
+        self.log.keep_tracks(tracks)
+
+    def drop_pause(self) -> None:
+        """Forget the paused program and its kept events.
+
+        `user_globals` stays, and so does any text that the user has yet to get.
+        """
+        if self.pause:
+            self.set_saved(self.current_saved().without_stack())
+            for use in self.pause.abandoned_calls(self.pause.loops):
+                self.log.add(use)
+            for wait in self.pause.waits:
+                self.note_ended(wait)
+            ids, said = self.unfinished
+            # The unfinished turn of a deadline will now never have a result to deliver.
+            self.outbox = self.outbox.without([x.message_id for x in ids])
+            others = (x._replace(is_taken=False) for x in ids if x.kind != "timer")
+            self.unfinished = UnfinishedTurns(tuple(others), said)
+            self.pause, self.events, self.timer_retry = None, (), None
+
+    def restart(self) -> None:
+        """The next message is to start the program afresh."""
+        self.drop_pause()
+        self.events, self.prompt = (), self.start_prompt
+        self.count_move()
+
+    # Timers, and the results of their turns.
+
     @property
     def due(self) -> float | None:
         """When a worker has something to do here: to deliver a result, or to run a timer."""
-        if not self.outbox.items:
-            return self.timer_due
         return earliest(self.send_due, self.timer_due)
 
     @property
@@ -180,11 +307,9 @@ class Conversation:
 
     @property
     def unfinished_timer(self) -> Delivery | None:
-        """A timer's turn that failed after a checkpoint."""
-        for item in self.outbox.items:
-            if self.undelivered.find(item.message_id, "timer"):
-                return item
-        return None
+        """The outbox's item for a deadline whose turn has failed after a checkpoint."""
+        items = self.outbox.items
+        return next((x for x in items if self.unfinished.find(x.message_id, "timer")), None)
 
     @property
     def next_delivery(self) -> Delivery | None:
@@ -205,39 +330,15 @@ class Conversation:
 
     @property
     def seen_turn(self) -> int:
-        """The last move that the user can know of. A timer's may still be in the outbox."""
+        """The last move that the user can know of. A timer's move may still be in the outbox."""
         return self.moves - any(map(self.shows_last_move, self.outbox.items))
 
     def shows_last_move(self, item: Delivery | None) -> bool:
+        """Whether `item` is the result that tells the user of the program's last move."""
         receipt = self.log.receipt(item.message_id, "timer") if item else None
-        return receipt is not None and receipt.turn in (0, self.moves)
+        return receipt is not None and receipt.turn in (0, self.moves)  # Format 2 stored no turn.
 
-    def note_ended(self, wait: Wait) -> None:
-        """The next move is the one that leaves `wait` behind."""
-        if isinstance(wait, EventWait):
-            self.ended_waits = with_mark(self.ended_waits, wait.name, self.moves + 1)
-
-    def count_move(self) -> None:
-        self.moves, self.moved_at = self.moves + 1, time.time()
-
-    def hear(self, message: UserMessage, pause: Pause | None, *, is_repeat: bool) -> Pause | None:
-        """Record a new message, and return `pause` as it is to go on.
-
-        If a turn has failed there, its tool calls are over: the user may be calling them off.
-        """
-        if pause and pause.is_after_failure and not is_repeat:
-            pause, uses = pause.without_failed_calls()
-            for use in uses:
-                self.log.add(use)
-            message = replace(message, track=pause.scopes[-1].tracks[-1])
-        self.log.add(message)
-        return pause
-
-    def take_event(self, name: str) -> KeptEvent | None:
-        """Remove and return the oldest kept event of that name."""
-        found = next((event for event in self.events if event.name == name), None)
-        self.events = tuple(event for event in self.events if event is not found)
-        return found
+    # The stored values: `user_globals`, and the paused functions' locals.
 
     @property
     def user_globals(self) -> dict[str, Any]:
@@ -254,84 +355,33 @@ class Conversation:
         return values
 
     def take_stack(self, names: Names) -> Stack:
-        """Decode everything, for a program that is about to move. On an error nothing changes."""
-        decoder = decoder_for(self.saved, names)
-        stack = read_stack(self.saved, decoder, standings_of(self.pause))
-        held = read_held(self.saved, decoder)
-        for model, *_ in held:  # A loop can do without a tool, but not without its model.
-            if isinstance(model, ResumeError):
-                raise model
-        take_up(self.saved, decoder, stack)
+        """Decode everything, for a program that is about to run. On an error nothing changes."""
+        decoder, pause = decoder_for(self.saved, names), self.pause
+        calls = read_stack(self.saved, decoder, pause.expected_waits() if pause else [])
+        builtins = pause.with_values(read_held(self.saved, decoder)) if pause else []
+        for frame, values in builtins:
+            frame.check_values(values)
+        take_up(self.saved, decoder, calls)
         self.decoded_globals = read_shared(self.saved, decoder)
         self.saved, self.pause, self._decoder = NOTHING, None, None
-        return stack, held
+        return Stack(calls, [values for _, values in builtins])
 
-    def current_saved(self, room: float = math.inf) -> Saved:
-        """`saved`, with any changes to `user_globals`."""
+    def current_saved(self, budget: float = math.inf) -> Saved:
+        """`saved`, with any changes to `user_globals`. It may take up to `budget` bytes."""
         if self.decoded_globals is None:
             return self.saved
         if self._decoder is None:
-            return save(self.decoded_globals, GLOBALS, Names(), room=room)
-        return save_again(self.saved, self._decoder, self.decoded_globals, GLOBALS, room)
+            return save(self.decoded_globals, GLOBALS, Names(), room=budget)
+        return save_again(self.saved, self._decoder, self.decoded_globals, GLOBALS, budget)
 
     def set_saved(self, saved: Saved) -> None:
         """Let go of the decoded `user_globals`, which `saved` now holds."""
         self.saved, self.decoded_globals, self._decoder = saved, None, None
 
-    def advance(self, saved: Saved, pause: Pause | None, is_move: bool = True) -> None:
-        """The program has come to `pause`, or with None to its end."""
-        self.set_saved(saved)
-        self.pause, self.undelivered, self.timer_retry = pause, NOTHING_UNDELIVERED, None
-        if is_move:
-            self.count_move()
-        if pause:
-            self.prompt = pause.scopes[0].prompt
-        self.forget_ended_scopes()
-
-    def forget_ended_scopes(self) -> None:
-        """Only for a conversation in which nothing is running: the paused scopes alone live on."""
-        if not self.log.last_track:
-            return
-        tracks = {0}
-        for scope in self.pause.scopes if self.pause else ():
-            tracks.update(scope.tracks)
-        self.log.keep_tracks(tracks)
-
-    def at_checkpoint(
-        self, saved: Saved, pause: Pause, undelivered: UndeliveredOutput
-    ) -> "Conversation":
-        """A copy that is paused there, while the program goes on in this one."""
-        self.prompt = pause.scopes[0].prompt
-        new = self.copy(saved, pause)
-        new.undelivered = undelivered
-        return new
-
-    def drop_pause(self) -> None:
-        """Forget the paused program and its kept events.
-
-        `user_globals` stays, and so does any text that the user has yet to get.
-        """
-        if self.pause:
-            self.set_saved(self.current_saved().without_stack())
-            for use in self.pause.open_calls(self.pause.loops):
-                self.log.add(use)
-            for wait in self.pause.waits:
-                self.note_ended(wait)
-            ids, said = self.undelivered
-            # Such a timer now has no result.
-            self.outbox = self.outbox.without([x.message_id for x in ids])
-            others = (x._replace(is_taken=False) for x in ids if x.kind != "timer")
-            self.undelivered = UndeliveredOutput(tuple(others), said)
-            self.pause, self.events, self.timer_retry = None, (), None
-
-    def restart(self) -> None:
-        """The next message is to start the program afresh."""
-        self.drop_pause()
-        self.events, self.prompt = (), self.start_prompt
-        self.count_move()
+    # Copies.
 
     def copy(self, saved: Saved | None = None, pause: Pause | None = None) -> "Conversation":
-        """With no `saved`, changes to `user_globals` are left behind."""
+        """With no `saved`, the copy lacks any changes that were made to `user_globals`."""
         new = object.__new__(Conversation)
         new.__dict__ = self.__dict__.copy()
         new.log, new.uid, new.decoded_globals, new._decoder = self.log.copy(), "", None, None
@@ -339,13 +389,14 @@ class Conversation:
         return new
 
     def fork(self) -> "Conversation":
+        """An independent conversation from here on."""
         if self.decoded_globals is None or self.saved is not NOTHING:
             new = self.copy(self.current_saved())
-        else:  # Never stored so far, so it may hold anything that can be copied.
+        else:  # `user_globals` has never been stored, so it may hold anything that can be copied.
             new = self.copy()
             new.decoded_globals = copy_globals(self.decoded_globals)
         new.forget_ended_scopes()
-        new.outbox = EMPTY_OUTBOX  # Those results are for this conversation alone.
+        new.outbox = EMPTY_OUTBOX  # Those results are for this conversation's user alone.
         return new
 
     def snapshot(self) -> tuple[Saved, object]:
@@ -353,33 +404,28 @@ class Conversation:
         return self.current_saved(), (len(self.log), self.prompt, self.start_prompt, self.usage)
 
     def differs(self, snapshot: tuple[Saved, object]) -> bool:
+        """Whether the application has changed the conversation since `snapshot`."""
         (saved, rest), (saved_now, rest_now) = snapshot, self.snapshot()
         return rest != rest_now or not same_values(saved, saved_now)
 
     def update_from(self, later: "Conversation") -> None:
-        """Take on a committed copy. Those who hold our `user_globals` see it change."""
+        """Become like `later`, in place. Whoever holds our `user_globals` sees it change."""
         self.log.catch_up(later.log)
-        self.prompt, self.start_prompt, self.moves = later.prompt, later.start_prompt, later.moves
-        self.has_own_prompt, self.prompt_texts = later.has_own_prompt, later.prompt_texts
-        self.prompt_format = later.prompt_format
-        self.usage, self.pause, self.undelivered = later.usage, later.pause, later.undelivered
-        self.moved_at, self.last_failure = later.moved_at, later.last_failure
-        self.ended_waits, self.failed_ids = later.ended_waits, later.failed_ids
-        self.saved, self.events, self.outbox = later.saved, later.events, later.outbox
-        self.timer_retry = later.timer_retry
+        own = "log", "uid", "home", "stored_as", "decoded_globals", "_decoder"
+        vars(self).update({name: x for name, x in vars(later).items() if name not in own})
         if (held := self.decoded_globals) is not None:
             held.clear()
             self.decoded_globals = None
-            with suppress(ResumeError):  # The commit stands. Whoever reads them next is told.
+            with suppress(ResumeError):  # The commit stands. The next reader gets this error.
                 self.decode_globals(Names(), into=held)
 
 
 def same_values(earlier: Saved, later: Saved) -> bool:
-    """Whether `later` is `earlier`, or what is left of it by reading `user_globals`."""
+    """Whether the two are equal, but for what merely reading `user_globals` changes."""
     if earlier is later or earlier.text() == later.text():
         return True
     reread = Conversation().copy(earlier)
-    reread.decode_globals(Names())  # Merely reading the values can change the order of a set.
+    reread.decode_globals(Names())  # That can change the order of a set.
     return reread.current_saved().text() == later.text()
 
 

@@ -36,79 +36,8 @@ from .._pausing import NOTHING, Saved
 from .._public import public_path
 from .._values import Decoder, Names, Node, keys_of, redact_table
 from .conversation import Conversation
-from .pauses import Pause, PausedBuiltin, PausedHandler, PausedLoop
+from .pauses import LoopValues, Pause, PausedLoop, redact_wait
 from .prompts import Prompt, functions_in
-from .waits import CheckpointWait, EventWait, ReplyWait, TimeWait, Wait
-
-# MERGED _conversation/stored_attachments: What `redact` needs of attachments: their text, and their place in a program's stored values.
-
-_BINARY = ("image/", "audio/", "video/", "application/pdf")
-
-
-def file_text(media_type: str, data: bytes) -> tuple[str, str] | None:
-    """Its text, and an encoding to write that back in. None if it is no text file."""
-    if media_type.startswith(_BINARY) and not media_type.endswith("+xml"):
-        return None
-    encoding = "utf-16" if data.startswith((codecs.BOM_LE, codecs.BOM_BE)) else "utf-8"
-    try:
-        text = data.decode(encoding)
-    except UnicodeError:
-        if not media_type.startswith("text/"):
-            return None
-        text = data.decode(encoding := "latin-1")
-    return None if "\0" in text else (text, encoding)
-
-
-def stored_attachments(nodes: list[Node]) -> dict[int, Attachment]:
-    """Each by the number of its node."""
-    name, decoder = ("name", "", *(public_path(Attachment) or ())), Decoder(nodes, Names())
-    return {
-        number: decoder.value((number,))
-        for number, node in enumerate(nodes)
-        if node[0] == "instance" and nodes[node[1][0]] == name
-    }
-
-
-def structure_of(nodes: list[Node], numbers: Iterable[int]) -> list[tuple[int, int]]:
-    """The node and the place of each one's media type, and of its bytes."""
-    places = []
-    for number in numbers:
-        node = nodes[number]
-        media_type, data = (3 + 2 * node[2::2].index(name) for name in ("media_type", "data"))
-        places += [(number, media_type), *([(node[data][0], 1)] if node[data] else [])]
-    return places
-
-
-def put_attachments(saved: Saved, files: Mapping[int, Attachment | None]) -> Saved:
-    """Give each the bytes of its file; or for None, leave only its media type.
-
-    The program counts on its variables, so one that is dropped cannot just go.
-    """
-    nodes, kept = list(saved.nodes), saved.kept
-    for number, file in files.items():
-        tag, cls, *parts = nodes[number]
-        fields = dict(zip(parts[::2], parts[1::2], strict=True))
-        if file is None:
-            if fields["data"] is None:
-                fields["data"] = (len(nodes),)
-                nodes.append(())
-                kept = len(nodes) if number < kept else kept
-            fields |= {"url": None, "name": None}
-        if fields["data"]:  # In their place, as a variable may hold them too.
-            nodes[fields["data"][0]] = "bytes", base64_of(file) if file else ""
-        nodes[number] = tag, cls, *(part for pair in fields.items() for part in pair)
-    return replace(saved, nodes=nodes, kept=kept, _text="")
-
-
-# MERGED _conversation/redaction: A copy of a conversation in which every piece of content has been through a function.
-#
-# Invariants
-#
-# 1. Every entry keeps its index and its track, so receipts, waits and loops refer to what they did.
-# 2. Content that cannot be replaced is still shown to the function, and a change is refused: message
-#    ids, the names of events, numbers, and all that an open tool call holds.
-# 3. Nothing is shared with the old conversation that could hold its text, such as its `Log`.
-# 4. The program's own words in a prompt are no content.
 
 _JSON_SCALAR = re.compile(r'"(?:[^"\\]|\\.)*"|-?\d[\d.eE+-]*')
 _STRING_BODY = re.compile(r'(?:[^"\\\x00-\x1f]|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})+')
@@ -144,7 +73,8 @@ _IN_OLD_PROMPT = (
 class Redaction:
     """One pass of `change` over a conversation, which drops the attachments that `drops` picks.
 
-    `names` is for trying whether changed values still load, as far as their code is at hand.
+    It is the `Redactor` that waits and built-in frames are given. `names` serves to try whether
+    changed values still load, as far as their code is at hand.
     """
 
     def __init__(
@@ -163,16 +93,16 @@ class Redaction:
                 new.log.add(self._entry(entry))
             new.start_prompt, new.prompt = self._prompt(old.start_prompt), self._prompt(old.prompt)
             used = functions_in(old.prompts)
-            new.prompt_texts = {name: self._text(old.prompt_texts[name]) for name in used}
+            new.prompt_texts = {name: self.text(old.prompt_texts[name]) for name in used}
             new.pause = old.pause and self._pause(old.pause)
-            new.saved = self._values(old.saved, _held_by_calls(old))
-            new.events = tuple(replace(x, data=self._data(x.data)) for x in old.events)
+            new.saved = self._values(old.saved, old.pause)
+            new.events = tuple(replace(x, data=self.data(x.data)) for x in old.events)
             for event in old.events:
-                self._keep(event.name, _IN_EVENT_NAME)
-            for unanswered in old.undelivered.ids:
-                self._keep_id(unanswered.message_id, unanswered.kind)
-            ids = tuple(x._replace(content="") for x in old.undelivered.ids)
-            new.undelivered = old.undelivered._replace(ids=ids)
+                self.event_name(event.name)
+            for id in old.unfinished.ids:
+                self._keep_id(id.message_id, id.kind)
+            ids = tuple(x._replace(content="") for x in old.unfinished.ids)
+            new.unfinished = old.unfinished._replace(ids=ids)
             if old.prompt_format < 3 and new.prompts != old.prompts:
                 raise CannotRedact(*_IN_OLD_PROMPT)
         except CannotRedact as error:
@@ -181,7 +111,7 @@ class Redaction:
         new.forget_ended_scopes()
         return new
 
-    def _text(self, text: str) -> str:
+    def text(self, text: str) -> str:
         if text not in self._done:
             if not isinstance(new := self._change(text), str):
                 # It may be a match or a list, which would show the text.
@@ -191,12 +121,16 @@ class Redaction:
         return self._done[text]
 
     def _keep(self, text: str, refusal: tuple[str, str]) -> None:
-        """For content that has to stay as it is."""
-        if self._text(text) != text:
+        """Refuse if the function would change `text`, which has to stay as it is."""
+        if self.text(text) != text:
             raise CannotRedact(*refusal)
 
     def _keep_id(self, message_id: str, kind: str) -> None:
-        """An event's has its name in front. A timer's is ours. Older formats give no `kind`."""
+        """Refuse a change to any part of a message id that came from the application.
+
+        An event's id has the event's name in front, and a timer's id is the library's own. Formats
+        1 and 2 give no `kind`.
+        """
         if kind == "event" and (event := _EVENT_ID.fullmatch(message_id)):
             self._keep(ast.literal_eval(event[1]), _IN_ID)
             self._keep(event[2], _IN_ID)
@@ -204,7 +138,7 @@ class Redaction:
             self._keep(message_id, _IN_ID)
 
     def _json(self, text: str) -> str:
-        """Each string and number by itself, so that no escape hides one and it stays JSON."""
+        """Redact each string and number alone, so that no escape hides one and it stays JSON."""
 
         def scalar(match: re.Match[str]) -> str:
             old = json.loads(match[0]) if match[0][0] == '"' else match[0]
@@ -218,7 +152,7 @@ class Redaction:
         return _JSON_SCALAR.sub(scalar, text) if is_json else self._escaped(text)
 
     def _escaped(self, text: str, depth: int = _ESCAPE_DEPTH) -> str:
-        """For what may have JSON in it: cut short, in a code fence, or in another's string."""
+        """Redact text that may hold JSON strings: cut short, in a code fence, or nested."""
 
         def unescaped(match: re.Match[str]) -> str:
             if "\\" not in match[0]:
@@ -226,21 +160,21 @@ class Redaction:
             new = self._escaped(old := json.loads(f'"{match[0]}"'), depth - 1)
             return match[0] if new == old else json.dumps(new, ensure_ascii=False)[1:-1]
 
-        return self._text(_STRING_BODY.sub(unescaped, text) if depth and "\\" in text else text)
+        return self.text(_STRING_BODY.sub(unescaped, text) if depth and "\\" in text else text)
 
     def _answer(self, text: str) -> str:
-        """What a tool or a model gave may be JSON, with the text that is sought escaped in it."""
-        return self._json(text) if "\\" in text else self._text(text)
+        """Redact the output of a tool or a model. It may be JSON that has the secret escaped."""
+        return self._json(text) if "\\" in text else self.text(text)
 
     def _entry(self, entry: Entry) -> Entry:
         match entry:
             case UserMessage():
                 files = self._attachments(entry.attachments)
-                return replace(entry, text=self._text(entry.text), attachments=files)
+                return replace(entry, text=self.text(entry.text), attachments=files)
             case BotMessage() | Summary():
-                return replace(entry, text=self._text(entry.text))
+                return replace(entry, text=self.text(entry.text))
             case Thought():
-                instruction = self._text(entry.instruction)
+                instruction = self.text(entry.instruction)
                 return replace(entry, text=self._answer(entry.text), instruction=instruction)
             case ToolUse(_, call, result):
                 files = self._attachments(result.attachments)
@@ -248,22 +182,22 @@ class Redaction:
                 return replace(entry, call=self._call(call), result=result)
             case Receipt():
                 self._keep_id(entry.message_id, entry.kind)
-                entry = replace(entry, content="")  # A short text can be found from its digest.
+                entry = replace(entry, content="")  # A digest gives a short text away.
                 try:
-                    return replace(entry, data=self._data(entry.data))
-                except CannotRedact:  # Only a repeat would read it, and nothing else can erase it.
+                    return replace(entry, data=self.data(entry.data))
+                except CannotRedact:  # Drop the data: only a repeat of that message would read it.
                     return replace(entry, data=None)
         assert_never(entry)
 
     def _call(self, call: StoredCall) -> StoredCall:
-        """What a provider has sealed cannot be searched, so it goes."""
+        """The provider's opaque data cannot be searched, so it is dropped."""
         return replace(call, arguments=self._json(call.arguments), opaque="")
 
     def _attachments(self, attachments: tuple[Attachment, ...]) -> tuple[Attachment, ...]:
         return tuple(self._attachment(one) for one in attachments if not self._is_dropped(one))
 
     def _attachment(self, one: Attachment) -> Attachment:
-        url, name = one.url and self._text(one.url), one.name and self._text(one.name)
+        url, name = one.url and self.text(one.url), one.name and self.text(one.name)
         data = one.data and self._file(one.media_type, one.data)
         try:
             return replace(one, data=data, url=url, name=name)
@@ -274,7 +208,7 @@ class Redaction:
             ) from None
 
     def _file(self, media_type: str, data: bytes) -> bytes:
-        if found := file_text(media_type, data):
+        if found := _file_text(media_type, data):
             text, encoding = found
             new = self._answer(text)
             try:
@@ -290,78 +224,63 @@ class Redaction:
 
     def _prompt(self, prompt: Prompt) -> Prompt:
         if isinstance(prompt, str):
-            return self._text(prompt)
-        return tuple(self._text(part) if isinstance(part, str) else part for part in prompt)
+            return self.text(prompt)
+        return tuple(self.text(part) if isinstance(part, str) else part for part in prompt)
 
     def _pause(self, pause: Pause) -> Pause:
         return replace(
             pause,
             scopes=tuple(replace(x, prompt=self._prompt(x.prompt)) for x in pause.scopes),
-            wait=self._wait(pause.wait),
-            builtins=tuple(map(self._builtin, pause.builtins)),
+            wait=redact_wait(pause.wait, self),
+            builtins=tuple(frame.redacted(self) for frame in pause.builtins),
         )
 
-    def _wait(self, wait: Wait) -> Wait:
-        data = self._data(wait.data)
-        match wait:
-            case ReplyWait():
-                return replace(wait, question=self._text(wait.question), data=data)
-            case EventWait():
-                self._keep(wait.name, _IN_EVENT_NAME)
-                return replace(wait, meanwhile=self._text(wait.meanwhile), data=data)
-            case TimeWait():
-                return replace(wait, meanwhile=self._text(wait.meanwhile))
-            case CheckpointWait():
-                return wait
-        assert_never(wait)
+    def event_name(self, name: str) -> str:
+        self._keep(name, _IN_EVENT_NAME)
+        return name
 
-    def _builtin(self, frame: PausedBuiltin) -> PausedBuiltin:
-        match frame:
-            case PausedHandler():
-                return replace(frame, text=self._text(frame.text), wait=self._wait(frame.wait))
-            case PausedLoop():
-                instruction, data = self._text(frame.instruction), self._data(frame.data)
-                calls = tuple(map(self._call, frame.calls))
-                if [x.arguments for x in calls] != [x.arguments for x in frame.calls]:
-                    raise CannotRedact(*_IN_CALL)
-                return replace(frame, instruction=instruction, data=data, calls=calls)
-        assert_never(frame)
+    def open_call(self, call: StoredCall) -> StoredCall:
+        if (new := self._call(call)).arguments != call.arguments:
+            raise CannotRedact(*_IN_CALL)
+        return new
 
-    def _data(self, data: Saved | None) -> Saved | None:
+    def data(self, data: Saved | None) -> Saved | None:
         return data and self._values(data)
 
-    def _values(self, saved: Saved, fixed: Iterable[Any] = ()) -> Saved:
-        """`fixed` has the parts that must stay as they are, with all that they refer to."""
+    def _values(self, saved: Saved, pause: Pause | None = None) -> Saved:
+        """Redact a table of values. With `pause`, it is that of the paused program."""
         if saved is NOTHING:
             return saved
-        found = stored_attachments(saved.nodes)
+        found = _stored_attachments(saved.nodes)
         files = {n: None if self._is_dropped(x) else self._attachment(x) for n, x in found.items()}
-        new = put_attachments(saved, files)
-        spared = structure_of(new.nodes, found)
-        for _, arguments, *_ in saved.held:
-            spared += keys_of(saved.nodes, arguments)
-        # A string or a number that is a variable's whole value has no node, so it is lent one.
+        new = _put_attachments(saved, files)
+        spared = _structure_of(new.nodes, found)
+        for frame, values in pause.with_values(saved.held) if pause else ():
+            if isinstance(frame, PausedLoop):  # The names of a tool's parameters are no content.
+                spared += keys_of(saved.nodes, LoopValues.read(values).arguments)
+        # A string or a number that is a variable's whole value has no node, so these go into a list.
         loose = [saved.shared, *(x for call in saved.stack for x in call.locals.values())]
         table = [*new.nodes, ("list", *loose)]
-        *nodes, (_, shared, *rest) = redact_table(table, self._text, spared, self._names)
-        if _would_change(fixed, saved.nodes, nodes, self._text):
+        *nodes, (_, shared, *rest) = redact_table(table, self.text, spared, self._names)
+        if pause and _would_change(_held_by_calls(saved, pause), saved.nodes, nodes, self.text):
             raise CannotRedact(*_IN_CALL)
         parts = iter(rest)
         stack = [replace(x, locals={key: next(parts) for key in x.locals}) for x in saved.stack]
         return replace(new, nodes=nodes, stack=stack, shared=shared, _text="")
 
 
-def _held_by_calls(conversation: Conversation) -> list[Any]:
-    """The parts of paused tool loops' tools and arguments, and of the locals inside their calls."""
-    loops = conversation.pause.loops if conversation.pause else []
-    inside = conversation.saved.stack[loops[0].depth :] if loops else ()
-    held = [part for parts in conversation.saved.held for part in parts]
+def _held_by_calls(saved: Saved, pause: Pause) -> list[Any]:
+    """What open tool calls will act on: their tools and arguments, and the locals inside them."""
+    inside = saved.stack[pause.loops[0].depth :] if pause.loops else ()
+    frames = pause.with_values(saved.held)
+    held = [part for frame, parts in frames if isinstance(frame, PausedLoop) for part in parts]
     return held + [part for call in inside for part in call.locals.values()]
 
 
 def _would_change(
     parts: Iterable[Any], old: list[Node], new: list[Node], change: Callable[[str], str]
 ) -> bool:
+    """Whether any of `parts`, or anything that they refer to, differs in the `new` table."""
     todo = list(parts)
     if any(type(part) is str and change(part) != part for part in todo):
         return True
@@ -371,3 +290,63 @@ def _would_change(
             seen.add(part[0])
             todo += old[part[0]]
     return any(old[number] != new[number] for number in seen)
+
+
+# Attachments.
+
+_BINARY = ("image/", "audio/", "video/", "application/pdf")
+
+
+def _file_text(media_type: str, data: bytes) -> tuple[str, str] | None:
+    """A file's text, and the encoding to write it back in. None if it is no text file."""
+    if media_type.startswith(_BINARY) and not media_type.endswith("+xml"):
+        return None
+    encoding = "utf-16" if data.startswith((codecs.BOM_LE, codecs.BOM_BE)) else "utf-8"
+    try:
+        text = data.decode(encoding)
+    except UnicodeError:
+        if not media_type.startswith("text/"):
+            return None
+        text = data.decode(encoding := "latin-1")
+    return None if "\0" in text else (text, encoding)
+
+
+def _stored_attachments(nodes: list[Node]) -> dict[int, Attachment]:
+    """The attachments that a program keeps in its variables, by the numbers of their nodes."""
+    name, decoder = ("name", "", *(public_path(Attachment) or ())), Decoder(nodes, Names())
+    return {
+        number: decoder.value((number,))
+        for number, node in enumerate(nodes)
+        if node[0] == "instance" and nodes[node[1][0]] == name
+    }
+
+
+def _structure_of(nodes: list[Node], numbers: Iterable[int]) -> list[tuple[int, int]]:
+    """Where those attachments' media types and bytes are: strings that must not be redacted."""
+    places = []
+    for number in numbers:
+        node = nodes[number]
+        media_type, data = (3 + 2 * node[2::2].index(name) for name in ("media_type", "data"))
+        places += [(number, media_type), *([(node[data][0], 1)] if node[data] else [])]
+    return places
+
+
+def _put_attachments(saved: Saved, files: Mapping[int, Attachment | None]) -> Saved:
+    """Give each stored attachment the bytes of its entry in `files`. None drops the bytes.
+
+    The program still needs its variable, so a dropped attachment stays as an empty one.
+    """
+    nodes, kept = list(saved.nodes), saved.kept
+    for number, file in files.items():
+        tag, cls, *parts = nodes[number]
+        fields = dict(zip(parts[::2], parts[1::2], strict=True))
+        if file is None:
+            if fields["data"] is None:
+                fields["data"] = (len(nodes),)
+                nodes.append(())
+                kept = len(nodes) if number < kept else kept
+            fields |= {"url": None, "name": None}
+        if fields["data"]:  # In the same node, as another variable may hold these bytes too.
+            nodes[fields["data"][0]] = "bytes", base64_of(file) if file else ""
+        nodes[number] = tag, cls, *(part for pair in fields.items() for part in pair)
+    return replace(saved, nodes=nodes, kept=kept, _text="")

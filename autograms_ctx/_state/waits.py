@@ -1,97 +1,160 @@
-"""What a paused program can be waiting for, and what waits for the program.
+"""What a paused program can be waiting for. All that differs between kinds of wait is in this file.
 
-Copies of a conversation share these, so none is ever changed.
+To add a kind:
 
-A wait's `deadline` is a time on the bot's clock. Its `move` is set once a message handler has run
-above it: it is the count of moves when the wait began, which the next idempotency key is made from.
+1. Subclass `Wait` here. Its fields are stored under their names, so never rename one.
+2. In `_program/waits.py`, write the function that a program awaits, and export it.
+3. Give that function a row in the table of `_compiler/library_calls.py`.
 
-A new kind of wait needs a stored form in `formats`, and a turn that ends it.
+Any wait can be ended by its `deadline`. A subclass of `ReplyWait` is also ended by a user's
+message, and one of `EventWait` by `send_event`. Anything else needs a cause in `_bot/causes.py`.
 """
 
-from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field, replace
+from typing import ClassVar, Protocol, Self
 
+from .._history import StoredCall
 from .._pausing import Saved
 
 
-@dataclass(slots=True)
-class ReplyWait:
-    """For the user's answer to `question`: their messages from the log index `since` on."""
+class Redactor(Protocol):
+    """Gives each piece of content as it is to be after `bot.redact()`."""
 
-    question: str
-    data: Saved | None
-    since: int
-    deadline: float | None = None
+    def text(self, text: str) -> str: ...
+
+    def data(self, data: Saved | None) -> Saved | None: ...
+
+    def event_name(self, name: str) -> str:
+        """Refuses a change, since the sender of the event needs the name."""
+
+    def open_call(self, call: StoredCall) -> StoredCall:
+        """Refuses a change, since the call would then do something else."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Wait(ABC):
+    """What a paused program waits for."""
+
+    kinds: ClassVar[dict[str, type["Wait"]]] = {}
+    kind: ClassVar[str]  # Its name in stored data, and in `memory.waiting`.
+
+    data: Saved | None = None  # What the program gave as `data=`, for the bot's caller.
+    deadline: float | None = None  # A time on the bot's clock.
+    # The count of moves when the wait began, if a message handler has run since. After the wait,
+    # idempotency keys are made from this count, so that they do not depend on handlers.
     move: int | None = None
 
-
-@dataclass(slots=True, kw_only=True)
-class EventWait:
-    """For the event `name`. A message is answered with `meanwhile`."""
-
-    name: str
-    meanwhile: str
-    data: Saved | None
-    deadline: float | None
-    move: int | None = None
-
-
-@dataclass(slots=True, kw_only=True)
-class TimeWait:
-    """For the deadline alone. A message is answered with `meanwhile`."""
-
-    data: ClassVar[None] = None
-    meanwhile: str
-    deadline: float
-    move: int | None = None
-
-
-@dataclass(slots=True)
-class CheckpointWait:
-    """For nothing. The turn committed here and then failed, and the next turn goes on.
-
-    The checkpoints around a tool call are no moves, so they keep what the keys are made from.
-    """
-
-    data: ClassVar[None] = None
-    deadline: ClassVar[None] = None
-    move: int | None = None
-    salts: tuple[str, ...] = ()  # Those that the move's tool calls have had so far.
-
-
-Wait = ReplyWait | EventWait | TimeWait | CheckpointWait
-
-
-class Unanswered(NamedTuple):
-    """The id of a message, an event or a timer that has no receipt yet. See `Receipt`."""
-
-    message_id: str
-    kind: str
-    content: str
-    is_taken: bool = True  # By the program that is paused now, and so at a checkpoint.
+    def __init_subclass__(cls) -> None:
+        Wait.kinds[vars(cls)["kind"]] = cls
 
     @property
-    def key(self) -> str:
-        return f"{self.kind} {self.message_id}"
+    @abstractmethod
+    def description(self) -> str:
+        """For errors: what follows "it waits for"."""
+
+    @property
+    def reminder(self) -> str:
+        """What the bot says to a message that does not end the wait."""
+        return ""
+
+    @property
+    def timeout_message(self) -> str | None:
+        """The text of the `WaitTimeout` at the deadline. With None, the await just returns."""
+        return None
+
+    @abstractmethod
+    def redacted(self, redactor: Redactor) -> Self:
+        """A copy in which the fields of the subclass have been through `redactor`."""
 
 
-class UndeliveredOutput(NamedTuple):
-    """What a failed turn had received and said, as far as that was kept.
+@dataclass(frozen=True, kw_only=True)
+class ReplyWait(Wait):
+    """Waits for the user to answer `question`."""
 
-    The next turn to finish answers for it.
-    """
+    kind = "reply"
 
-    ids: tuple[Unanswered, ...] = ()
-    said: tuple[int, ...] = ()  # Indexes in the log.
+    question: str
+    since: int  # The answer is made of the user's messages from this index of the log on.
 
-    def find(self, message_id: str | None, kind: str) -> Unanswered | None:
-        mine = (x for x in self.ids if x.message_id == message_id and x.kind in (kind, ""))
-        return next(mine, None)
+    @property
+    def description(self) -> str:
+        return "the user"
+
+    @property
+    def reminder(self) -> str:
+        return self.question
+
+    @property
+    def timeout_message(self) -> str:
+        return "The user did not answer in time."
+
+    def redacted(self, redactor: Redactor) -> Self:
+        return replace(self, question=redactor.text(self.question))
 
 
-@dataclass(slots=True, kw_only=True)
-class KeptEvent:
-    """An event that came early, and is held for the next wait of its name."""
+@dataclass(frozen=True, kw_only=True)
+class EventWait(Wait):
+    """Waits for the event `name`."""
+
+    kind = "event"
 
     name: str
-    data: Saved | None
+    meanwhile: str
+
+    @property
+    def description(self) -> str:
+        return repr(self.name)
+
+    @property
+    def reminder(self) -> str:
+        return self.meanwhile
+
+    @property
+    def timeout_message(self) -> str:
+        return f"The event {self.name!r} did not come in time."
+
+    def redacted(self, redactor: Redactor) -> Self:
+        name = redactor.event_name(self.name)
+        return replace(self, name=name, meanwhile=redactor.text(self.meanwhile))
+
+
+@dataclass(frozen=True, kw_only=True)
+class TimeWait(Wait):
+    """Waits for the deadline alone."""
+
+    kind = "time"
+
+    meanwhile: str
+    deadline: float = field()
+
+    @property
+    def description(self) -> str:
+        return "a time"
+
+    @property
+    def reminder(self) -> str:
+        return self.meanwhile
+
+    def redacted(self, redactor: Redactor) -> Self:
+        return replace(self, meanwhile=redactor.text(self.meanwhile))
+
+
+@dataclass(frozen=True, kw_only=True)
+class CheckpointWait(Wait):
+    """Waits for nothing. A turn committed here and then failed, so the next turn goes on from here.
+
+    The checkpoints around a tool call must not change idempotency keys. So they keep `move`, and
+    the key suffixes that tool calls have taken since that move.
+    """
+
+    kind = "checkpoint"
+
+    key_suffixes: tuple[str, ...] = field(default=(), metadata={"stored_as": "salts"})
+
+    @property
+    def description(self) -> str:
+        return "the next message"
+
+    def redacted(self, redactor: Redactor) -> Self:
+        return self

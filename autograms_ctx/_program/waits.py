@@ -1,27 +1,30 @@
-"""Waiting for the user, an event or a time, and committing part of a turn.
+"""The functions that wait: for the user, an event or a time, or for a commit in mid-turn.
 
-None of these coroutines goes on after its wait. The outcome is given to a new run of its caller.
+A coroutine of these ends with the turn that it pauses. In the next turn, `waking.py` gives the
+outcome to a new run of its caller. `_state/waits.py` says how to add a kind of wait.
 """
 
 from collections.abc import AsyncIterable
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any
 
 from .._arguments import Duration, check_duration, check_id, check_text
-from .._context import ActiveTurn, current_frame, read_data, write_data
+from .._context import ActiveTurn, current_frame, may_pause, read_data, write_data
 from .._limits import exceeded
 from .._llm import MaxTurns, Model
 from .._pausing import Saved
 from .._state import CheckpointWait, EventWait, TimeWait
 from .._tools import Tools
 from .model_call import ModelCall
+from .pausing import PauseRequest, deadline_in, for_answer, prepare_pause
 from .speaking import say, speak
-from .stopping import PauseRequest, check_now, check_when, deadline_in, for_answer, prepare_pause
 from .tool_loop import ToolLoop, must_commit
 
+_DECADE = 3e8  # In seconds.
 _NEVER_RESUMED = "the outcome is given to a new run of the caller, never to this one"
 
 
+@may_pause
 async def reply(
     text: str | AsyncIterable[str],
     data: Any = None,
@@ -42,6 +45,7 @@ async def reply(
     raise AssertionError(_NEVER_RESUMED)
 
 
+@may_pause
 async def reply_instruction(
     instruction: str,
     data: Any = None,
@@ -73,6 +77,7 @@ async def reply_instruction(
     raise AssertionError(_NEVER_RESUMED)
 
 
+@may_pause
 async def wait_for_event(
     name: str,
     *,
@@ -90,14 +95,14 @@ async def wait_for_event(
     turn, stored, seconds = _prepare(data, label, timeout)
     meanwhile = _checked_meanwhile(turn, meanwhile)
     if kept := turn.conversation.take_event(name):
-        turn.conversation.count_move()  # As if it had waited, so that the keys are the same too.
-        turn.begin_move(builtin.salt for builtin in current_frame().builtins)
+        turn.begin_move(current_frame().key_suffixes)  # So keys are as if it had waited.
         return read_data(kept.data)
     deadline = deadline_in(turn, seconds)
     await PauseRequest(EventWait(name=name, meanwhile=meanwhile, data=stored, deadline=deadline))
     raise AssertionError(_NEVER_RESUMED)
 
 
+@may_pause
 async def wait_until(
     when: datetime | Duration, *, meanwhile: str = "", label: str | None = None
 ) -> None:
@@ -109,11 +114,12 @@ async def wait_until(
     A user's message until then is recorded, and answered with `meanwhile`.
     """
     turn = prepare_pause(label, has_deadline=True)
-    deadline = check_when(when, check_now(turn.clock()))
+    deadline = _deadline_at(when, turn.clock())
     await PauseRequest(TimeWait(meanwhile=_checked_meanwhile(turn, meanwhile), deadline=deadline))
     raise AssertionError(_NEVER_RESUMED)
 
 
+@may_pause
 async def checkpoint(*, label: str | None = None) -> None:
     """Commit the turn so far. If it fails later, the next message goes on from here.
 
@@ -136,3 +142,21 @@ def _checked_meanwhile(turn: ActiveTurn, meanwhile: str) -> str:
     if len(text := check_text(meanwhile, "meanwhile")) > turn.limits.message_chars:
         raise exceeded(turn.limits, "message_chars", "The text of meanwhile is too long")
     return text
+
+
+def _deadline_at(when: object, now: float) -> float:
+    """The deadline that `wait_until(when)` means."""
+    if isinstance(when, datetime):
+        if when.utcoffset() is None:
+            raise ValueError(
+                f"{when} has no time zone, so workers could disagree on when that is. "
+                "Give it one, as in datetime(..., tzinfo=UTC)."
+            )
+        return when.timestamp()
+    seconds = check_duration(when, "when, unless it is a datetime,")
+    if not isinstance(when, timedelta) and seconds > 3 * _DECADE and abs(seconds - now) < _DECADE:
+        raise ValueError(
+            f"wait_until() takes seconds from now, and {when} looks like a timestamp. "
+            "Pass datetime.fromtimestamp(when, UTC)."
+        )
+    return now + seconds

@@ -1,16 +1,18 @@
-"""How a program asks to be paused, and what is refused before it says anything."""
+"""How a program asks to be paused, and what can be refused before it says anything.
+
+Each function that waits calls `prepare_pause()`, and then awaits a `PauseRequest`, which travels up
+to `driver.drive`.
+"""
 
 import inspect
-import math
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
-from datetime import datetime, timedelta
 from pathlib import Path
 from types import FrameType
 from typing import Any
 
-from .._arguments import check_duration, check_text, describe
+from .._arguments import check_text
 from .._code import is_library
 from .._compiler import OTHER_TASK, Refusal
 from .._context import ActiveTurn, current_frame
@@ -18,47 +20,16 @@ from .._pausing import Saved, Suspension, refuse
 from .._state import ReplyWait, Wait
 from .scopes import WRAPPER_CODE, Escape
 
-# MERGED _program/times: The lengths and moments of time that users give, as seconds.
-
-_DECADE = 3e8
-
-
-def check_when(when: object, now: float) -> float:
-    """The deadline that `wait_until(when)` means."""
-    if isinstance(when, datetime):
-        if when.utcoffset() is None:
-            raise ValueError(
-                f"{when} has no time zone, so workers could disagree on when that is. "
-                "Give it one, as in datetime(..., tzinfo=UTC)."
-            )
-        return when.timestamp()
-    seconds = check_duration(when, "when, unless it is a datetime,")
-    if not isinstance(when, timedelta) and seconds > 3 * _DECADE and abs(seconds - now) < _DECADE:
-        raise ValueError(
-            f"wait_until() takes seconds from now, and {when} looks like a timestamp. "
-            "Pass datetime.fromtimestamp(when, UTC)."
-        )
-    return now + seconds
-
-
-def check_now(now: object) -> float:
-    if isinstance(now, bool) or not isinstance(now, int | float) or not math.isfinite(now):
-        raise TypeError(f"clock must return seconds, as time.time does, not {describe(now)}.")
-    return float(now)
-
-
-# MERGED _program/stopping: How a program asks to be paused, and what is refused before it says anything.
-
 
 @dataclass
 class PauseRequest(Suspension):
-    """Asks the runner to store the stack, as paused for `wait`."""
+    """Asks the driver to store the stack, as paused for `wait`."""
 
     wait: Wait
-    is_move: bool = True  # False around a tool call, or to go back to the wait that it stood at.
-    is_optional: bool = False  # For a checkpoint: if it cannot stand, go on without it.
+    is_move: bool = True  # False around a tool call, and to go back to the wait that it was at.
+    is_optional: bool = False  # For a checkpoint: where a pause is refused, go on without it.
     advice: str = ""  # Is added to any refusal.
-    is_committed: bool = False  # The runner's answer.
+    is_committed: bool = False  # The driver's answer to a checkpoint.
 
 
 _NO_TURN = Refusal("no Autogram is running this program", "Run it with Autogram(root).reply(...).")
@@ -79,7 +50,7 @@ def prepare_pause(
     turn = current_frame().session.turn
     if label is not None:
         check_text(label, "label")
-    if turn is None:
+    if turn is None:  # The error skips the program's `except` clauses, which might loop for ever.
         wrappers = [frame for frame in _callers() if frame.f_code is WRAPPER_CODE]
         error = _refused(_NO_TURN, advice)
         raise Escape(error, wrappers[-1]) if wrappers else error
@@ -96,12 +67,13 @@ def prepare_pause(
 def for_answer(
     turn: ActiveTurn, question: str, data: Saved | None, seconds: float | None
 ) -> PauseRequest:
-    since = len(turn.conversation.log)
-    return PauseRequest(ReplyWait(question, data, since, deadline_in(turn, seconds)))
+    """The request to wait for the answer to `question`, which has just been said."""
+    since, deadline = len(turn.conversation.log), deadline_in(turn, seconds)
+    return PauseRequest(ReplyWait(question=question, since=since, data=data, deadline=deadline))
 
 
 def deadline_in(turn: ActiveTurn, seconds: float | None) -> float | None:
-    return None if seconds is None else check_now(turn.clock()) + seconds
+    return None if seconds is None else turn.clock() + seconds
 
 
 def _callers() -> Iterator[FrameType]:
@@ -112,7 +84,7 @@ def _callers() -> Iterator[FrameType]:
 
 
 def _refused(refusal: Refusal, advice: str) -> Exception:
-    """Name the line that asked; or, if the call itself was made a task, where the program waits."""
+    """The error names the line that asked; or if `reply()` is a task, where that is awaited."""
     frame = next(f for f in _callers() if Path(f.f_code.co_filename).parent != _OUR_FOLDER)
     turn = current_frame().session.turn
     is_coroutine = frame.f_code.co_flags & inspect.CO_COROUTINE

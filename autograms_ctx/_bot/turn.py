@@ -1,0 +1,524 @@
+"""One turn: wait for the conversation, work on a copy, and commit it whole or not at all.
+
+Read `Transaction` from top to bottom. `_take_turn` has the steps in order.
+
+Invariants
+
+1. Only `backend.commit` changes a conversation. All else happens on the working copy.
+2. However the turn ends, its ticket gives up the lease and the place in the queue.
+3. `status` follows the table in `_context/turn.py`, so a doomed program commits nothing more.
+4. One `TimeLimit` covers all from the lease to the commit. The turn has `turn_seconds` to read, and
+   as long again to run and commit.
+5. After a failure, one more commit keeps what `failures.py` lists, if the store will take it.
+"""
+
+import contextvars
+import os
+from collections.abc import Callable, Coroutine
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass
+from typing import Any
+
+import anyio
+import anyio.lowlevel
+
+from .._concurrency import TimeIsUp, TimeLimit, is_cancelling
+from .._context import (
+    ActiveTurn,
+    Frame,
+    MemoryObject,
+    Output,
+    Session,
+    StreamEvent,
+    TurnStatus,
+    as_memory,
+    current_frame,
+    frame_var,
+    read_data,
+)
+from .._errors import (
+    LimitError,
+    ResumeError,
+    ReusedIdError,
+    StaleTurnError,
+    TooBig,
+    WaitTimeout,
+    logger,
+)
+from .._history import Log, Receipt
+from .._limits import exceeded
+from .._llm import NO_USAGE, Usage
+from .._observing import TurnStep, Watch
+from .._pausing import Run, Saved, save
+from .._program import Snapshot, Turn, drive, follow_deploy, resume, start
+from .._state import GLOBALS, Conversation, Failure, UnfinishedTurns
+from .._values import Names
+from .backends import Backend, too_large
+from .causes import Cause, Deadline, Event, Message, NothingDue, SideCall
+from .failures import Rollback, watch_cleanups
+from .leases import STORE_GRACE_SECONDS, store_too_slow
+from .queue import Ticket, held_ticket
+from .restoring import restore
+from .settings import Settings, check_now
+
+_MOST_DEADLINES = 100  # Fired before one turn. A program may wait for past times without end.
+_FAILURE_SECONDS = 2  # How long a caller, even a cancelled one, waits for a failure to be stored.
+
+
+@dataclass(slots=True)
+class AutogramResult:
+    """What one turn gave.
+
+    Attributes:
+        reply: The `messages`, joined by blank lines.
+        messages: All that the program said.
+        data: The `data` of the wait that the program paused at.
+        func_return: What the root, or the `func` of `apply`, returned. It is not stored, so it is
+            None if the result is `replayed`.
+        finished: Whether the program has ended, and so is not paused.
+        replayed: Whether this is an earlier answer, for which nothing ran now.
+        memory: The conversation after the turn.
+        message_id: The one that was given. A timer's turn has one that is the same at every
+            delivery.
+        usage: The tokens of this turn's model calls; zero if the result is `replayed`.
+        turn: The `memory.turn` at which this was said, also if it is `replayed`. Send it to the
+            client with the reply, and pass it back as `expect_turn`.
+        crossed: Whether the message was sent before the question could be seen. It has then not
+            answered it, and the reply asks again.
+    """
+
+    reply: str
+    messages: list[str]
+    data: Any
+    func_return: Any
+    finished: bool
+    replayed: bool
+    memory: MemoryObject
+    message_id: str | None = None
+    usage: Usage = NO_USAGE
+    turn: int = 0
+    crossed: bool = False
+
+
+def replay(
+    receipt: Receipt, log: Log, memory: MemoryObject, message_id: str | None
+) -> AutogramResult:
+    """The result that `receipt` has stored."""
+    messages = log.bot_texts_at(receipt.said)
+    return AutogramResult(
+        reply="\n\n".join(messages),
+        messages=messages,
+        data=read_data(receipt.data),
+        func_return=None,
+        finished=receipt.finished,
+        replayed=True,
+        memory=memory,
+        message_id=message_id,
+        turn=receipt.turn,
+        crossed=receipt.crossed,
+    )
+
+
+class Transaction:
+    """One turn of one conversation. It is run once."""
+
+    def __init__(self, settings: Settings, backend: Backend, cause: Cause) -> None:
+        self._settings, self._backend, self._cause = settings, backend, cause
+        self._limits, self._time = settings.limits, TimeLimit()
+        self.status = status = TurnStatus()
+        observers, id = tuple(settings.observers), backend.conversation_id
+        self._watch = Watch(observers, id, lambda: status.failure)
+        self.on_chunk: Callable[[StreamEvent], None] | None = None  # A stream sets it.
+        # A deadline that had passed when a message or an event came fires before it.
+        self._arrived = settings.clock() if isinstance(cause, Message | Event) else None
+        self._rollback: Rollback | None = None  # Once it is clear that something is to run.
+        self._active: ActiveTurn | None = None  # Once it runs.
+        self._ids = cause.ids  # All that the turn answers: also those of failed turns before it.
+        self._has_given_up = False  # Its failure has ended the program, and the store has that.
+
+    def take_ticket(self) -> Ticket:
+        return self._cause.take_ticket(self._backend, self._limits)
+
+    async def run(self, ticket: Ticket | None = None, *, is_first: bool = False) -> AutogramResult:
+        """Queue, take the turn, and tell observers of it.
+
+        `ticket` is a place in the queue that was taken already. If it `is_first`, it belongs to
+        another turn, which has waited for it and will give it up.
+        """
+        with (span := self._watch.report(self._step())) as step:
+            try:
+                ticket = ticket or self.take_ticket()
+                async with nullcontext() if is_first else ticket:
+                    try:
+                        result = await self._run_in_time(ticket)
+                    except (
+                        Exception,
+                        BaseExceptionGroup,
+                        anyio.get_cancelled_exc_class(),
+                    ) as error:
+                        await self._keep_failure(error)
+                        raise
+                step.reply, step.replayed = result.reply, result.replayed
+                step.paused = not (result.finished or isinstance(self._cause, SideCall))
+                return result
+            except NothingDue:
+                span.end()  # That is no failure.
+                raise
+            finally:
+                self._watch.close(span)
+                step.message_id = self._cause.message_id
+                step.usage = self._active.usage if self._active else step.usage
+
+    async def _run_in_time(self, ticket: Ticket) -> AutogramResult:
+        try:
+            self.status.go("start")
+            # A turn may never wait. Messages that were sent together must still arrive together.
+            await anyio.lowlevel.checkpoint()
+            seconds, fired = self._limits.turn_seconds + STORE_GRACE_SECONDS, 0
+            while True:
+                work = self._take_turn(ticket, may_defer=fired < _MOST_DEADLINES)
+                if result := await self._time.enforce(work, seconds):
+                    return result
+                await self._fire_deadline(ticket)
+                fired += 1
+        except TimeIsUp:
+            raise self.status.failure or self._too_slow() from None
+        except TooBig:
+            raise exceeded(self._limits, "state_bytes", "There is too much to store") from None
+        finally:
+            self.status.go("end")
+
+    async def _take_turn(self, ticket: Ticket, *, may_defer: bool) -> AutogramResult | None:
+        """The steps of a turn. Returns None if an overdue deadline must have its turn first."""
+        cause, backend = self._cause, self._backend
+
+        # 1. Take the lease, and read a working copy.
+        conversation = await backend.begin()
+
+        # 2. See whether the turn is refused, or can be answered without running anything.
+        if receipt := self._receipt(conversation):
+            memory = backend.memory_for_caller(conversation)
+            return self._streamed(replay(receipt, conversation.log, memory, cause.message_id))
+        if may_defer and self._is_after_deadline(conversation):
+            return None
+        self._check_expected_turn(conversation)
+        if shortcut := await cause.shortcut(conversation, backend):
+            if shortcut.has_changes:
+                self._add_receipts(conversation, (), None, crossed=False)
+                await self._commit(conversation)
+            result = self._result(conversation, shortcut.messages, shortcut.data)
+            result.replayed = not shortcut.has_changes
+            return self._streamed(result)
+
+        # 3. Note what to go back to if the turn fails.
+        seen = cause.seen_turn(conversation, backend)
+        rollback = Rollback(conversation=conversation.copy(), id=cause.id, seen_turn=seen)
+        self._rollback = rollback
+
+        # 4. Run. The deps are closed before the commit, so a turn whose deps fail to close fails.
+        async with self._settings.deps_for(cause.deps, backend.conversation_id) as deps:
+            session, turn = self.open(conversation, deps)
+            self._time.deadline = turn.started + self._limits.turn_seconds
+            turn.run.context.run(held_ticket.set, ticket)
+            try:
+                if isinstance(cause, SideCall):
+                    snapshot = None
+                    await self._run_beside_program(session, turn, cause)
+                else:
+                    snapshot = await self._run_program(session, turn, rollback)
+                result = self._answer(turn, snapshot)
+            finally:
+                turn.end()
+
+        # 5. Commit.
+        await self._commit(conversation)
+        result.memory = backend.memory_for_caller(conversation)
+        return result
+
+    # Before anything runs.
+
+    def _receipt(self, conversation: Conversation) -> Receipt | None:
+        """How the same `message_id` was answered before, if it was."""
+        if (id := self._cause.id) is None:
+            return None
+        receipt = conversation.log.receipt(id.message_id, id.kind)
+        known = receipt or self._cause.earlier_attempt(conversation)
+        if known and known.content not in ("", id.content):
+            raise ReusedIdError(
+                f"The message_id {self._cause.message_id!r} has already come with other content, "
+                "so nothing was recorded. Give each message or event an id of its own, and repeat "
+                "an id only with the same content."
+            )
+        return receipt
+
+    def _is_after_deadline(self, conversation: Conversation) -> bool:
+        """Whether the program's deadline had passed when this message or event arrived."""
+        deadline = conversation.pause.deadline if conversation.pause else None
+        if deadline is None or self._arrived is None or self._cause.is_retry(conversation):
+            return False
+        if self._cause.seen_at_first_attempt(conversation) == conversation.moves:
+            return False  # Its first attempt came in time.
+        return deadline <= min(check_now(self._arrived), self._settings.now())
+
+    async def _fire_deadline(self, ticket: Ticket) -> None:
+        """Run the turn of the overdue deadline, in this turn's place in the queue."""
+        cause = Deadline(self._settings.now, self._cause.deps, found_by="turn")
+        timer = Transaction(self._settings, self._backend, cause)
+        try:
+            with suppress(NothingDue):
+                await timer.run(ticket, is_first=True)
+        except (Exception, BaseExceptionGroup) as error:
+            if not (timer._has_given_up or isinstance(error, WaitTimeout)):
+                raise
+            # The failure has ended the program, so this turn can start it afresh.
+            logger.exception("The timer of conversation %r failed.", self._backend.conversation_id)
+
+    def _check_expected_turn(self, conversation: Conversation) -> None:
+        expected = self._cause.expect_turn
+        if expected not in (None, conversation.moves) and not self._cause.is_retry(conversation):
+            raise StaleTurnError(
+                f"This message was meant for turn {expected}, and the conversation is at "
+                f"turn {conversation.moves}. Drop it, or show the user the current question."
+            )
+
+    # Running.
+
+    def open(self, conversation: Conversation, deps: object) -> tuple[Session, ActiveTurn]:
+        """Make what the program's calls will share, and bring its prompts up to today's code."""
+        settings, backend, limits = self._settings, self._backend, self._limits
+        is_side_turn = isinstance(self._cause, SideCall)
+        output = Output(conversation.log, aside=is_side_turn, limits=limits, on_chunk=self.on_chunk)
+        turn = ActiveTurn(
+            conversation=conversation,
+            conversation_id=backend.conversation_id,
+            identity=backend.identity,
+            deps=deps,
+            limits=limits,
+            clock=settings.now,
+            status=self.status,
+            output=output,
+            watch=self._watch,
+            run=Run(contextvars.copy_context()),
+            root=settings.root.resumable,
+            base_prompt=None if isinstance(settings.prompt, str) else settings.prompt,
+            is_side_turn=is_side_turn,
+            keeps_deadlines=backend.keeps_deadlines,
+            messages_before=conversation.log.user_messages_end,
+        )
+        turn.public, memory = Turn(turn), as_memory(conversation)
+        # The objects that stored data may refer to, though no module holds them.
+        anchors = {"@turn": turn.public, "@memory": memory, **settings.root.anchors}
+        if deps is not None:
+            anchors["@deps"] = deps
+        turn.names = Names(anchors, settings.root.module)
+        turn.names.deps_are_per_call = deps is None or self._cause.deps is not None
+        turn.stale_prompts = follow_deploy(conversation, settings.prompt, turn.names)
+        session = Session(
+            memory=memory,
+            conversation=conversation,
+            model=settings.model,
+            turn=turn,
+            within=turn,
+            history=settings.history,
+        )
+        return session, turn
+
+    async def _run_program(
+        self, session: Session, turn: ActiveTurn, rollback: Rollback
+    ) -> Snapshot | None:
+        """Take the program to its next pause, or to its end, and put that into the working copy."""
+        settings, cause, conversation = self._settings, self._cause, turn.conversation
+        # An event or a deadline would mean nothing to a program that starts afresh.
+        may_restart = settings.restart_on_code_change and isinstance(cause, Message)
+        pause, stack, restarted = restore(turn, may_restart=may_restart)
+        if restarted:
+            logger.warning("%s", restarted)
+        if pause is None:
+            settings.fill_in_defaults(conversation, turn.names)
+
+        waking = cause.wake(turn, pause, stack, rollback)
+        self._check_room(turn)
+        ids, said = conversation.unfinished
+        self._ids = tuple({x.key: x._replace(is_taken=True) for x in (*ids, *cause.ids)}.values())
+        turn.output.deliver_again(said)
+        watch_cleanups(turn, [(call.function, call.stop) for call in stack.calls])
+
+        program = resume(stack, waking) if waking else start(settings.root.function)
+        snapshot = await self._drive(turn, program, Frame(session, conversation.start_prompt, (0,)))
+        if snapshot:
+            conversation.advance(snapshot.saved, snapshot.pause, snapshot.is_move)
+        else:
+            _end_program(turn)
+        cause.after_run(turn, self._ids)
+        return snapshot
+
+    async def _run_beside_program(
+        self, session: Session, turn: ActiveTurn, cause: SideCall
+    ) -> None:
+        """Run a function with the paused program's prompt and history. It cannot pause."""
+        conversation, pause = turn.conversation, turn.conversation.pause
+        self._check_room(turn)
+        turn.side_id = cause.message_id or os.urandom(16).hex()
+        conversation.decode_globals(turn.names)
+        self._settings.fill_in_defaults(conversation, turn.names)
+        frame = Frame(session, pause.scopes[-1].prompt if pause else None, conversation.tracks)
+        await self._drive(turn, start(cause.function), frame)
+        conversation.set_saved(conversation.current_saved(turn.budget(pause)))
+
+    async def _drive(
+        self, turn: ActiveTurn, coroutine: Coroutine[Any, Any, Any], frame: Frame
+    ) -> Snapshot | None:
+        self._active, turn.run.coroutine = turn, coroutine
+        turn.run.context.run(frame_var.set, frame)
+        return await drive(turn, self._commit_checkpoint)
+
+    # The result.
+
+    def _answer(self, turn: ActiveTurn, snapshot: Snapshot | None) -> AutogramResult:
+        """End the turn's output, add a receipt for each message id, and make the result."""
+        self.status.is_over = True
+        turn.output.finish_all()
+        conversation, data = turn.conversation, snapshot.pause.wait.data if snapshot else None
+        self._add_receipts(conversation, turn.output.said(), data, crossed=turn.crossed)
+        result = self._result(conversation, turn.output.texts(), data)
+        result.func_return, result.usage, result.crossed = turn.run.result, turn.usage, turn.crossed
+        return result
+
+    def _add_receipts(
+        self,
+        conversation: Conversation,
+        said: tuple[int, ...],
+        data: Saved | None,
+        *,
+        crossed: bool,
+    ) -> None:
+        for id in self._ids:
+            receipt = Receipt(
+                message_id=id.message_id,
+                kind=id.kind,
+                content=id.content,
+                said=said,
+                data=data,
+                finished=conversation.pause is None,
+                turn=conversation.moves,
+                crossed=crossed,
+            )
+            conversation.log.add(receipt)
+
+    def _result(
+        self, conversation: Conversation, messages: list[str], data: Saved | None
+    ) -> AutogramResult:
+        return AutogramResult(
+            reply="\n\n".join(messages),
+            messages=messages,
+            data=read_data(data),
+            func_return=None,
+            finished=conversation.pause is None,
+            replayed=False,
+            memory=self._backend.memory_for_caller(conversation),
+            message_id=self._cause.message_id,
+            turn=conversation.moves,
+        )
+
+    def _streamed(self, result: AutogramResult) -> AutogramResult:
+        """No program has written this result, so a stream gets it in one piece."""
+        if self.on_chunk and result.reply:
+            self.on_chunk(result.reply)
+        return result
+
+    def _step(self) -> TurnStep:
+        """What observers are told of the turn as it begins."""
+        cause = self._cause
+        function = cause.function if isinstance(cause, SideCall) else self._settings.root.function
+        return TurnStep(
+            name=Watch.name_of(function),
+            kind=cause.kind,
+            text=cause.text,
+            message_id=cause.message_id,
+            event=cause.name if isinstance(cause, Event) else None,
+        )
+
+    # The three kinds of commit: in mid-turn, at its end, and after a failure.
+
+    async def _commit_checkpoint(self, turn: ActiveTurn, snapshot: Snapshot) -> None:
+        assert self._rollback is not None
+        self._check_room(turn)
+        if snapshot.is_move:
+            turn.check()
+            turn.begin_move(loop.key_suffix for loop in snapshot.pause.loops)
+        unfinished = UnfinishedTurns(self._ids, turn.output.said())
+        so_far = turn.conversation.at_checkpoint(snapshot.saved, snapshot.pause, unfinished)
+        # From here on it is kept, even if the turn is late or cancelled: a tool may have finished.
+        self._rollback.move_to(so_far.copy(), is_move=snapshot.is_move)
+        watch_cleanups(turn, snapshot.awaits)
+        turn.after_commit()
+        turn.check()
+        self.status.go("checkpoint")
+        with self._watch.commit(checkpoint=True):
+            await self._backend.commit(so_far, last=False)
+        self._rollback.is_unconfirmed = False
+
+    async def _commit(self, conversation: Conversation) -> None:
+        self.status.go("commit")
+        self._time.deadline += STORE_GRACE_SECONDS
+        with self._watch.commit(checkpoint=False):
+            await self._backend.commit(conversation.copy(), last=True)
+
+    async def _keep_failure(self, error: BaseException) -> None:
+        turn, rollback, cause = self._active, self._rollback, self._cause
+        if rollback is None or (turn is None and isinstance(error, ResumeError)):
+            return  # A refused turn, or code that does not fit, leaves the conversation as it is.
+        is_cancelled = self.status.was_cancelled or _is_cancellation(error)
+        with anyio.move_on_after(_FAILURE_SECONDS, shield=True), suppress(Exception):
+            now = self._settings.now()
+            failure = Failure(time=now, kind=cause.kind, error=type(error).__name__)
+            is_too_large = isinstance(error, LimitError) and error.limit == "conversation_bytes"
+            rollback.is_full = is_too_large or bool(turn and not self._has_room(turn))
+            if not is_cancelled:
+                by_timers = isinstance(cause, Deadline) and cause.found_by == "timers"
+                rollback.count_attempt(failure, self._limits.retry_seconds, by_timers=by_timers)
+            must_commit = rollback.add_failure(turn, failure, error) or is_too_large
+            # The failure and its tokens alone are not worth asking a store that has just failed.
+            # Nor is a failure that cost nothing worth keeping a cancelled caller waiting.
+            has_tokens = turn is not None and turn.usage != NO_USAGE
+            is_worth_it = self.status.state != "ENDED" and (has_tokens or not is_cancelled)
+            if must_commit or is_worth_it:
+                await self._backend.commit_failure(rollback.conversation)
+                self._has_given_up = rollback.has_given_up
+
+    # Limits.
+
+    def _has_room(self, turn: ActiveTurn) -> bool:
+        """Whether `conversation_bytes` allows what the turn has logged since its last commit."""
+        assert self._rollback is not None
+        return self._backend.has_room(
+            turn.conversation.log.since(len(self._rollback.conversation.log))
+        )
+
+    def _check_room(self, turn: ActiveTurn) -> None:
+        if not self._has_room(turn):
+            raise too_large(self._limits)
+
+    def _too_slow(self) -> Exception:
+        is_committing = self.status.state == "COMMITTING"
+        if self._rollback and not is_committing:
+            return exceeded(self._limits, "turn_seconds", "The turn ran too long")
+        return store_too_slow(self._limits, may_have_written=is_committing)
+
+
+def _end_program(turn: ActiveTurn) -> None:
+    """The root has returned. Say any text that it returned, and keep its prompt and its values."""
+    conversation, returned = turn.conversation, turn.run.result
+    if isinstance(returned, str) and returned and [returned] != turn.output.texts()[-1:]:
+        turn.output.say(0, str.__str__(returned))
+    # A root with no decorator has no scope of its own, and sets the prompt outside all scopes.
+    outside = turn.run.context.run(current_frame).given_prompt
+    conversation.prompt = outside if turn.root_prompt is None else turn.root_prompt
+    saved = save(conversation.user_globals, GLOBALS, turn.names, room=turn.budget(None))
+    conversation.advance(saved, None)
+
+
+def _is_cancellation(error: BaseException) -> bool:
+    if isinstance(error, BaseExceptionGroup) and not isinstance(error, Exception):
+        return is_cancelling()
+    return not isinstance(error, Exception)
