@@ -25,6 +25,7 @@ from ._history import ToolCall, ToolResult
 from ._llm import NO_USAGE, Model, ModelRequest, ModelResponse, Usage, name_of
 from ._pausing import Dropped, Unwind
 from ._state import TurnKind
+from ._wrappers import without_bindings, without_decorators
 
 
 @dataclass(kw_only=True, eq=False)
@@ -175,7 +176,7 @@ def check_observers(observers: Iterable[Observer]) -> tuple[Observer, ...]:
             )
         name = f"{type(observer).__name__}.observe"
         if inspect.iscoroutinefunction(method) or inspect.isasyncgenfunction(
-            inspect.unwrap(method)
+            without_decorators(method)
         ):
             raise TypeError(f"{name} cannot be async. Put slow work on a queue for another task.")
         if inspect.isgeneratorfunction(method):
@@ -246,7 +247,7 @@ class Watch:
     @staticmethod
     def name_of(function: Any) -> str:
         """Return a step's name for `function`. Its `repr` could leak a partial's arguments."""
-        function = getattr(function, "func", function)
+        function = without_bindings(function)
         name = getattr(function, "__qualname__", None)
         name = name if isinstance(name, str) else type(function).__name__
         return name.rpartition("<locals>.")[2]

@@ -14,12 +14,12 @@ from typing import Any, ClassVar, Literal, NamedTuple
 from typing_extensions import override
 
 from .._arguments import check_flag, check_id, check_text, check_whole
-from .._context import ActiveTurn, frame_var, write_data
+from .._context import ActiveTurn, frame_var
 from .._errors import LimitError, NotWaitingError, logger
 from .._history import Attachment, UserMessage, check_attachments, check_within
 from .._limits import Limits, exceeded
 from .._observing import Watch
-from .._pausing import Saved
+from .._pausing import Saved, write_data
 from .._program import Waking, check_callable, digest, digest_values
 from .._state import (
     CheckpointWait,
@@ -297,7 +297,7 @@ class Event(Cause):
         return next((w for w in pause.events if w.name == self.name), None) if pause else None
 
     def _is_late(self, conversation: Conversation, backend: Backend) -> bool:
-        """Whether a wait for this name has ended since the event was sent, and so was its target."""
+        """Whether a wait for this name has ended since the event was sent: it was for that."""
         ended = conversation.ended_waits.get_or_oldest(self.name)
         if ended is None:
             return False

@@ -12,7 +12,7 @@ from .._context import GivesPrompt, check_prompt
 from .._limits import Limits
 from .._llm import Model, Summarizer, check_history, check_model
 from .._observing import Observer, check_observers
-from .._pausing import Saved, read_alone
+from .._pausing import Restorer, Saved
 from .._program import Root
 from .._state import Conversation
 from .._values import Names
@@ -57,7 +57,7 @@ class Settings:
         """Give a conversation that has not yet moved the values that it lacks."""
         if conversation.moves:
             return
-        for key, value in read_alone(self.user_globals, names).items():
+        for key, value in Restorer(self.user_globals, names).read_shared().items():
             conversation.user_globals.setdefault(key, value)
 
 

@@ -9,9 +9,8 @@ from typing import Any
 import anyio.lowlevel
 
 from .._arguments import describe
-from .._context import read_data
 from .._errors import FormatError, LimitError, ResumeError, StoreError, logger
-from .._pausing import Saved
+from .._pausing import Saved, read_data
 from .._program import lost_approval
 from .._state import Conversation, Pause, PausedLoop, Stack
 from ..stores import Store

@@ -34,7 +34,6 @@ from .._context import (
     as_memory,
     current_frame,
     frame_var,
-    read_data,
 )
 from .._errors import (
     LimitError,
@@ -49,7 +48,7 @@ from .._history import Log, Receipt
 from .._limits import exceeded
 from .._llm import NO_USAGE, Usage
 from .._observing import TurnStep, Watch
-from .._pausing import Run, Saved, save
+from .._pausing import Run, Saved, read_data, save
 from .._program import Snapshot, Turn, drive, follow_deploy, resume, start
 from .._state import GLOBALS, Conversation, Failure, UnfinishedTurns
 from .._values import Names

@@ -9,15 +9,13 @@ frozen rules: see `speakers` in `old_positions`.
 """
 
 import ast
-from typing import Literal, NamedTuple, get_args
-
-WaitKind = Literal["reply", "event", "time", "checkpoint"]
+from typing import NamedTuple
 
 
 class PausingFunction(NamedTuple):
     """One row of the table."""
 
-    wait: WaitKind | None  # The wait that it ends in. None if only its tools can pause.
+    wait: str | None  # The `kind` of the wait that it ends in. None if only its tools can pause.
     first_parameter: str = ""  # The parameter that says what is asked or awaited.
     takes_tools: bool = False
     shows_text: bool = False  # The user is shown its first argument word for word.
@@ -41,10 +39,8 @@ PAUSING_FUNCTIONS = {
 
 
 def functions_waiting_for(wait: str) -> tuple[str, ...]:
-    """Return the names of the functions that end in a `WaitKind`. Any other text names itself."""
-    if wait not in get_args(WaitKind):
-        return (wait,)
-    return tuple(name for name, row in PAUSING_FUNCTIONS.items() if row.wait == wait)
+    """Return the names of the functions that end in a kind of wait; or a function's own name."""
+    return tuple(name for name, row in PAUSING_FUNCTIONS.items() if wait in (row.wait, name))
 
 
 def callee_of(node: ast.expr) -> str:

@@ -18,10 +18,8 @@ from .memory import (
     as_memory,
     conversation_of,
     get_memory,
-    read_data,
     use_memory,
     user_globals,
-    write_data,
 )
 from .output import Draft, Output, StreamEvent
 from .prompt_functions import (
@@ -63,9 +61,7 @@ __all__ = [
     "lending_scope",
     "may_pause",
     "pausable_code",
-    "read_data",
     "refuse_in_prompt_function",
     "use_memory",
     "user_globals",
-    "write_data",
 ]

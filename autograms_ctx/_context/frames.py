@@ -15,7 +15,8 @@ from .._limits import DEFAULT_LIMITS, Limits
 from .._llm import Model, Summarizer
 from .._observing import Report
 from .._pausing import Resumable
-from .._state import Conversation, Prompt, rebased
+from .._prompts import Prompt, rebased
+from .._state import Conversation
 from .builtin_frames import BuiltinFrame
 from .output import Output
 from .prompt_functions import text_in_turn

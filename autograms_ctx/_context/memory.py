@@ -14,26 +14,21 @@ from collections.abc import (
 )
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, cast
 
 from .._arguments import check_flag, check_text, describe
-from .._errors import TooBig
 from .._history import Attachment, UserMessage, check_attachments
 from .._interop import read_messages, write_full_messages, write_messages
-from .._limits import DEFAULT_LIMITS, Limits, exceeded
+from .._limits import DEFAULT_LIMITS
 from .._llm import Model, Summarizer, Usage, check_history, check_model
-from .._pausing import Saved, read_alone, save
+from .._pausing import read_data
 from .._state import (
     Conversation,
-    EventWait,
     Failure,
-    ReplyWait,
-    TimeWait,
     copy_globals,
     read_json,
     write_json,
 )
-from .._values import Names
 from .frames import Frame, InFrame, Session, current_frame, frame_var
 
 
@@ -82,9 +77,6 @@ class Scope(NamedTuple):
     conv_scope: str
     system_prompt: str
     line: int
-
-
-_KINDS: dict[type, Any] = {ReplyWait: "reply", EventWait: "event", TimeWait: "time"}
 
 
 class MemoryObject:
@@ -150,11 +142,11 @@ class MemoryObject:
     def waiting(self) -> Waiting | None:
         """What the program waits for. None if it is not paused, or stands at a checkpoint."""
         pause = self._conversation.pause
-        waits = [wait for wait in pause.waits if type(wait) in _KINDS] if pause else []
+        waits = [wait for wait in pause.waits if wait.kind != "checkpoint"] if pause else []
         if not (pause and waits):
             return None
         event = pause.events[0].name if pause.events else None
-        return Waiting(kind=_KINDS[type(waits[-1])], event=event, deadline=pause.deadline)
+        return Waiting(kind=cast(Any, waits[-1].kind), event=event, deadline=pause.deadline)
 
     @property
     def stack(self) -> tuple[Scope, ...]:
@@ -254,19 +246,6 @@ def conversation_of(memory: object, what: str) -> Conversation:
     if not isinstance(memory, MemoryObject):
         raise TypeError(f"{what} must be a MemoryObject, not {describe(memory)}.")
     return memory._conversation
-
-
-def write_data(data: object, limits: Limits, limit: str, what: str) -> Saved | None:
-    """Encode the `data` of a wait or an event. `limit` names the limit that bounds its size."""
-    try:
-        return None if data is None else save(data, "data", Names(), room=getattr(limits, limit))
-    except TooBig:
-        raise exceeded(limits, limit, f"{what} is too big") from None
-
-
-def read_data(data: Saved | None) -> Any:
-    """Decode what `write_data` returned. Each call makes a new copy of the value."""
-    return read_alone(data, Names()) if data else None
 
 
 @contextmanager

@@ -8,7 +8,7 @@ from typing import Any
 from .._arguments import check_text, describe, is_async_or_generator
 from .._errors import CannotResolve, ResumeError, TurnError, UnstorableError
 from .._history import log_lock
-from .._state import BASE_PROMPT, Prompt, PromptFunction, functions_in, prompt_text
+from .._prompts import BASE_PROMPT, Prompt, PromptFunction, functions_in, prompt_text
 from .._values import Names
 from .turn import ActiveTurn
 

@@ -18,7 +18,8 @@ from .._limits import Limits, exceeded
 from .._llm import NO_USAGE, Usage
 from .._observing import Watch
 from .._pausing import Resumable, Run, Unwind
-from .._state import Conversation, Pause, Prompt
+from .._prompts import Prompt
+from .._state import Conversation, Pause
 from .._values import Names
 from .output import Output
 

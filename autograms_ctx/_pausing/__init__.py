@@ -69,10 +69,9 @@ The files, in the order of the work
     values/        stores a graph of objects as a table of JSON
 """
 
-from .locating import Standing, named_by
+from .locating import Standing
 from .migration import Fitting, PausedCall, Unfit
-from .old_forms import decoder_for, read_alone, read_held, read_shared, read_stack, take_up
-from .restoring import Mismatch, Restorer
+from .restoring import Mismatch, Restorer, read_data
 from .runtime import (
     Dropped,
     Edits,
@@ -85,14 +84,13 @@ from .runtime import (
     checked_edits,
     refuse,
 )
-from .saving import NOTHING, Held, Saved, save, save_again
+from .saving import NOTHING, Saved, save, write_data
 
 __all__ = [
     "NOTHING",
     "Dropped",
     "Edits",
     "Fitting",
-    "Held",
     "Mismatch",
     "PausedCall",
     "Reentry",
@@ -106,14 +104,8 @@ __all__ = [
     "Unwind",
     "capture",
     "checked_edits",
-    "decoder_for",
-    "named_by",
-    "read_alone",
-    "read_held",
-    "read_shared",
-    "read_stack",
+    "read_data",
     "refuse",
     "save",
-    "save_again",
-    "take_up",
+    "write_data",
 ]

@@ -37,20 +37,14 @@ class Standing:
     line: int
     # The kind of its wait, such as "event"; or in a tool loop, the function that was given the
     # tools, such as "thought". None if it awaits the next call on the stack.
-    waits_for: str | tuple[str, ...] | None  # OLD FORM: the tuple.
+    waits_for: str | None
     event: str | None  # The name that it waits for.
     question: str | None  # The conversation's, whichever call has asked it.
 
     @property
     def waits_in(self) -> tuple[str, ...]:
         """The names of the library's functions that its await could be a call of."""
-        if isinstance(self.waits_for, tuple):  # OLD FORM
-            return self.waits_for
         return functions_waiting_for(self.waits_for) if self.waits_for else ()
-
-
-def named_by(function: Resumable, node: ast.expr) -> object:  # OLD FORM
-    return value_of(function.function, node)
 
 
 def callee_at(function: Resumable, stop: Stop) -> "str | Resumable | None":

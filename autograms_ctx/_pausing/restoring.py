@@ -201,3 +201,8 @@ def _failure(what: str, error: Exception) -> AutogramsError:
 
 def _cause(error: Exception) -> BaseException | None:
     return error.__cause__ if isinstance(error, CannotResolve) else error
+
+
+def read_data(data: Saved | None) -> Any:
+    """A fresh copy of what `write_data` was given."""
+    return Restorer(data, Names()).read_shared() if data else None

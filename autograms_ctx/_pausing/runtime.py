@@ -43,7 +43,6 @@ from .._errors import PauseError
 from .._values import ContextValue, notes_for, start_notes
 from .._wrappers import (
     mark_wrapper,
-    resumable_inside,
     resumable_of,
     resumables_inside,
     without_tool,
@@ -348,10 +347,6 @@ class Resumable:
     @property
     def latest(self) -> "Resumable":
         return resumable_of(self.wrapper) or self
-
-    @staticmethod
-    def inside(function: object) -> "Resumable | None":
-        return resumable_inside(function)  # type: ignore[no-any-return]  # OLD FORM
 
     @functools.cached_property
     def rewritten(self) -> Rewritten:

@@ -11,6 +11,7 @@ from .._compiler import (
 )
 from .._errors import CannotEncode, TooBig, UnstorableError
 from .._json import NotKnown, dump_json, each, keyed, listed, typed, utf8_size
+from .._limits import Limits, exceeded
 from .._values import (
     Decoder,
     Encoder,
@@ -289,3 +290,11 @@ def _finish(
 
 def _unstorable(name: str, error: CannotEncode) -> UnstorableError:
     return UnstorableError(f"{name}{error.path} is {error}, which cannot be stored. {error.remedy}")
+
+
+def write_data(data: object, limits: Limits, limit: str, what: str) -> Saved | None:
+    """The `data` of a wait or an event as it is stored, in the bytes that `limit` allows."""
+    try:
+        return None if data is None else save(data, "data", Names(), room=getattr(limits, limit))
+    except TooBig:
+        raise exceeded(limits, limit, f"{what} is too big") from None

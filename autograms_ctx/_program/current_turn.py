@@ -130,8 +130,8 @@ def get_deps(cls: Callable[..., T]) -> T:
 
 _SETS = ("set", "frozenset")
 _NUMBERS = ("int", "float", "decimal")
-# The kinds of node whose parts end in unordered keys and values: the name that goes into the digest,
-# and the index of the first key.
+# The kinds of node whose parts end in unordered keys and values: the name that goes into the
+# digest, and the index of the first key.
 _MAPPINGS = {
     "dict": ("dict", 0),
     "counter": ("dict", 0),

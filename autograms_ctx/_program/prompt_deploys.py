@@ -19,11 +19,9 @@ from typing import Any, NamedTuple
 from .._code import first_line, lacks_words, parse_module
 from .._context import GivesPrompt
 from .._errors import CannotResolve
-from .._public import is_ours
-from .._state import (
+from .._prompts import (
     BASE_PROMPT,
     BotText,
-    Conversation,
     Prompt,
     PromptPart,
     SourceText,
@@ -32,6 +30,8 @@ from .._state import (
     lines_of,
     parts_of,
 )
+from .._public import is_ours
+from .._state import Conversation
 from .._values import Names
 from .._wrappers import without_decorators
 from .current_turn import digest

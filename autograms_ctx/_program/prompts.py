@@ -17,7 +17,7 @@ from .._errors import TurnError
 from .._history import Attachment, Thought, log_lock
 from .._interop import write_messages
 from .._llm import TurnHistory, Window, check_max_turns
-from .._state import Prompt, PromptPart, appended
+from .._prompts import Prompt, PromptPart, appended
 from .prompt_deploys import source_of
 
 

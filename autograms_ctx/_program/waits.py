@@ -9,10 +9,10 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from .._arguments import Duration, check_duration, check_id, check_text
-from .._context import ActiveTurn, current_frame, may_pause, read_data, write_data
+from .._context import ActiveTurn, current_frame, may_pause
 from .._limits import exceeded
 from .._llm import MaxTurns, Model
-from .._pausing import Saved
+from .._pausing import Saved, read_data, write_data
 from .._state import CheckpointWait, EventWait, TimeWait
 from .._tools import Tools
 from .model_call import ModelCall

@@ -2,7 +2,7 @@
 
 The old coroutine that awaited `reply(...)` is gone. In its place the resumed program awaits an
 *outcome*: what that returns or raises, the await does. An outcome may also pause again, which
-leaves the program where it was. A message goes to the program's handlers before it reaches the wait.
+leaves the program where it was. A message goes to any handlers before it reaches the wait.
 
 Invariants
 
@@ -27,11 +27,10 @@ from .._context import (
     Restoring,
     current_frame,
     may_pause,
-    read_data,
 )
 from .._errors import PauseError, WaitTimeout
 from .._history import BotMessage, UserMessage
-from .._pausing import Saved, Unwind
+from .._pausing import Saved, Unwind, read_data
 from .._state import CheckpointWait, Pause, PausedHandler, ReplyWait, Wait
 from .pausing import PauseRequest
 from .scopes import Handler, handler_of
@@ -209,7 +208,8 @@ class HandlerLoop(BuiltinFrame, state=PausedHandler):
         if self._outer_outcome:
             raise PauseError(
                 "Cannot pause: the handler's cleanup has kept it going, although the wait that it "
-                "interrupted is over. Let its `finally` end without `return`, `break` or `continue`."
+                "interrupted is over. Let its `finally` end without `return`, `break` or "
+                "`continue`."
             )
         return self._state
 

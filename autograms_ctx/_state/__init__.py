@@ -3,7 +3,6 @@
 conversation  the whole: the log, the prompts, the stored values and the pause
 waits         what a paused program can be waiting for
 pauses        where it is paused, in the user's functions and in the library's loops
-prompts       a system prompt, in parts that remember where they came from
 outbox        the results that wait to be delivered, and when to try again
 redaction     passes all content through a function
 records       to and from JSON, and a store's records
@@ -31,21 +30,6 @@ from .pauses import (
     ToolLoopFunction,
     unfinished_call,
 )
-from .prompts import (
-    BASE_PROMPT,
-    BotText,
-    Prompt,
-    PromptFunction,
-    PromptPart,
-    SourceText,
-    appended,
-    functions_in,
-    joined,
-    lines_of,
-    parts_of,
-    prompt_text,
-    rebased,
-)
 from .records import (
     have_same_content,
     read_json,
@@ -58,10 +42,8 @@ from .redaction import Redaction
 from .waits import CheckpointWait, EventWait, ReplyWait, TimeWait, Wait
 
 __all__ = [
-    "BASE_PROMPT",
     "EMPTY_OUTBOX",
     "GLOBALS",
-    "BotText",
     "CheckpointWait",
     "Conversation",
     "Delivery",
@@ -73,12 +55,8 @@ __all__ = [
     "PausedHandler",
     "PausedLoop",
     "PausedScope",
-    "Prompt",
-    "PromptFunction",
-    "PromptPart",
     "Redaction",
     "ReplyWait",
-    "SourceText",
     "Stack",
     "TimeWait",
     "ToolLoopFunction",
@@ -86,18 +64,11 @@ __all__ = [
     "TurnKind",
     "UnfinishedTurns",
     "Wait",
-    "appended",
     "copy_globals",
     "earliest",
-    "functions_in",
     "have_same_content",
-    "joined",
-    "lines_of",
-    "parts_of",
-    "prompt_text",
     "read_json",
     "read_records",
-    "rebased",
     "retry_after",
     "retry_delay",
     "state_checksum",

@@ -24,22 +24,11 @@ from typing import Any, ClassVar, Literal, NamedTuple
 from .._errors import ResumeError
 from .._history import Log, Receipt, UserMessage, log_lock
 from .._llm import NO_USAGE, Usage
-from .._pausing import (
-    NOTHING,
-    Reentry,
-    Saved,
-    decoder_for,
-    read_held,
-    read_shared,
-    read_stack,
-    save,
-    save_again,
-    take_up,
-)
-from .._values import Decoder, Names
+from .._pausing import NOTHING, Reentry, Restorer, Saved, save
+from .._prompts import Prompt, PromptTexts, prompt_text
+from .._values import Names
 from .outbox import EMPTY_OUTBOX, Delivery, Retry, earliest
 from .pauses import Pause
-from .prompts import Prompt, PromptTexts, prompt_text
 from .waits import EventWait, ReplyWait, Wait
 
 GLOBALS = "user_globals"  # What errors call the values that are stored beside the locals.
@@ -164,7 +153,7 @@ class Conversation:
         self.home: object = None  # The store and the id that it was read from.
         self.stored_as: tuple[str, ...] = ()  # Checksums of the state records that it comes from.
         self.decoded_globals: dict[str, Any] | None = None
-        self._decoder: Decoder | None = None  # It made those, and knows which objects locals share.
+        self._restorer: Restorer | None = None  # It made those, and knows what locals share.
 
     def identity(self) -> str:
         """The random part of its idempotency keys, unless a store gives that."""
@@ -349,34 +338,34 @@ class Conversation:
 
     def decode_globals(self, names: Names, into: dict[str, Any] | None = None) -> dict[str, Any]:
         """Decode `user_globals`, and leave the paused program as it is."""
-        decoder = decoder_for(self.saved, names)
-        values: dict[str, Any] = read_shared(self.saved, decoder, into)
-        self._decoder, self.decoded_globals = decoder, values
+        restorer = Restorer(self.saved, names)
+        values: dict[str, Any] = restorer.read_shared(into)
+        self._restorer, self.decoded_globals = restorer, values
         return values
 
     def take_stack(self, names: Names) -> Stack:
         """Decode everything, for a program that is about to run. On an error nothing changes."""
-        decoder, pause = decoder_for(self.saved, names), self.pause
-        calls = read_stack(self.saved, decoder, pause.expected_waits() if pause else [])
-        builtins = pause.with_values(read_held(self.saved, decoder)) if pause else []
+        restorer, pause = Restorer(self.saved, names), self.pause
+        calls = restorer.read_stack(pause.expected_waits() if pause else [])
+        builtins = pause.with_values(restorer.read_held()) if pause else []
         for frame, values in builtins:
             frame.check_values(values)
-        take_up(self.saved, decoder, calls)
-        self.decoded_globals = read_shared(self.saved, decoder)
-        self.saved, self.pause, self._decoder = NOTHING, None, None
+        restorer.take_up(calls)
+        self.decoded_globals = restorer.read_shared()
+        self.saved, self.pause, self._restorer = NOTHING, None, None
         return Stack(calls, [values for _, values in builtins])
 
     def current_saved(self, budget: float = math.inf) -> Saved:
         """`saved`, with any changes to `user_globals`. It may take up to `budget` bytes."""
         if self.decoded_globals is None:
             return self.saved
-        if self._decoder is None:
+        if self._restorer is None:
             return save(self.decoded_globals, GLOBALS, Names(), room=budget)
-        return save_again(self.saved, self._decoder, self.decoded_globals, GLOBALS, budget)
+        return self._restorer.save_again(self.decoded_globals, GLOBALS, budget)
 
     def set_saved(self, saved: Saved) -> None:
         """Let go of the decoded `user_globals`, which `saved` now holds."""
-        self.saved, self.decoded_globals, self._decoder = saved, None, None
+        self.saved, self.decoded_globals, self._restorer = saved, None, None
 
     # Copies.
 
@@ -384,7 +373,7 @@ class Conversation:
         """With no `saved`, the copy lacks any changes that were made to `user_globals`."""
         new = object.__new__(Conversation)
         new.__dict__ = self.__dict__.copy()
-        new.log, new.uid, new.decoded_globals, new._decoder = self.log.copy(), "", None, None
+        new.log, new.uid, new.decoded_globals, new._restorer = self.log.copy(), "", None, None
         new.saved, new.pause = saved or self.saved, pause or self.pause
         return new
 
@@ -411,7 +400,7 @@ class Conversation:
     def update_from(self, later: "Conversation") -> None:
         """Become like `later`, in place. Whoever holds our `user_globals` sees it change."""
         self.log.catch_up(later.log)
-        own = "log", "uid", "home", "stored_as", "decoded_globals", "_decoder"
+        own = "log", "uid", "home", "stored_as", "decoded_globals", "_restorer"
         vars(self).update({name: x for name, x in vars(later).items() if name not in own})
         if (held := self.decoded_globals) is not None:
             held.clear()

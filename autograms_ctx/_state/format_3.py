@@ -30,6 +30,16 @@ from .._history import (
 from .._json import NotKnown, each, keyed, listed, typed
 from .._llm import NO_USAGE, Usage
 from .._pausing import NOTHING, Saved
+from .._prompts import (
+    BotText,
+    Prompt,
+    PromptFunction,
+    PromptPart,
+    PromptTexts,
+    SourceText,
+    functions_in,
+    parts_of,
+)
 from .conversation import (
     Conversation,
     Failure,
@@ -42,16 +52,6 @@ from .conversation import (
 )
 from .outbox import Delivery, Outbox, Retry
 from .pauses import LoopValues, Pause, PausedBuiltin, PausedLoop, PausedScope
-from .prompts import (
-    BotText,
-    Prompt,
-    PromptFunction,
-    PromptPart,
-    PromptTexts,
-    SourceText,
-    functions_in,
-    parts_of,
-)
 from .waits import Wait
 
 T = TypeVar("T")

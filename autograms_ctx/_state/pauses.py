@@ -17,7 +17,7 @@ from typing import Any, ClassVar, Literal, NamedTuple, Self
 from .._errors import ResumeError
 from .._history import StoredCall, ToolResult, ToolUse
 from .._pausing import Saved, Standing
-from .prompts import Prompt
+from .._prompts import Prompt
 from .waits import CheckpointWait, EventWait, Redactor, ReplyWait, Wait
 
 

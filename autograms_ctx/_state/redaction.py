@@ -33,11 +33,11 @@ from .._history import (
     base64_of,
 )
 from .._pausing import NOTHING, Saved
+from .._prompts import Prompt, functions_in
 from .._public import public_path
 from .._values import Decoder, Names, Node, keys_of, redact_table
 from .conversation import Conversation
 from .pauses import LoopValues, Pause, PausedLoop, redact_wait
-from .prompts import Prompt, functions_in
 
 _JSON_SCALAR = re.compile(r'"(?:[^"\\]|\\.)*"|-?\d[\d.eE+-]*')
 _STRING_BODY = re.compile(r'(?:[^"\\\x00-\x1f]|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})+')
@@ -258,7 +258,7 @@ class Redaction:
         for frame, values in pause.with_values(saved.held) if pause else ():
             if isinstance(frame, PausedLoop):  # The names of a tool's parameters are no content.
                 spared += keys_of(saved.nodes, LoopValues.read(values).arguments)
-        # A string or a number that is a variable's whole value has no node, so these go into a list.
+        # A variable that is just a string or a number has no node, so these go into a list.
         loose = [saved.shared, *(x for call in saved.stack for x in call.locals.values())]
         table = [*new.nodes, ("list", *loose)]
         *nodes, (_, shared, *rest) = redact_table(table, self.text, spared, self._names)

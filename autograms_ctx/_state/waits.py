@@ -4,7 +4,7 @@ To add a kind:
 
 1. Subclass `Wait` here. Its fields are stored under their names, so never rename one.
 2. In `_program/waits.py`, write the function that a program awaits, and export it.
-3. Give that function a row in the table of `_compiler/library_calls.py`.
+3. Give that function a row in the table of `_compiler/pausing_functions.py`.
 
 Any wait can be ended by its `deadline`. A subclass of `ReplyWait` is also ended by a user's
 message, and one of `EventWait` by `send_event`. Anything else needs a cause in `_bot/causes.py`.

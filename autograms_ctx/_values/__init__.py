@@ -13,7 +13,6 @@ and `others` leads to the rarer types. `layouts` and `class_fields` cover an obj
 the strings in a table.
 """
 
-from .._wrappers import resumable_of  # OLD FORM
 from .codec import ContextValue, Decoder, Encoder
 from .cursors import edited_list, lost_items, marks_of
 from .guards import refuse_changed_copies, watch_copies
@@ -49,7 +48,6 @@ __all__ = [
     "redact_table",
     "references",
     "refuse_changed_copies",
-    "resumable_of",
     "start_notes",
     "storable",
     "watch_copies",
