@@ -17,9 +17,8 @@ from ..stores import Store
 from .backends import Cache, StoreBackend
 from .causes import Message
 from .leases import in_time
-from .restoring import restore
 from .settings import Settings, check_deps_function
-from .turn import Transaction
+from .turn import Transaction, restore
 
 
 async def check_stored(

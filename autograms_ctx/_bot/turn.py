@@ -22,6 +22,7 @@ from typing import Any
 import anyio
 import anyio.lowlevel
 
+from .._check import explained
 from .._concurrency import TimeIsUp, TimeLimit, is_cancelling
 from .._context import (
     ActiveTurn,
@@ -33,9 +34,11 @@ from .._context import (
     TurnStatus,
     as_memory,
     current_frame,
+    find_prompt_functions,
     frame_var,
 )
 from .._errors import (
+    FailedMigration,
     LimitError,
     ResumeError,
     ReusedIdError,
@@ -50,15 +53,15 @@ from .._llm import NO_USAGE, Usage
 from .._observing import TurnStep, Watch
 from .._pausing import Run, Saved, read_data, save
 from .._program import Snapshot, Turn, drive, follow_deploy, resume, start
-from .._state import GLOBALS, Conversation, Failure, UnfinishedTurns
+from .._state import GLOBALS, Conversation, Failure, Pause, Stack, UnfinishedTurns
 from .._values import Names
 from .backends import Backend, too_large
 from .causes import Cause, Deadline, Event, Message, NothingDue, SideCall
 from .failures import Rollback, watch_cleanups
 from .leases import STORE_GRACE_SECONDS, store_too_slow
 from .queue import Ticket, held_ticket
-from .restoring import restore
 from .settings import Settings, check_now
+
 
 _MOST_DEADLINES = 100  # Fired before one turn. A program may wait for past times without end.
 _FAILURE_SECONDS = 2  # How long a caller, even a cancelled one, waits for a failure to be stored.
@@ -521,3 +524,38 @@ def _is_cancellation(error: BaseException) -> bool:
     if isinstance(error, BaseExceptionGroup) and not isinstance(error, Exception):
         return is_cancelling()
     return not isinstance(error, Exception)
+
+
+
+
+def restore(
+    turn: ActiveTurn, *, may_restart: bool
+) -> tuple[Pause | None, Stack, ResumeError | None]:
+    """Decode the paused program for today's code. One that no longer fits is a `ResumeError`.
+
+    Returns the pause and its stack. If it `may_restart` instead, the third item is that error.
+    """
+    conversation, id = turn.conversation, turn.conversation_id
+    try:
+        return conversation.pause, _take_stack(turn), None
+    except ResumeError as caught:
+        # A migration that fails is a bug to be mended, and must not cost anyone their place.
+        is_bug = isinstance(caught, FailedMigration)
+        restarts = may_restart and conversation.pause is not None and not is_bug
+        error, cause = explained(caught, id, restarts=restarts), caught.__cause__
+    if restarts:
+        conversation.drop_pause()
+        try:
+            return None, _take_stack(turn), error
+        except ResumeError as caught:  # It is `user_globals` that does not fit.
+            error, cause = explained(caught, id, restarts=False), caught.__cause__
+    try:
+        raise error from cause
+    finally:
+        del error  # Its traceback has this frame, and that cycle would keep the turn's deps alive.
+
+
+def _take_stack(turn: ActiveTurn) -> Stack:
+    if turn.conversation.prompt_texts:
+        find_prompt_functions(turn)
+    return turn.conversation.take_stack(turn.names)
