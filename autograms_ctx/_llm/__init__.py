@@ -1,31 +1,23 @@
-"""What a model is sent, and how its answer is read.
+"""What a model is sent, and how its answer is read. In reading order:
 
-History reaches a model, or `get_turn_history`, in four steps:
+wording       how each entry of the log reads as text
+model         the `Model` protocol, with its request and its response
+rendering     from entries to the items of a request
+fitting       a model's budget of tokens, and the entries that fit in it
+window        the part of the log that one call is shown: selected, fitted and rendered
+shrinking     what is left out when a model refuses a request
+summaries     folding old turns into a summary
+answers       the shapes that an answer can be asked for in
+type_schemas  Python types as JSON Schema
+thinking      removing a reasoning model's <think> sections
 
-    selection  picks the entries that a scope can see, as far back as `max_turns` allows
-    units      groups them into units, each of which is sent whole or not at all
-    fitting    keeps as many of the newest units as the model's context holds; and `blocks`
-               moves the start of a full window only now and then
-    rendering  makes messages of them; and `item_rendering` the typed `items`
-
-`window` takes those steps, and `retreat` makes it smaller when a model refuses it. `overflow`
-remembers that. `summaries` says when old turns are due to be summarized.
-`model` is the protocol, and `answers` reads what it says.
-`schemas` describes Python types to it, with the `defaults` that it may know. `choosing` words a
-multiple-choice question. `quoting` keeps users' text from passing for ours.
+`_program/model_call.py` puts these together for one call, and `models` has the adapters.
 """
 
-from .answers import (
-    Shape,
-    adapter_and_schema,
-    dict_of_text,
-    instance_of,
-    is_public,
-    list_of_text,
-    one_of,
-    problems,
-)
+from .answers import Shape
+from .fitting import Budget
 from .model import (
+    ABOUT_AN_ATTACHMENT,
     NO_USAGE,
     AssistantItem,
     BadCallError,
@@ -38,19 +30,25 @@ from .model import (
     Usage,
     UserItem,
     check_model,
+    error_mentions,
     name_of,
     sendable,
     supported_by,
 )
-from .rendering import TurnHistory, as_quoted, choice_message, cut_result, showing
-from .shrinking import Retreat, names_attachment, refusals
-from .summaries import WRITERS_PROMPT, Summarizer, check_history, passage, to_fold, transcript
+from .rendering import TurnHistory, limit_attachments
+from .shrinking import RequestShrinker
+from .summaries import Summarizer, SummaryUpdate, check_history
 from .thinking import ThinkFilter, without_leading_thinking, without_thinking
-from .window import Budget, MaxTurns, Window, check_max_turns, counter_of
+from .type_schemas import adapter_and_schema, is_public, problems
+from .window import MaxTurns, Window, check_max_turns
+from .wording import cut_result
+
+one_of, instance_of = Shape.one_of, Shape.instance_of
+list_of_text, dict_of_text = Shape.list_of_text, Shape.dict_of_text
 
 __all__ = [
+    "ABOUT_AN_ATTACHMENT",
     "NO_USAGE",
-    "WRITERS_PROMPT",
     "AssistantItem",
     "BadCallError",
     "Budget",
@@ -60,9 +58,10 @@ __all__ = [
     "ModelRequest",
     "ModelResponse",
     "OffSchemaError",
-    "Retreat",
+    "RequestShrinker",
     "Shape",
     "Summarizer",
+    "SummaryUpdate",
     "ThinkFilter",
     "ToolSpec",
     "TurnHistory",
@@ -70,28 +69,21 @@ __all__ = [
     "UserItem",
     "Window",
     "adapter_and_schema",
-    "as_quoted",
     "check_history",
     "check_max_turns",
     "check_model",
-    "choice_message",
-    "counter_of",
     "cut_result",
     "dict_of_text",
+    "error_mentions",
     "instance_of",
     "is_public",
+    "limit_attachments",
     "list_of_text",
     "name_of",
-    "names_attachment",
     "one_of",
-    "passage",
     "problems",
-    "refusals",
     "sendable",
-    "showing",
     "supported_by",
-    "to_fold",
-    "transcript",
     "without_leading_thinking",
     "without_thinking",
 ]

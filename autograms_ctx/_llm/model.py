@@ -1,12 +1,17 @@
-"""What the library asks of a language model."""
+"""The `Model` protocol: what a language model is asked, and what it answers."""
 
-from collections.abc import Callable, Collection, Sequence
+import json
+import re
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
+from functools import cached_property
 from typing import Any, Protocol, Self
 
 from .._arguments import describe
 from .._errors import ModelError
 from .._history import Attachment, ToolCall, ToolResult
+from .._values import storable
+from .wording import BEFORE_A_CALL, NO_INPUT, as_instruction, call_in_words, message_in_words
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,14 +50,11 @@ class Usage:
         return self if other == 0 else NotImplemented  # `sum` starts from 0.
 
     def _replace(self, **changes: int) -> Self:
-        """Stored conversations can be paused in a call of this, as `Usage` was a named tuple."""
+        """Return a changed copy. Stored conversations can name this method of a named tuple."""
         return replace(self, **changes)
 
 
 NO_USAGE = Usage()
-
-
-# MERGED _prompting/items: The typed form of a request, for models that take tools or attachments.
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -92,9 +94,9 @@ class AssistantItem:
         calls: Its tool calls. Each has a dict of `arguments`, and an `id` that is unique in the
             request.
         results: The result of each call, in order.
-        opaque: That of the `ModelResponse` that made the calls. It comes only with the first of
-            those. The response may have come from another model, have had more calls, and have
-            answered another history.
+        opaque: The `opaque` of the `ModelResponse` that made the calls, if this item has that
+            response's first call. The response may have come from another model, have had more
+            calls, and have answered another history.
     """
 
     text: str = ""
@@ -106,39 +108,114 @@ class AssistantItem:
 Item = UserItem | AssistantItem
 
 
-# MERGED _prompting/model: What the library asks of a language model.
+class _HistoryField:
+    """The field `items` or `system_prompt` of a request, from which `messages` is derived.
+
+    Setting it discards the derived messages. It also reads the requests in stored conversations of
+    formats 1 and 2: those have `messages` and no `system_prompt`, and loading runs no `__init__`.
+    """
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, request: "ModelRequest | None", owner: type) -> Any:
+        if request is None:
+            return self
+        if "system_prompt" not in (fields := vars(request)):
+            history = _read_messages(fields["messages"], fields.get("items"))
+            request.system_prompt, request.items = history
+        return fields[self._name]
+
+    def __set__(self, request: "ModelRequest", value: object) -> None:
+        vars(request)[self._name] = value
+        vars(request).pop("messages", None)
 
 
-@dataclass(slots=True)
+def _history_field() -> Any:
+    return _HistoryField()
+
+
+@storable(renamed={"messages": None})
+@dataclass(init=False)
 class ModelRequest:
     """One call of a model. A model that takes only text needs to send only `messages`.
 
+    To make a request of your own, give `items`, or give `messages` as role/content dicts of text.
+    To pass on a changed one, use `dataclasses.replace` with either. `messages` sets the system
+    prompt, and it sets the items unless those have calls or attachments, which text cannot hold.
+
     Attributes:
-        messages: New role/content dicts, with the system prompt first. The others alternate, are
-            never blank, and begin and end with a user message. Earlier tool calls and attachments
-            are described in words.
-        instruction: What the program asks for. It is already in the last message.
+        system_prompt: The system prompt, or "" if there is none.
+        items: The history, with the instruction. It starts with a `UserItem`, and ends with one or
+            with results. An `AssistantItem` follows a `UserItem` or results, and two `UserItem`s
+            are never neighbours. Calls and attachments that the model's `supports` lacks are
+            described in words.
+        instruction: What the program asks for. It is already in `items` and in the last message.
         choices: For a decision, the answers that are allowed.
         schema: For a generated object, its JSON Schema.
         conversation_id: The conversation's id, if it has one.
         temperature: The call's own, if it gave one.
         max_tokens: The call's own, if it gave one.
-        items: The same history with its calls and attachments in full, and without the system
-            prompt; or None if it has none that the model `supports`. It starts with a `UserItem`,
-            and ends with one or with results. An `AssistantItem` follows a `UserItem` or results,
-            and two `UserItem`s are never neighbours.
-        tools: Those that the model may call.
+        tools: The tools that the model may call.
     """
 
-    messages: list[Any]
+    system_prompt: str = _history_field()
+    items: list[Item] = _history_field()  # noqa: RUF009
     instruction: str = ""
     choices: list[str] | None = None
     schema: dict[str, Any] | None = None
     conversation_id: str | None = None
     temperature: float | None = None
     max_tokens: int | None = None
-    items: list[Item] | None = None
     tools: Sequence[ToolSpec] = ()
+
+    def __init__(
+        self,
+        messages: Iterable[Any] | None = None,
+        instruction: str = "",
+        choices: list[str] | None = None,
+        schema: dict[str, Any] | None = None,
+        conversation_id: str | None = None,
+        temperature: float | None = None,
+        max_tokens: int | None = None,
+        items: list[Item] | None = None,
+        tools: Sequence[ToolSpec] = (),
+        *,
+        system_prompt: str = "",
+    ) -> None:
+        if messages is not None:
+            system_prompt, items = _read_messages(messages, items)
+        if items is None:
+            raise TypeError("A ModelRequest needs a history. Pass items= or messages=.")
+        self.system_prompt, self.items, self.instruction = system_prompt, items, instruction
+        self.choices, self.schema, self.tools = choices, schema, tools
+        self.conversation_id = conversation_id
+        self.temperature, self.max_tokens = temperature, max_tokens
+
+    @cached_property
+    def messages(self) -> list[Any]:
+        """The system prompt and `items` as role/content dicts, with calls and files in words.
+
+        After the system prompt the roles alternate, and begin and end with the user's. No message
+        is blank. The dicts belong to this request alone. Changing them does not change `items`.
+        """
+        messages = [{"role": "system", "content": self.system_prompt}] if self.system_prompt else []
+        follows_a_call = False
+        for item in self.items:
+            if isinstance(item, UserItem):
+                files = item.attachments
+                text = message_in_words(item.text, files) if files else item.text
+                messages.append({"role": "user", "content": text})
+                follows_a_call = False
+            elif item.calls or follows_a_call:
+                _add_in_words(messages, item)
+                follows_a_call = bool(item.calls)
+            else:
+                messages.append({"role": "assistant", "content": item.text})
+        if follows_a_call:
+            last = as_instruction(self.instruction) or NO_INPUT
+            messages.append({"role": "user", "content": last})
+        return messages
 
     @property
     def tool_results(self) -> list[ToolResult]:
@@ -152,6 +229,41 @@ class ModelRequest:
         if self.choices is None:
             return self.schema
         return object_schema({"answer": {"type": "string", "enum": self.choices}})
+
+
+def _add_in_words(messages: list[dict[str, str]], item: AssistantItem) -> None:
+    """Append the item's text and each of its calls as an answer, with a user's message before."""
+    is_users_last = bool(messages) and messages[-1]["role"] == "user"
+    asked = messages.pop()["content"] if is_users_last else NO_INPUT
+    exchanges = [(asked, item.text)] if item.text else []
+    for call, result in zip(item.calls, item.results, strict=True):
+        before = BEFORE_A_CALL if exchanges or asked == NO_INPUT else f"{asked}\n\n{BEFORE_A_CALL}"
+        arguments = json.dumps(call.arguments, ensure_ascii=False)
+        exchanges.append((before, call_in_words(call.name, arguments, result)))
+    for asked, answer in exchanges:
+        messages += {"role": "user", "content": asked}, {"role": "assistant", "content": answer}
+
+
+def _read_messages(messages: Iterable[Any], items: list[Item] | None) -> tuple[str, list[Item]]:
+    """Return the system prompt and the items of a request that is given `messages`."""
+    prompts, read = list[str](), list[Item]()
+    for message in messages:
+        match message:
+            case {"role": "system", "content": str(text)} if not read:
+                prompts.append(text)
+            case {"role": "user", "content": str(text)}:
+                read.append(UserItem(text=text))
+            case {"role": "assistant", "content": str(text)} if not message.get("tool_calls"):
+                read.append(AssistantItem(text=text))
+            case _:
+                raise TypeError(
+                    'Each of messages must be a dict with the role "user" or "assistant", or at '
+                    'the start "system", and a str as its content. Pass calls and files in items=.'
+                )
+    is_more_than_text = any(
+        item.attachments if isinstance(item, UserItem) else item.calls for item in items or ()
+    )
+    return "\n\n".join(prompts), items if items and is_more_than_text else read
 
 
 @dataclass(frozen=True, slots=True)
@@ -206,7 +318,24 @@ class OffSchemaError(ModelError):
     """The provider failed to hold the answer to its schema. Another attempt may succeed."""
 
 
+_MODEL_OR_URL = re.compile(r"""^\w+\(('.*?'|".*?"|.*?)\)|https?://\S+""")
+ABOUT_AN_ATTACHMENT = (
+    r"(?<![a-z-])(image|file|pdf|document|attachment|media|mime|vision|multi-?modal)s?(?![a-z-])"
+    r"|while downloading|fetch content"
+)
+
+
+def error_mentions(error: ModelError, pattern: str) -> bool:
+    """Return whether the provider's words in `error` match a regular expression, in any case.
+
+    An adapter's message starts with its repr, as in "OpenAIModel('vision-1'): ...". That and any
+    URL are not searched, since they may contain any word.
+    """
+    return bool(re.search(pattern, _MODEL_OR_URL.sub("", str(error)), re.IGNORECASE))
+
+
 def check_model(model: object) -> None:
+    """Raise `TypeError` unless `model` is a `Model` or None."""
     if model is not None and (isinstance(model, type) or not hasattr(model, "generate")):
         raise TypeError(
             "model must be a Model, such as OpenAIModel('name') from autograms_ctx.models, "
@@ -215,22 +344,25 @@ def check_model(model: object) -> None:
 
 
 def name_of(model: object) -> str:
+    """Return what logs and traces call `model`."""
     name = getattr(model, "name", None)
     return name if isinstance(name, str) else type(model).__name__
 
 
 def supported_by(model: object) -> Collection[str]:
+    """Return what `model` takes beyond text: "tools", and media types."""
     supports = getattr(model, "supports", None)
     return supports if isinstance(supports, set | frozenset | list | tuple) else ()
 
 
 def object_schema(properties: dict[str, Any]) -> dict[str, Any]:
+    """Return the JSON Schema of an object that has exactly these properties."""
     closed = {"required": list(properties), "additionalProperties": False}
     return {"type": "object", "properties": properties, **closed}
 
 
 def sendable(value: Any) -> Any:
-    """JSON-like data without NUL, which servers reject, or surrogates, which UTF-8 cannot carry."""
+    """Copy JSON data, replacing NUL, which servers reject, and surrogates, which UTF-8 lacks."""
     if isinstance(value, str):
         if not value.isascii():
             value = value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")

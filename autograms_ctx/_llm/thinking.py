@@ -20,12 +20,13 @@ _SENTENCE_GOES_ON = re.compile(r" [a-z]")
 
 
 def without_leading_thinking(text: str) -> str:
-    """For an answer that will be parsed, whose own strings may well mention the tags."""
+    """Remove only a section at the start. That is for JSON, whose strings may mention the tags."""
     match = "think>" in text and not _JSON.match(text) and _LEADING.match(text)
     return text[match.end() :] if match else text
 
 
 def without_thinking(text: str, cut_off: bool) -> str:
+    """Remove every section from a whole answer. `cut_off` is that of its `ModelResponse`."""
     if "think>" not in text:
         return text
     spoken = ThinkFilter()
@@ -62,18 +63,20 @@ class ThinkFilter:
     """Filters an answer piece by piece, holding back what may turn out to be thinking."""
 
     def __init__(self) -> None:
-        # Both stay short, so that an endless answer costs only its length.
-        self._held = self._said = ""  # `_said` is a `_gist`.
+        # These two stay short, so that the time for a long answer grows only with its length.
+        self._held = ""  # The end of the text so far, which may be the start of a tag.
+        self._said = ""  # The `_gist` of all that has been let through.
         self._earlier: list[str] = []  # Held before `_held`: thinking, or blanks at the start.
-        self._inside = self._thought = False
+        self._inside = self._has_thought = False
 
     def feed(self, piece: str) -> str:
+        """Take the next piece, and return the text that can now be shown."""
         out = ""
         self._held += piece
         while (at := self._held.find(_CLOSE if self._inside else _OPEN)) >= 0:
             if self._inside:
                 self._held, self._earlier = self._held[at + len(_CLOSE) :], []
-                self._inside, self._thought = False, True
+                self._inside, self._has_thought = False, True
                 continue
             following = self._held[at + len(_OPEN) :][:1]
             out += self._release(at)
@@ -92,23 +95,27 @@ class ThinkFilter:
         return out + self._release(start if may_open else len(self._held))
 
     def end(self, cut_off: bool) -> str:
-        """A tag that is never closed is only a word, if it stands within a complete answer."""
+        """Return the text that is still held back, unless it is thinking.
+
+        A tag that is never closed is taken for a word, if it follows some text of a whole answer.
+        """
         unclosed = self._inside or self._held.endswith(_OPEN)
         return "" if unclosed and (cut_off or not self._said) else self._release(len(self._held))
 
     def _release(self, count: int) -> str:
+        """Let `count` held characters through. Leading blanks wait until some text follows."""
         self._earlier.append(self._held[:count])
         self._held = self._held[count:]
         if not self._said and not self._earlier[-1].strip():
             return ""
         text, self._earlier = "".join(self._earlier), []
-        if not self._said and self._thought:
+        if not self._said and self._has_thought:
             text = text.lstrip()
         self._said = _gist(self._said + text)
         return text
 
 
 def _gist(said: str) -> str:
-    """A short text that ends alike, and that is likewise in a block of code or not."""
+    """Shorten `said` to what tells a tag from a word: its end, and any open block of code."""
     head = said[:-8].rstrip("`")
     return "``` " * (head.count("```") % 2) + said[len(head) :]

@@ -1,19 +1,24 @@
-"""The model call of `multiple_choice`, which is sent the history as a quotation."""
+"""One question to a model, from the current scope.
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+`_llm` decides what is sent. This file ties that to the running turn: its model, its limits, its
+observers and its count of tokens. There are two kinds of retry. `_ask` repeats a request that
+failed, usually with less history, and `shaped` asks again after an answer that it cannot read.
+"""
+
+import math
+import time
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from dataclasses import replace
 from typing import TypeVar
 
 from .._arguments import check_number, check_text, check_whole, describe
 from .._context import current_frame
 from .._errors import ModelError
-from .._history import Attachment, Log, UserMessage
+from .._history import log_lock
 from .._limits import exceeded
 from .._llm import (
     NO_USAGE,
-    WRITERS_PROMPT,
     AssistantItem,
     Budget,
     Item,
@@ -22,39 +27,33 @@ from .._llm import (
     ModelRequest,
     ModelResponse,
     OffSchemaError,
-    Retreat,
+    RequestShrinker,
     Shape,
+    Summarizer,
+    SummaryUpdate,
     ThinkFilter,
     ToolSpec,
     Usage,
     UserItem,
     Window,
-    as_quoted,
     check_max_turns,
     check_model,
-    choice_message,
-    one_of,
-    refusals,
-    showing,
     supported_by,
     without_leading_thinking,
     without_thinking,
 )
-from .summarizing import Ask, bring_up_to_date
-
-# MERGED _program/model_call: One question to the model from the current scope: history, fitting, and two kinds of retry.
 
 T = TypeVar("T")
 
 ATTEMPTS = 3
 
-
-ChooseModel = Callable[[Model | None], Model | None]
-_interceptors: ContextVar[tuple[ChooseModel, ...]] = ContextVar("autograms_ctx.models", default=())
+_ChooseModel = Callable[[Model | None], Model | None]
+_interceptors: ContextVar[tuple[_ChooseModel, ...]] = ContextVar("autograms_ctx.models", default=())
+_is_summarizing = ContextVar("autograms_ctx.summarizing", default=False)
 
 
 @contextmanager
-def intercept_models(choose: ChooseModel) -> Iterator[None]:
+def intercept_models(choose: _ChooseModel) -> Iterator[None]:
     """Replace models in this block, and in the turns and tasks that it starts.
 
     For each call, `choose(model)` returns the model to ask instead. That reaches even a model that
@@ -70,8 +69,24 @@ def intercept_models(choose: ChooseModel) -> Iterator[None]:
         _interceptors.reset(token)
 
 
+def _intercepted(model: Model | None) -> Model:
+    """Return the model to ask in place of `model`, which is itself unless it is intercepted."""
+    for choose in _interceptors.get():
+        check_model(model := choose(model))
+    if model is None:
+        raise ModelError(
+            "There is no model. Pass model= to Autogram(), to use_memory() or to this call."
+            + " Or return one to intercept_models()." * bool(_interceptors.get()),
+            "no_model",
+        )
+    return model
+
+
 class ModelCall:
-    """An instruction with its checked options, and the scope that it was given in. Ask it once."""
+    """An instruction with its checked options, and the scope that it was given in.
+
+    Ask it once, with `text`, `unseen_text`, `streamed_text`, `shaped` or `choose`.
+    """
 
     response: ModelResponse  # Once it is asked.
     _tools: Sequence[ToolSpec] = ()
@@ -91,16 +106,7 @@ class ModelCall:
         self.instruction = check_text(instruction, "The instruction")
         check_model(model)
         self.own_model = model
-        model = self.frame.session.model if model is None else model
-        for choose in _interceptors.get():
-            check_model(model := choose(model))
-        if model is None:
-            raise ModelError(
-                "There is no model. Pass model= to Autogram(), to use_memory() or to this call."
-                + " Or return one to intercept_models()." * bool(_interceptors.get()),
-                "no_model",
-            )
-        self._model = model
+        self._model = _intercepted(self.frame.session.model if model is None else model)
         if temperature is not None:
             check_number(temperature, "temperature", zero=True)
         if max_tokens is not None:
@@ -122,17 +128,21 @@ class ModelCall:
 
     async def text(self) -> str:
         """Ask for free text, and return it as the user may see it."""
-        response = await self._ask(self._window(self.instruction))
+        return await self._text(self._window(self.instruction))
+
+    async def _text(self, window: Window) -> str:
+        response = await self._ask(window)
         return self._checked(without_thinking(response.text, response.cut_off), response)
 
     async def unseen_text(self) -> str:
-        """Like `text`, for the program alone. No user would notice that it breaks off."""
+        """Like `text`, but an answer that is cut off is an error, as no user would notice that."""
         text = await self.text()
         if self.response.cut_off and self.max_tokens is None:
             raise _cut_off(self.response)
         return text
 
     def _checked(self, text: str, response: ModelResponse) -> str:
+        """Return `text`. It may be empty only beside the calls of a response that is complete."""
         if self._loop_start is None or not response.tool_calls:
             return _not_empty(text, response)
         if response.cut_off:
@@ -149,7 +159,7 @@ class ModelCall:
             pieces.append(spoken.feed(piece))
             on_text(pieces[-1])
 
-        response = await self._ask(self._window(self.instruction), on_text=hear, heard=pieces)
+        response = await self._ask(self._window(self.instruction), on_text=hear, streamed=pieces)
         pieces.append(
             spoken.end(response.cut_off)
             if pieces
@@ -161,8 +171,16 @@ class ModelCall:
 
     async def shaped(self, shape: Shape[T]) -> T:
         """Ask for an answer of that shape. A wrong one is shown to the model, which tries again."""
-        window = self._window(f"{self.instruction}\n{shape.demand}")
-        correction: Sequence[tuple[str, str]] = ()
+        return await self._shaped(self._window(f"{self.instruction}\n{shape.how_to_answer}"), shape)
+
+    async def choose(self, choices: Iterable[str]) -> int:
+        """Ask the instruction as a multiple-choice question, and return the answer's index."""
+        shape, window = Shape.one_of(choices), self._window(self.instruction)
+        window.ask_as_choice(shape.choices or ())
+        return await self._shaped(window, shape)
+
+    async def _shaped(self, window: Window, shape: Shape[T]) -> T:
+        correction: Sequence[Item] = ()
         for _ in range(ATTEMPTS):
             try:
                 response = await self._ask(window, shape=shape, correction=correction)
@@ -171,7 +189,7 @@ class ModelCall:
                 response = ModelResponse(text)
                 continue
             text = _not_empty(without_leading_thinking(response.text), response)
-            # Half of an object does not parse. Half of a bare number or choice may.
+            # Half of a JSON object fails to parse, but half of a bare number or choice may pass.
             if response.cut_off and self.max_tokens is None and text.lstrip()[0] not in "{[":
                 raise _cut_off(response)
             try:
@@ -180,8 +198,8 @@ class ModelCall:
                 problem = str(error)
             if response.cut_off:
                 raise _cut_off(response)
-            again = f"INSTRUCTION: That will not do: {problem}\n{shape.demand}"
-            correction = ("assistant", text[:1000]), ("user", again)
+            again = f"INSTRUCTION: That will not do: {problem}\n{shape.how_to_answer}"
+            correction = AssistantItem(text=text[:1000]), UserItem(text=again)
         raise ModelError(
             f"The model's answer could not be used, {ATTEMPTS} times running: {problem}. "
             f"The last was {text[:2000]!r}",
@@ -190,76 +208,80 @@ class ModelCall:
         )
 
     def _window(self, instruction: str) -> Window:
+        session = self.frame.session
         return Window(
-            log=self.frame.session.conversation.log,
+            log=session.conversation.log,
             tracks=self.frame.tracks,
             max_turns=self.max_turns,
             prompt=self.frame.system_prompt,
             instruction=f"{instruction}\n{self._note}" if self._note else instruction,
-            budget=self._budget(),
+            budget=Budget.of(self._model, self.max_tokens, self._conversation_identity),
+            supports=supported_by(self._model),
+            attachments_shown=session.limits.attachments_shown,
             tools=self._tools,
             loop_start=self._loop_start,
         )
 
-    def _budget(self) -> Budget | None:
-        if refusals.rooms:
-            return refusals.budget(self._model, self._identity(), self.max_tokens)
-        return Budget.of(self._model, self.max_tokens)
-
-    def _identity(self) -> str:
+    def _conversation_identity(self) -> str:
         session = self.frame.session
         return session.turn.identity if session.turn else session.conversation.identity()
-
-    def _summary_writer(self) -> tuple[Model, Ask]:
-        named = getattr(self.frame.session.history, "model", None)
-        model = self.own_model if named is None else named
-
-        async def ask(text: str, instruction: str) -> tuple[str, ModelResponse]:
-            call = _AboutText(text, instruction, model)
-            return await call.text(), call.response
-
-        return _AboutText("", "", model)._model, ask
 
     async def _ask(
         self,
         window: Window,
         *,
         shape: Shape | None = None,
-        correction: Sequence[tuple[str, str]] = (),
+        correction: Sequence[Item] = (),
         on_text: Callable[[str], None] | None = None,
-        heard: Sequence[str] = (),
+        streamed: Sequence[str] = (),
     ) -> ModelResponse:
-        """Ask again with less while that may help, unless some text was `heard`."""
-        if (history := self.frame.session.history) and window.max_turns is None:
-            await bring_up_to_date(window, self.frame, history, self._model, self._summary_writer)
-        retreat = Retreat(window)
+        """Send the window to the model, and again after a failure that a retry may mend.
+
+        `correction` follows the history. `streamed` is the list to which `on_text` adds the pieces.
+        """
+        if (summarizer := self.frame.session.history) and window.max_turns is None:
+            await self._update_summary(summarizer, window)
+        shrinker = RequestShrinker(window, self._model, self._conversation_identity)
         while True:
-            request, shown = self._request(window, shape, correction, retreat.most_shown)
+            if turn := self.frame.session.turn:
+                turn.check()
+            request = ModelRequest(
+                system_prompt=window.prompt if window.prompt.strip() else "",
+                items=shrinker.items(),
+                instruction=self.instruction,
+                choices=list(shape.choices) if shape and shape.choices else None,
+                schema=shape.schema if shape else None,
+                conversation_id=turn.conversation_id if turn else None,
+                temperature=self.temperature,
+                max_tokens=self.max_tokens,
+                tools=self._tools,
+            )
+            request.items += correction
             try:
-                if (turn := self.frame.session.within) and turn.watch:
-                    response = await turn.watch.generate(self._model, request, on_text)
-                else:
-                    response = await self._model.generate(request, on_text)
+                response = await self._generate(request, on_text)
                 break
             except ModelError as error:
                 if error.usage:
                     self._count(error.usage)
-                if not heard and retreat.after(error, request, shown):
-                    continue
-                if heard and error.kind == "context_length" and not error.transient:
-                    refusals.note(self._model, self._identity(), request)  # For the next turn.
-                raise
-        current_frame()  # The turn may have ended meanwhile.
+                if not shrinker.should_retry(request, error, has_streamed=bool(streamed)):
+                    raise
+        current_frame()  # Raises if the turn has ended meanwhile.
         if not isinstance(response, ModelResponse) or not isinstance(response.text, str):
             raise TypeError(f"{self._model!r}.generate() must return a ModelResponse with a str.")
         self.response = response
-        if retreat.too_long:
-            refusals.note(self._model, self._identity(), retreat.too_long)
+        shrinker.succeeded()
         if response.usage != NO_USAGE:
             self._count(response.usage)
         arguments = (str(getattr(call, "arguments", "")) for call in response.tool_calls)
         self._check_length(len(response.text) + sum(map(len, arguments)))
         return response
+
+    async def _generate(
+        self, request: ModelRequest, on_text: Callable[[str], None] | None
+    ) -> ModelResponse:
+        if (turn := self.frame.session.within) and turn.watch:
+            return await turn.watch.generate(self._model, request, on_text)
+        return await self._model.generate(request, on_text)
 
     def _check_length(self, chars: int) -> None:
         if chars > (limits := self.frame.session.limits).response_chars:
@@ -271,49 +293,65 @@ class ModelCall:
         if session.within:
             session.within.add_usage(usage)
 
-    def _request(
+    async def _update_summary(self, summarizer: Summarizer, window: Window) -> None:
+        """Give `window` its summary, which is written first if one is due.
+
+        One call writes at a time. Calls that run beside it wait, and then use what it has written.
+        """
+        session, update = self.frame.session, SummaryUpdate(summarizer, window, self._model)
+        while True:
+            if update.use_newest():
+                return
+            with log_lock:
+                if (waiting := session.awaiting_summary) is None:
+                    session.awaiting_summary = waiting = []
+                    break
+                if (
+                    _is_summarizing.get()
+                ):  # The writer's own model has asked. It would wait for ever.
+                    return
+                from .._concurrency import Signal  # Only now, as it imports anyio.
+
+                waiting.append((signal := Signal()).set)
+            await signal.wait()
+        token = _is_summarizing.set(True)
+        try:
+            await update.write(self._summary_writer, self._seconds_for_a_summary(), current_frame)
+        finally:
+            with suppress(ValueError):  # The garbage collector may close this in another context.
+                _is_summarizing.reset(token)
+            with log_lock:
+                session.awaiting_summary = None
+            for wake in waiting:
+                wake()
+
+    def _summary_writer(
         self,
-        window: Window,
-        shape: Shape | None,
-        correction: Sequence[tuple[str, str]],
-        most_shown: float,
-    ) -> tuple[ModelRequest, int]:
-        """The request, and how many attachments it has."""
-        if turn := self.frame.session.turn:
-            turn.check()
-        request = ModelRequest(
-            messages=window.messages(),
-            instruction=self.instruction,
-            choices=list(shape.choices) if shape and shape.choices else None,
-            schema=shape.schema if shape else None,
-            conversation_id=turn.conversation_id if turn else None,
-            temperature=self.temperature,
-            max_tokens=self.max_tokens,
-            tools=self._tools,
-        )
-        request.messages += [{"role": role, "content": text} for role, text in correction]
-        log, shown = window.log, 0
-        if (self._tools or log.has_calls or log.has_attachments) and (
-            takes := supported_by(self._model)
-        ):
-            request.items = items = window.items(takes)
-            enough = self.frame.session.limits.attachments_shown
-            shown = showing(items, takes, enough, most_shown) if log.has_attachments else 0
-            items += [(UserItem if r == "user" else AssistantItem)(text=t) for r, t in correction]
-        return request, shown
+    ) -> tuple[Model, Callable[[Window], Awaitable[tuple[str, ModelResponse]]]]:
+        """Return the model that writes summaries, and a function that sends it a window."""
+        named = getattr(self.frame.session.history, "model", None)
+        model = self.own_model if named is None else named
+
+        def call_for(instruction: str) -> ModelCall:
+            return ModelCall(
+                instruction, max_turns=0, model=model, temperature=None, max_tokens=None
+            )
+
+        async def ask(window: Window) -> tuple[str, ModelResponse]:
+            call = call_for(window.instruction)
+            return await call._text(window), call.response
+
+        return call_for("")._model, ask
+
+    def _seconds_for_a_summary(self) -> float:
+        """Return half of the time that the turn has left, also in a `use_memory` block in it."""
+        turn = self.frame.session.within
+        if turn is None or turn.status.is_over:
+            return math.inf
+        return (turn.started + turn.limits.turn_seconds - time.monotonic()) / 2
 
 
-class _AboutText(ModelCall):
-    """A call for a summary. It is sent one text, and neither the scope's prompt nor its history."""
-
-    def __init__(self, text: str, instruction: str, model: Model | None) -> None:
-        super().__init__(instruction, max_turns=0, model=model, temperature=None, max_tokens=None)
-        self._text = text
-
-    def _window(self, instruction: str) -> Window:
-        (log := Log()).add(UserMessage(0, self._text))
-        prompt = WRITERS_PROMPT
-        return Window(log=log, tracks=(0,), max_turns=0, prompt=prompt, instruction=instruction)
+ChoiceCall = ModelCall
 
 
 def _not_empty(text: str, response: ModelResponse) -> str:
@@ -330,52 +368,3 @@ def _cut_off(response: ModelResponse) -> ModelError:
         "history has filled the model's context, set its context_tokens."
     )
     return ModelError(message, "cut_off", response.text)
-
-
-# MERGED _program/choice_call: The model call of `multiple_choice`, which is sent the history as a quotation.
-
-
-class ChoiceCall(ModelCall):
-    """It selects, fits and retries as any call does. Only the form of its request is its own."""
-
-    _choices: Sequence[str] = ()
-
-    async def choose(self, choices: Iterable[str]) -> int:
-        shape = one_of(choices)
-        self._choices = shape.choices or ()
-        return await self.shaped(shape)
-
-    def _window(self, instruction: str) -> Window:
-        window = super()._window(choice_message(self.instruction, self._choices))
-        if budget := window.budget:
-            bare = window.prompt, window.instruction
-            window.budget = replace(
-                budget, count=lambda text: budget.count(text if text in bare else as_quoted(text))
-            )
-        return window
-
-    def _request(
-        self,
-        window: Window,
-        shape: Shape | None,
-        correction: Sequence[tuple[str, str]],
-        most_shown: float,
-    ) -> tuple[ModelRequest, int]:
-        request, count = super()._request(window, shape, correction, most_shown)
-        asked = self.instruction, self._choices, window.oldest_first()
-        start = int(request.messages[0]["role"] == "system")
-        history = slice(start, -len(correction) or None)
-        request.messages[history] = [{"role": "user", "content": choice_message(*asked)}]
-        if request.items:
-            shown = _attachments(request.items)
-            item = UserItem(text=choice_message(*asked, shown), attachments=shown)
-            request.items[: history.stop] = [item]
-        return request, count
-
-
-def _attachments(items: Iterable[Item]) -> tuple[Attachment, ...]:
-    found: list[Attachment] = []
-    for item in items:
-        for holder in [item] if isinstance(item, UserItem) else item.results:
-            found += holder.attachments
-    return tuple(found)

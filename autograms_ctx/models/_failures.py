@@ -10,8 +10,9 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from .._errors import ModelError
-from .._llm import BadCallError, OffSchemaError, names_attachment
+from .._llm import ABOUT_AN_ATTACHMENT, BadCallError, OffSchemaError, error_mentions
 
+BROKE_OFF = "the connection broke off before the answer was complete."
 NO_KEY_NEEDED = "unused"  # The SDKs want a key even for a server that does not.
 
 # Where servers put their words. Other fields may echo the request, and with it a user's text.
@@ -50,6 +51,7 @@ _NO_TOOLS = re.compile(
     r"(not (\w+ )?(supported|enabled|permitted)|unsupported|requires --)",
     re.IGNORECASE,
 )
+# With one of these words, the server refuses only some use of tools, such as an image in a result.
 _A_PART = re.compile(r"image|file|pdf|document|schema|parallel|format|result", re.IGNORECASE)
 _USE_RESPONSES = re.compile(r"tools.*reasoning.*/responses", re.IGNORECASE | re.DOTALL)
 
@@ -64,7 +66,7 @@ class NoAnswerError(Exception):
 
 
 def servers_words(body: object) -> str:
-    """The message in an error's body, be that an object, a list or a string."""
+    """Return the message in an error's body, be that an object, a list or a string."""
     if not body:
         return ""
     return " ".join(dict.fromkeys(_words(body))) or json.dumps(body, default=str)
@@ -85,7 +87,7 @@ def _words(body: object) -> Iterator[str]:
 
 
 def without_keys(text: str, *holders: Any) -> str:
-    """Masks the secrets that `holders`, such as an SDK's client, have; and OpenAI's form of key."""
+    """Mask the secrets of `holders`, such as an SDK's client, and any key in OpenAI's form."""
     for holder in holders:
         keys = [getattr(holder, name, None) for name in ("api_key", "_api_key", "auth_token")]
         for key in (*keys, getattr(getattr(holder, "base_url", None), "password", None)):
@@ -95,15 +97,15 @@ def without_keys(text: str, *holders: Any) -> str:
 
 
 def status_in(body: object) -> int | None:
-    """The status that an error gives itself, when it comes in a response of status 200."""
+    """Return the status that an error gives itself, when it comes in a response of status 200."""
     if not isinstance(body, Mapping):
         return None
     code = str(body.get("status_code") or body.get("code"))
     return int(code) if re.fullmatch(r"[45]\d\d", code) else status_in(body.get("error"))
 
 
-def failure(model: str, status: int | None, said: str) -> ModelError:
-    """The error for what a server `said`. `status` is None if it came without one, in a stream."""
+def error_for(model: str, status: int | None, said: str) -> ModelError:
+    """Return the error for what a server `said`. `status` is None if it came in a stream."""
     shown, words = said[:1000], _URL.sub("", said)  # A file's URL may have any words.
     message = f"{model}: the server answered with an error: {shown}"
     if _BAD_CALL.search(words):
@@ -120,13 +122,14 @@ def failure(model: str, status: int | None, said: str) -> ModelError:
     is_busy = status in (408, 429) or bool(_BUSY.search(words))
     if status == 413 or (not is_busy and _TOO_LONG.search(words)):
         return ModelError(f"{model}: {shown}", "context_length")
-    if status == 500 and names_attachment(words):  # As llama.cpp and Ollama refuse an image.
-        return ModelError(message)
+    if status == 500 and error_mentions(refused := ModelError(message), ABOUT_AN_ATTACHMENT):
+        return refused  # That is how llama.cpp and Ollama refuse an image. It is no outage.
     is_down = status >= 500 if status else bool(_OUTAGE.search(words))
     return ModelError(message, transient=is_busy or is_down)
 
 
 def _about_tools(said: str) -> str | None:
+    """Return advice if the server says that it takes no tools at all; otherwise None."""
     if _USE_RESPONSES.search(said):
         return 'this model takes tools only on the Responses API: api="responses" in OpenAIModel.'
     if _NO_TOOLS.search(said) and not _A_PART.search(said):

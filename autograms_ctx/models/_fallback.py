@@ -1,8 +1,6 @@
 """A model that asks others in turn, for as long as they are unavailable."""
 
-import dataclasses
 import math
-import sys
 from collections.abc import Callable
 from contextlib import AsyncExitStack
 from dataclasses import replace
@@ -16,10 +14,11 @@ from .._llm import (
     ModelRequest,
     ModelResponse,
     check_model,
+    limit_attachments,
     name_of,
-    showing,
     supported_by,
 )
+from ._preparing import check_not_edited, has_calls
 
 
 class FallbackModel:
@@ -33,8 +32,8 @@ class FallbackModel:
         name (str): Their names, joined by " or ". Traces show it.
         supports (Collection[str]): That of `first`. Another model gets a note for each attachment
             that it does not take. One that takes no tools is passed over if there are any.
-        context_tokens (int | None): That of the model with the least room, so that a request fits
-            them all. `count_tokens` and `max_tokens` are that model's too.
+        context_tokens (int | None): That of the model that can be sent the least, so that a request
+            fits them all. `count_tokens` and `max_tokens` are that model's too.
     """
 
     def __init__(self, first: Model, *others: Model) -> None:
@@ -44,7 +43,7 @@ class FallbackModel:
         for model in self.models:
             check_model(model)
         self.name, self.supports = " or ".join(map(name_of, self.models)), supported_by(first)
-        smallest = min(self.models, key=_room)
+        smallest = min(self.models, key=_input_tokens)
         self.context_tokens = getattr(smallest, "context_tokens", None)
         self.count_tokens = getattr(smallest, "count_tokens", None)
         self.max_tokens = getattr(smallest, "max_tokens", None)
@@ -55,10 +54,11 @@ class FallbackModel:
     async def generate(
         self, request: ModelRequest, on_text: Callable[[str], None] | None = None
     ) -> ModelResponse:
-        """The first answer. If there is none, the last error is raised, with the others as notes.
+        """Return the first answer. With none, raise the last error, with the others as notes.
 
-        The usage of either includes what the failed attempts reported.
+        The usage of the answer or the error includes what the failed attempts reported.
         """
+        check_not_edited(request)
         first, *others = self.models
         waiting = [model for model in others if not request.tools or "tools" in supported_by(model)]
         model, spent, failures, has_streamed = first, NO_USAGE, list[str](), False
@@ -86,7 +86,7 @@ class FallbackModel:
                 logger.warning("Asking %s, as %s", name_of(model), failures[-1])
             else:
                 if spent != NO_USAGE:
-                    return dataclasses.replace(response, usage=spent + response.usage)
+                    return replace(response, usage=spent + response.usage)
                 return response
 
     async def aclose(self) -> None:
@@ -103,14 +103,14 @@ class FallbackModel:
         await self.aclose()
 
 
-def _room(model: Model) -> float:
-    return budget.room if (budget := Budget.of(model, None)) else math.inf
+def _input_tokens(model: Model) -> float:
+    return budget.input_tokens if (budget := Budget.of(model, None)) else math.inf
 
 
 def _fitted_to(model: Model, request: ModelRequest) -> ModelRequest:
-    """A copy with only what `model` takes. `messages` has the rest in words."""
-    takes, items = supported_by(model), list(request.items or ())
-    if not takes or ("tools" not in takes and any(getattr(item, "calls", ()) for item in items)):
-        items = []
-    showing(items, takes, sys.maxsize, math.inf)
-    return replace(request, messages=list(map(dict, request.messages)), items=items or None)
+    """Return a copy in which the calls and attachments that `model` does not take are in words."""
+    takes, items = supported_by(model), list(request.items)
+    if not takes or (has_calls(request) and "tools" not in takes):
+        items = ModelRequest(request.messages).items
+    limit_attachments(items, takes)
+    return replace(request, items=items)

@@ -1,4 +1,4 @@
-"""The adapter for a model that runs in this process."""
+"""The adapter for a model that runs in this process, on transformers."""
 
 import dataclasses
 import importlib.util
@@ -15,15 +15,14 @@ from typing_extensions import override
 from .._arguments import extra
 from .._concurrency import Channel
 from .._errors import ModelError
-from .._llm import ModelRequest, ModelResponse, Usage, sendable
-from ._history import function_of, with_given_names
-from ._local_calls import CallReader, find_template, template_messages
-from ._routes import LOCAL
-from ._schemas import portable
-from ._settings import BaseModel
+from .._history import ToolCall
+from .._llm import ModelRequest, ModelResponse, Usage, UserItem, sendable
+from ._adapter import Adapter, received_call
+from ._preparing import LOCAL, function_definition, result_text, system_messages, with_given_names
+from ._schemas import portable_schema
 
 
-class LocalModel(BaseModel):
+class LocalModel(Adapter):
     """A chat model that runs in this process on transformers: no key and no server.
 
     `name_or_folder` is a name on the Hugging Face hub, or a folder. It is loaded on first use, and
@@ -135,6 +134,7 @@ class _Engine:
         self._name, self._response_template = name, response_template
 
     def encode(self, messages: list[dict[str, str]]) -> list[int]:
+        """Return the tokens of a prompt without tools."""
         special = self._tokenizer.all_special_tokens  # Typed by a user, they would end the turn.
         for token, message in itertools.product(special, messages):
             message["content"] = message["content"].replace(token, f"{token[0]}\u200b{token[1:]}")
@@ -144,15 +144,18 @@ class _Engine:
 
     def encode_with_tools(
         self, request: ModelRequest, on_text: Callable[[str], None] | None
-    ) -> tuple[list[int], CallReader]:
+    ) -> tuple[list[int], "_CallReader"]:
+        """Return the tokens of a prompt with tools, and the reader for the calls in its answer."""
         tokenizer, names = self._tokenizer, [tool.name for tool in request.tools]
-        tools = [{"type": "function", "function": function_of(tool)} for tool in request.tools]
+        tools = [
+            {"type": "function", "function": function_definition(tool)} for tool in request.tools
+        ]
         if "tools" not in tokenizer.get_chat_template(tools=tools):
             detail = (
                 "its chat template has no place for them. Use a model that was trained on tools."
             )
             raise ModelError(f"{self._name} takes no tools: {detail}", "unsupported")
-        template = self._response_template or find_template(tokenizer, self._model.config)
+        template = self._response_template or _find_response_template(tokenizer, self._model.config)
         if not template or "tool_calls" not in template.get("fields", ()):
             raise ModelError(
                 f"{self._name} takes no tools: transformers cannot parse its calls. Pass "
@@ -160,14 +163,14 @@ class _Engine:
                 "unsupported",
             )
         prompt = tokenizer.apply_chat_template(
-            template_messages(request),
+            _template_messages(request),
             tools=tools,
             add_generation_prompt=True,
             sanitize_control_tokens=True,
             return_dict=False,
         )
         parser = tokenizer.get_response_parser(template, prefix=prompt, tools=tools, token_ids=True)
-        return prompt, CallReader(parser, names, on_text)
+        return prompt, _CallReader(parser, names, on_text)
 
     def answer(
         self,
@@ -177,8 +180,9 @@ class _Engine:
         temperature: float | None,
         on_text: Callable[[str], None] | None,
         stop: threading.Event,
-        reader: CallReader | None,
+        reader: "_CallReader | None",
     ) -> ModelResponse:
+        """Generate the answer to `prompt`, until it is complete or `stop` is set."""
         context = getattr(self._model.config, "max_position_embeddings", None) or 2**31
         if len(prompt) + min(max_tokens, context // 2) > context:
             detail = f"{len(prompt):,} tokens leave no room for an answer in {context:,}"
@@ -232,6 +236,7 @@ class _Engine:
         return ModelResponse(text, usage, cut_off)
 
     def _grammar(self, schema: dict[str, Any]) -> Any:
+        """Return a matcher that holds the tokens to `schema`, or None if none can be compiled."""
         matcher = importlib.import_module("llguidance").LLMatcher
         if self._vocabulary is None:
             size = self._model.get_output_embeddings().out_features
@@ -239,9 +244,94 @@ class _Engine:
             self._vocabulary = from_tokenizer(self._tokenizer, n_vocab=size)
         layout = {"whitespace_flexible": False, "key_separator": ": ", "item_separator": ", "}
         options = {**layout, "lenient": True}
-        for constraint in (schema, portable(schema)):  # Not every pattern can be compiled.
+        for constraint in (schema, portable_schema(schema)):  # Not every pattern can be compiled.
             source = matcher.grammar_from_json_schema(json.dumps(constraint), options)
             grammar = matcher(self._vocabulary, source, log_level=0)
             if not grammar.is_error():
                 return grammar
         return None  # The answer is only checked afterwards.
+
+
+# Tools. The model's chat template writes them into the prompt, and transformers parses the calls.
+
+
+def _find_response_template(tokenizer: Any, config: Any) -> Any:
+    """Return the template by which transformers parses this model's answers, or None."""
+    if template := getattr(tokenizer, "response_template", None):
+        return template
+    try:  # transformers' server has templates for some families whose tokenizers bring none.
+        serving = importlib.import_module("transformers.cli.serving.utils")
+        return serving.get_response_template(tokenizer, config)
+    except (ImportError, AttributeError):
+        return None
+
+
+def _template_messages(request: ModelRequest) -> list[Any]:
+    """Return a prepared request's history in the form that chat templates take."""
+    messages = system_messages(request)
+    for item in request.items:
+        if isinstance(item, UserItem):
+            messages.append({"role": "user", "content": item.text})
+            continue
+        calls = [
+            {"type": "function", "id": c.id, "function": {"name": c.name, "arguments": c.arguments}}
+            for c in item.calls
+        ]
+        called = {"tool_calls": calls} if calls else {}
+        messages.append({"role": "assistant", "content": item.text, **called})
+        messages += [
+            {"role": "tool", "tool_call_id": r.id, "name": r.name, "content": result_text(r)}
+            for r in item.results
+        ]
+    return messages
+
+
+class _CallReader:
+    """Sorts the tokens of one answer into `text` and `calls`, and passes the text on."""
+
+    def __init__(
+        self, parser: Any, names: list[str], on_text: Callable[[str], None] | None
+    ) -> None:
+        self._parser, self._names, self._on_text = parser, names, on_text
+        self._open_call = ""
+        self.text, self.calls = "", list[ToolCall]()
+
+    def feed(self, token: int) -> None:
+        self._step(lambda: self._parser.feed([token]))
+
+    def end(self) -> None:
+        self._step(lambda: self._parser.finalize()[1])
+
+    def _step(self, parse: Callable[[], list[dict[str, Any]]]) -> None:
+        if self._parser is None:
+            return
+        try:
+            events = parse()
+        except (ValueError, KeyError):
+            if not self._open_call:
+                raise
+            # It goes on as it was written, so that the model is told that it is not valid JSON.
+            written, self._parser = self._open_call, None
+            name = max((name for name in self._names if name in written), key=len, default="")
+            self.calls.append(ToolCall(name, written))
+            return
+        for event in events:
+            match event:
+                case {"type": "region_chunk", "field": "content", "text": piece}:
+                    self.text += piece
+                    if self._on_text:
+                        self._on_text(piece)
+                case {"type": "region_open", "field": "tool_calls"}:
+                    self._open_call = "\n"
+                case {"type": "region_chunk", "field": "tool_calls", "text": piece}:
+                    self._open_call += piece
+                case {"type": "region_close", "field": "tool_calls", "value": value}:
+                    self.calls += map(_call, value if isinstance(value, list) else [value])
+                    self._open_call = ""
+
+
+def _call(value: Any) -> ToolCall:
+    function = value.get("function", value) if isinstance(value, dict) else value
+    if not isinstance(function, dict):
+        return received_call("", function, None)
+    return received_call(function.get("name"), function.get("arguments"), None)

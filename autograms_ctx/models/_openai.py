@@ -1,37 +1,38 @@
 """The adapter for OpenAI's two APIs: chat completions, and Responses."""
 
+import hashlib
+import json
 import os
-import re
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from typing import Any, Literal
 
 from typing_extensions import override
 
 from .._arguments import describe, extra
 from .._llm import ModelRequest
-from ._caching import cache_key, with_breakpoints
-from ._chat_messages import chat_messages
-from ._completions import read_completion, read_stream
-from ._dialect import (
+from ._adapter import OnText, RawAnswer
+from ._failures import BROKE_OFF, NO_KEY_NEEDED
+from ._hosted import (
     BLANK_REASONING,
     CACHE_KEY,
     CACHE_MARKS,
     ENCRYPTED,
-    NEW_LIMIT,
+    MAX_COMPLETION_TOKENS,
     SHORT_IDS,
     SKIP_SIGNATURE,
     STREAM_USAGE,
+    HostedModel,
     Options,
+    check_key,
+    with_cache_marks,
 )
-from ._endings import BROKE_OFF, Answer
-from ._failures import NO_KEY_NEEDED
-from ._history import function_of, has_calls
-from ._hosted import HostedModel, OnText, check_key
-from ._responses import input_items, read_events, read_response
-from ._routes import CHAT, GEMINI, RESPONSES
-from ._schemas import is_closed, literals, subschemas
+from ._openai_chat import chat_messages, read_completion, read_stream
+from ._openai_responses import input_items, read_events, read_response
+from ._preparing import CHAT, GEMINI, RESPONSES, function_definition, has_calls
+from ._schemas import openai_schema
 
-_NEEDS_ESCAPE = re.compile(r'["\\\x00-\x1f]')  # Strict mode takes no key or choice with one.
+_BREAKPOINT = {"prompt_cache_breakpoint": {"mode": "explicit"}}
 _LEAST_OUTPUT = 16  # The Responses API refuses a lower limit.
 
 
@@ -80,16 +81,16 @@ class OpenAIModel(HostedModel):
         if api not in ("chat", "responses"):
             raise ValueError(f'api must be "chat" or "responses", not {describe(api)}.')
         family = str(name).lower()
-        route = RESPONSES if api == "responses" else GEMINI if "gemini" in family else CHAT
+        limits = RESPONSES if api == "responses" else GEMINI if "gemini" in family else CHAT
         super().__init__(
-            name, temperature, max_tokens, context_tokens, count_tokens, route, supports
+            name, temperature, max_tokens, context_tokens, count_tokens, limits, supports
         )
         check_key(api_key)
         with extra("openai", "OpenAIModel"):
             import openai
-        self._use(openai, f"openai-{api}", extra_body, cache)
-        self._dialect.takes[SKIP_SIGNATURE] = "gemini" in family
-        self._dialect.takes[BLANK_REASONING] = "deepseek" in family
+        self._set_up(openai, f"openai-{api}", extra_body, cache)
+        self._server_options.takes[SKIP_SIGNATURE] = "gemini" in family
+        self._server_options.takes[BLANK_REASONING] = "deepseek" in family
 
         def make() -> Any:
             url = base_url or os.environ.get("OPENAI_BASE_URL") or None
@@ -102,30 +103,27 @@ class OpenAIModel(HostedModel):
             return openai.AsyncOpenAI(base_url=url, api_key=key.strip(), timeout=seconds)
 
         connected = self._connect(client, openai.OpenAI, make, base_url, api_key, timeout)
-        # Some compatible servers ignore the limit's new name. Those that refuse the old one say so.
-        self._dialect.takes[NEW_LIMIT] = connected.base_url.host.endswith(".openai.com")
+        # Some compatible servers ignore `max_completion_tokens`. Those that need it say so.
+        self._server_options.takes[MAX_COMPLETION_TOKENS] = connected.base_url.host.endswith(
+            ".openai.com"
+        )
 
     @override
-    def _constraint(self, schema: dict[str, Any]) -> dict[str, Any]:
-        """What OpenAI cannot enforce is sent as not strict. Local servers enforce it even so."""
-        if strict := is_closed(schema) and not any(map(_NEEDS_ESCAPE.search, literals(schema))):
-            for part in subschemas(schema):
-                if "$ref" in part:  # Strict mode allows nothing beside it.
-                    for key in part.keys() - {"$ref"}:
-                        del part[key]
-                elif part.get("type") == "object":
-                    part.update(required=list(part["properties"]), additionalProperties=False)
-        named = {"name": "answer", "schema": schema, "strict": strict}
-        if self._route is RESPONSES:
+    def _answer_constraint(self, schema: dict[str, Any]) -> dict[str, Any]:
+        named = openai_schema(schema)
+        if self._api_limits is RESPONSES:
             return {"format": {"type": "json_schema", **named}}
         return {"type": "json_schema", "json_schema": named}
 
     @override
     def _wanted(self, request: ModelRequest, streamed: bool) -> Options:
         caching = frozenset([CACHE_KEY, CACHE_MARKS] if self._sends_cache_controls else [])
-        if self._route is RESPONSES:
+        if self._api_limits is RESPONSES:
             return caching | frozenset([ENCRYPTED] if request.tools else [])
-        uses = {NEW_LIMIT: request.max_tokens or self.max_tokens, STREAM_USAGE: streamed}
+        uses = {
+            MAX_COMPLETION_TOKENS: request.max_tokens or self.max_tokens,
+            STREAM_USAGE: streamed,
+        }
         uses |= dict.fromkeys((SKIP_SIGNATURE, BLANK_REASONING, SHORT_IDS), has_calls(request))
         return caching | frozenset(option for option, used in uses.items() if used)
 
@@ -137,27 +135,27 @@ class OpenAIModel(HostedModel):
         constraint: dict[str, Any] | None,
         options: Options,
         on_text: OnText,
-    ) -> Answer:
-        limit, is_chat = request.max_tokens or self.max_tokens, self._route is not RESPONSES
-        marked, functions = CACHE_MARKS in options, list(map(function_of, request.tools))
+    ) -> RawAnswer:
+        limit, is_chat = request.max_tokens or self.max_tokens, self._api_limits is not RESPONSES
+        marked, functions = CACHE_MARKS in options, list(map(function_definition, request.tools))
         body: dict[str, Any] = {
             "model": self.name,
             "temperature": self._temperature(request),
-            CACHE_KEY: cache_key(request) if CACHE_KEY in options else None,
+            CACHE_KEY: _cache_key(request) if CACHE_KEY in options else None,
         }
         if is_chat:
             messages = chat_messages(request, options)
             body |= {
-                "messages": with_breakpoints(messages, "text") if marked else messages,
+                "messages": _with_breakpoints(messages, "text") if marked else messages,
                 "tools": [{"type": "function", "function": one} for one in functions] or None,
-                NEW_LIMIT if NEW_LIMIT in options else "max_tokens": limit,
+                MAX_COMPLETION_TOKENS if MAX_COMPLETION_TOKENS in options else "max_tokens": limit,
                 "response_format": constraint,
                 "stream_options": {"include_usage": True} if STREAM_USAGE in options else None,
             }
         else:
             items, limit = input_items(request), limit and max(limit, _LEAST_OUTPUT)
             body |= {
-                "input": with_breakpoints(items, "input_text") if marked else items,
+                "input": _with_breakpoints(items, "input_text") if marked else items,
                 "tools": [{"type": "function", **f, "strict": False} for f in functions] or None,
                 "max_output_tokens": limit,
                 "text": constraint,
@@ -166,7 +164,7 @@ class OpenAIModel(HostedModel):
             }
         api = client.chat.completions if is_chat else client.responses
         sent = await api.create(**self._with_extra_body(body | {"stream": on_text and True}))
-        answer: Answer | None
+        answer: RawAnswer | None
         if on_text is None:
             final_only = bool(request.output_schema)
             answer = read_completion(sent) if is_chat else read_response(sent, (), final_only)
@@ -178,3 +176,19 @@ class OpenAIModel(HostedModel):
             raise self._error("connection", BROKE_OFF)
         answer.limit = self._limit(limit)
         return answer
+
+
+def _cache_key(request: ModelRequest) -> str:
+    """Return a key that is the same for all requests of a conversation, and that hides its id."""
+    shared = request.conversation_id or replace(request, items=request.items[:2]).messages[:2]
+    return hashlib.sha256(json.dumps(shared, default=str).encode()).hexdigest()[:32]
+
+
+def _with_breakpoints(messages: list[Any], text_type: str) -> list[Any]:
+    """Mark the system prompt, and the two user messages before the newest, for the cache.
+
+    OpenAI marks the end itself, and the Responses API takes no mark in an answer.
+    """
+    users = [n for n, message in enumerate(messages) if message.get("role") == "user"]
+    marked = {*users[-3:-1], *([0] if messages[0].get("role") == "system" else [])}
+    return with_cache_marks(messages, marked, text_type, _BREAKPOINT)

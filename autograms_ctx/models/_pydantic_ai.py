@@ -13,21 +13,19 @@ from .._concurrency import current_loop
 from .._errors import ModelError
 from .._history import Attachment, with_notes
 from .._llm import AssistantItem, ModelRequest, ModelResponse, Usage, UserItem, sendable
-from ._endings import Answer, judge
-from ._failures import failure, servers_words, without_keys
-from ._history import keep_opaque, received_call, system_messages, with_given_names, without_repeats
-from ._routes import PDF, TOOLS, Route
-from ._schemas import is_closed, is_recursive, portable
-from ._settings import BaseModel
+from ._adapter import Adapter, RawAnswer, received_call, to_response, without_repeats
+from ._failures import error_for, servers_words, without_keys
+from ._preparing import PDF, TOOLS, ApiLimits, with_given_names
+from ._schemas import strict_schema
 
 _IMAGES = ("image/png", "image/jpeg", "image/webp", "image/gif")
 _MARKS = ("id", "provider_name", "provider_details")  # What a provider knows a part by.
-_USABLE = {"stop": "stop", "tool_call": "stop", "length": "length"}  # Of Pydantic AI's endings.
+_USABLE = {"stop": "stop", "tool_call": "stop", "length": "length"}  # By finish reason.
 _NEEDS_REASON = "openai_chat_streaming_requires_finish_reason"
 _LIKE_A_KEY = re.compile(r"(?<![\w-])(?=[\w-]*\d)[\w-]*[^\W_]{20}[\w-]*")
 
 
-class PydanticAIModel(BaseModel):
+class PydanticAIModel(Adapter):
     """A model of Pydantic AI's, asked through its `direct` API.
 
     Args:
@@ -73,9 +71,9 @@ class PydanticAIModel(BaseModel):
         self._open, self._loop = AsyncExitStack(), None
         self.provider: str = self._model.system
         temperature, max_tokens = map(self._settings.get, ("temperature", "max_tokens"))
-        name, route = self._model.model_name, Route(supports=_supports(profile))
+        name, limits = self._model.model_name, ApiLimits(supports=_supports(profile))
         super().__init__(
-            name, temperature, max_tokens, context_tokens, count_tokens, route, supports
+            name, temperature, max_tokens, context_tokens, count_tokens, limits, supports
         )
 
     @override
@@ -85,7 +83,7 @@ class PydanticAIModel(BaseModel):
         await self._open.aclose()
 
     async def _keep_open(self) -> None:
-        """Pydantic AI keeps a model's connections while it is entered, and for one event loop."""
+        """Enter the model for this event loop. Pydantic AI then keeps its connections."""
         if self._loop is not (loop := current_loop()):
             self._loop = loop
             with suppress(RuntimeError):  # Their loop has ended.
@@ -100,7 +98,7 @@ class PydanticAIModel(BaseModel):
         await self._keep_open()
         try:
             async with self._model:
-                answer = await self._ask(keep_opaque(self._prepare(request), tag), on_text)
+                answer = await self._ask(self._prepare(request, tag), on_text)
         except (self._ai.AgentRunError, self._ai.UserError) as error:
             failed = self._explain(error)
         else:
@@ -139,21 +137,16 @@ class PydanticAIModel(BaseModel):
                 for tool in request.tools
             ]
         )
-        if request.output_schema and self._model.profile.get("supports_json_schema_output"):
-            schema = portable(sendable(request.output_schema))
-            if is_closed(schema) and not is_recursive(schema):
-                wanted = ai.output.OutputObjectDefinition(schema, name="answer")
-                return replace(parameters, output_mode="native", output_object=wanted)
+        schema = request.output_schema and strict_schema(request.output_schema)
+        if schema and self._model.profile.get("supports_json_schema_output"):
+            wanted = ai.output.OutputObjectDefinition(schema, name="answer")
+            return replace(parameters, output_mode="native", output_object=wanted)
         return parameters
 
     def _history(self, request: ModelRequest) -> list[Any]:
-        ai, system = self._ai, system_messages(request)
-        items = request.items or [
-            (UserItem if message["role"] == "user" else AssistantItem)(text=message["content"])
-            for message in sendable(request.messages[len(system) :])
-        ]
-        history = [ai.ModelRequest([ai.SystemPromptPart(one["content"]) for one in system])]
-        for item in items:
+        ai, prompt = self._ai, request.system_prompt
+        history = [ai.ModelRequest([ai.SystemPromptPart(prompt)] if prompt else [])]
+        for item in request.items:
             if isinstance(item, UserItem):
                 content = self._content(item.text, item.attachments)
                 history[-1].parts.append(ai.UserPromptPart(content))
@@ -171,13 +164,16 @@ class PydanticAIModel(BaseModel):
         return history
 
     def _content(self, text: str, files: Sequence[Attachment]) -> Any:
-        """A URL is only noted: for some providers, Pydantic AI would fetch it from this process."""
+        """Return the content of a message or a result.
+
+        A URL becomes a note: for some providers, Pydantic AI would fetch it from this process.
+        """
         text = with_notes(text, [file for file in files if file.url])
         sent = [self._ai.BinaryContent(x.data, media_type=x.media_type) for x in files if x.data]
         return [*filter(None, [text]), *sent] if sent else text
 
     def _earlier_answer(self, item: AssistantItem) -> Any:
-        """The item's text and calls, with the reasoning and marks that they came with."""
+        """Return the item's text and calls, with the reasoning and marks that they came with."""
         ai, opaque = self._ai, item.opaque or {}
         text = [ai.TextPart(item.text)] if item.text else []
         calls = [ai.ToolCallPart(call.name, call.arguments, call.id) for call in item.calls]
@@ -212,16 +208,16 @@ class PydanticAIModel(BaseModel):
         else:
             calls = [received_call(x.tool_name, x.args, x.tool_call_id) for x in answer.tool_calls]
             reason = _USABLE.get(answer.finish_reason, given or answer.finish_reason)
-            read = Answer(text=text, usage=usage, reason=reason)
+            read = RawAnswer(text=text, usage=usage, reason=reason)
             if calls and request.tools:
                 read.calls = with_given_names(without_repeats(calls), request)
                 read.opaque = tag | {"by": answer.provider_name, "parts": _kept(answer.parts)}
-            return judge(repr(self), read)
+            return to_response(repr(self), read)
         error.usage = usage
         raise error
 
     def _explain(self, error: Any) -> ModelError:
-        """Pydantic AI's class for the error decides. Where it has none, the server's words do."""
+        """Return the `ModelError` for `error`, by its class or else by the server's words."""
         errors = self._ai.exceptions
         is_unreadable = isinstance(error, errors.UnexpectedModelBehavior)  # Its body is an answer.
         body = None if is_unreadable else getattr(error, "body", None)
@@ -249,17 +245,20 @@ class PydanticAIModel(BaseModel):
             return ModelError(message)
         known = {errors.ModelAuthenticationError: 401, errors.ModelServerError: 500}
         status = next((code for cls, code in known.items() if isinstance(error, cls)), None)
-        return failure(repr(self), getattr(error, "status_code", status), said)
+        return error_for(repr(self), getattr(error, "status_code", status), said)
 
     def _without_keys(self, text: str) -> str:
-        """Not every provider's client shows its key, so whatever looks like one goes too."""
+        """Mask the key, and whatever looks like one: not every provider's client shows its key."""
         provider = self._model.provider
         text = without_keys(text, provider, getattr(provider, "client", None))
         return _LIKE_A_KEY.sub("[key]", text[:10_000])
 
 
 def _classes_of(model: Any) -> set[str]:
-    """By name, as each needs its provider's SDK. Those of a model that it wraps count too."""
+    """Return the names of the classes of `model`, and of any model that it wraps.
+
+    Names are used because importing such a class needs its provider's SDK.
+    """
     inner = _classes_of(model.wrapped) if hasattr(model, "wrapped") else set()
     return inner | {cls.__name__ for cls in type(model).__mro__}
 
@@ -274,7 +273,7 @@ def _supports(profile: Mapping[str, Any]) -> frozenset[str]:
 
 
 def _kept(parts: Iterable[Any]) -> list[dict[str, Any]]:
-    """What the log lacks of an answer. It is stored, so the form is ours and not Pydantic AI's."""
+    """Return what the log lacks of an answer. That is stored, so it has a form of our own."""
     from pydantic_core import to_jsonable_python
 
     kept = []

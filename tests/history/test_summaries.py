@@ -98,7 +98,7 @@ async def test_a_thousand_turns():
     for request in bot.model.requests:
         assert facts(request) == allowed[request.instruction]
         assert tokens(request) < 600
-        for item in request.items or ():
+        for item in request.items:
             calls, results = getattr(item, "calls", ()), getattr(item, "results", ())
             assert [call.id for call in calls] == [result.id for result in results]
     summarized = {r.instruction for r in bot.model.requests[-60:] if HEADING in text_of(r)}

@@ -8,7 +8,7 @@ from autograms_ctx import (
     Usage,
     say_instruction,
 )
-from autograms_ctx.models import FallbackModel, ModelResponse
+from autograms_ctx.models import FallbackModel, ModelResponse, UserItem
 from tests.support.providers.strict import Strict, refusal
 
 pytestmark = pytest.mark.anyio
@@ -117,10 +117,12 @@ async def test_a_later_model_gets_a_note_for_an_image_that_it_does_not_take():
     assert (item.attachments, "not shown: image/png, a.png" in item.text) == ((), True)
 
 
-async def test_a_later_model_that_takes_only_text_gets_no_items():
-    second = Fake("b", "Yes.")
-    await bot_of(Fake("a", outage(), supports={"image/png"}), second).reply("", attachments=[PHOTO])
-    assert second.requests[0].items is None
+async def test_a_later_model_that_takes_only_text_gets_a_note():
+    first, second = Fake("a", outage(), supports={"image/png"}), Fake("b", "Yes.")
+    await bot_of(first, second).reply("", attachments=[PHOTO])
+    (item,) = second.requests[0].items
+    assert item == UserItem(text=first.requests[0].messages[0]["content"])
+    assert item.text.startswith("[Attachment, not shown: image/png, a.png]")
 
 
 async def test_a_tool_loop_goes_on_with_the_next_model_that_takes_tools():

@@ -36,7 +36,7 @@ from autograms_ctx import (
 )
 from autograms_ctx.models import FallbackModel, ModelRequest, ModelResponse, PydanticAIModel
 from autograms_ctx.stores import SQLiteStore
-from tests.models.gemini import KEY, Gemini, calls, fails, says
+from tests.support.providers.gemini import KEY, Gemini, calls, fails, says
 from tests.support.providers.hosted import answer, either_way, long_memory
 from tests.support.providers.stand_in import StandIn
 from tests.support.providers.strict import Say, Strict
@@ -320,7 +320,7 @@ FAILURES = {
     "a rate limit": (fails(429, "RESOURCE_EXHAUSTED", "Slow down."), "provider", True),
     "overloaded": (fails(503, "UNAVAILABLE", "The model is overloaded."), "provider", True),
     "a crash": (fails(500, "INTERNAL", "Something broke."), "provider", True),
-    "a gateway's page": ({"code": 502, "body": "<html>Bad gateway</html>"}, "provider", True),
+    "a gateway's page": ({"status": 502, "body": "<html>Bad gateway</html>"}, "provider", True),
     "not JSON": ({"body": "<html>Welcome</html>"}, "provider", False),
     "no such model": (fails(404, "NOT_FOUND", "No such model."), "provider", False),
     "a bad request": (fails(400, "INVALID_ARGUMENT", "Too many tools."), "provider", False),

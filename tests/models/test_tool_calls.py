@@ -7,7 +7,7 @@ import anyio
 import httpx2
 import pytest
 
-from autograms_ctx import Attachment, ModelError, ToolCall
+from autograms_ctx import Attachment, ModelError, ToolCall, Usage
 from autograms_ctx.models import AnthropicModel, AssistantItem, OpenAIModel, UserItem
 from tests.models.typed_requests import (
     PARIS,
@@ -31,7 +31,8 @@ pytestmark = on_asyncio
 async def test_calls_and_then_the_answer(provider, streamed):
     provider.answer = lambda seen: "Warm." if seen.results else ["Let me see.", PARIS, TOKYO]
     first = await generate(provider.model, request(system="Be brief."), streamed)
-    assert (first, called(first)) == (("Let me see.", (7, 2), False), [PARIS, TOKYO])
+    assert (first.text, first.cut_off, called(first)) == ("Let me see.", False, [PARIS, TOKYO])
+    assert first.usage == Usage(7, 2)
     asked = request(QUESTION, item_for(first), system="Be brief.")
     second = await generate(provider.model, asked, streamed)
     assert (second.text, second.tool_calls) == ("Warm.", ())

@@ -15,17 +15,10 @@ PARIS, TOKYO = (ToolCall("get_weather", {"city": city}) for city in ("Paris", "T
 QUESTION = UserItem(text="What is the weather in Paris and in Tokyo?")
 
 
-def request(*items, tools=(WEATHER,), system=None, **fields):
-    """As the library makes it: with no `items` while the history is plain text."""
-    items = items or (QUESTION,)
-    messages = [{"role": "system", "content": system}] if system else []
-    for item in items:
-        role = "user" if isinstance(item, UserItem) else "assistant"
-        messages.append({"role": role, "content": item.text or "(called)"})
-        if getattr(item, "results", ()):
-            messages.append({"role": "user", "content": "(results)"})
-    typed = any(getattr(item, "calls", ()) or getattr(item, "attachments", ()) for item in items)
-    return ModelRequest(messages, items=list(items) if typed else None, tools=tools, **fields)
+def request(*items, tools=(WEATHER,), system="", **fields):
+    return ModelRequest(
+        system_prompt=system, items=list(items or [QUESTION]), tools=tools, **fields
+    )
 
 
 def ran(*calls, text="", opaque=None, result="18", **fields):

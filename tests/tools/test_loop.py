@@ -20,7 +20,7 @@ from autograms_ctx import (
     tool,
     use_memory,
 )
-from autograms_ctx.models import AssistantItem, ModelResponse, UserItem
+from autograms_ctx.models import AssistantItem, ModelRequest, ModelResponse, UserItem
 from autograms_ctx.testing import FunctionModel, ScriptedModel
 
 pytestmark = pytest.mark.anyio
@@ -209,7 +209,8 @@ async def test_a_model_without_tools_gets_old_calls_as_alternating_text():
     await Autogram(lambda: say_instruction("Go."), model=(model := TextOnly())).reply("so?", memory)
     messages = model.request.messages
     assert [m["role"] for m in messages] == ["user", "assistant"] * 2 + ["user"]
-    assert (messages[1]["content"][-11:], model.request.items) == ("returned:\n3", None)
+    assert messages[1]["content"][-11:] == "returned:\n3"
+    assert model.request.items == ModelRequest(messages).items
 
 
 @pytest.mark.parametrize("with_events", [False, True])

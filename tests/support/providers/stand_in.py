@@ -1,4 +1,4 @@
-"""A loopback server that speaks both providers' protocols, to show what a real model cannot."""
+"""A loopback server that speaks providers' protocols, to show what a real model cannot."""
 
 import json
 import threading
@@ -44,37 +44,60 @@ def anthropic_answer(text, reason, stream, read=7, written=2):
 
 
 class Handler(BaseHTTPRequestHandler):
+    def setup(self):
+        super().setup()
+        self.protocol_version = self.server.protocol
+
     def do_POST(self):
+        server = self.server
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])).decode())
-        self.server.bodies.append(body)
-        step = self.server.script.pop(0) if self.server.script else self.server.rule(body)
+        server.bodies.append(body)
+        server.peers.add(self.client_address)
+        step = server.next_step(body)
         if step.get("hang"):
-            self.server.script.insert(0, step)
-            self.server.stopping.wait(30)
+            server.stopping.wait(30)
             return
-        answer = step.get("body")
-        if answer is None:
-            write = anthropic_answer if self.path.endswith("/messages") else openai_answer
-            tokens = step.get("tokens", ())
-            answer = write(step["text"], step.get("reason", "stop"), body.get("stream"), *tokens)
-        events = isinstance(answer, str)
+        media_type, text = server.answer(step, self.path, body)
         self.send_response(step.get("status", 200))
-        self.send_header("Content-Type", "text/event-stream" if events else "application/json")
+        self.send_header("Content-Type", media_type)
         self.send_header("Retry-After-Ms", "1")
+        if server.protocol == "HTTP/1.1":
+            self.send_header("Content-Length", str(len(text.encode())))
         self.end_headers()
-        self.wfile.write((answer if events else json.dumps(answer)).encode())
+        self.wfile.write(text.encode())
 
     def log_message(self, *_):
         pass
 
 
 class StandIn(ThreadingHTTPServer):
+    """It answers with each step of `script`, in OpenAI's form or Anthropic's, as the path asks."""
+
+    protocol = "HTTP/1.0"  # With 1.1, a connection stays open for the next request.
+
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
-        self.script, self.bodies, self.stopping = [], [], threading.Event()
+        self.script, self.bodies, self.peers, self.stopping = [], [], set(), threading.Event()
         self.rule = lambda body: {"text": "fine"}  # Gives the step once the script has run out.
         self.url = f"http://127.0.0.1:{self.server_port}"
         threading.Thread(target=self.serve_forever, args=[0.01]).start()
+
+    def next_step(self, body):
+        step = self.script.pop(0) if self.script else self.rule(body)
+        if step.get("hang"):  # The SDK's retries meet it too.
+            self.script.insert(0, step)
+        return step
+
+    def answer(self, step, path, body):
+        """The media type and the text of the response."""
+        answer = step.get("body")
+        if answer is None:
+            write = anthropic_answer if path.endswith("/messages") else openai_answer
+            tokens = step.get("tokens", ())
+            answer = write(step["text"], step.get("reason", "stop"), body.get("stream"), *tokens)
+        if isinstance(answer, str):
+            return "text/event-stream", answer
+        return "application/json", json.dumps(answer)
 
     def __exit__(self, *_):
         self.stopping.set()

@@ -1,8 +1,10 @@
 """The Responses API: a history as its input items, and its answers, whole or streamed.
 
-Nothing is stored at the provider, so reasoning items go back whole. The API refuses one without
-the item that followed it, and that item's `id` without the reasoning. So an answer goes back in
-its own form for as far as the history still agrees with it, and the rest goes without ids.
+Nothing is stored at the provider, so reasoning items are sent back whole. The API refuses a
+reasoning item without the item that followed it, and refuses that item's `id` without the
+reasoning. The history may no longer have all of an answer, for instance if a call was abandoned. So
+an answer goes back in its original form as far as the history agrees with it, and the rest without
+ids.
 """
 
 import json
@@ -11,24 +13,19 @@ from typing import Any
 
 from .._history import Attachment, ToolCall, url_of
 from .._llm import AssistantItem, ModelRequest, Usage, UserItem, sendable
-from ._completions import Wire
-from ._endings import Answer
+from ._adapter import RawAnswer, as_plain_data, received_call
 from ._failures import NoAnswerError
-from ._history import arguments_text, plain, received_call, result_text, system_messages
-from ._routes import is_image, pdf_name
+from ._openai_chat import StreamWatcher
+from ._preparing import arguments_text, is_image, pdf_name, result_text, system_messages
 
 _LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
 _BETWEEN_MESSAGES = "\n\n"
 
 
 def input_items(request: ModelRequest) -> list[Any]:
-    items = sendable(request.messages) if request.items is None else _typed(request)
-    return [{"type": "message", **item} for item in items]  # llama.cpp assumes no type.
-
-
-def _typed(request: ModelRequest) -> list[Any]:
+    """Return the `input` for a prepared request."""
     items = system_messages(request)
-    for item in request.items or ():
+    for item in request.items:
         if isinstance(item, UserItem):
             items.append({"role": "user", "content": _content(item.text, item.attachments)})
             continue
@@ -36,10 +33,11 @@ def _typed(request: ModelRequest) -> list[Any]:
         for result in item.results:
             output = _content(result_text(result), result.attachments)
             items.append({"type": "function_call_output", "call_id": result.id, "output": output})
-    return items
+    return [{"type": "message", **item} for item in items]  # llama.cpp assumes no type.
 
 
 def _assistant(item: AssistantItem) -> list[dict[str, Any]]:
+    """Return the input items for an answer, as the module's docstring describes."""
     output = sendable((item.opaque or {}).get("output", []))
     calls, kept = list(item.calls), list[dict[str, Any]]()
     same_text = _words(output) == item.text.split()
@@ -55,12 +53,13 @@ def _assistant(item: AssistantItem) -> list[dict[str, Any]]:
     if _words(kept) == item.text.split():
         return [*kept, *map(_call, calls)]
     text = {"role": "assistant", "content": item.text}
-    if _words(kept):  # Only some of its messages came before the history parted from it.
+    if _words(kept):  # Only some of its messages precede the point where the history differs.
         return [text, *map(_call, item.calls)]
     return [text, *kept, *map(_call, calls)]
 
 
 def _words(output: list[dict[str, Any]]) -> list[str]:
+    """Return the words of the messages in `output`, to compare texts whatever their spacing."""
     messages = [part["content"] for part in output if part["type"] == "message"]
     return [word for content in messages for word in content[0]["text"].split()]
 
@@ -87,10 +86,13 @@ def _content(text: str, files: Sequence[Attachment]) -> str | list[dict[str, str
 
 def read_response(
     response: Any, streamed_items: Sequence[Any] = (), final_only: bool = False
-) -> Answer:
-    """With `final_only`, the text lacks what the model said on its way to the answer."""
+) -> RawAnswer:
+    """Read a whole response. With `final_only`, leave out commentary that precedes the answer.
+
+    `streamed_items` are the output items of a stream, which some servers do not repeat at its end.
+    """
     if error := getattr(response, "error", None):
-        raise NoAnswerError(plain(error))
+        raise NoAnswerError(as_plain_data(error))
     if response.output is None and not (streamed_items or response.status):
         raise NoAnswerError(response.model_extra)
     output = max(streamed_items, response.output or (), key=len)
@@ -103,7 +105,7 @@ def read_response(
         for name in ("input", "output", "total")
     )
     cached = getattr(getattr(response.usage, "input_tokens_details", None), "cached_tokens", None)
-    answer = Answer(
+    answer = RawAnswer(
         text=_BETWEEN_MESSAGES.join(filter(None, map(_text, shown))),
         usage=Usage(read, max(written, total - read), cached_tokens=int(cached or 0)),
         reason=getattr(response.incomplete_details, "reason", None) or reason,
@@ -118,10 +120,10 @@ def read_response(
     return answer
 
 
-async def read_events(stream: Any, on_text: Callable[[str], None]) -> Answer | None:
-    """None if the stream did not come to its end."""
+async def read_events(stream: Any, on_text: Callable[[str], None]) -> RawAnswer | None:
+    """Pass the text on as it comes. Return the answer, or None if the stream broke off."""
     text, place, items, last = "", None, [], None
-    wire = Wire(getattr(stream, "response", None))
+    watcher = StreamWatcher(getattr(stream, "response", None))
     async with stream:
         async for event in stream:
             if event.type == "response.output_text.delta" and event.delta:
@@ -131,14 +133,14 @@ async def read_events(stream: Any, on_text: Callable[[str], None]) -> Answer | N
             elif event.type == "response.output_item.done":
                 items.append(event.item)
             elif event.type == "error":
-                raise NoAnswerError(plain(event))
+                raise NoAnswerError(as_plain_data(event))
             elif event.type in _LAST_EVENTS:
                 last = event.response
-    wire.check()
-    if wire.document and not text:  # An error, or a server that cannot stream.
+    watcher.check()
+    if watcher.document and not text:  # An error, or a server that cannot stream.
         from openai.types.responses import Response
 
-        last = Response.construct(**json.loads(wire.document))
+        last = Response.construct(**json.loads(watcher.document))
     if last is None:
         return None
     answer = read_response(last, items)
@@ -152,7 +154,7 @@ def _text(message: Any, field: str = "text") -> str:
 
 
 def _opaque(output: Sequence[Any]) -> dict[str, Any]:
-    """The output in the form in which it goes back. The history has the calls' arguments."""
+    """Return the output as it is to go back, less the calls' arguments, which the history has."""
     parts = []
     for item in output:
         known = {name: getattr(item, name, None) for name in ("type", "id", "name", "phase")}
@@ -160,7 +162,7 @@ def _opaque(output: Sequence[Any]) -> dict[str, Any]:
         if item.type == "reasoning":
             if not (item.encrypted_content or item.content):
                 return {}  # Only the provider's store would know it, and nothing was stored.
-            part = {"summary": [], **plain(item)}
+            part = {"summary": [], **as_plain_data(item)}
             part.pop("status", None)
         elif item.type == "message":
             content = [{"type": "output_text", "text": _text(item), "annotations": []}]
