@@ -62,7 +62,6 @@ from .leases import STORE_GRACE_SECONDS, store_too_slow
 from .queue import Ticket, held_ticket
 from .settings import Settings, check_now
 
-
 _MOST_DEADLINES = 100  # Fired before one turn. A program may wait for past times without end.
 _FAILURE_SECONDS = 2  # How long a caller, even a cancelled one, waits for a failure to be stored.
 
