@@ -43,6 +43,7 @@ from .type_schemas import adapter_and_schema, is_public, problems
 from .window import MaxTurns, Window, check_max_turns
 from .wording import cut_result
 
+# OLD FORM
 one_of, instance_of = Shape.one_of, Shape.instance_of
 list_of_text, dict_of_text = Shape.list_of_text, Shape.dict_of_text
 

@@ -306,10 +306,8 @@ class ModelCall:
                 if (waiting := session.awaiting_summary) is None:
                     session.awaiting_summary = waiting = []
                     break
-                if (
-                    _is_summarizing.get()
-                ):  # The writer's own model has asked. It would wait for ever.
-                    return
+                if _is_summarizing.get():
+                    return  # The model that writes the summary is asking. It would wait for ever.
                 from .._concurrency import Signal  # Only now, as it imports anyio.
 
                 waiting.append((signal := Signal()).set)
@@ -351,7 +349,7 @@ class ModelCall:
         return (turn.started + turn.limits.turn_seconds - time.monotonic()) / 2
 
 
-ChoiceCall = ModelCall
+ChoiceCall = ModelCall  # OLD FORM
 
 
 def _not_empty(text: str, response: ModelResponse) -> str:
