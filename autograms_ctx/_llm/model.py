@@ -2,7 +2,8 @@
 
 import json
 import re
-from collections.abc import Callable, Collection, Iterable, Sequence
+import weakref
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
 from typing import Any, Protocol, Self
@@ -72,7 +73,7 @@ class ToolSpec:
     parameters: dict[str, Any]
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(frozen=True, slots=True, weakref_slot=True, kw_only=True)
 class UserItem:
     """A message on the user's side.
 
@@ -85,7 +86,7 @@ class UserItem:
     attachments: tuple[Attachment, ...] = ()
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(frozen=True, slots=True, weakref_slot=True, kw_only=True)
 class AssistantItem:
     """A message of the assistant's: text, calls or both.
 
@@ -200,19 +201,12 @@ class ModelRequest:
         is blank. The dicts belong to this request alone. Changing them does not change `items`.
         """
         messages = [{"role": "system", "content": self.system_prompt}] if self.system_prompt else []
-        follows_a_call = False
-        for item in self.items:
-            if isinstance(item, UserItem):
-                files = item.attachments
-                text = message_in_words(item.text, files) if files else item.text
-                messages.append({"role": "user", "content": text})
-                follows_a_call = False
-            elif item.calls or follows_a_call:
-                _add_in_words(messages, item)
-                follows_a_call = bool(item.calls)
-            else:
-                messages.append({"role": "assistant", "content": item.text})
-        if follows_a_call:
+        start = 0
+        for end in _ends_of_runs(self.items):
+            messages += map(dict.copy, _messages_of_a_run(self.items[start:end]))
+            start = end
+        messages += _in_words(self.items[start:])
+        if self.tool_results:
             last = as_instruction(self.instruction) or NO_INPUT
             messages.append({"role": "user", "content": last})
         return messages
@@ -231,6 +225,22 @@ class ModelRequest:
         return object_schema({"answer": {"type": "string", "enum": self.choices}})
 
 
+def _in_words(items: list[Item]) -> list[dict[str, str]]:
+    """Return the messages for `items`."""
+    messages, follows_a_call = list[dict[str, str]](), False
+    for item in items:
+        if isinstance(item, UserItem):
+            text = message_in_words(item.text, item.attachments) if item.attachments else item.text
+            messages.append({"role": "user", "content": text})
+            follows_a_call = False
+        elif item.calls or follows_a_call:
+            _add_in_words(messages, item)
+            follows_a_call = bool(item.calls)
+        else:
+            messages.append({"role": "assistant", "content": item.text})
+    return messages
+
+
 def _add_in_words(messages: list[dict[str, str]], item: AssistantItem) -> None:
     """Append the item's text and each of its calls as an answer, with a user's message before."""
     is_users_last = bool(messages) and messages[-1]["role"] == "user"
@@ -242,6 +252,44 @@ def _add_in_words(messages: list[dict[str, str]], item: AssistantItem) -> None:
         exchanges.append((before, call_in_words(call.name, arguments, result)))
     for asked, answer in exchanges:
         messages += {"role": "user", "content": asked}, {"role": "assistant", "content": answer}
+
+
+# The requests of one conversation share their older item objects. So that a long history is not put
+# into words again at each turn, the messages of each run of items are kept while those items live.
+
+_RUN_LENGTH = 64
+# By the id of a run's first item: a weak reference to that item, the other items, and the messages.
+_runs: dict[int, tuple[object, list[Item], list[dict[str, str]]]] = {}
+
+
+@dataclass
+class _Message:
+    """Its `vars` is a message. Such dicts share their keys, so they are twice as fast to copy."""
+
+    role: str
+    content: str
+
+
+def _ends_of_runs(items: list[Item]) -> Iterator[int]:
+    """Yield where each full run ends. A `UserItem` comes next, so runs are worded independently."""
+    end = _RUN_LENGTH
+    while end < len(items):
+        if isinstance(items[end], UserItem):
+            yield end
+            end += _RUN_LENGTH
+        else:
+            end += 1
+
+
+def _messages_of_a_run(run: list[Item]) -> list[dict[str, str]]:
+    """Return the messages for `run`. Other requests share them, so copy them before use."""
+    key, others = id(run[0]), run[1:]
+    if (known := _runs.get(key)) and known[1] == others:
+        return known[2]
+    messages = [vars(_Message(**message)) for message in _in_words(run)]
+    forget = _runs.pop  # Bound now, since globals may be gone when the interpreter exits.
+    _runs[key] = weakref.ref(run[0], lambda _: forget(key, None)), others, messages
+    return messages
 
 
 def _read_messages(messages: Iterable[Any], items: list[Item] | None) -> tuple[str, list[Item]]:

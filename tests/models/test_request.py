@@ -1,5 +1,7 @@
 """A request has one form, its items. Its messages are derived from them."""
 
+import gc
+import weakref
 from dataclasses import replace
 
 import pytest
@@ -94,6 +96,30 @@ async def test_messages_that_would_end_with_results_repeat_the_instruction():
         assistant('get_weather({"city": "Paris"}) returned:\n18'),
         user("INSTRUCTION: Go."),
     ]
+
+
+def long_history():
+    turn = (UserItem(text="Weather?"), ran(PARIS), AssistantItem(text="Warm."))
+    return [*(replace(item) for _ in range(100) for item in turn), QUESTION]
+
+
+async def test_a_long_history_reads_like_its_parts_however_it_is_changed():
+    items = long_history()
+    turn = ModelRequest(items=items[:3]).messages
+    for message in ModelRequest(items=items).messages:
+        message["content"] = "changed by a model"
+    assert ModelRequest(items=items).messages == [*turn * 100, user(QUESTION.text)]
+    items[5] = AssistantItem(text="Cold.")
+    assert ModelRequest(items=items).messages[7] == assistant("Cold.")
+
+
+async def test_deriving_messages_keeps_no_history_alive():
+    items = long_history()
+    assert ModelRequest(items=items).messages
+    references = [weakref.ref(item) for item in items[:-1]]
+    del items
+    gc.collect()
+    assert not any(reference() for reference in references)
 
 
 async def test_a_request_can_be_made_from_messages():
