@@ -1,4 +1,8 @@
-"""A limit on the time that a coroutine takes, enforced by anyio's cancel scope."""
+"""The few tools for concurrency that anyio lacks. All of them work on both asyncio and trio.
+
+anyio assumes one event loop that outlives its tasks. A bot may be shared by several threads with a
+loop each, may be used before and after a fork, and may see a loop closed while a turn still runs.
+"""
 
 import asyncio
 import concurrent.futures
@@ -8,27 +12,65 @@ import os
 import sys
 import threading
 import time
-import types
 import weakref
 from collections import deque
-from collections.abc import Awaitable, Callable, Coroutine, Generator
+from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
-from queue import SimpleQueue
 from typing import Any, Generic, TypeVar
 
 import anyio
 from typing_extensions import override
 
-# MERGED _concurrency/fork: State that must be put in order when the process forks.
+T = TypeVar("T")
+
+
+# Event loops. A "loop" here is an asyncio loop, or the token that stands for one run of trio.
+
+
+def current_loop() -> Any:
+    """Return the loop that runs the current code, or raise `RuntimeError` if there is none."""
+    # The task decides, because trio can run as a guest on top of an asyncio loop.
+    with suppress(RuntimeError):
+        if task := asyncio.current_task():
+            return task.get_loop()
+    if trio := sys.modules.get("trio"):
+        with suppress(RuntimeError):
+            return trio.lowlevel.current_trio_token()
+    return asyncio.get_running_loop()
+
+
+def is_asyncio(loop: object) -> bool:
+    return isinstance(loop, asyncio.AbstractEventLoop)
+
+
+def call_soon(loop: Any, function: Callable[[], object]) -> bool:
+    """Schedule `function` in `loop`, from any thread. Returns False if the loop has ended."""
+    try:
+        (loop.call_soon_threadsafe if is_asyncio(loop) else loop.run_sync_soon)(function)
+    except RuntimeError:
+        return False
+    return True
+
+
+def has_ended(loop: Any) -> bool:
+    """Whether `loop` can never run again. trio shows that only by refusing a callback."""
+    return bool(loop.is_closed()) if is_asyncio(loop) else not call_soon(loop, lambda: None)
+
+
+# Forks
 
 _registry_lock = threading.RLock()
 _registry: "weakref.WeakValueDictionary[int, ForkAware]" = weakref.WeakValueDictionary()
-_locked: "list[ForkAware]" = []
+_locked_for_fork: "list[ForkAware]" = []
 _inherited: list[object] = []
 
 
 class ForkAware:
-    """A fork waits for `_lock`, so the child never inherits work that is half done."""
+    """A base class for objects whose state must be put in order when the process forks.
+
+    A fork first takes each object's `_lock`, so the child never inherits a change that another
+    thread has only half made under that lock.
+    """
 
     def __init__(self) -> None:
         self._lock = threading.RLock()
@@ -43,68 +85,48 @@ class ForkAware:
 
 
 def never_close(inherited: object) -> None:
-    """Keep the parent's connections from the collector: to close them here would disturb it."""
+    """Keep connections that a forked child has inherited alive for as long as the child runs.
+
+    The garbage collector would close them, which would disturb the parent that still uses them.
+    """
     _inherited.append(inherited)
 
 
-def _before() -> None:
+def _before_fork() -> None:
     _registry_lock.acquire()
     for member in list(_registry.values()):
         member._lock.acquire()
-        _locked.append(member)
+        _locked_for_fork.append(member)
         member._before_fork()
 
 
-def _in_parent() -> None:
-    while _locked:
-        _locked.pop()._lock.release()
+def _after_fork_in_parent() -> None:
+    while _locked_for_fork:
+        _locked_for_fork.pop()._lock.release()
     _registry_lock.release()
 
 
-def _in_child() -> None:
+def _after_fork_in_child() -> None:
     global _registry_lock
     _registry_lock = threading.RLock()
-    _locked.clear()
+    _locked_for_fork.clear()
     for member in list(_registry.values()):
         member._lock = threading.RLock()
         member._after_fork()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_before, after_in_parent=_in_parent, after_in_child=_in_child)
-
-
-# MERGED _concurrency/loop: Which event loop is running, and what belongs to one loop alone.
-
-T = TypeVar("T")
-
-
-def current_loop() -> Any:
-    """The running asyncio loop, or the token of the running trio."""
-    loop = asyncio._get_running_loop()
-    if (loop is None or asyncio.current_task(loop) is None) and "trio" in sys.modules:
-        with suppress(RuntimeError):
-            return sys.modules["trio"].lowlevel.current_trio_token()
-    return loop or asyncio.get_running_loop()
-
-
-def is_asyncio(loop: object) -> bool:
-    return isinstance(loop, asyncio.AbstractEventLoop)
-
-
-def is_cancelling() -> bool:
-    """Whether the current task is itself being cancelled by a cancel scope.
-
-    A task also gets the cancellation exception when it awaits something that was cancelled, such
-    as another task. Then this is false.
-    """
-    return anyio.current_effective_deadline() == -math.inf
+    os.register_at_fork(
+        before=_before_fork,
+        after_in_parent=_after_fork_in_parent,
+        after_in_child=_after_fork_in_child,
+    )
 
 
 class PerLoop(ForkAware, Generic[T]):
-    """One client for each event loop, as a connection works only in the loop that opened it.
+    """Keeps one client for each event loop, as a connection works only in the loop that opened it.
 
-    A forked child starts with none, even in the same loop, or it would share the parent's sockets.
+    A forked child starts with no clients, even in the same loop, so it shares no parent's socket.
     """
 
     def __init__(self, make: Callable[[], T]) -> None:
@@ -112,15 +134,8 @@ class PerLoop(ForkAware, Generic[T]):
         self._clients: dict[Any, T] = {}
         super().__init__()
 
-    @override
-    def _after_fork(self) -> None:
-        for loop in filter(is_asyncio, self._clients):
-            # A new client needs the loop's threads, which are gone and would be awaited for ever.
-            loop.set_default_executor(concurrent.futures.ThreadPoolExecutor())
-        never_close(self._clients)
-        self._clients = {}
-
     def get(self) -> T:
+        """Return the current loop's client, which is made on first use."""
         loop = current_loop()
         if loop not in self._clients:
             for old in list(self._clients):
@@ -130,50 +145,40 @@ class PerLoop(ForkAware, Generic[T]):
         return self._clients[loop]
 
     def pop(self) -> T | None:
+        """Remove and return the current loop's client, if it has one."""
         return self._clients.pop(current_loop(), None)
 
+    @override
+    def _after_fork(self) -> None:
+        for loop in filter(is_asyncio, self._clients):
+            # A new client resolves host names in the loop's executor. That executor's threads did
+            # not survive the fork, so it would never answer.
+            loop.set_default_executor(concurrent.futures.ThreadPoolExecutor())
+        never_close(self._clients)
+        self._clients = {}
 
-def has_ended(loop: Any) -> bool:
-    if is_asyncio(loop):
-        return bool(loop.is_closed())
-    try:
-        loop.run_sync_soon(int)
-    except RuntimeError:
-        return True
-    return False
 
-
-# MERGED _concurrency/threads: Waiting in an event loop for what another thread does.
+# Waiting for another thread
 
 
 class Signal:
-    """An event that one task awaits in the loop that made it, and that any thread may set."""
+    """An event that any thread may set. It is awaited in the event loop that made it."""
 
     def __init__(self) -> None:
         self._loop, self._thread = current_loop(), threading.get_ident()
-        self._is_asyncio = is_asyncio(self._loop)
-        self._event: Any = self._loop.create_future() if self._is_asyncio else anyio.Event()
+        self._event = anyio.Event()
 
     def set(self) -> None:
-        try:
-            if threading.get_ident() == self._thread:
-                self._set()
-            elif self._is_asyncio:
-                self._loop.call_soon_threadsafe(self._set)
-            else:
-                self._loop.run_sync_soon(self._set)
-        except RuntimeError:  # The loop has ended, so nobody is waiting.
-            pass
+        if threading.get_ident() == self._thread:
+            with suppress(RuntimeError):  # The loop has ended, so nobody is left to wake.
+                self._event.set()
+        else:
+            call_soon(self._loop, self._event.set)
 
-    def _set(self) -> None:
-        if not self._is_asyncio:
-            self._event.set()
-        elif not self._event.done():
-            self._event.set_result(None)
-
-    def wait(self) -> Awaitable[object]:
-        """Only once: on asyncio, a wait that is cancelled uses the signal up."""
-        return self._event if self._is_asyncio else self._event.wait()  # type: ignore[no-any-return]
+    async def wait(self) -> None:
+        """Wait until the signal is set. If it already is, this needs no particular loop."""
+        if not self._event.is_set():
+            await self._event.wait()
 
 
 class Channel(Generic[T]):
@@ -191,146 +196,108 @@ class Channel(Generic[T]):
     async def get(self) -> T:
         while not self._items:
             self._signal = signal = Signal()
-            if not self._items:
+            if not self._items:  # Another thread may have put one before it could see the signal.
                 await signal.wait()
         return self._items.popleft()
 
 
-class Worker:
-    """A thread that makes calls in the order they were given, even if a caller stops waiting.
+# Tasks that belong to no task group
 
-    An executor would not do: it stops taking work when the main thread ends.
-    """
-
-    def __init__(self, name: str) -> None:
-        self._jobs: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
-        threading.Thread(target=self._serve, args=[self._jobs], name=name, daemon=True).start()
-        weakref.finalize(self, self._jobs.put, None)
-
-    @staticmethod
-    def _serve(jobs: "SimpleQueue[Callable[[], None] | None]") -> None:
-        while job := jobs.get():
-            job()
-            del job
-
-    async def call(self, function: Callable[..., T], *arguments: object) -> T:
-        done = Signal()
-        results: list[T] = []
-        errors: list[BaseException] = []
-
-        def job() -> None:
-            try:
-                results.append(function(*arguments))
-            except BaseException as error:
-                errors.append(error)
-            done.set()
-
-        self._jobs.put(job)
-        await done.wait()
-        if errors:
-            raise errors.pop()
-        return results[0]
+_asyncio_tasks: set[asyncio.Task[Any]] = set()
 
 
-# MERGED _concurrency/background: Tasks that belong to no task group.
-
-_tasks: set[asyncio.Task[None]] = set()  # asyncio itself holds tasks only weakly.
+def start_asyncio_task(coroutine: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+    """Start a task, and keep it alive until it ends. asyncio itself holds tasks only weakly."""
+    task = asyncio.create_task(coroutine)
+    _asyncio_tasks.add(task)
+    task.add_done_callback(_asyncio_tasks.discard)
+    return task
 
 
 class Background:
-    """A task that its starter's cancellation does not reach. `function` must not raise.
+    """Runs `function` in a task that goes on even if the task that started it is cancelled.
 
-    With a `delay`, on asyncio, there is only a timer until then, which is much cheaper to cancel.
+    `function` must not raise. It is always called, even if `cancel` comes first, so that its
+    `finally` blocks run.
+
+    Attributes:
+        done: Set when the task has ended.
     """
 
-    def __init__(self, function: Callable[[], Awaitable[None]], delay: float = 0) -> None:
-        self._function, self._loop = function, current_loop()
-        self._timer: asyncio.TimerHandle | None = None
-        self._scope: anyio.CancelScope | None = None
-        self._cancelled = False
-        if delay and is_asyncio(self._loop):
-            self._timer = self._loop.call_later(delay, self._start, 0)
-        else:
-            self._start(delay)
-
-    def _start(self, delay: float) -> None:
-        self._timer, self._done = None, Signal()
-        if is_asyncio(self._loop):
-            task = self._loop.create_task(self._run(delay))
-            _tasks.add(task)
-            task.add_done_callback(_tasks.discard)
+    def __init__(self, function: Callable[[], Awaitable[None]]) -> None:
+        self._scope, self.done = anyio.CancelScope(), Signal()
+        if is_asyncio(current_loop()):
+            start_asyncio_task(self._run(function))
         else:
             spawn = sys.modules["trio"].lowlevel.spawn_system_task
-            spawn(self._run, delay, context=contextvars.copy_context())
+            spawn(self._run, function, context=contextvars.copy_context())
 
-    async def _run(self, delay: float) -> None:
+    async def _run(self, function: Callable[[], Awaitable[None]]) -> None:
         try:
-            with anyio.CancelScope() as self._scope:
-                if self._cancelled:
-                    self.cancel()
-                if delay:
-                    await anyio.sleep(delay)
-                await self._function()
+            with self._scope:
+                await function()
         finally:
-            self._done.set()
+            self.done.set()
 
     def cancel(self) -> None:
-        self._cancelled = True
-        if waiting := self._timer or self._scope:
-            waiting.cancel()
+        self._scope.cancel()
 
     async def wait(self) -> None:
-        """Wait for the end, even inside a cancelled scope."""
-        if self._timer is None:
-            with anyio.CancelScope(shield=True):
-                await self._done.wait()
+        """Wait until the task has ended, even if the caller's cancel scope is cancelled."""
+        with anyio.CancelScope(shield=True):
+            await self.done.wait()
 
 
-# MERGED _concurrency/time_limit: A limit on the time that a coroutine takes, enforced by anyio's cancel scope.
+# Cancellation and time limits
+
+
+def is_cancelling() -> bool:
+    """Whether the current task is itself being cancelled by a cancel scope.
+
+    A task also gets the cancellation exception when it awaits something that was cancelled, such
+    as another task. Then this is false.
+    """
+    return anyio.current_effective_deadline() == -math.inf
 
 
 class TimeIsUp(Exception):
-    """The coroutine was cancelled at its deadline."""
+    """`TimeLimit.enforce` cancelled its coroutine at the deadline."""
 
 
 class TimeLimit:
-    """A `deadline`, on the clock of `time.monotonic`, which the coroutine may move as it runs."""
+    """A time limit that the limited code can move while it runs, by setting `deadline`.
 
-    deadline: float
+    Unlike `anyio.fail_after`, it raises an error that cannot be confused with the code's own
+    `TimeoutError`, and it stays quiet if the event loop is closed before the code has ended.
+    """
 
-    @types.coroutine
-    def enforce(self, coroutine: Coroutine[Any, Any, T], seconds: float) -> Generator[Any, Any, T]:
-        """Await `coroutine`; or cancel it at the deadline, at first `seconds` from now.
-
-        The scope learns of a deadline only when the coroutine waits. asyncio discards a cancelled
-        timer when its loop next runs, so turns that never wait, as in a test with an instant model,
-        would leave one each.
-        """
-        self.deadline = time.monotonic() + seconds
-        step, argument, known, is_closed = coroutine.send, None, None, False
+    async def enforce(self, coroutine: Coroutine[Any, Any, T], seconds: float) -> T:
+        """Await `coroutine`, with a deadline `seconds` from now. Raises `TimeIsUp` after that."""
+        task = _current_task_id()
         try:
-            with anyio.CancelScope() as scope:
-                while True:
-                    try:
-                        signal = step(argument)
-                    except StopIteration as end:
-                        return end.value  # type: ignore[no-any-return]
-                    if known != self.deadline:
-                        known = self.deadline
-                        scope.deadline = anyio.current_time() + known - time.monotonic()
-                    try:
-                        step, argument = coroutine.send, (yield signal)
-                    except GeneratorExit:
-                        is_closed = True
-                        coroutine.close()
-                        raise
-                    except BaseException as error:
-                        step, argument = coroutine.throw, error
+            with anyio.CancelScope() as self._scope:
+                self.deadline = time.monotonic() + seconds
+                return await coroutine
         except Exception:
-            # The collector closes what an ended loop has left. No scope can be left from there.
-            if is_closed:
+            if _current_task_id() != task:
+                # The loop was closed, and the garbage collector is closing this coroutine. Leaving
+                # a cancel scope from outside its task fails, which has hidden the GeneratorExit.
                 raise GeneratorExit from None
             raise
-        finally:
-            argument = None  # Or an error's traceback and this frame would keep each other alive.
         raise TimeIsUp
+
+    @property
+    def deadline(self) -> float:
+        """When the coroutine is cancelled, on the clock of `time.monotonic`."""
+        return self._deadline
+
+    @deadline.setter
+    def deadline(self, deadline: float) -> None:
+        self._deadline = deadline
+        self._scope.deadline = anyio.current_time() + deadline - time.monotonic()
+
+
+def _current_task_id() -> int | None:
+    with suppress(Exception):  # anyio's versions differ in what they raise outside a task.
+        return anyio.get_current_task().id
+    return None

@@ -1,4 +1,9 @@
-"""Where a conversation lives between turns: in the caller's `MemoryObject`, or in a store."""
+"""Where a conversation lives between turns: in the caller's `MemoryObject`, or in a store.
+
+A turn sees either place as a `Backend`. Only `Backend.commit` changes a conversation. A store is
+read through the bot's `Cache`, so that a turn reads and decodes only the turns that this worker has
+not yet seen.
+"""
 
 import math
 from abc import ABC, abstractmethod
@@ -20,34 +25,34 @@ from ..stores import DueIndex, Record, Store, Version
 from .arrival import Arrival
 from .leases import Lease, is_alive
 
-# MERGED _runner/cache: The conversations that a worker has seen lately, so that it reads only the turns it lacks.
-
 MAX_CONVERSATIONS = 2_000
 MAX_BYTES = 64_000_000
-# A conversation above this size competes only with others like it, for a space of their own.
-_LARGE, _MAX_LARGE = 8_000_000, 300_000_000
+# Conversations above this size have a budget of their own, so that one cannot evict all the rest.
+_LARGE_BYTES, _MAX_LARGE_BYTES = 8_000_000, 300_000_000
 
 
-def _size(record: str) -> int:
+def _stored_bytes(record: str) -> int:
     return len(record) if record.isascii() else len(record.encode())
 
 
 @dataclass(slots=True, kw_only=True)
 class CacheEntry:
-    """A conversation as of one version. It is only ever copied, never changed."""
+    """A decoded conversation as of one version. It is only ever copied, never changed."""
 
     version: Version
     conversation: Conversation
-    kept_identity: str = ""  # What its keys are made from, if that is not the version's epoch.
+    # What its idempotency keys are made from, after an overwrite that had to keep them. If this is
+    # empty, they are made from the version's epoch.
+    kept_identity: str = ""
     history_checksum: int = 0
-    history_size: int = 0  # In stored bytes.
-    size: int = 0  # With the state.
+    history_size: int = 0  # The bytes of the turn records.
+    size: int = 0  # The bytes of the turn records and the state record.
 
     def followed_by(
         self, record: Record, conversation: Conversation, history_checksum: int, kept_identity: str
     ) -> "CacheEntry":
-        """The entry for `conversation`, which is this one with the turns of `record` added."""
-        history_size = self.history_size + sum(map(_size, record.turns))
+        """Return the entry for `conversation`, which is this entry's plus the turns of `record`."""
+        history_size = self.history_size + sum(map(_stored_bytes, record.turns))
         conversation.stored_as = (state_checksum(record.state),)
         return CacheEntry(
             version=record.version,
@@ -55,32 +60,39 @@ class CacheEntry:
             kept_identity=kept_identity,
             history_checksum=history_checksum,
             history_size=history_size,
-            size=history_size + _size(record.state),
+            size=history_size + _stored_bytes(record.state),
         )
 
 
-class _Shelf:
-    """Entries up to a total size, or just one. The one that was least recently put goes first."""
+class _BoundedEntries:
+    """Cache entries within a budget of bytes. The entry that was added longest ago is evicted
+    first.
 
-    def __init__(self, most: int) -> None:
+    The newest entry always stays, even if it alone is over the budget.
+    """
+
+    def __init__(self, max_bytes: int) -> None:
         self.entries: dict[str, CacheEntry] = {}
-        self._size, self._most = 0, most
+        self._bytes, self._max_bytes = 0, max_bytes
 
     def remove(self, id: str) -> None:
         if old := self.entries.pop(id, None):
-            self._size -= old.size
+            self._bytes -= old.size
 
     def add(self, id: str, entry: CacheEntry) -> None:
         self.entries[id] = entry
-        self._size += entry.size
-        while len(self.entries) > (1 if self._size > self._most else MAX_CONVERSATIONS):
+        self._bytes += entry.size
+        while len(self.entries) > 1 and self._is_over_budget():
             self.remove(next(iter(self.entries)))
+
+    def _is_over_budget(self) -> bool:
+        return self._bytes > self._max_bytes or len(self.entries) > MAX_CONVERSATIONS
 
 
 class Cache(ForkAware):
-    """The decoded conversations of one store.
+    """The conversations of one store that this worker has decoded lately.
 
-    The store checks the version at every use, so no entry is ever served stale.
+    Every use asks the store for the current version, so no entry is ever served stale.
     """
 
     def __init__(self, store: Store) -> None:
@@ -88,37 +100,41 @@ class Cache(ForkAware):
         has_index = hasattr(store, "set_due") and hasattr(store, "claim_due")
         self.index = cast(DueIndex, store) if has_index else None
         super().__init__()
-        self._small, self._large = _Shelf(MAX_BYTES), _Shelf(_MAX_LARGE)
+        self._small, self._large = _BoundedEntries(MAX_BYTES), _BoundedEntries(_MAX_LARGE_BYTES)
 
     def get(self, id: str) -> CacheEntry | None:
         return self._small.entries.get(id) or self._large.entries.get(id)
 
     def put(self, id: str, entry: CacheEntry | None) -> None:
+        """Set the entry of `id`, or remove it if `entry` is None."""
         with self._lock:
             self._small.remove(id)
             self._large.remove(id)
             if entry:
-                (self._large if entry.size > _LARGE else self._small).add(id, entry)
+                (self._large if entry.size > _LARGE_BYTES else self._small).add(id, entry)
 
     async def load(self, id: str) -> Conversation | None:
+        """Read a conversation without its lease. The result is shared: copy it to change it."""
         cached = self.get(id)
         record = await self.store.read(id, cached.version if cached else None)
         return (await self.update(id, cached, record)).conversation if record else None
 
     async def update(self, id: str, cached: CacheEntry | None, record: Record) -> CacheEntry:
-        """Bring `cached` up to `record`, which the store gave in answer to its version."""
+        """Return the up-to-date entry. `record` is the store's answer to `cached.version`."""
         current = record.version, state_checksum(record.state)
         if cached and (cached.version, *cached.conversation.stored_as) == current:
             return cached
         if cached and len(record.turns) < record.version.turns:
             with suppress(FormatError):
                 return self._add(id, cached, record)
-            # The store has gone back to a backup or a replica, and on from there by another way.
+            # The new turns do not continue the cached history. The store must have gone back to a
+            # backup or a replica, and taken other turns since. So read the whole conversation.
             record = await self.store.read(id, None) or record
         empty = CacheEntry(version=record.version, conversation=Conversation())
         return self._add(id, empty, record) if record.version.turns else empty
 
     def _add(self, id: str, before: CacheEntry, record: Record) -> CacheEntry:
+        """Decode the turns of `record` on top of `before`, and cache the result."""
         conversation, checksum, identity = read_records(
             record.state,
             record.turns,
@@ -131,8 +147,6 @@ class Cache(ForkAware):
         return entry
 
 
-# MERGED _runner/backends: Where a conversation lives between turns: in the caller's `MemoryObject`, or in a store.
-
 _NO_TURNS = Version("*", 0)  # As `known`, it lets a store leave out the history.
 
 
@@ -143,47 +157,53 @@ def too_large(limits: Limits) -> LimitError:
 
 
 class Backend(ABC):
-    """One turn's access to one conversation. However the turn ends, it must `leave`."""
+    """One turn's access to one conversation. However the turn ends, it must call `leave`."""
 
-    key: Hashable  # The same for all who would work on this conversation in this process.
+    key: Hashable  # Equal for all backends of one conversation in this process. It names the queue.
     conversation_id: str | None = None
-    keeps_deadlines = True
-    identity: str  # The random part of its idempotency keys, once `begin` has read it.
+    keeps_deadlines = True  # False for a store that has no due index.
+    identity: str  # The random part of the conversation's idempotency keys. `begin` sets it.
     arrival: Arrival
 
     @abstractmethod
     async def begin(self) -> Conversation:
-        """A working copy of the conversation."""
+        """Return a working copy of the conversation, for the turn to change."""
 
     @abstractmethod
     async def commit(self, conversation: Conversation, *, last: bool) -> None:
-        """Keep `conversation`, which nobody changes afterwards. A checkpoint is not the `last`."""
+        """Keep `conversation`, which nobody may change afterwards.
+
+        `last` is false for a checkpoint, after which the turn goes on.
+        """
 
     async def commit_failure(self, conversation: Conversation) -> None:
-        """The last commit of a turn that has failed."""
+        """Make the last commit of a turn that has failed."""
         await self.commit(conversation, last=True)
 
     @abstractmethod
     def memory_for_caller(self, conversation: Conversation) -> MemoryObject:
-        """What the caller gets back of a turn whose working copy is `conversation`."""
+        """Return the memory that the caller gets from a turn with this working copy."""
 
     def has_room(self, entries: list[Entry]) -> bool:
-        """False if a commit of these is sure to go past `conversation_bytes`."""
+        """Return False if committing `entries` is sure to exceed `conversation_bytes`."""
         return True
 
     async def forget_if_new(self) -> bool:
-        """Whether `begin` found no conversation. If so, it leaves no trace of having looked."""
+        """Return whether `begin` found no conversation, and if so undo what `begin` created.
+
+        A store creates an empty row when the lease of an unknown id is taken.
+        """
         return False
 
     async def leave(self) -> None:  # noqa: B027
-        """Give up whatever is still held."""
+        """Give up the lease, if one is still held."""
 
     def abandon(self) -> None:  # noqa: B027
-        """The turn will never go on. Someone else, in any event loop, may `leave` for it."""
+        """Note that the turn will never go on. Any event loop may then call `leave` for it."""
 
 
 class ObjectBackend(Backend):
-    """A `MemoryObject`, which a commit changes in place, unless someone else has done so."""
+    """The caller's `MemoryObject`. A commit changes it in place, unless other code has done so."""
 
     def __init__(self, memory: MemoryObject) -> None:
         self._memory, self.conversation = memory, conversation_of(memory, "memory_object")
@@ -194,7 +214,8 @@ class ObjectBackend(Backend):
         self.identity = self.conversation.identity()
         self._read = self.conversation.snapshot()
         conversation = self.conversation.copy(self._read[0])
-        conversation.outbox = conversation.outbox.without_sender()  # No worker reports to a memory.
+        # If the memory was loaded from a store during a delivery, it will never hear the outcome.
+        conversation.outbox = conversation.outbox.without_sender()
         self.arrival.look_at(conversation)
         return conversation
 
@@ -215,7 +236,10 @@ class ObjectBackend(Backend):
 
 
 class StoreBackend(Backend):
-    """A conversation in a store, held under its lease and read by way of the worker's cache."""
+    """A conversation in a store, held under its lease and read through the worker's cache.
+
+    Besides turns, it serves the timers, and the bot's `save`, `redact`, `restart` and `delete`.
+    """
 
     conversation_id: str
 
@@ -224,21 +248,28 @@ class StoreBackend(Backend):
         self._cache, self._lease = cache, Lease(cache.store, conversation_id, limits)
         self._limits = limits
         self.keeps_deadlines, self.arrival = cache.index is not None, Arrival()
-        self._unconfirmed: CacheEntry | None = None  # A checkpoint whose commit gave no answer.
-        self._is_finished = False  # The turn's last commit stands, whatever fails after it.
+        # A checkpoint whose commit was cancelled or failed, but that the store may have kept.
+        self._unconfirmed_checkpoint: CacheEntry | None = None
+        self._has_last_commit = False  # Once true, no later failure of the turn is stored.
 
     async def _acquire(self) -> tuple[CacheEntry | None, Record]:
         cached = self._cache.get(self.conversation_id)
-        return cached, await self._lease.acquire(cached.version if cached else None, self._look)
+        return cached, await self._lease.acquire(
+            cached.version if cached else None, self._note_arrival
+        )
 
-    async def _look(self) -> None:
-        """See what another worker's turn has yet to change."""
+    async def _note_arrival(self) -> None:
+        """Read the conversation as it was when this turn arrived, while another worker holds it."""
         with suppress(FormatError):
             self.arrival.look_at(await self._cache.load(self.conversation_id) or Conversation())
 
     @override
     async def begin(self, own_sender: str = "") -> Conversation:
-        """What a worker was sending when it died counts as not sent. `own_sender` is alive."""
+        """Take the lease, and return a working copy of the conversation.
+
+        A result that a dead worker was delivering counts as not sent. `own_sender` is this worker's
+        sender, if it has one, which is known to be alive.
+        """
         cached, record = await self._acquire()
         self._read = await self._cache.update(self.conversation_id, cached, record)
         self.identity = self._read.kept_identity or record.version.epoch
@@ -251,7 +282,7 @@ class StoreBackend(Backend):
         ):
             conversation.outbox = conversation.outbox.without_sender()
         self.arrival.look_at(conversation)
-        self._is_finished = False
+        self._has_last_commit = False
         return conversation
 
     @override
@@ -265,30 +296,36 @@ class StoreBackend(Backend):
         await self._commit(conversation, last=last, is_bounded=last)
 
     async def _commit(self, conversation: Conversation, *, last: bool, is_bounded: bool) -> None:
-        """What has happened already, up to a checkpoint or a failure, is kept at any size."""
+        """Write `conversation`, and keep the due index in step with it.
+
+        Only if `is_bounded` does `conversation_bytes` apply. A checkpoint or a failure records what
+        has already happened, so it is kept at any size.
+        """
         record, entry = self._encode(conversation)
         if is_bounded and entry.size > self._limits.conversation_bytes:
             raise too_large(self._limits)
         was_due, due = self._read.conversation.due, conversation.due
         if due == was_due:
             return await self._write(record, entry, release=last, is_checkpoint=not last)
-        async with self._moving_due(was_due, due):  # That needs the lease, which `leave` ends.
+        # Updating the index after the commit needs the lease, so `leave` ends it.
+        async with self._updating_due_index(was_due, due):
             await self._write(record, entry, release=False, is_checkpoint=not last)
 
     @override
     async def commit_failure(self, conversation: Conversation) -> None:
-        if self._is_finished:
+        if self._has_last_commit:
             return
-        unconfirmed = self._unconfirmed
+        unconfirmed = self._unconfirmed_checkpoint
         try:
             await self._commit(conversation, last=True, is_bounded=False)
         except ConflictError:
             if unconfirmed is None:
                 raise
-            self._read = unconfirmed  # That commit got through after all.
+            self._read = unconfirmed  # The store kept that checkpoint after all.
             await self._commit(conversation, last=True, is_bounded=False)
 
     def _encode(self, conversation: Conversation) -> tuple[Record, CacheEntry]:
+        """Return the records of the next commit, and the cache entry that will follow from it."""
         read = self._read
         state, turn, checksum = write_records(
             conversation, len(read.conversation.log), read.history_checksum, read.kept_identity
@@ -299,23 +336,35 @@ class StoreBackend(Backend):
     async def _write(
         self, record: Record, entry: CacheEntry, *, release: bool, is_checkpoint: bool = False
     ) -> None:
-        self._unconfirmed = entry if is_checkpoint else None
+        self._unconfirmed_checkpoint = entry if is_checkpoint else None
         await self._lease.commit(self._read.version, record.state, record.turns[0], release=release)
-        self._read, self._unconfirmed, self._is_finished = entry, None, not is_checkpoint
+        self._read, self._unconfirmed_checkpoint, self._has_last_commit = (
+            entry,
+            None,
+            not is_checkpoint,
+        )
         self._cache.put(self.conversation_id, entry)
 
     @asynccontextmanager
-    async def _moving_due(self, old: float | None, new: float | None) -> AsyncIterator[None]:
-        """Keep the index no later than the state, whether or not the block commits."""
+    async def _updating_due_index(
+        self, old: float | None, new: float | None
+    ) -> AsyncIterator[None]:
+        """Move the due index's entry from `old` to `new`, around a block that commits.
+
+        The two writes are not atomic, and the entry must never be later than the stored deadline,
+        or a wake-up would be missed. So the entry moves earlier before the commit, and later only
+        after it.
+        """
         is_sooner = new is not None and (old is None or new < old)
         if is_sooner:
             await self.set_due(new)
         yield
         if not is_sooner and old != new:
-            with suppress(StoreError):  # The commit stands. An early wake-up will do nothing.
+            with suppress(StoreError):  # The commit stands, and an early wake-up is harmless.
                 await self.set_due(new)
 
     async def set_due(self, at: float | None) -> None:
+        """Set the conversation's entry in the due index, or clear it with None."""
         if self._cache.index:
             await self._cache.index.set_due(self.conversation_id, self._lease.holder, at)
         elif at is not None:
@@ -333,7 +382,9 @@ class StoreBackend(Backend):
     @override
     async def forget_if_new(self) -> bool:
         version = self._read.version
-        if version == (self._lease.holder, 0):  # Another's is left, for the keys of a failed turn.
+        # An empty row that an earlier, failed turn has made must stay: its epoch gives that turn's
+        # retry the same idempotency keys.
+        if version == (self._lease.holder, 0):
             await self._lease.delete_conversation()
         return not version.turns
 
@@ -346,24 +397,30 @@ class StoreBackend(Backend):
     async def save(
         self, conversation: Conversation, expect_turn: int | None, *, overwrite: bool
     ) -> None:
-        """Anything but what is there already, as in a rollback, gets new keys."""
+        """Replace the stored conversation, for `bot.save`.
+
+        The idempotency keys stay only if the content is what is stored already. Anything else, such
+        as a rollback, gets new keys.
+        """
         cached, record = await self._acquire()
-        identity, was_due, most = "", None, self._limits.conversation_bytes
+        identity, was_due, max_bytes = "", None, self._limits.conversation_bytes
         try:
             stored = self._read = await self._cache.update(self.conversation_id, cached, record)
             await self._check_turn(expect_turn)
-            was_due, most = stored.conversation.due, max(most, stored.size)
+            was_due, max_bytes = stored.conversation.due, max(max_bytes, stored.size)
             if have_same_content(stored.conversation, conversation):
                 identity = stored.kept_identity or record.version.epoch
             elif not overwrite:
-                await self._check_holds(conversation)
+                await self._check_not_stale(conversation)
         except FormatError:
-            if expect_turn is not None or not overwrite:  # Otherwise this mends a damaged one.
+            # Only an unconditional overwrite may replace a conversation that cannot be read.
+            if expect_turn is not None or not overwrite:
                 raise
-        async with self._moving_due(was_due, conversation.due):
-            await self.overwrite(record.version, conversation, identity, most)
+        async with self._updating_due_index(was_due, conversation.due):
+            await self._overwrite(record.version, conversation, identity, max_bytes)
 
-    async def _check_holds(self, conversation: Conversation) -> None:
+    async def _check_not_stale(self, conversation: Conversation) -> None:
+        """Raise `StaleTurnError` if saving `conversation` would undo a commit or a deletion."""
         stored, id = self._read.conversation.stored_as, self.conversation_id
         if not set(stored) <= set(conversation.stored_as):
             raise StaleTurnError(
@@ -387,22 +444,28 @@ class StoreBackend(Backend):
             )
 
     async def redact(self, redacted: Callable[[Conversation], Conversation]) -> bool:
-        """Overwrite it with `redacted(it)`, and keep its keys. Returns whether it is there."""
+        """Replace the conversation with `redacted(conversation)`, and keep its idempotency keys.
+
+        Returns whether the conversation exists.
+        """
         conversation = await self.begin()
         if await self.forget_if_new():
             return False
-        await self.overwrite(self._read.version, redacted(conversation), self.identity)
+        await self._overwrite(self._read.version, redacted(conversation), self.identity)
         return True
 
-    async def overwrite(
-        self, read: Version, conversation: Conversation, identity: str, most_bytes: float = math.inf
+    async def _overwrite(
+        self, read: Version, conversation: Conversation, identity: str, max_bytes: float = math.inf
     ) -> None:
-        """Replace all records, under the lease. With an `identity`, the keys go on from that."""
+        """Replace all of the conversation's records. The lease must be held, and stays held.
+
+        Idempotency keys go on being made from `identity`. If that is empty, they start afresh.
+        """
         state, turn, checksum = write_records(conversation, kept_identity=identity)
         record = Record(Version(self._lease.holder, 1), state, [turn])
         empty = CacheEntry(version=record.version, conversation=Conversation())
         entry = empty.followed_by(record, conversation.copy(), checksum, identity)
-        if entry.size > most_bytes:
+        if entry.size > max_bytes:
             raise too_large(self._limits)
         await self._lease.commit(read, state, turn, replace=True, release=False)
         conversation.stored_as = entry.conversation.stored_as

@@ -13,7 +13,7 @@ from typing import Any
 
 import anyio
 
-from .._concurrency import Background, Channel, current_loop, is_asyncio
+from .._concurrency import Background, Channel, call_soon, current_loop
 from .._errors import logger
 from ._clients import Clients
 
@@ -120,9 +120,7 @@ class Connection:
 
     def retire_soon(self) -> None:
         """Like `retire`, for the garbage collector, which runs at any moment and in any thread."""
-        loop = self._loop
-        with suppress(RuntimeError):  # The loop has ended.
-            (loop.call_soon_threadsafe if is_asyncio(loop) else loop.run_sync_soon)(self.retire)
+        call_soon(self._loop, self.retire)
 
     def close(self) -> None:
         self.is_open = False

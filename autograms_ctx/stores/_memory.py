@@ -1,4 +1,4 @@
-"""The default store."""
+"""`InMemoryStore`, the default store."""
 
 import math
 import time
@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from typing_extensions import override
 
 from .._concurrency import ForkAware
-from ._protocol import Record, Version, turns_known
-from ._shared import BaseStore, check_claim, check_due, check_idle, conflict
+from ._protocol import Record, Version
+from ._shared import BaseStore, check_claim, check_due, check_idle, conflict, turns_known
 
 
 @dataclass(slots=True, kw_only=True)
@@ -17,7 +17,7 @@ class _Row:
     """One conversation's records and lease. Times are those of `time.monotonic`, except `due`."""
 
     epoch: str
-    touched: float
+    touched: float  # When it was created or last committed.
     holder: str = ""
     expires: float = -math.inf
     due: float | None = None
@@ -41,9 +41,10 @@ class InMemoryStore(BaseStore, ForkAware):
     def __init__(self, *, lease_seconds: float = math.inf) -> None:
         super().__init__(lease_seconds)
         self._rows: dict[str, _Row] = {}
-        # Sorted by minus the time, so that what is due is taken from the end of the list.
+        # The due index, as sorted pairs of (-time, id). The earliest is last, and cheap to remove.
         self._due: list[tuple[float, str]] = []
-        # Its lock is reentrant, as a turn that the collector ends may release at any time.
+        # This gives `_lock`. It must be reentrant: the garbage collector can end a turn, and so
+        # release its lease, in the middle of any method.
         ForkAware.__init__(self)
 
     @override
@@ -101,7 +102,7 @@ class InMemoryStore(BaseStore, ForkAware):
     async def delete(self, id: str) -> None:
         with self._lock:
             if id in self._rows:
-                self._move(id, None)
+                self._set_due_entry(id, None)
                 del self._rows[id]
 
     async def conversations(self) -> list[str]:
@@ -125,7 +126,7 @@ class InMemoryStore(BaseStore, ForkAware):
             row = self._rows.get(id)
             if row is None or row.holder != holder:
                 raise conflict(id)
-            self._move(id, at)
+            self._set_due_entry(id, at)
 
     async def claim_due(self, now: float, until: float, limit: int) -> list[str]:
         now, until, limit = check_claim(now, until, limit)
@@ -133,10 +134,10 @@ class InMemoryStore(BaseStore, ForkAware):
             first = max(bisect_left(self._due, (-now, "")), len(self._due) - limit)
             ids = [id for _, id in reversed(self._due[first:])]
             for id in ids:
-                self._move(id, until)
+                self._set_due_entry(id, until)
             return ids
 
-    def _move(self, id: str, at: float | None) -> None:
+    def _set_due_entry(self, id: str, at: float | None) -> None:
         row = self._rows[id]
         if row.due is not None:
             del self._due[bisect_left(self._due, (-row.due, id))]

@@ -37,8 +37,8 @@ class Store(Protocol):
     failure. `holder` is a random token, new for each turn.
 
     `known` is a version whose turns the caller already has. If its epoch is the stored one and it
-    is not ahead, return only the turns after it; otherwise return all. If its epoch is `"*"`, the
-    caller wants no turns, and you may leave them out.
+    has no more turns than are stored, return only the later turns; otherwise return all. If its
+    epoch is `"*"`, the caller wants no turns, and you may leave them out.
 
     `autograms_ctx.testing.StoreConformance` tests these promises.
     """
@@ -48,17 +48,18 @@ class Store(Protocol):
         """How long a lease lasts unless it is renewed."""
 
     async def acquire(self, id: str, holder: str, known: Version | None) -> Record | None:
-        """Take the lease and read; or return None if another's lease has not yet expired.
+        """Take the lease and return the conversation, or return None if another holder has it.
 
         An unknown id is created, durably, with `Version(holder, 0)`. It counts as absent until its
         first commit, but keeps that epoch if the turn fails: idempotency keys are made from it.
+        A lease that has expired may be taken, and so may one that `holder` already has.
         """
 
     async def renew(self, id: str, holder: str) -> None:
-        """Extend the lease, unless another has taken it."""
+        """Extend the lease, unless another holder has taken it."""
 
     async def release(self, id: str, holder: str) -> None:
-        """End the lease, unless another has taken it."""
+        """End the lease, unless another holder has taken it."""
 
     async def commit(
         self,
@@ -78,13 +79,13 @@ class Store(Protocol):
         """
 
     async def read(self, id: str, known: Version | None) -> Record | None:
-        """The conversation, or None if it is absent. Needs no lease and waits for none."""
+        """Return the conversation, or None if it is absent. Needs no lease and waits for none."""
 
     async def delete(self, id: str) -> None:
         """Remove all trace of the id, its lease included, without reading its turns."""
 
     async def conversations(self) -> list[str]:
-        """The ids of all conversations, sorted."""
+        """Return the ids of all conversations, sorted."""
 
     async def prune(self, idle_seconds: float) -> int:
         """Delete each conversation that has had no commit for that long, and has no lease now.
@@ -101,7 +102,7 @@ class DueIndex(Protocol):
     """What a `Store` adds so that waits can have deadlines: for each id, when to wake it.
 
     An id has at most one entry. `delete` clears it, `commit` leaves it alone, also with `replace`,
-    and `prune` spares an id that has one. Its idle time may start again when the entry is cleared.
+    and `prune` spares an id that has one. The id's idle time may restart when its entry is cleared.
     An entry is only a hint: whoever claims it takes the lease, and reads from the state record
     whether there is anything to do.
 
@@ -126,11 +127,3 @@ class DueIndex(Protocol):
         The cost must not grow with the number of entries. Idle workers call this about twice a
         second, so when nothing is due it should neither write nor take a write lock.
         """
-
-
-def turns_known(version: Version, known: Version | None) -> int:
-    """How many of a conversation's first turns a reader does not need."""
-    if known and known.epoch == "*":
-        return version.turns
-    usable = known is not None and known.epoch == version.epoch and known.turns <= version.turns
-    return known.turns if known and usable else 0

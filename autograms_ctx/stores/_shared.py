@@ -1,20 +1,22 @@
-"""What the four stores have in common."""
+"""What the library's four stores share: a base class, checks of arguments, and the form of ids."""
 
 import sys
 from typing import Self
 
 from .._arguments import check_number, check_whole, describe
 from .._errors import ConflictError, StoreError
+from ._protocol import Version
 
-SCHEMA = 1
-# While a conversation has an entry in the due index, the durable stores give this time, in the
-# year 9999, as that of its last commit. So `prune` spares it without reading the index, also in a
-# worker whose release has none. Such a worker's commit undoes that, but never leaves a deadline.
-ASLEEP = 253_370_764_800
+SCHEMA = 1  # The version of the tables and keys. The records in them have a version of their own.
+# The durable stores keep, as `touched`, the time of each conversation's last commit, and `prune`
+# goes by that alone. While a conversation has an entry in the due index, `touched` is this time in
+# the year 9999, so it never looks idle. `prune` cannot ask the index instead: a database may not
+# have one yet, and a PostgreSQL role may have no right to read it. The value is in stored data.
+NEVER_IDLE = 253_370_764_800
 
 
 class BaseStore:
-    """The length of a lease, and closing by `async with`."""
+    """Gives a store its `lease_seconds`, and closes it at the end of `async with`."""
 
     def __init__(self, lease_seconds: float) -> None:
         self.lease_seconds = check_number(lease_seconds, "lease_seconds")
@@ -27,6 +29,15 @@ class BaseStore:
 
     async def __aexit__(self, *exception: object) -> None:
         await self.aclose()
+
+
+def turns_known(version: Version, known: Version | None) -> int:
+    """Return how many of the first turns of `version` to leave out for a reader who has `known`."""
+    if known is None:
+        return 0
+    if known.epoch == "*":
+        return version.turns
+    return known.turns if known.epoch == version.epoch and known.turns <= version.turns else 0
 
 
 def conflict(id: str) -> ConflictError:
@@ -49,7 +60,7 @@ def check_claim(now: float, until: float, limit: int) -> tuple[float, float, int
     if until <= now:
         raise ValueError(f"until must be after now, but {until!r} is not after {now!r}.")
     check_whole(limit, "limit", 0)
-    return now, until, min(limit, 2**31 - 1)  # More than that is all, and fits every database.
+    return now, until, min(limit, 2**31 - 1)  # The largest limit that every database accepts.
 
 
 def _check_time(time: object, name: str) -> float:
@@ -61,6 +72,7 @@ def _check_time(time: object, name: str) -> float:
 
 
 def check_schema(found: int, where: str) -> None:
+    """Refuse a database that a later release has laid out."""
     if found > SCHEMA:
         raise StoreError(
             f"{where} has schema version {found}, and this release knows up to {SCHEMA}. "
@@ -69,7 +81,7 @@ def check_schema(found: int, where: str) -> None:
 
 
 def id_bytes(id: str) -> bytes:
-    """Different for any two strings, NUL and surrogates included."""
+    """Encode an id so that different ids differ, even if they contain NUL or lone surrogates."""
     return id.encode(errors="surrogatepass")
 
 
