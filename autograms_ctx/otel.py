@@ -1,4 +1,7 @@
-"""Spans and metrics by OpenTelemetry's GenAI conventions. Only a `Tracing` imports its API."""
+"""`Tracing`, an observer that records spans and metrics by OpenTelemetry's GenAI conventions.
+
+OpenTelemetry itself is imported only when a `Tracing` is made.
+"""
 
 import json
 from collections.abc import Iterable, Iterator
@@ -14,9 +17,10 @@ from ._observing import CommitStep, ModelStep, ScopeStep, Step, ToolStep, TurnSt
 
 __all__ = ["Tracing"]
 
-_Attributes = dict[str, Any]  # One that is None is left out.
+_Attributes = dict[str, Any]  # An attribute whose value is None is not exported.
 
-_DURATIONS: dict[type[Step], tuple[str, float]] = {  # Each metric, and its first bucket's seconds.
+# For each kind of step, the name of its histogram and the seconds of that histogram's first bucket.
+_DURATIONS: dict[type[Step], tuple[str, float]] = {
     ModelStep: ("gen_ai.client.operation.duration", 0.01),
     ToolStep: ("gen_ai.execute_tool.duration", 0.01),
     TurnStep: ("gen_ai.invoke_agent.duration", 0.1),
@@ -67,13 +71,13 @@ class Tracing:
     @contextmanager
     def observe(self, step: Step) -> Iterator[None]:
         """Keep a span current for `step`, as the `Observer` protocol says."""
-        name, attributes = _beginning(step)
+        name, attributes = _name_and_attributes(step)
         attributes["gen_ai.conversation.id"] = step.conversation_id
         kinds = self._trace.SpanKind
         with self._tracer.start_as_current_span(
             sendable(name),
             kind=kinds.CLIENT if isinstance(step, ModelStep) else kinds.INTERNAL,
-            attributes=_present(attributes),
+            attributes=_exportable(attributes),
             record_exception=False,
             set_status_on_exception=False,
         ) as span:
@@ -85,7 +89,7 @@ class Tracing:
     def _measure(self, step: Step, attributes: _Attributes) -> None:
         if (duration := self._durations.get(type(step))) is None:
             return
-        dimensions = _present({name: attributes.get(name) for name in _DIMENSIONS})
+        dimensions = _exportable({name: attributes.get(name) for name in _DIMENSIONS})
         failed = {} if step.error is None else {"error.type": type(step.error).__name__}
         duration.record(step.seconds, dimensions | failed)
         if isinstance(step, ModelStep) and (usage := step.usage) != NO_USAGE:
@@ -93,17 +97,17 @@ class Tracing:
                 self._tokens.record(count, dimensions | {"gen_ai.token.type": kind})
 
     def _finish(self, span: Any, step: Step) -> None:
-        span.set_attributes(_present(_outcome(step)))
+        span.set_attributes(_exportable(_outcome(step)))
         if step.error is not None:
             span.set_status(self._trace.StatusCode.ERROR)
         if self.content:
-            span.set_attributes(_present(_content(step)))
+            span.set_attributes(_exportable(_content(step)))
             if step.error is not None:
                 span.record_exception(step.error)
 
 
-def _beginning(step: Step) -> tuple[str, _Attributes]:
-    """The span's name, and the attributes that a sampler may go by."""
+def _name_and_attributes(step: Step) -> tuple[str, _Attributes]:
+    """Return the span's name, and the attributes known at its start, which a sampler may use."""
     match step:
         case TurnStep():
             return f"invoke_agent {step.name}", {
@@ -129,7 +133,8 @@ def _beginning(step: Step) -> tuple[str, _Attributes]:
                 "gen_ai.request.stream": step.streamed,
                 "gen_ai.output.type": "text" if step.request.output_schema is None else "json",
             }
-        case ToolStep():  # A name that the model made up is its text, like any other.
+        case ToolStep():
+            # The name of an unknown tool is text from the model, so only `content` records it.
             return f"execute_tool {step.name}" if step.known else "execute_tool", {
                 "gen_ai.operation.name": "execute_tool",
                 "gen_ai.tool.name": step.name if step.known else None,
@@ -143,12 +148,13 @@ def _beginning(step: Step) -> tuple[str, _Attributes]:
 
 
 def _setting(step: ModelStep, name: str) -> float | None:
-    """The call's own, or else the model's."""
+    """Return a number such as `temperature`, as the request sets it, or else as the model does."""
     values = getattr(step.request, name), getattr(step.model, name, None)
     return next((value for value in values if isinstance(value, int | float)), None)
 
 
 def _outcome(step: Step) -> _Attributes:
+    """Return the attributes that are known once the step has ended."""
     found: _Attributes = {"autograms.paused": step.paused or None}
     if step.error is not None:
         found["error.type"] = type(step.error).__name__
@@ -158,7 +164,7 @@ def _outcome(step: Step) -> _Attributes:
         found |= {"autograms.message.id": step.message_id, "autograms.replayed": step.replayed}
     if isinstance(step, ModelStep) and step.response:
         found["gen_ai.response.finish_reasons"] = [_finish_reason(step)]
-    return found | _tokens(step.usage) if isinstance(step, TurnStep | ModelStep) else found
+    return found | _token_counts(step.usage) if isinstance(step, TurnStep | ModelStep) else found
 
 
 def _finish_reason(step: ModelStep) -> str:
@@ -168,7 +174,7 @@ def _finish_reason(step: ModelStep) -> str:
     )
 
 
-def _tokens(usage: Usage) -> _Attributes:
+def _token_counts(usage: Usage) -> _Attributes:
     return {
         "gen_ai.usage.input_tokens": usage.input_tokens,
         "gen_ai.usage.output_tokens": usage.output_tokens,
@@ -177,7 +183,7 @@ def _tokens(usage: Usage) -> _Attributes:
 
 
 def _content(step: Step) -> _Attributes:
-    """All that is recorded only with `content`, but for the exception."""
+    """Return the attributes that hold text, which are recorded only with `content`."""
     match step:
         case TurnStep():
             said = [_message("assistant", step.reply, finish_reason="stop")] if step.reply else None
@@ -196,13 +202,13 @@ def _content(step: Step) -> _Attributes:
                     _message(
                         "assistant",
                         response.text,
-                        map(_call, response.tool_calls),
+                        map(_call_part, response.tool_calls),
                         finish_reason=reason,
                     )
                 ]
             tools = [{"type": "function", **asdict(spec)} for spec in step.request.tools]
             return {
-                "gen_ai.input.messages": _json(list(_sent(step.request))),
+                "gen_ai.input.messages": _json(list(_input_messages(step.request))),
                 "gen_ai.output.messages": _json(got),
                 "gen_ai.tool.definitions": _json(tools or None),
             }
@@ -215,19 +221,19 @@ def _content(step: Step) -> _Attributes:
     return {}
 
 
-def _sent(request: ModelRequest) -> Iterator[_Attributes]:
+def _input_messages(request: ModelRequest) -> Iterator[_Attributes]:
     """Where there are `items`, a model sends those, and only the system prompt of `messages`."""
     for message in request.messages:
         if request.items is None or message["role"] == "system":
             yield _message(message["role"], message["content"])
     for item in request.items or ():
         if isinstance(item, UserItem):
-            yield _message("user", item.text, map(_file, item.attachments))
+            yield _message("user", item.text, map(_file_part, item.attachments))
             continue
-        yield _message("assistant", item.text, map(_call, item.calls))
+        yield _message("assistant", item.text, map(_call_part, item.calls))
         for result in item.results:
             part = {"type": "tool_call_response", "id": result.id, "response": result.text}
-            yield _message("tool", "", [part, *map(_file, result.attachments)])
+            yield _message("tool", "", [part, *map(_file_part, result.attachments)])
 
 
 def _message(role: str, text: str, parts: Iterable[_Attributes] = (), **more: str) -> _Attributes:
@@ -235,7 +241,7 @@ def _message(role: str, text: str, parts: Iterable[_Attributes] = (), **more: st
     return {"role": role, "parts": [*words, *parts], **more}
 
 
-def _call(call: ToolCall) -> _Attributes:
+def _call_part(call: ToolCall) -> _Attributes:
     arguments = call.arguments
     if isinstance(arguments, str):  # As the provider wrote them.
         with suppress(ValueError):
@@ -243,8 +249,8 @@ def _call(call: ToolCall) -> _Attributes:
     return {"type": "tool_call", "id": call.id, "name": call.name, "arguments": arguments}
 
 
-def _file(file: Attachment) -> _Attributes:
-    """The conventions require a blob's `content`, which is left empty."""
+def _file_part(file: Attachment) -> _Attributes:
+    """Describe a file without its bytes. The conventions require `content`, so it is empty."""
     kind = file.media_type.partition("/")[0]
     modality = kind if kind in ("image", "audio", "video") else "document"
     source = {"type": "uri", "uri": file.url} if file.url else {"type": "blob", "content": ""}
@@ -255,6 +261,6 @@ def _json(value: object) -> str | None:
     return None if value is None else json.dumps(value, ensure_ascii=False, default=str)
 
 
-def _present(attributes: _Attributes) -> _Attributes:
-    """An exporter cannot encode a lone surrogate, and would lose the whole batch."""
+def _exportable(attributes: _Attributes) -> _Attributes:
+    """Drop each None, and replace lone surrogates, for which an exporter would lose its batch."""
     return {name: sendable(value) for name, value in attributes.items() if value is not None}

@@ -1,4 +1,10 @@
-"""The `autograms-ctx` command."""
+"""The `autograms-ctx` command.
+
+commands  the command line, and the commands `check` and `show`
+chat      the command `chat`
+loading   finds the bot, deps, model, store or file that an argument names
+printing  errors, progress and conversations as text that is safe for a terminal
+"""
 
 from .commands import main
 

@@ -1,4 +1,4 @@
-"""`autograms-ctx chat`"""
+"""`autograms-ctx chat`: a conversation with a bot at the terminal, or through a pipe."""
 
 import argparse
 import asyncio
@@ -16,10 +16,17 @@ from .._bot import Autogram, AutogramResult
 from .._context import MemoryObject, conversation_of
 from .._errors import LimitError, ModelError
 from .._history import Attachment, ToolUse, check_within
-from .attaching import read_attachment
-from .history import describe_file, in_brief, print_history, print_stack
-from .loading import arguments_checked, load_bot, load_deps, load_model, load_store
-from .terminal import Problem, complain, describe_wait, safe
+from .loading import arguments_checked, load_attachment, load_bot, load_deps, load_model, load_store
+from .printing import (
+    UsageError,
+    describe_file,
+    describe_wait,
+    escaped,
+    in_brief,
+    print_error,
+    print_history,
+    print_stack,
+)
 
 _HELP = (
     "/prompt, /history and /stack look inside. /undo takes back a message. /attach FILE adds a "
@@ -44,7 +51,7 @@ def chat(arguments: argparse.Namespace) -> int:
 
 
 class _ReaderLeft(Exception):
-    """Standard output was closed. A `BrokenPipeError` could also be the bot's own."""
+    """Standard output was closed. This tells that apart from a `BrokenPipeError` in the bot."""
 
 
 def _write(text: str) -> None:
@@ -59,10 +66,10 @@ class _Chat:
 
     def __init__(self, bot: Autogram, id: str, deps: object, runner: asyncio.Runner) -> None:
         self._bot, self._id, self._deps, self._run = bot, id, deps, runner.run
-        self._earlier: list[MemoryObject] = []
-        self._turn = 0  # Where the last message from here left the conversation.
+        self._undo_stack: list[MemoryObject] = []
+        self._turn = 0  # The conversation's turn after our last one. Another worker may move it on.
         self._attached: tuple[Attachment, ...] = ()  # For the next message.
-        # So that sending one again does not record it twice.
+        # The id of each message that failed. A retry reuses it, so it is not recorded twice.
         self._failed_ids: dict[tuple[object, ...], str] = {}
         self._interactive, self._failed = sys.stdin.isatty(), False
 
@@ -70,61 +77,70 @@ class _Chat:
         return self._run(self._bot.load(self._id)) or MemoryObject()
 
     def run(self) -> int:
+        """Handle lines until the input ends. Returns the exit status: 1 if a piped line failed."""
         if self._interactive:
             with suppress(ImportError):
-                importlib.import_module("readline")
+                importlib.import_module("readline")  # It gives `input` editing and a history.
             print(_HELP)
         elif isinstance(sys.stdin, io.TextIOWrapper):
             sys.stdin.reconfigure(encoding="utf-8-sig", errors="replace")
         memory = self._memory()
         if not self._wake(self._bot) and (memory.stack or not memory.turn):
-            self._send("")
+            self._send("")  # Let the bot speak first, or repeat its question.
         with suppress(EOFError):
             while (line := input("> " if self._interactive else "").rstrip("\r")) != "/quit":
-                if line[:1] == "/" and line[1:].rstrip().isalpha():
-                    self._command(line.rstrip())
-                elif line.startswith("/event "):
-                    self._event(*line.split(maxsplit=2)[1:])
-                elif line.startswith("/attach "):
-                    self._attach(line.removeprefix("/attach ").strip())
-                elif line.strip() or self._attached:
-                    before = self._memory()
-                    if before.turn != self._turn:
-                        self._earlier.clear()  # Another worker's turn is not ours to undo.
-                    if self._send(line):
-                        self._earlier.append(before)
+                self._handle(line)
         if self._interactive:
             print()
         if self._attached:
             self._failed = True
-            complain(Problem("The attached files were not sent. They go with the next message."))
+            print_error(
+                UsageError("The attached files were not sent. They go with the next message.")
+            )
         return int(self._failed and not self._interactive)
+
+    def _handle(self, line: str) -> None:
+        if line[:1] == "/" and line[1:].rstrip().isalpha():
+            self._command(line.rstrip())
+        elif line.startswith("/event "):
+            self._event(*line.split(maxsplit=2)[1:])
+        elif line.startswith("/attach "):
+            self._attach(line.removeprefix("/attach ").strip())
+        elif line.strip() or self._attached:
+            before = self._memory()
+            if before.turn != self._turn:
+                self._undo_stack.clear()  # Another worker's turn is not ours to undo.
+            if self._send(line):
+                self._undo_stack.append(before)
 
     def _attach(self, name: str) -> None:
         try:
-            attached = (*self._attached, read_attachment(name, self._bot.limits))
+            attached = (*self._attached, load_attachment(name, self._bot.limits))
             check_within(attached, self._bot.limits)
-        except (Problem, LimitError) as error:
+        except (UsageError, LimitError) as error:
             self._failed = True
-            return complain(error)
+            return print_error(error)
         self._attached = attached
         if self._interactive:
             print(f"({describe_file(attached[-1])}. Type a message, or press Enter to send it.)")
 
     def _send(self, text: str) -> bool:
+        """Send a message, and print the reply as it comes. Returns whether the turn succeeded."""
         message_id = self._failed_ids.setdefault((text, *self._attached), os.urandom(8).hex())
         try:
             self._run(self._stream(text, message_id))
         except KeyboardInterrupt:
             if not self._interactive:
                 raise
-            complain(Problem("Interrupted. The conversation is as it was last committed."))
+            print_error(UsageError("Interrupted. The conversation is as it was last committed."))
         except _ReaderLeft:
             raise BrokenPipeError from None
         except Exception as error:
             if isinstance(error, ModelError) and error.kind == "no_model":
-                raise Problem("This bot needs a model. Add --model, as in openai:NAME.") from None
-            complain(
+                raise UsageError(
+                    "This bot needs a model. Add --model, as in openai:NAME."
+                ) from None
+            print_error(
                 error, "The turn was not finished: send it again." if text or self._attached else ""
             )
             self._failed = True
@@ -135,7 +151,7 @@ class _Chat:
         return False
 
     async def _stream(self, text: str, message_id: str) -> None:
-        in_line = False  # Whether the cursor is in the bot's text.
+        in_line = False  # Whether the bot's text has begun a line that is not yet ended.
         async with self._bot.stream(
             text,
             conversation_id=self._id,
@@ -146,7 +162,7 @@ class _Chat:
             try:
                 async for event in chunks.events():
                     if isinstance(event, str):
-                        _write(safe(event if in_line else event.removeprefix("\n\n")))
+                        _write(escaped(event if in_line else event.removeprefix("\n\n")))
                     else:
                         _write("\n" * in_line + in_brief(event) + "\n")
                     in_line = isinstance(event, str)
@@ -156,9 +172,10 @@ class _Chat:
             finally:
                 if in_line:
                     _write("\n")
-        self._arrive(chunks.result.memory)
+        self._note_turn(chunks.result.memory)
 
-    def _arrive(self, memory: MemoryObject) -> None:
+    def _note_turn(self, memory: MemoryObject) -> None:
+        """Note where a turn has left the conversation, and say what it now waits for."""
         self._turn = memory.turn
         if self._interactive and (text := describe_wait(memory)):
             print(f"({text})")
@@ -168,38 +185,41 @@ class _Chat:
             value = json.loads(data)
         except ValueError as error:
             self._failed = True
-            return complain(Problem(f'The data must be JSON, such as true or "text": {error}'))
+            return print_error(
+                UsageError(f'The data must be JSON, such as true or "text": {error}')
+            )
         self._take_turn(self._bot.send_event(self._id, name, value, deps=self._deps))
 
     def _wake(self, bot: Autogram) -> bool:
-        """Fire the deadline, if it has passed by the clock of `bot`."""
+        """Fire the deadline if it has passed by the clock of `bot`. Returns whether a turn ran."""
         return self._take_turn(bot.wake(self._id, deps=self._deps))
 
     def _take_turn(self, turn: Coroutine[Any, Any, AutogramResult | None]) -> bool:
-        """Run the turn of an event or a deadline. False if there was none, or it failed."""
+        """Run and print an event's or a deadline's turn. False if there was none, or it failed."""
         before = self._memory()
         try:
             result = self._run(turn)
         except Exception as error:
-            complain(error)
+            print_error(error)
             self._failed = True
             return False
         if result:
-            self._earlier = [*(self._earlier if before.turn == self._turn else ()), before]
+            self._undo_stack = [*(self._undo_stack if before.turn == self._turn else ()), before]
             start = len(conversation_of(before, "memory").log)
             for entry in conversation_of(result.memory, "memory").log.since(start):
                 if isinstance(entry, ToolUse):
                     print(in_brief(entry.result))
             if result.reply:
-                print(safe(result.reply))
-            self._arrive(result.memory)
+                print(escaped(result.reply))
+            self._note_turn(result.memory)
         return result is not None
 
     def _command(self, name: str) -> None:
+        """Carry out a command that was typed with no argument, such as `/undo`."""
         memory = self._memory()
         if name == "/prompt":
             prompt = memory.stack[-1].system_prompt if memory.stack else memory.system_prompt
-            print(safe(prompt) or "There is no system prompt.")
+            print(escaped(prompt) or "There is no system prompt.")
         elif name == "/history":
             print_history(memory)
         elif name == "/stack":
@@ -216,10 +236,10 @@ class _Chat:
         elif name == "/undo" and self._attached:
             self._attached = ()
             print("The attached files were dropped.")
-        elif name == "/undo" and self._earlier and memory.turn == self._turn:
-            memory = self._earlier.pop()
+        elif name == "/undo" and self._undo_stack and memory.turn == self._turn:
+            memory = self._undo_stack.pop()
             self._run(self._bot.save(self._id, memory, expect_turn=self._turn, overwrite=True))
             self._turn = memory.turn
-            print("Undone.", *([safe(memory.pending.text)] if memory.pending else []), sep="\n")
+            print("Undone.", *([escaped(memory.pending.text)] if memory.pending else []), sep="\n")
         else:
             print("Nothing to undo." if name == "/undo" else f"There is no {name}. {_HELP}")

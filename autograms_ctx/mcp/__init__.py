@@ -1,4 +1,9 @@
-"""The tools of an MCP server. The official SDK is imported only when an `MCPToolset` is made."""
+"""The tools of an MCP server. The official SDK is imported only when an `MCPToolset` is made.
+
+_toolset     `MCPToolset`: the server's list of tools, calls of them, and their results
+_connection  one connection, held by a task of its own
+_clients     makes the SDK's client from what the user gave as `server`
+"""
 
 from .._public import publish
 from ._toolset import MCPToolset

@@ -1,4 +1,4 @@
-"""From what the user gave as `server` to a new client of the SDK's."""
+"""Makes the SDK's client from whatever the user gave `MCPToolset` as `server`."""
 
 import dataclasses
 import re
@@ -10,12 +10,15 @@ import anyio
 
 from .._arguments import extra
 
-_MOST_EVENT_BYTES = 64 * 2**20  # The SDK's own limit of 1 MiB is less than one photo.
+_MAX_EVENT_BYTES = 64 * 2**20  # The SDK's own limit of 1 MiB is less than one photo.
 _HEADER_NAME, _HEADER_VALUE = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.A), re.compile("[ -~]*")
 
 
-class Clients:
-    """Makes a client for each connection to one server."""
+class ClientFactory:
+    """Checks the arguments that describe a server, and makes a client for each connection to it.
+
+    `is_single_use` is true if the server was given as a transport, which can be opened only once.
+    """
 
     def __init__(self, server: Any, headers: Any, auth: Any, timeout: float) -> None:
         with extra("mcp", "MCPToolset"):
@@ -50,7 +53,7 @@ class Clients:
         self._headers, self._auth, self._timeout = _check_headers(headers), auth, timeout
 
     def new(self, middleware: list[Any], on_end: Callable[[], None]) -> Any:
-        """A client that is yet to be entered. `on_end` is called if the server hangs up."""
+        """Return a client that is yet to be entered. `on_end` is called if the server hangs up."""
         from mcp import Client, StdioServerParameters, stdio_client
 
         if self.is_single_use and self._is_used:
@@ -68,22 +71,23 @@ class Clients:
             server=_watched(server, on_end) if hasattr(server, "__aenter__") else server,
             middleware=[*middleware, *(client.middleware or ())],
             cache=None,
-            validate_tool_results=False,  # A tool that ran has not failed for its result's shape.
-            auth=None,  # This and the next are the transport's by now.
+            validate_tool_results=False,  # A tool that ran must not fail for its result's shape.
+            auth=None,  # `_http` has given this option and the next to the transport.
             keep_open_on_network_error=False,
         )
 
     @asynccontextmanager
     async def _http(self, url: str, auth: Any) -> AsyncIterator[Any]:
+        """Open the transport to `url`, with the toolset's headers."""
         import httpx2
         from mcp.client.oauth import AuthorizationRequiredError, OAuthError
         from mcp.client.streamable_http import streamable_http_client
 
         class AuthFailed(httpx2.RequestError):
-            """Stands for an exception that `auth` caused. The SDK would log a token in that."""
+            """Replaces an exception from `auth`, which may quote a token that the SDK logs."""
 
         class HTTP(httpx2.AsyncClient):
-            """Raises a refusal as the SDK's own `auth` classes do. Its transport hides a status."""
+            """Raises on 401 and 403, as the SDK's transport would hide the status."""
 
             async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
                 try:
@@ -106,7 +110,7 @@ class Clients:
             streamable_http_client(
                 url,
                 http_client=http,
-                max_sse_event_size=_MOST_EVENT_BYTES,
+                max_sse_event_size=_MAX_EVENT_BYTES,
                 keep_open_on_network_error=True,
             ) as streams,
         ):
@@ -114,7 +118,7 @@ class Clients:
 
 
 def _check_headers(headers: object) -> dict[str, str]:
-    """The HTTP client would check them only as it sends them, and would quote a bad one."""
+    """Check the headers now. The HTTP client would do so later, and its error would quote them."""
     headers = {} if headers is None else headers
     if not isinstance(headers, Mapping) or not all(
         isinstance(text, str) for pair in headers.items() for text in pair
@@ -129,14 +133,14 @@ def _check_headers(headers: object) -> dict[str, str]:
 @asynccontextmanager
 async def _watched(transport: Any, on_end: Callable[[], None]) -> AsyncIterator[tuple[Any, Any]]:
     async with transport as (incoming, outgoing):
-        yield _Watched(incoming, on_end), outgoing
+        yield _WatchedStream(incoming, on_end), outgoing
 
 
-class _Watched:
-    """A transport's incoming stream, which reports its end.
+class _WatchedStream:
+    """A transport's incoming stream, which calls `on_end` when it ends.
 
-    The SDK tells only the next request that a server has died. That request could not be sent
-    again, since it would be unknown whether it had reached the server.
+    Without this, we would learn that a server has died only when the next request fails. That
+    request could not be retried, since nobody would know whether it had reached the server.
     """
 
     def __init__(self, stream: Any, on_end: Callable[[], None]) -> None:

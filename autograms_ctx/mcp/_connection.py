@@ -1,8 +1,9 @@
-"""One connection to a server, from its opening to its end.
+"""One connection to an MCP server, from its opening to its end.
 
-The SDK's client must be entered and left by one task, and cancels that task when its transport
-fails. So a task of its own holds it, and makes every request. A turn only waits for the outcome:
-no failure can cancel it, and of its context only the current span reaches the client.
+The SDK's client must be entered and left by the same task, and cancels that task when its transport
+fails. So a background task holds the client and makes every request, and a turn only waits for the
+outcome. That way no failure can cancel a turn, and nothing of a turn's context reaches the client,
+except its current span.
 """
 
 import contextvars
@@ -15,26 +16,26 @@ import anyio
 
 from .._concurrency import Background, Channel, call_soon, current_loop
 from .._errors import logger
-from ._clients import Clients
+from ._clients import ClientFactory
 
-LEFT_OUT = "The tool %r of the MCP server %r is left out: %s"
-_STARTING_SECONDS = 60  # A server may take longer to start than any request waits for it.
-_SUBSCRIBING_SECONDS = 2  # How long a new connection's requests wait for its subscription.
-_LONGEST_PAUSE = 60  # Between attempts to subscribe.
+TOOL_LEFT_OUT = "The tool %r of the MCP server %r is left out: %s"
+_STARTING_SECONDS = 60  # The least time that a server gets to start, however short the timeout.
+_SUBSCRIBING_SECONDS = 2  # How long requests wait for a new connection to subscribe to changes.
+_LONGEST_RETRY_SECONDS = 60  # Between attempts to subscribe.
 
 
 def in_background(function: Callable[[], Awaitable[None]]) -> Background:
-    """Start a task that has none of its starter's context."""
+    """Start a task that inherits none of the caller's context variables."""
     return contextvars.Context().run(Background, function)
 
 
-class Failed(Exception):
-    """A request on `connection` came to nothing, because of `cause`. The message is fit for a log.
+class RequestFailed(Exception):
+    """A request on `connection` failed because of `cause`. The message is safe to log.
 
     Attributes:
-        may_have_run: Whether it may have taken effect.
+        may_have_run: Whether the request may have taken effect.
         was_refused: Whether it was sent and provably had no effect, so that it may be sent again.
-        denial: If it failed for want of authorization, words that say so.
+        denial: Such as "denied access (HTTP 401)", if authorization failed. Otherwise empty.
     """
 
     def __init__(self, cause: BaseException, request: "_Request", connection: "Connection") -> None:
@@ -67,11 +68,12 @@ class _Request:
         self.error: BaseException | None = None
 
 
+# The request that the current task is sending.
 _sending: contextvars.ContextVar[_Request] = contextvars.ContextVar("autograms_ctx.mcp")
 
 
 def _is_refusal(error: Exception) -> bool:
-    """Whether it proves that the server did not act on the message that was last sent."""
+    """Whether `error` proves that the server did not act on the message that was last sent."""
     from httpx2 import ConnectError, ConnectTimeout, PoolTimeout
     from mcp.client.oauth import OAuthError
     from mcp.shared.exceptions import SessionNotFoundError
@@ -84,21 +86,22 @@ def _is_refusal(error: Exception) -> bool:
 
 
 class Connection:
-    """It starts to connect at once. When `is_open` is false, new requests need a new connection.
+    """A connection, which starts to open as soon as it is made.
 
-    `tools_changed` is set when the server says so, or may have said so unheard.
+    Once `is_open` is false, new requests need a new connection. `tools_changed` is set when the
+    server announces a change to its tools, or when such an announcement may have been missed.
     """
 
-    def __init__(self, clients: Clients, name: str, timeout: float) -> None:
+    def __init__(self, clients: ClientFactory, name: str, timeout: float) -> None:
         self.is_open, self.has_ended, self.tools_changed = True, False, False
         self._clients, self._name, self._timeout = clients, name, timeout
         self._loop = current_loop()
         self._queue: Channel[_Request | None] = Channel()
         self._waiting: set[_Request] = set()
-        self._task = in_background(self._own)
+        self._task = in_background(self._hold_client)
 
     async def request(self, send: Callable[[Any], Awaitable[Any]], deadline: float) -> Any:
-        """The result of `send(client)`, which is called at most once. Raises `Failed`."""
+        """Return `await send(client)`, or raise `RequestFailed`. `send` is called at most once."""
         self._waiting.add(request := _Request(send))
         self._queue.put(request)
         try:
@@ -110,7 +113,7 @@ class Connection:
         if not request.done.is_set():
             request.error = TimeoutError(f"no answer in {self._timeout:g} seconds")
         if request.error is not None:
-            raise Failed(request.error, request, self)
+            raise RequestFailed(request.error, request, self)
         return request.result
 
     def retire(self) -> None:
@@ -123,13 +126,15 @@ class Connection:
         call_soon(self._loop, self.retire)
 
     def close(self) -> None:
+        """Close now, and fail the requests that are under way."""
         self.is_open = False
         self._task.cancel()
 
     async def wait_closed(self) -> None:
         await self._task.wait()
 
-    async def _own(self) -> None:
+    async def _hold_client(self) -> None:
+        """Open the client, and send each request from the queue, until retired or closed."""
         from mcp.client import NotificationFilter
 
         error: BaseException = ConnectionError("the connection was closed")
@@ -148,7 +153,7 @@ class Connection:
                     async with anyio.create_task_group() as group:
                         while request := await self._queue.get():
                             group.start_soon(self._send, request, client)
-                            del request  # It would keep a dropped toolset alive.
+                            del request  # It refers to the toolset, which must stay collectable.
                     listening.cancel_scope.cancel()
         except Exception as failure:
             error = failure
@@ -160,26 +165,30 @@ class Connection:
                     request.done.set()
 
     async def _listen(self, client: Any, subscribed: anyio.Event) -> None:
-        """From protocol 2026-07-28 on, a server announces changes only to a subscriber."""
-        tools, pause = client.server_capabilities.tools, 1
+        """Stay subscribed to changes of the tools, for as long as the connection lasts.
+
+        From protocol 2026-07-28 on, a server announces changes only to a subscriber.
+        """
+        tools, delay = client.server_capabilities.tools, 1
         while client.session.discover_result and tools and tools.list_changed:
-            again = anyio.current_time() + pause
+            retry_at = anyio.current_time() + delay
             with suppress(Exception):  # The next request will show what is wrong.
                 async with client.listen(tools_list_changed=True) as changes:
+                    # Unless this is the first subscription, a change may have been missed.
                     self.tools_changed |= subscribed.is_set()
                     subscribed.set()
                     async for _ in changes:
-                        pass  # `_on_notification` has seen it.
+                        pass  # `_on_notification` has already noted the change.
             subscribed.set()
-            await anyio.sleep_until(again)
-            pause = min(2 * pause, _LONGEST_PAUSE)
+            await anyio.sleep_until(retry_at)
+            delay = min(2 * delay, _LONGEST_RETRY_SECONDS)
         subscribed.set()
 
     async def _send(self, request: _Request, client: Any) -> None:
         from mcp.shared.exceptions import ConnectionClosedError
         from opentelemetry import trace
 
-        if request not in self._waiting:
+        if request not in self._waiting:  # Its caller has given up.
             return
         _sending.set(request)
         with request.scope, trace.use_span(request.span):
@@ -189,14 +198,16 @@ class Connection:
             except Exception as error:
                 request.error = error
                 request.was_refused = _is_refusal(error) and not request.has_run
-                is_spent = request.was_refused or isinstance(error, ConnectionClosedError)
-                if is_spent and not self._clients.is_single_use:
+                is_unusable = request.was_refused or isinstance(error, ConnectionClosedError)
+                if is_unusable and not self._clients.is_single_use:
                     self.retire()
             request.done.set()
 
     async def _on_request(self, message: Any, call_next: Callable[[Any], Awaitable[Any]]) -> Any:
+        """Middleware for the SDK: note that a tool has run, and drop invalid tools from a list."""
         result = await call_next(message)
-        if message.method == "tools/call":  # It may take more rounds, and one may be refused.
+        if message.method == "tools/call":
+            # One call can take several rounds. If a later round is refused, the tool has still run.
             _sending.get().has_run = True
         elif message.method == "tools/list" and isinstance(tools := result.get("tools"), list):
             version = message.context.protocol_version
@@ -204,7 +215,7 @@ class Connection:
         return result
 
     def _is_valid(self, tool: Any, page: dict[str, Any], version: str) -> bool:
-        """The SDK would refuse the whole page for one tool."""
+        """Whether the SDK accepts `tool`. It would refuse a whole page for one that it does not."""
         from mcp_types.methods import validate_server_result
         from pydantic import ValidationError
 
@@ -212,7 +223,7 @@ class Connection:
             validate_server_result("tools/list", version, page | {"tools": [tool]})
         except ValidationError as error:
             name, first = tool.get("name") if isinstance(tool, dict) else None, error.errors()[0]
-            logger.warning(LEFT_OUT, name, self._name, f"{first['loc'][-1]}: {first['msg']}")
+            logger.warning(TOOL_LEFT_OUT, name, self._name, f"{first['loc'][-1]}: {first['msg']}")
             return False
         return True
 

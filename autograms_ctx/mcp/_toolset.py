@@ -1,9 +1,14 @@
-"""`MCPToolset`: a server's list of tools, kept up to date, and the calls of them."""
+"""`MCPToolset`: a server's list of tools, kept up to date, and the calls of those tools."""
 
+import base64
 import functools
+import hashlib
+import json
+import re
 import time
 import weakref
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, Self
 
 import anyio
@@ -11,35 +16,35 @@ import anyio
 from .._arguments import check_id, check_number, check_text, describe
 from .._concurrency import Background, PerLoop
 from .._errors import ToolError, logger
-from .._history import SAFE_NAME
+from .._history import SAFE_NAME, Attachment
 from .._tools import Approve, Tool, check_approve
 from .._values import StoredByName
-from ._clients import Clients
-from ._connection import LEFT_OUT, Connection, Failed, in_background
-from ._content import safe_name, value_of
+from ._clients import ClientFactory
+from ._connection import TOOL_LEFT_OUT, Connection, RequestFailed, in_background
 
-_FRESH_SECONDS = 60  # How long a list is used, and the longest pause after a failure to get one.
-_PATIENCE_SECONDS = 2  # How long turns wait for any list but the first.
-_MOST_PAGES = 1_000
+_FRESH_SECONDS = 60  # How long a list of tools is used. Also the longest delay before a retry.
+_PATIENCE_SECONDS = 2  # How long turns wait for a new list before they go on with the old one.
+_MAX_PAGES = 1_000
+_UNKNOWN_MEDIA_TYPE = "application/octet-stream"
 
 
 class _Link:
-    """What one event loop has of a server: its connections, and the listing that is under way."""
+    """One event loop's link to a server: its connections, and any listing of tools under way."""
 
-    def __init__(self, clients: Clients, name: str, timeout: float) -> None:
+    def __init__(self, clients: ClientFactory, name: str, timeout: float) -> None:
         self._clients, self._name, self._timeout = clients, name, timeout
-        self.connections: list[Connection] = []  # All but the last are closing.
+        self.connections: list[Connection] = []  # All but the last one are closing.
         self.listing: Background | None = None
-        self.listed, self.wait_until = anyio.Event(), 0.0
+        self.wait_until = 0.0  # When turns stop waiting for that listing.
         # A toolset that is dropped unclosed must not leave its server running.
-        weakref.finalize(self, _retire, self.connections).atexit = False
+        weakref.finalize(self, _retire_all, self.connections).atexit = False
 
     async def request(self, send: Callable[[Any], Awaitable[Any]]) -> Any:
-        """The result of `send(client)`. What is refused goes once more, on a new connection."""
+        """Return `await send(client)`. A request that provably had no effect is sent once more."""
         deadline = anyio.current_time() + self._timeout
         try:
             return await self._connection().request(send, deadline)
-        except Failed as failure:
+        except RequestFailed as failure:
             if not failure.was_refused:
                 raise
         return await self._connection().request(send, deadline)
@@ -48,11 +53,11 @@ class _Link:
         if not (self.connections and self.connections[-1].is_open):
             self.connections[:] = [old for old in self.connections if not old.has_ended]
             self.connections.append(new := Connection(self._clients, self._name, self._timeout))
-            new.tools_changed = self.listing is None  # The server may have been replaced.
+            new.tools_changed = self.listing is None  # It may be a new version of the server.
         return self.connections[-1]
 
 
-def _retire(connections: list[Connection]) -> None:
+def _retire_all(connections: list[Connection]) -> None:
     for connection in connections:
         connection.retire_soon()
 
@@ -102,55 +107,57 @@ class MCPToolset(StoredByName):
                 f"not {prefix!r:.80}."
             )
         self._prefix = "" if prefix is None else prefix.removesuffix("_") + "_"
-        clients = Clients(server, headers, auth, self._timeout)
+        clients = ClientFactory(server, headers, auth, self._timeout)
         self._links = PerLoop(functools.partial(_Link, clients, self._name, self._timeout))
         self.instructions: str | None = None
         self._tools: tuple[Tool, ...] = ()
-        self._due: float | None = None  # When to ask for the list again. None if never asked.
-        self._pause = 0.0  # After the last failure to get it.
+        self._next_listing: float | None = None  # When to ask for the list again, once asked.
+        self._retry_seconds = 0.0  # How long to wait if the next listing fails.
 
     @property
     def name(self) -> str:
         return self._name
 
     async def tools(self) -> Sequence[Tool]:
-        """The server's tools. If it cannot be reached, those that it last had, or none."""
+        """Return the server's tools. If it cannot be reached, return the last known, or none."""
         link = self._links.get()
         has_changed = any(connection.tools_changed for connection in link.connections)
-        if self._due is None or self._due <= time.monotonic() or has_changed:
+        if self._next_listing is None or self._next_listing <= time.monotonic() or has_changed:
             self._start_listing(link)
         if link.listing:
             with anyio.CancelScope(deadline=link.wait_until):
-                await link.listed.wait()
+                await link.listing.done.wait()
         return self._tools
 
     def _start_listing(self, link: _Link) -> None:
+        """Ask for the list of tools in the background, unless that is under way already."""
         if link.listing is None:
             for connection in link.connections:
                 connection.tools_changed = False
-            patience = float("inf") if self._due is None else _PATIENCE_SECONDS
-            link.listed, link.wait_until = anyio.Event(), anyio.current_time() + patience
+            patience = float("inf") if self._next_listing is None else _PATIENCE_SECONDS
+            link.wait_until = anyio.current_time() + patience
             link.listing = in_background(functools.partial(self._list, link))
 
     async def _list(self, link: _Link) -> None:
         try:
             self._tools = self._tools_of(await link.request(self._read_pages))
-            self._due, self._pause = time.monotonic() + _FRESH_SECONDS, 0
+            self._next_listing, self._retry_seconds = time.monotonic() + _FRESH_SECONDS, 0
         except Exception as error:
-            if isinstance(error, Failed) and error.may_have_run:
+            if isinstance(error, RequestFailed) and error.may_have_run:
                 error.connection.retire()
-            self._due = time.monotonic() + self._pause  # The first retry is at once.
-            self._pause = min(2 * self._pause or 1, _FRESH_SECONDS)
+            self._next_listing = (
+                time.monotonic() + self._retry_seconds
+            )  # The first retry is at once.
+            self._retry_seconds = min(2 * self._retry_seconds or 1, _FRESH_SECONDS)
             message = "The MCP server %r did not list its tools (%s). Going on with the %d known."
             logger.warning(message, self._name, error, len(self._tools))
         finally:
             link.listing = None
-            link.listed.set()
 
     async def _read_pages(self, client: Any) -> list[Any]:
         self.instructions = client.instructions
         listed, cursor, cursors = [], None, set[str | None]()
-        while len(cursors) < _MOST_PAGES and cursor not in cursors:
+        while len(cursors) < _MAX_PAGES and cursor not in cursors:
             cursors.add(cursor)
             page = await client.list_tools(cursor=cursor)
             listed += page.tools
@@ -160,42 +167,48 @@ class MCPToolset(StoredByName):
         return listed
 
     def _tools_of(self, listed: list[Any]) -> tuple[Tool, ...]:
+        """Make our tools from the server's descriptions. One that is unusable is logged and
+        skipped.
+        """
         tools: dict[str, Tool] = {}
-        for its in listed:
-            if self._include is None or its.name in self._include:
-                name = safe_name(self._prefix + its.name)
+        for spec in listed:
+            if self._include is None or spec.name in self._include:
+                name = _safe_name(self._prefix + spec.name)
                 try:
                     tools[name] = Tool(
-                        functools.partial(self._call, its.name),
+                        functools.partial(self._call, spec.name),
                         name=name,
-                        description=its.description or its.title or "",
+                        description=spec.description or spec.title or "",
                         approve=self.approve,
-                        parameters=its.input_schema,
-                        read_only=bool(its.annotations and its.annotations.read_only_hint),
+                        parameters=spec.input_schema,
+                        read_only=bool(spec.annotations and spec.annotations.read_only_hint),
                     )
                 except (TypeError, ValueError) as error:
-                    logger.warning(LEFT_OUT, its.name, self._name, error)
-        if missing := sorted((self._include or set()) - {its.name for its in listed}):
+                    logger.warning(TOOL_LEFT_OUT, spec.name, self._name, error)
+        if missing := sorted((self._include or set()) - {spec.name for spec in listed}):
             logger.warning(
                 "The MCP server %r has no tool named %s.", self._name, ", ".join(missing)
             )
         return tuple(tools.values())
 
-    # A conversation that holds one of the tools has this method's name in its stored data.
+    # Never rename this method: a stored conversation that holds one of the tools names it.
     async def _call(self, name: str, /, **arguments: Any) -> Any:
         link = self._links.get()
         try:
             result = await link.request(lambda mcp: mcp.call_tool(name, arguments))
-        except Failed as failure:
+        except RequestFailed as failure:
             logger.warning("The tool %r of the MCP server %r failed: %s", name, self._name, failure)
             if failure.may_have_run and failure.connection.is_open:
-                # One bad call is no reason to restart a server. A listing shows if it still works.
+                # One bad call is no reason to reconnect. A listing will show if the server works.
                 self._start_listing(link)
             raise ToolError(self._explain(failure)) from None
-        return value_of(result)
+        return _return_value(result)
 
-    def _explain(self, failure: Failed) -> str:
-        """What the model is told. A transport's own words could give away a URL or a command."""
+    def _explain(self, failure: RequestFailed) -> str:
+        """Return what to tell the model of a failed call.
+
+        It never quotes the transport's error, which could give away a URL or a command.
+        """
         from mcp.shared.exceptions import ConnectionClosedError, MCPError
         from mcp.types import INVALID_PARAMS
 
@@ -230,3 +243,100 @@ class MCPToolset(StoredByName):
 
     def __repr__(self) -> str:
         return f"<MCPToolset {self._name}>"
+
+
+# From the server's names and results to ours
+
+
+def _safe_name(name: str) -> str:
+    """Return a tool name that every provider accepts. The same `name` always gives the same one."""
+    if SAFE_NAME.fullmatch(name):
+        return name
+    plain = re.sub(r"[^A-Za-z0-9_-]|^(?![A-Za-z_])", "_", name)
+    return f"{plain[:55]}_{hashlib.sha256(name.encode(errors='replace')).hexdigest()[:8]}"
+
+
+def _return_value(result: Any) -> str | list[str | Attachment]:
+    """Return, or raise, what a tool of ours would for this `CallToolResult`."""
+    parts = list(map(_text_or_attachment, result.content))
+    texts = [part for part in parts if isinstance(part, str)]
+    if result.structured_content is not None:
+        texts += _structured_text(result.structured_content, result.content)
+    if result.is_error:
+        raise ToolError("\n".join(texts) or "The tool failed, and gave no reason.")
+    attachments = [part for part in parts if isinstance(part, Attachment)]
+    return [*texts, *attachments] if attachments else "\n".join(texts)
+
+
+def _structured_text(data: Any, blocks: list[Any]) -> list[str]:
+    """Return a result's `structuredContent` as one JSON text, without the bytes of its files.
+
+    Servers often send the same data both there and in the content `blocks`. If the blocks already
+    say all of it, this returns no text, so that the model does not read it twice.
+    """
+    canonical = json.JSONEncoder(sort_keys=True).encode
+    fields = [set(_leaves(block.model_dump(mode="json"))) for block in blocks]
+    for place, block in enumerate(blocks):
+        if block.type == "resource_link":  # The model is shown only these fields of a link.
+            fields[place] = {block.type, block.name, str(block.uri)}
+    texts = [block.text for block in blocks if block.type == "text"]
+    files = [block.data for block in blocks if block.type in ("image", "audio")]
+    files += [getattr(block.resource, "blob", "") for block in blocks if block.type == "resource"]
+    shown = set(map(canonical, texts + files))
+    for text in texts:
+        with suppress(ValueError, RecursionError):
+            shown.add(canonical(json.loads(text)))
+
+    def is_repeated(value: Any) -> bool:
+        """Whether `value` only repeats blocks, perhaps in a list or as `{"result": ...}`."""
+        if canonical(value) in shown:
+            return True
+        if isinstance(value, dict) and len(value) == 1:
+            return is_repeated(*value.values())
+        if isinstance(value, list):
+            return bool(value) and all(map(is_repeated, value))
+        leaves = set(_leaves(value))
+        return len(leaves) > 1 and any(map(leaves.issubset, fields))
+
+    if is_repeated(data):
+        return []
+    text = json.dumps(data, ensure_ascii=False)
+    for file in filter(None, files):
+        # Without the opening quote, so that this also matches at the end of a data URL.
+        text = text.replace(json.dumps(file)[1:], '[attached]"')
+    return [text]
+
+
+def _leaves(value: Any) -> Iterator[object]:
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _leaves(item)
+    elif value is not None:
+        yield value
+
+
+def _text_or_attachment(block: Any) -> str | Attachment:
+    match block.type:
+        case "text":
+            return str(block.text)
+        case "image" | "audio":
+            return _attachment(block.mime_type, block.data, None)
+        case "resource" if hasattr(block.resource, "text"):
+            return str(block.resource.text)
+        case "resource":
+            name = str(block.resource.uri).rstrip("/").rpartition("/")[2]
+            return _attachment(block.resource.mime_type, block.resource.blob, name)
+        case "resource_link":
+            return f"[Link: {block.name}, {block.uri}]"
+    return f"[Content of the type {block.type}, not shown]"
+
+
+def _attachment(media_type: str | None, text: str, name: str | None) -> str | Attachment:
+    try:
+        data = base64.b64decode(text)
+    except ValueError:
+        return "[A file that could not be decoded]"
+    try:
+        return Attachment(media_type or _UNKNOWN_MEDIA_TYPE, data=data, name=name)
+    except ValueError:
+        return Attachment(_UNKNOWN_MEDIA_TYPE, data=data, name=name)

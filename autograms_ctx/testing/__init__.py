@@ -1,9 +1,15 @@
-"""For testing programs, and stores of your own."""
+"""For testing programs, and stores of your own.
+
+_models       models that answer from a script or a function
+_play         `play`, which runs scripted conversations
+_simulate     `simulate`, which runs random ones
+_conformance  the test suites for a store
+_plugin       the pytest fixture `autograms_memory`
+"""
 
 from .._program import intercept_models
 from .._public import publish
-from ._conformance import StoreConformance
-from ._due_conformance import DueIndexConformance
+from ._conformance import DueIndexConformance, StoreConformance
 from ._models import FunctionModel, ScriptedModel
 from ._play import Advance, Event, Transcript, play
 from ._simulate import Finding, Simulation, simulate

@@ -1,4 +1,4 @@
-"""Plays scripted conversations at once."""
+"""`play`, which runs scripted conversations side by side."""
 
 import fnmatch
 from collections.abc import Callable, Iterable, Sequence
@@ -56,11 +56,14 @@ class Event:
 
     def __post_init__(self) -> None:
         if "*" in check_text(self.name, "An event's name") and self.keep:
-            raise ValueError("A kept event has no wait to fit a * to. Give its whole name.")
+            raise ValueError(
+                "An event with keep=True may come before any wait that its * could match. "
+                "Give its whole name."
+            )
 
 
-def matches(name: str, pattern: str) -> bool:
-    """Only `*` is special in the pattern."""
+def name_matches(name: str, pattern: str) -> bool:
+    """Whether an event's `name` fits `pattern`, in which only `*` is special."""
     return fnmatch.fnmatchcase(name, pattern.replace("[", "[[]").replace("?", "[?]"))
 
 
@@ -92,11 +95,11 @@ class _Message:
 Step = str | Attachment | Sequence[str | Attachment] | Event | Advance
 _Step = _Message | Event | Advance
 
-_MOST_DEADLINES = 10_000  # In one `Advance`.
+_MAX_DEADLINES = 10_000  # In one `Advance`.
 
 
-class _Recording:
-    """`model`, with each request to it noted in `requests`."""
+class _RecordingModel:
+    """Stands in for `model`, and appends each request to `requests`."""
 
     def __init__(self, model: Model, requests: list[ModelRequest]) -> None:
         self._model, self._requests = model, requests
@@ -118,13 +121,13 @@ async def play(
 
     A script is a list of user messages, `Event`s and `Advance`s. A message is a text, an
     `Attachment`, or a tuple such as `("See this", photo)`. A script that starts with "" lets the
-    bot speak first. The ids are "0", "1" and so on. The bot's store is not touched. Each has a
-    clock that starts at the bot's time, and that only `Advance` moves. The first error is raised,
-    with a note of where.
+    bot speak first. The ids are "0", "1" and so on. The bot's store is not touched. Each
+    conversation has a clock that starts at the bot's time, and that only `Advance` moves. The first
+    error is raised, with a note of the script and the step that caused it.
     """
     check_bot(bot)
-    lines = [_script(script) for script in scripts]
-    transcripts = [Transcript(str(number)) for number in range(len(lines))]
+    parsed = [_parse_script(script) for script in scripts]
+    transcripts = [Transcript(str(number)) for number in range(len(parsed))]
     errors: list[Exception] = []
 
     async def converse(transcript: Transcript, script: list[_Step]) -> None:
@@ -132,7 +135,7 @@ async def play(
         for place, step in enumerate(script):
             try:
                 with intercept_models(
-                    lambda model: model and _Recording(model, transcript.requests)
+                    lambda model: model and _RecordingModel(model, transcript.requests)
                 ):
                     transcript.replies.append(await player.take(step))
             except Exception as error:
@@ -141,7 +144,7 @@ async def play(
                 return tasks.cancel_scope.cancel()
 
     async with anyio.create_task_group() as tasks:
-        for transcript, script in zip(transcripts, lines, strict=True):
+        for transcript, script in zip(transcripts, parsed, strict=True):
             tasks.start_soon(converse, transcript, script)
     if errors:
         raise errors[0]
@@ -156,14 +159,14 @@ class _Player:
         self._bot = bot.replace(store=InMemoryStore(), clock=lambda: self._now)
 
     async def take(self, step: _Step) -> str:
-        """What the bot says at that step."""
+        """Take one step of the script, and return what the bot says."""
         bot, id, deps = self._bot, self._transcript.conversation_id, self._deps
         if isinstance(step, Advance):
             return await self._advance(self._now + check_duration(step.seconds, "seconds"))
         if isinstance(step, Event):
             waiting = self._transcript.memory.waiting
             awaited = waiting.event if waiting else None
-            name = awaited if awaited and matches(awaited, step.name) else step.name
+            name = awaited if awaited and name_matches(awaited, step.name) else step.name
             result = await bot.send_event(id, name, step.data, deps=deps, keep=step.keep)
             text, self._transcript.memory = result.reply, result.memory
         else:
@@ -173,8 +176,9 @@ class _Player:
         return text
 
     async def _advance(self, end: float) -> str:
+        """Move the clock to `end`, firing each deadline on the way. Returns what the bot says."""
         transcript, said = self._transcript, list[str]()
-        for _ in range(_MOST_DEADLINES):
+        for _ in range(_MAX_DEADLINES):
             waiting = transcript.memory.waiting
             if waiting is None or waiting.deadline is None or waiting.deadline > end:
                 self._now = end
@@ -185,19 +189,19 @@ class _Player:
             transcript.memory = result.memory
             said += result.messages
         raise ValueError(
-            f"More than {_MOST_DEADLINES:,} deadlines passed in one Advance. Either the program "
+            f"More than {_MAX_DEADLINES:,} deadlines passed in one Advance. Either the program "
             "keeps waiting for no time at all, as it does if it reads the real clock, or the "
             "script should take smaller steps."
         )
 
 
-def _script(script: Iterable[Step]) -> list[_Step]:
+def _parse_script(script: Iterable[Step]) -> list[_Step]:
     if isinstance(script, str):
         raise TypeError(f"Each script is a list of messages: write [[{script!r}, ...], ...].")
-    return [step if isinstance(step, Event | Advance) else _message(step) for step in script]
+    return [step if isinstance(step, Event | Advance) else _parse_message(step) for step in script]
 
 
-def _message(step: object) -> _Message:
+def _parse_message(step: object) -> _Message:
     if isinstance(step, Attachment):
         return _Message("", (step,))
     if not isinstance(step, tuple | list):

@@ -1,4 +1,4 @@
-"""The pytest plugin. It loads in every project that installs the library, so it is one fixture."""
+"""The pytest plugin. It loads in every project that has the library, so it only adds a fixture."""
 
 import functools
 import inspect
@@ -17,7 +17,8 @@ def autograms_memory(request: pytest.FixtureRequest) -> Iterator[MemoryObject]:
     test = getattr(request.node, "obj", None)
     with use_memory() as memory, pytest.MonkeyPatch.context() as patch:
         if inspect.iscoroutinefunction(test):
-            # anyio's plugin may run the test in a task that is older than this fixture.
+            # anyio's plugin may run the test in a task that started before this fixture, and so
+            # does not see the context variable that `use_memory` has set.
             @functools.wraps(test)
             async def inside(*args: Any, **kwargs: Any) -> Any:
                 with nullcontext() if frame_var.get() else use_memory(memory):

@@ -1,16 +1,20 @@
-"""Random conversations, to find what a program's author did not think of."""
+"""`simulate`, which holds random conversations to find what a program's author did not think of."""
 
 import dataclasses
 import json
+import math
 import random
+import re
 import signal
+import string
 import threading
-from collections.abc import Callable, Iterable, Iterator
+import uuid
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from random import Random
 from types import FrameType
-from typing import Literal
+from typing import Any, Literal
 
 import anyio.lowlevel
 
@@ -18,19 +22,18 @@ from .._arguments import check_whole, describe
 from .._bot import Autogram, check_bot
 from .._check import Outline
 from .._code import is_library, own_line
-from .._context import MemoryObject, current_frame, frame_var
+from .._context import MemoryObject, Pending, current_frame, frame_var
 from .._errors import LimitError, ModelError
 from .._history import ToolCall
-from .._llm import ModelRequest
+from .._llm import ModelRequest, ToolSpec
 from .._program import intercept_models
 from ..stores import InMemoryStore
 from ._models import FunctionModel
-from ._play import Event, matches
-from ._random import model_answer, tool_calls, user_message
+from ._play import Event, name_matches
 
-_MOST_MODEL_CALLS = 300  # In one turn. Past that, the turn counts as one that never ends.
-_MOST_TOOL_STEPS = 3  # The answers with calls in one loop.
-_MOST_NESTING = 4  # Of loops, and of message handlers, around one that still gets calls.
+_MAX_MODEL_CALLS = 300  # In one turn. Past that, the turn counts as one that never ends.
+_MAX_TOOL_STEPS = 3  # How many answers in a row may call tools.
+_MAX_NESTING = 4  # No tools are called inside this many tool loops and message handlers.
 
 
 @dataclass
@@ -57,7 +60,7 @@ class Finding:
     def __str__(self) -> str:
         what = f"{type(self.error).__name__}: {self.error}"
         if self.kind == "never ends":
-            what = f"a turn never ends (it passed turn_seconds, or {_MOST_MODEL_CALLS} model calls)"
+            what = f"a turn never ends (it passed turn_seconds, or {_MAX_MODEL_CALLS} model calls)"
         elif self.kind == "stuck":
             what = (
                 "random values do not pass this object's validation, so nothing after it was tried"
@@ -75,8 +78,8 @@ class Simulation:
     """What `simulate` found. Print it for a report.
 
     Attributes:
-        conversations: How many were held.
-        turns: How many they had in all.
+        conversations: How many conversations were held.
+        turns: How many turns they had in all.
         findings: The distinct failures.
         unreached: The place and text of each question that was never asked.
         unsent: Each wait for an event that no sample fits. What follows it was not tried.
@@ -161,32 +164,36 @@ class _Conversation:
         self._bot = bot.replace(clock=lambda: self._now)
         self._transcript: list[tuple[str, str]] = []
         self._model_calls = self.turns = 0
-        self._tool_steps: dict[int, int] = {}  # Of each running loop, by how deeply it is nested.
-        self.unsent: dict[str, str] = {}  # The name of an event, by where it was waited for.
+        self._tool_steps: dict[int, int] = {}  # The steps of each running tool loop, by its depth.
+        self.unsent: dict[
+            str, str
+        ] = {}  # Events that had no sample: each name, by its wait's place.
 
     def _answer(self, request: ModelRequest) -> str | list[ToolCall]:
-        self._model_calls += not request.tool_results  # A loop, which is bounded, counts once.
-        if self._model_calls > _MOST_MODEL_CALLS and (turn := current_frame().session.turn):
+        """Answer as the stand-in for every model."""
+        self._model_calls += not request.tool_results  # A whole tool loop counts as one call.
+        if self._model_calls > _MAX_MODEL_CALLS and (turn := current_frame().session.turn):
             raise turn.fail(turn.too_slow())
         if request.tools and self._wants_tools(request):
-            calls = tool_calls(self._rng, request.tools)
+            calls = _tool_calls(self._rng, request.tools)
             self._transcript += [("model", f"{x.name}({json.dumps(x.arguments)})") for x in calls]
             return calls
-        answer = model_answer(self._rng, request)
+        answer = _model_answer(self._rng, request)
         if request.output_schema:
             self._transcript.append(("model", f"{request.instruction} {answer}"))
         return answer
 
     def _wants_tools(self, request: ModelRequest) -> bool:
-        """Often, but never so often that a loop would pass `tool_steps`, or nest without end."""
+        """Whether to call tools: often, but never past `tool_steps` or nested without end."""
         nesting = len(current_frame().builtins)
         steps = self._tool_steps.get(nesting, 0) + 1 if request.tool_results else 0
         self._tool_steps[nesting] = steps
-        most = min(_MOST_TOOL_STEPS, self._bot.limits.tool_steps - 1)
-        is_allowed = steps < most and nesting < _MOST_NESTING
+        most = min(_MAX_TOOL_STEPS, self._bot.limits.tool_steps - 1)
+        is_allowed = steps < most and nesting < _MAX_NESTING
         return is_allowed and self._rng.random() < (0.4 if steps else 0.7)
 
     async def hold(self, turns: int, deps: object) -> Finding | None:
+        """Take up to `turns` turns. Returns the failure that ended the conversation, if any."""
         model, id, memory = FunctionModel(self._answer), str(self._seed), MemoryObject()
         state = random.getstate()
         random.seed(self._seed)  # For a program that uses it.
@@ -206,10 +213,10 @@ class _Conversation:
         return None
 
     async def _step(self, id: str, memory: MemoryObject, deps: object) -> tuple[str, MemoryObject]:
-        """One turn: of an event or a deadline that the program waits for, or of a message."""
+        """Take one turn: for an event or a deadline that is waited for, or for a message."""
         rng, waiting, result = self._rng, memory.waiting, None
         if waiting and (name := waiting.event):
-            samples = [event for event in self._events if matches(name, event.name)]
+            samples = [event for event in self._events if name_matches(name, event.name)]
             if not samples and waiting.kind == "event":
                 self.unsent[f"{memory.stack[-1].function}, line {memory.stack[-1].line}"] = name
             if samples and rng.random() < 0.5:
@@ -223,7 +230,7 @@ class _Conversation:
             result = await self._bot.wake(id, deps=deps)
         if result:
             return result.reply, result.memory
-        message = user_message(rng, memory.pending)
+        message = _user_message(rng, memory.pending)
         if self.turns == 1 and rng.random() < 0.5:
             message = ""  # The bot speaks first.
         self._transcript.append(("user", message))
@@ -242,7 +249,11 @@ class _Conversation:
 
 @contextmanager
 def _interrupting_busy_loops() -> Iterator[None]:
-    """A loop that calls nothing of ours can only be stopped by a signal, where there are any."""
+    """Within the block, interrupt a program that computes past its turn's deadline.
+
+    A loop such as `while True: pass` never calls the library, so only a signal can stop it. Where
+    there are no signals, as on Windows or outside the main thread, this does nothing.
+    """
     if (
         not hasattr(signal, "setitimer")
         or threading.current_thread() is not threading.main_thread()
@@ -250,7 +261,7 @@ def _interrupting_busy_loops() -> Iterator[None]:
         yield
         return
 
-    def look(number: int, interrupted: FrameType | None) -> None:
+    def check_deadline(number: int, interrupted: FrameType | None) -> None:
         frame = frame_var.get()
         if (
             frame
@@ -260,10 +271,131 @@ def _interrupting_busy_loops() -> Iterator[None]:
         ):
             frame.session.turn.check()
 
-    handler = signal.signal(signal.SIGVTALRM, look)
+    handler = signal.signal(signal.SIGVTALRM, check_deadline)
     timer = signal.setitimer(signal.ITIMER_VIRTUAL, 0.02, 0.02)
     try:
         yield
     finally:
         signal.setitimer(signal.ITIMER_VIRTUAL, *timer)
         signal.signal(signal.SIGVTALRM, handler)
+
+
+# Random users, and answers of a model that are random but valid
+
+_MESSAGES = (
+    *("yes", "no", "ok", "hello", "cancel", "help", "I don't know"),
+    *("0", "1", "2", "42", "-1", "3.5"),
+    *(" ", "ünï 😀", "<b>&'\"", "two\nlines", "someone@example.com", "2030-01-31", "long " * 100),
+)
+_FORMATS = {
+    "date": "2030-01-31",
+    "date-time": "2030-01-31T09:30:00Z",
+    "time": "09:30:00",
+    "duration": "PT1H",
+    "email": "someone@example.com",
+    "uri": "https://example.com/",
+    "ipv4": "192.0.2.1",
+}
+_DEPTH = 5  # Nesting deeper than this is kept as small as the schema allows, so that it ends.
+
+
+def _user_message(rng: Random, pending: Pending | None) -> str:
+    """Return a message. It is mostly one that the question offers, so that the program gets on."""
+    offered = list(_strings(pending.data, _DEPTH)) if pending else []
+    words = re.findall(r"\w[\w:]*", pending.text) if pending else []
+    if offered and rng.random() < 0.7:
+        return rng.choice(offered)
+    return rng.choice(words if words and rng.random() < 0.4 else _MESSAGES)
+
+
+def _strings(data: object, depth: int) -> Iterator[str]:
+    """Yield the strings and whole numbers in a question's `data`, down to `depth` levels."""
+    if isinstance(data, str | int) and data != "":
+        yield str(data)
+    elif depth and isinstance(data, dict | list | tuple):
+        for item in data.values() if isinstance(data, dict) else data:
+            yield from _strings(item, depth - 1)
+
+
+def _model_answer(rng: Random, request: ModelRequest) -> str:
+    if schema := request.output_schema:
+        return json.dumps(_random_value(rng, schema, schema, 0))
+    return f"(model text {rng.randrange(1000)})"
+
+
+def _tool_calls(rng: Random, tools: Sequence[ToolSpec]) -> list[ToolCall]:
+    """Return one call, or sometimes two at once. An optional argument may be left out."""
+    calls = []
+    for tool in rng.choices(tools, k=1 + (rng.random() < 0.2)):
+        schema = tool.parameters
+        values, required = _random_value(rng, schema, schema, 0), schema.get("required", ())
+        given = {name: v for name, v in values.items() if name in required or rng.random() < 0.5}
+        calls.append(ToolCall(tool.name, given))
+    return calls
+
+
+def _random_value(rng: Random, schema: Any, root: dict[str, Any], depth: int) -> Any:
+    """Return a value that fits the JSON `schema`. A `$ref` is looked up in `root`."""
+
+    def inner(part: Any) -> Any:
+        return _random_value(rng, part if isinstance(part, dict) else {}, root, depth + 1)
+
+    def count(least: str, most: str) -> int:
+        low = schema.get(least, 0)
+        return rng.randint(low, min(schema.get(most, math.inf), low + 3 * (depth < _DEPTH)))
+
+    if "$ref" in schema:
+        return inner(_referred_to(schema["$ref"], root) if depth < 10 * _DEPTH else {})
+    if "const" in schema or "enum" in schema:
+        return rng.choice(schema.get("enum") or [schema["const"]])
+    examples = schema.get("examples")
+    if isinstance(examples, list) and examples and ("pattern" in schema or rng.random() < 0.8):
+        return rng.choice(examples)
+    options = schema.get("anyOf") or schema.get("oneOf") or schema.get("allOf")
+    if isinstance(schema.get("type"), list):
+        options = [schema | {"type": kind} for kind in schema["type"]]
+    if options and (schema.get("type") != "object" or "properties" not in schema):
+        ends = [x for x in options if isinstance(x, dict) and x.get("type") == "null"]
+        return inner(rng.choice(ends if ends and depth > _DEPTH else options))
+    match schema.get("type"):
+        case "object" if "properties" in schema:
+            parts = schema["properties"]
+            names = parts if depth <= 2 * _DEPTH else schema.get("required", ())
+            return {name: inner(parts.get(name)) for name in names}
+        case "object":
+            size = count("minProperties", "maxProperties")
+            return {str(n): inner(schema.get("additionalProperties")) for n in range(size)}
+        case "array" if "prefixItems" in schema:
+            return list(map(inner, schema["prefixItems"]))
+        case "array":
+            return [inner(schema.get("items")) for _ in range(count("minItems", "maxItems"))]
+        case "integer" | "number" as kind:
+            return _random_number(rng, schema, kind == "integer")
+        case "boolean":
+            return rng.random() < 0.5
+        case "null":
+            return None
+    if schema.get("format", "").startswith("uuid"):
+        return str(uuid.UUID(int=rng.getrandbits(128), version=4))
+    letters = "".join(rng.choices(string.ascii_lowercase, k=count("minLength", "maxLength")))
+    return _FORMATS.get(schema.get("format", ""), letters)
+
+
+def _referred_to(reference: str, root: dict[str, Any]) -> Any:
+    found: Any = root
+    for key in reference.split("/")[1:]:
+        found = found.get(key) if isinstance(found, dict) else None
+    return found
+
+
+def _random_number(rng: Random, schema: dict[str, Any], whole: bool) -> float:
+    """Return a number in the schema's range, often at one of its ends or nearest to zero."""
+    step = schema.get("multipleOf", 1 if whole else 2**-10)
+    low, high = schema.get("minimum"), schema.get("maximum")
+    low = schema["exclusiveMinimum"] + step if "exclusiveMinimum" in schema else low
+    high = schema["exclusiveMaximum"] - step if "exclusiveMaximum" in schema else high
+    low = min(-1, (high or 0) - 10) if low is None else low
+    high = low + 20 if high is None else high
+    low, high = math.ceil(low / step), math.floor(high / step)
+    steps = rng.choice([low, high, min(max(0, low), high), rng.randint(low, max(low, high))])
+    return int(steps * step) if whole else float(steps * step)

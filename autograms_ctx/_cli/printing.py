@@ -1,0 +1,146 @@
+"""Prints errors, progress and conversations.
+
+Stored text comes from users, so its control characters are escaped before it reaches a terminal.
+"""
+
+import json
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import UTC, datetime
+
+from .._code import own_line
+from .._context import MemoryObject, conversation_of
+from .._errors import AutogramsError
+from .._history import (
+    Attachment,
+    StoredCall,
+    ToolCall,
+    ToolResult,
+    ToolUse,
+    UserMessage,
+    attachments_of,
+    is_said,
+)
+from .._state import PausedLoop
+
+_CONTROL = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+
+
+class UsageError(Exception):
+    """Something that the person at the terminal has to put right. The message says what."""
+
+
+def escaped(text: str) -> str:
+    """Return `text` with its control characters escaped, except for tabs and line breaks."""
+    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def one_line(text: str) -> str:
+    """Like `escaped`, but with the line breaks escaped too."""
+    return escaped(text).replace("\n", "\\n")
+
+
+def explain(error: BaseException) -> str:
+    """Return an error's message. For one that is not the library's, add its type and place."""
+    if isinstance(error, UsageError | AutogramsError):
+        return str(error)
+    where = own_line(error)
+    return f"{type(error).__name__}: {error}" + (f" (at {where})" if where else "")
+
+
+def print_error(error: BaseException, advice: str = "") -> None:
+    print(f"autograms-ctx: {one_line(explain(error))} {advice}".rstrip(), file=sys.stderr)
+
+
+def print_labelled(label: str, text: str) -> None:
+    """Print `label: text`. Later lines are indented, so none can pass for another speaker's."""
+    print(f"{label}: " + escaped(text).replace("\n", "\n" + " " * (len(label) + 2)))
+
+
+def describe_wait(memory: MemoryObject) -> str:
+    """Return a sentence on the event or deadline that the program waits for, or "" if none."""
+    waiting, parts = memory.waiting, []
+    if waiting and waiting.event:
+        parts.append(f"for the event {one_line(waiting.event)}")
+    if waiting and waiting.deadline is not None:
+        when = f"{waiting.deadline:g}"
+        with suppress(ValueError, OverflowError, OSError):  # The time is beyond any calendar.
+            when = f"{datetime.fromtimestamp(waiting.deadline, UTC):%Y-%m-%d %H:%M:%S} UTC"
+        parts.append(f"until {when}")
+    if parts and waiting and waiting.kind == "reply":
+        parts.insert(0, "for the user")
+    return f"Waiting {', '.join(parts)}." if parts else ""
+
+
+def show_progress(verb: str, done: int, total: int) -> None:
+    """Report on standard error: one line that is rewritten on a terminal, or else ten lines."""
+    if sys.stderr.isatty():
+        print(f"\r{verb} {done} of {total}", end="\n" * (done == total), file=sys.stderr)
+    elif done == total or done % max(total // 10, 1) == 0:
+        print(f"{verb} {done} of {total}", file=sys.stderr)
+
+
+# Conversations. None of this needs the bot's code.
+
+_BRIEF_CHARS = 200
+_CALL_STATES = {"approve": "waiting for approval", "run": "running"}
+
+
+def print_history(memory: MemoryObject) -> None:
+    for entry in conversation_of(memory, "memory").log.since(0):
+        if is_said(entry):
+            print_labelled("user" if isinstance(entry, UserMessage) else " bot", entry.text)
+        elif isinstance(entry, ToolUse):
+            print_labelled("call", _call_text(entry.call))
+            print_labelled("  failed" if entry.result.is_error else "  returned", entry.result.text)
+        for file in attachments_of(entry):
+            print(f"  attached: {describe_file(file)}")
+
+
+def print_stack(memory: MemoryObject) -> None:
+    for depth, scope in enumerate(memory.stack):
+        indent = "  " * depth
+        print(f"{indent}{one_line(scope.function)}, line {scope.line} ({scope.conv_scope})")
+        if scope.system_prompt:
+            print_labelled(f"{indent}  prompt", scope.system_prompt)
+        for owner, call, state in open_calls(memory):
+            if owner == depth:
+                print_labelled(f"{indent}  call, {state}", _call_text(call))
+    if not memory.stack:
+        print("The program is not paused.")
+    if text := describe_wait(memory):
+        print(text)
+
+
+def open_calls(memory: MemoryObject) -> Iterator[tuple[int, StoredCall, str]]:
+    """Yield each tool call that has no result yet, as (depth, call, state).
+
+    `depth` is the index in `memory.stack` of the function that offered the tool.
+    """
+    pause = conversation_of(memory, "memory").pause
+    for loop in pause.builtins if pause else ():
+        if isinstance(loop, PausedLoop):
+            for place, call in enumerate(loop.calls):
+                stage = loop.stage if place == 0 else ""  # Only the first call can have begun.
+                yield loop.depth - 1, call, _CALL_STATES.get(stage, "not started")
+
+
+def _call_text(call: StoredCall) -> str:
+    return f"{call.name}({call.arguments})"
+
+
+def describe_file(file: Attachment) -> str:
+    content = file.url if file.data is None else f"{len(file.data):,} bytes"
+    return one_line(", ".join(filter(None, [file.name, file.media_type, content])))
+
+
+def in_brief(event: ToolCall | ToolResult) -> str:
+    """Return one short line for a tool's call or result, to show as it happens."""
+    if isinstance(event, ToolCall):
+        text = f"calling {event.name}({json.dumps(event.arguments, ensure_ascii=False)})"
+    else:
+        shown = "; ".join(filter(None, [event.text, *map(describe_file, event.attachments)]))
+        text = f"{event.name} {'failed' if event.is_error else 'returned'}: {shown}"
+    return f"[{one_line(text[:_BRIEF_CHARS])}{'...' * (len(text) > _BRIEF_CHARS)}]"
