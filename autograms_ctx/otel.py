@@ -222,11 +222,10 @@ def _content(step: Step) -> _Attributes:
 
 
 def _input_messages(request: ModelRequest) -> Iterator[_Attributes]:
-    """Where there are `items`, a model sends those, and only the system prompt of `messages`."""
-    for message in request.messages:
-        if request.items is None or message["role"] == "system":
-            yield _message(message["role"], message["content"])
-    for item in request.items or ():
+    """Yield the request's system prompt and items as messages of the GenAI conventions."""
+    if request.system_prompt:
+        yield _message("system", request.system_prompt)
+    for item in request.items:
         if isinstance(item, UserItem):
             yield _message("user", item.text, map(_file_part, item.attachments))
             continue
