@@ -20,7 +20,7 @@ import threading
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import islice
 
-from .entries import BotMessage, Entry, Receipt, Summary, ToolUse, UserMessage, size_of
+from .entries import BotMessage, Entry, Receipt, Summary, UserMessage, size_of
 
 # Several threads of one program may write to its conversation at once. This one lock guards every
 # log, and the little other state that such threads share. It is only ever held briefly.
@@ -49,7 +49,6 @@ class Log:
 
     Attributes:
         last_track: The highest track number that has been given out.
-        has_calls: Whether any entry is a tool call.
         has_attachments: Whether any entry has an attachment.
         rendered: A cache, in which the code that builds model requests keeps its work on old
             entries. Copies of the log share the dict, so assign a new one in place of changing it.
@@ -62,14 +61,13 @@ class Log:
         "_newest_from_user",
         "_summaries",
         "has_attachments",
-        "has_calls",
         "last_track",
         "rendered",
     )
 
     def __init__(self) -> None:
         self.last_track = 0
-        self.has_calls = self.has_attachments = False
+        self.has_attachments = False
         self.rendered: dict[object, object] = {}
         self._newest: _Link | None = None
         self._newest_from_user: _Link | None = None
@@ -92,8 +90,6 @@ class Log:
             self.has_attachments |= bool(entry.attachments)
             if isinstance(entry, UserMessage):
                 self._newest_from_user = link
-            elif isinstance(entry, ToolUse):
-                self.has_calls = True
             elif isinstance(entry, Receipt):
                 self._message_ids[entry.message_id] = None
             elif isinstance(entry, Summary):
@@ -129,7 +125,7 @@ class Log:
         """Take over the entries of `later`, a copy of this log that has since been added to."""
         with log_lock:
             self.last_track = max(self.last_track, later.last_track)
-            self.has_calls, self.has_attachments = later.has_calls, later.has_attachments
+            self.has_attachments = later.has_attachments
             self.rendered = later.rendered
             self._newest, self._newest_from_user = later._newest, later._newest_from_user
             self._newest_by_track.update(later._newest_by_track)

@@ -43,10 +43,6 @@ from .type_schemas import adapter_and_schema, is_public, problems
 from .window import MaxTurns, Window, check_max_turns
 from .wording import cut_result
 
-# OLD FORM
-one_of, instance_of = Shape.one_of, Shape.instance_of
-list_of_text, dict_of_text = Shape.list_of_text, Shape.dict_of_text
-
 __all__ = [
     "ABOUT_AN_ATTACHMENT",
     "NO_USAGE",
@@ -74,14 +70,10 @@ __all__ = [
     "check_max_turns",
     "check_model",
     "cut_result",
-    "dict_of_text",
     "error_mentions",
-    "instance_of",
     "is_public",
     "limit_attachments",
-    "list_of_text",
     "name_of",
-    "one_of",
     "problems",
     "sendable",
     "supported_by",

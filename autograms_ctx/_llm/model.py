@@ -142,8 +142,8 @@ class ModelRequest:
     """One call of a model. A model that takes only text needs to send only `messages`.
 
     To make a request of your own, give `items`, or give `messages` as role/content dicts of text.
-    To pass on a changed one, use `dataclasses.replace` with either. `messages` sets the system
-    prompt, and it sets the items unless those have calls or attachments, which text cannot hold.
+    To pass on a changed one, use `dataclasses.replace` with either. If the items have calls or
+    attachments, which text cannot hold, `messages` may change only the system prompt.
 
     Attributes:
         system_prompt: The system prompt, or "" if there is none.
@@ -185,7 +185,14 @@ class ModelRequest:
         system_prompt: str = "",
     ) -> None:
         if messages is not None:
-            system_prompt, items = _read_messages(messages, items)
+            system_prompt, read = _read_messages(messages)
+            if not (items and any(map(_is_more_than_text, items))):
+                items = read
+            elif read != _read_messages(ModelRequest(None, instruction, items=items).messages)[1]:
+                raise ValueError(
+                    "This request has calls or attachments, which messages= cannot hold. To change "
+                    "its history, pass items= alone; or to change its prompt, system_prompt=."
+                )
         if items is None:
             raise TypeError("A ModelRequest needs a history. Pass items= or messages=.")
         self.system_prompt, self.items, self.instruction = system_prompt, items, instruction
@@ -262,14 +269,6 @@ _RUN_LENGTH = 64
 _runs: dict[int, tuple[object, list[Item], list[dict[str, str]]]] = {}
 
 
-@dataclass
-class _Message:
-    """Its `vars` is a message. Such dicts share their keys, so they are twice as fast to copy."""
-
-    role: str
-    content: str
-
-
 def _ends_of_runs(items: list[Item]) -> Iterator[int]:
     """Yield where each full run ends. A `UserItem` comes next, so runs are worded independently."""
     end = _RUN_LENGTH
@@ -286,13 +285,17 @@ def _messages_of_a_run(run: list[Item]) -> list[dict[str, str]]:
     key, others = id(run[0]), run[1:]
     if (known := _runs.get(key)) and known[1] == others:
         return known[2]
-    messages = [vars(_Message(**message)) for message in _in_words(run)]
+    messages = _in_words(run)
     forget = _runs.pop  # Bound now, since globals may be gone when the interpreter exits.
     _runs[key] = weakref.ref(run[0], lambda _: forget(key, None)), others, messages
     return messages
 
 
-def _read_messages(messages: Iterable[Any], items: list[Item] | None) -> tuple[str, list[Item]]:
+def _is_more_than_text(item: Item) -> bool:
+    return bool(item.attachments if isinstance(item, UserItem) else item.calls)
+
+
+def _read_messages(messages: Iterable[Any]) -> tuple[str, list[Item]]:
     """Return the system prompt and the items of a request that is given `messages`."""
     prompts, read = list[str](), list[Item]()
     for message in messages:
@@ -308,10 +311,7 @@ def _read_messages(messages: Iterable[Any], items: list[Item] | None) -> tuple[s
                     'Each of messages must be a dict with the role "user" or "assistant", or at '
                     'the start "system", and a str as its content. Pass calls and files in items=.'
                 )
-    is_more_than_text = any(
-        item.attachments if isinstance(item, UserItem) else item.calls for item in items or ()
-    )
-    return "\n\n".join(prompts), items if items and is_more_than_text else read
+    return "\n\n".join(prompts), read
 
 
 @dataclass(frozen=True, slots=True)

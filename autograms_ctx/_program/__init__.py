@@ -6,7 +6,7 @@ prompt_deploys  brings the prompts of a stored conversation up to today's code
 current_turn    `get_turn` and `get_deps`, and idempotency keys
 speaking        `say`
 asking          `say_instruction`, thoughts, decisions and generated objects
-model_call      one question to a model, with its retries; and `summarizing`, which may come first
+model_call      one question to a model, with its retries
 waits           `reply`, `wait_for_event`, `wait_until` and `checkpoint`
 pausing         the request to pause, which those send to the driver
 driver          starts or resumes a program, steps it, and reads it when it pauses

@@ -9,9 +9,9 @@ from collections.abc import Iterable
 from typing import Any, TypeVar, overload
 
 from .._context import may_pause
-from .._llm import MaxTurns, Model, dict_of_text, instance_of, list_of_text, one_of
+from .._llm import MaxTurns, Model, Shape
 from .._tools import Tools
-from .model_call import ChoiceCall, ModelCall
+from .model_call import ModelCall
 from .prompts import log_thought_turn
 from .speaking import speak
 from .tool_loop import ToolLoop, must_commit
@@ -105,7 +105,7 @@ async def yes_or_no(
     call = ModelCall(
         question, max_turns=max_turns, model=model, temperature=temperature, max_tokens=max_tokens
     )
-    return await call.shaped(one_of(["yes", "no"])) == 0
+    return await call.shaped(Shape.one_of(["yes", "no"])) == 0
 
 
 async def multiple_choice(
@@ -118,7 +118,7 @@ async def multiple_choice(
     max_tokens: int | None = None,
 ) -> int:
     """The index of the model's choice. By default it sees from the bot's last question on."""
-    call = ChoiceCall(
+    call = ModelCall(
         question, max_turns=max_turns, model=model, temperature=temperature, max_tokens=max_tokens
     )
     return await call.choose(choices)
@@ -161,7 +161,7 @@ async def generate_object(
         temperature=temperature,
         max_tokens=max_tokens,
     )
-    return await call.shaped(instance_of(obj_structure))
+    return await call.shaped(Shape.instance_of(obj_structure))
 
 
 async def generate_list(
@@ -180,7 +180,7 @@ async def generate_list(
         temperature=temperature,
         max_tokens=max_tokens,
     )
-    return await call.shaped(list_of_text())
+    return await call.shaped(Shape.list_of_text())
 
 
 async def generate_fixed_dict(
@@ -200,4 +200,4 @@ async def generate_fixed_dict(
         temperature=temperature,
         max_tokens=max_tokens,
     )
-    return await call.shaped(dict_of_text(keys))
+    return await call.shaped(Shape.dict_of_text(keys))

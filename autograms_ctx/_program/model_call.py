@@ -279,7 +279,7 @@ class ModelCall:
     async def _generate(
         self, request: ModelRequest, on_text: Callable[[str], None] | None
     ) -> ModelResponse:
-        if (turn := self.frame.session.within) and turn.watch:
+        if turn := self.frame.session.within:
             return await turn.watch.generate(self._model, request, on_text)
         return await self._model.generate(request, on_text)
 
@@ -349,7 +349,6 @@ class ModelCall:
         return (turn.started + turn.limits.turn_seconds - time.monotonic()) / 2
 
 
-ChoiceCall = ModelCall  # OLD FORM
 
 
 def _not_empty(text: str, response: ModelResponse) -> str:

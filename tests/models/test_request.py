@@ -149,6 +149,12 @@ async def test_messages_do_not_replace_items_that_have_calls():
     assert (changed.system_prompt, changed.items) == ("Be brief.", request.items)
 
 
+async def test_a_change_to_messages_that_would_be_lost_is_refused():
+    request = ModelRequest(items=[QUESTION, ran(PARIS)])
+    with pytest.raises(ValueError, match="pass items= alone"):
+        replace(request, messages=[user("masked"), *request.messages[1:]])
+
+
 async def test_messages_follow_items_that_are_assigned():
     request = ModelRequest([user("old")])
     assert request.messages == [user("old")]
