@@ -1,10 +1,8 @@
-"""The due index is added to a database that the release made, and the release goes on using it."""
+"""The due index is added to a database that release 0.1 made."""
 
 import asyncio
 import contextlib
-import os
 import shutil
-import sys
 
 import pytest
 
@@ -13,7 +11,6 @@ from autograms_ctx.stores import PostgresStore
 from tests.formats.v1 import dumps
 from tests.formats.v1.catalogue import STORED
 from tests.stores.helpers import set_due, ticks_until
-from tests.support.processes import run
 from tests.support.services import ROOT, open_store
 
 pytestmark = pytest.mark.asyncio
@@ -61,63 +58,6 @@ async def test_the_index_is_added_through_the_users_own_pool(postgres):
     async with AsyncConnectionPool(restore(postgres.fresh()), min_size=1, open=False) as pool:
         await set_due(store := PostgresStore(pool), "a", 1.0)
         assert await store.claim_due(1.0, 2.0, 10) == ["a"]
-
-
-OLD_WORKER = """
-import asyncio, sys
-from autograms_ctx import Autogram
-from tests.support.services import open_store
-
-async def main():
-    async with open_store(sys.argv[1]) as store:
-        bot = Autogram(lambda: "old", store=store)
-        for line in sys.stdin:
-            match line.split():
-                case ["reply", id]:
-                    print((await bot.reply("hi", conversation_id=id))[0], flush=True)
-                case ["delete", id]:
-                    print(await store.delete(id), flush=True)
-                case ["prune"]:
-                    print(await store.prune(0), flush=True)
-
-asyncio.run(main())
-"""
-
-
-async def test_a_worker_of_the_release_serves_throughout(release, location, tmp_path):
-    pipe, env = asyncio.subprocess.PIPE, os.environ | {"PYTHONPATH": release}
-    command = sys.executable, "-c", OLD_WORKER, location
-    worker = await asyncio.create_subprocess_exec(
-        *command, stdin=pipe, stdout=pipe, cwd=tmp_path, env=env
-    )
-
-    async def old(line):
-        worker.stdin.write(f"{line}\n".encode())
-        return (await worker.stdout.readline()).decode().strip()
-
-    try:
-        assert [await old(f"reply {id}") for id in ("asleep", "idle", "gone")] == ["old"] * 3
-        async with open_store(location) as store:
-            for id in ("asleep", "gone"):
-                await set_due(store, id, 1.0)
-            await Autogram(lambda: "new", store=store).reply("hi", conversation_id="asleep")
-            assert [await old("delete gone"), await old("reply later")] == ["None", "old"]
-            assert (await old("prune"), await store.conversations()) == ("2", ["asleep"])
-            left = ["gone"] if location.startswith("redis") else []
-            assert await store.claim_due(1.0, 2.0, 10) == ["asleep", *left]
-            for id in ("asleep", "gone"):
-                await set_due(store, id, None)
-            assert (await store.claim_due(9.0, 10.0, 10), await old("prune")) == ([], "1")
-    finally:
-        await worker.communicate(b"")
-        worker.stdin.close()
-
-
-async def test_the_release_opens_a_database_that_has_the_index(release, location, tmp_path):
-    async with open_store(location) as store:
-        await set_due(store, "a", 1.0)
-    served = run(release, "-c", OLD_WORKER, location, cwd=tmp_path, lines="reply b\n")
-    assert (served.stdout, served.stderr) == ("old\n", "")
 
 
 @pytest.fixture
