@@ -1,4 +1,7 @@
+import gc
 import os
+import sys
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
@@ -11,12 +14,36 @@ os.environ.update(OPENAI_BASE_URL="http://127.0.0.1:9/v1", ANTHROPIC_BASE_URL="h
 os.environ.update(HF_HUB_DISABLE_TELEMETRY="1")
 for key in ("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"):
     os.environ.pop(key, None)
-os.environ.pop(
-    "PYTEST_ADDOPTS", None
-)  # It has been read, and is not for the runs that tests start.
+
+# pytest has read this, and it is not meant for the runs of pytest that tests start.
+os.environ.pop("PYTEST_ADDOPTS", None)
+
+# Hundreds of tests start a process. Without cached bytecode, each would compile the package anew.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
+
+# Syntax trees and test items are many small objects, which the collector would keep walking.
+gc.set_threshold(50_000)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_xdist_auto_num_workers(config):
+    """Run named files and tests, and anything under `-s`, in this process, where a debugger works.
+
+    Folders get one worker more than there are cores, since many tests wait for a timer.
+    """
+    if config.getoption("capture") == "no" or not any(Path(x).is_dir() for x in config.args):
+        return 0
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min((cores or 1) + 1, 8)
+
+
+def pytest_collection_finish():
+    """Spare each later `gc.collect()` the modules and test items, which live to the end anyway."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(params=["asyncio", "trio"])
@@ -49,7 +76,7 @@ def redis():
         yield server
 
 
-@pytest.fixture(params=["sqlite", "postgres", "redis"])
+@pytest.fixture(params=["sqlite", *services.databases()])
 def location(request, tmp_path):
     """The path or URL of an empty durable store."""
     if request.param == "sqlite":

@@ -214,6 +214,7 @@ async def test_a_question_in_another_module(site, tmp_path, monkeypatch, imports
         return site.deploy(f"{imports}\n{EFFECTS}{edit(on_yes(f'reply({text})'))}")
 
     monkeypatch.syspath_prepend(folder)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)  # The file changes within a second.
     monkeypatch.setitem(sys.modules, "wording", None)
     await deploy(str).say("hi")
     deploy(lambda source: reworded(source).replace("subscribe", "share"))

@@ -11,10 +11,11 @@ import pytest
 from autograms_ctx import ResumeError
 from tests.deploys.editor import Program
 from tests.support.programs import HEADER
+from tests.support.services import sized
 
 pytestmark = pytest.mark.asyncio
 
-PROGRAMS = int(os.environ.get("AUTOGRAMS_TEST_EDITS", "40"))
+PROGRAMS = int(os.environ.get("AUTOGRAMS_TEST_EDITS", sized(15, 40)))
 
 
 def deploy(site, program):

@@ -11,12 +11,12 @@ from tests.formats.v1.catalogue import SAMPLES, STORED
 from tests.formats.v1.chat import Chat
 from tests.formats.v2 import catalogue as v2
 from tests.formats.v2.chat import Chat as V2Chat
-from tests.support.services import open_store
+from tests.support.services import databases, open_store
 
 pytest.register_assert_rewrite("tests.formats.same")
 
 
-@pytest.fixture(params=["json", "sqlite", "postgres", "redis"])
+@pytest.fixture(params=["json", "sqlite", *databases()])
 def place(request):
     return request.param
 

@@ -19,6 +19,7 @@ from autograms_ctx import (
     use_memory,
 )
 from tests.support.saved_json import resealed
+from tests.support.services import sized
 
 
 @pytest.fixture
@@ -70,8 +71,9 @@ def test_any_text_survives_json_and_utf8(text):
 
 
 def test_a_long_conversation_can_be_saved_and_freed():
-    memory = MemoryObject.from_messages([{"role": "user", "content": "u"}] * 200_000)
-    assert len(MemoryObject.from_json(memory.to_json()).to_messages()) == 200_000
+    count = sized(50_000, 200_000)
+    memory = MemoryObject.from_messages([{"role": "user", "content": "u"}] * count)
+    assert len(MemoryObject.from_json(memory.to_json()).to_messages()) == count
     del memory
 
 

@@ -14,6 +14,7 @@ from autograms_ctx import AutogramsError, MemoryObject, ResumeError, storable
 from tests.pausing import differential
 from tests.support.programs import converse, module, root
 from tests.support.saved_json import resealed
+from tests.support.services import sized
 
 IMPORTS = (
     "import dataclasses, enum, functools, ipaddress, operator, re, threading, typing; "
@@ -56,7 +57,7 @@ def test_as_plain_python(source, verdict, tmp_path):
 def test_in_fresh_processes(tmp_path, pythons):
     cases = enumerate(programs("works"))
     paths = [written(case.values[0], tmp_path / f"program_{n}.py") for n, case in cases]
-    effects = differential.run_across_processes(paths, pythons, tmp_path, rounds=6)
+    effects = differential.run_across_processes(paths, pythons, tmp_path, rounds=sized(3, 6))
     assert effects == {path: differential.run_plainly(path) for path in paths}
 
 

@@ -9,6 +9,7 @@ import pytest
 
 from autograms_ctx import PauseError
 from tests.pausing import interleaved
+from tests.support.services import sized
 
 PRELUDE = """\
 import asyncio, collections, datetime, enum, functools, heapq, logging, sys, types, uuid
@@ -25,7 +26,7 @@ class User:
         R
         self.name += R
 DAY = datetime.date(2030, 1, 31)
-USERS = {**{n: {"notes": []} for n in range(25_000)}, "ann": {"notes": []}, "bob": {"notes": []}}
+USERS = {**{n: {"notes": []} for n in range(COUNT)}, "ann": {"notes": []}, "bob": {"notes": []}}
 PEOPLE = [User("ann"), User("bob")]
 db = sys.modules["generated_db"] = types.ModuleType("generated_db")
 db.ORDERS = []
@@ -36,9 +37,18 @@ def shared():
 """
 
 
+@pytest.fixture(autouse=True)
+def empty_the_big_table():
+    """The library's caches keep a program's classes, and through them its 25,000 users."""
+    yield
+    getattr(sys.modules.get("generated"), "USERS", {}).clear()
+
+
 def program(folder, source):
     """`R` asks, `@A` decorates, `main:` starts the root, and `T` is compared at the end."""
-    source = re.sub(r"(?m)^main:", "@A\nasync def main():", PRELUDE + source)
+    users = sized(25_000 if "USERS" in source else 10, 25_000)
+    source = PRELUDE.replace("COUNT", str(users)) + source
+    source = re.sub(r"(?m)^main:", "@A\nasync def main():", source)
     source = re.sub(r"\bR\b", "(await reply('q'))", source).replace(
         "@A\n", "@autograms_function()\n"
     )
@@ -260,8 +270,8 @@ def test_refused(name, tmp_path):
 
 @pytest.mark.asyncio
 async def test_random_programs_that_share_data(tmp_path):
-    verdicts, pauses = await interleaved.compare(range(100), tmp_path)
+    verdicts, pauses = await interleaved.compare(range(sized(30, 100)), tmp_path)
     assert verdicts["the same process"].keys() == {"same"}
     assert verdicts["a new process"].keys() <= {"same", "loud", "read its copy"}
-    assert len(verdicts["a new process"]["same"]) > 50
-    assert pauses > 350
+    assert len(verdicts["a new process"]["same"]) > sized(15, 50)
+    assert pauses > sized(105, 350)

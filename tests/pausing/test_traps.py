@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.pausing import differential
+from tests.support.services import sized
 
 IMPORTS = (
     "import asyncio, contextlib, enum, functools, io, itertools, os, re, sys, threading; "
@@ -63,7 +64,7 @@ def test_works_in_fresh_processes(tmp_path, pythons):
     for number, case in enumerate(traps("works")):
         paths.append(str(path := tmp_path / f"program_{number}.py"))
         path.write_text(case.values[0], "utf-8")
-    effects = differential.run_across_processes(paths, pythons, tmp_path, rounds=16)
+    effects = differential.run_across_processes(paths, pythons, tmp_path, rounds=sized(4, 16))
     assert effects == {path: differential.run_plainly(path) for path in paths}
 
 

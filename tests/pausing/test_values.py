@@ -27,6 +27,7 @@ from autograms_ctx import (
     storable,
 )
 from tests.support.saved_json import reloaded, resealed
+from tests.support.services import sized
 
 
 @dataclasses.dataclass(eq=False)
@@ -110,7 +111,7 @@ def outline(value, seen):
     return type(value), [outline(item, seen) for item in value]
 
 
-@settings(max_examples=400)
+@settings(max_examples=sized(100, 400))
 @given(graphs())
 def test_object_graphs_come_back_the_same(graph):
     assert outline(reloaded(graph), {}) == outline(graph, {})
@@ -171,7 +172,7 @@ async def test_altered_json_imports_nothing_and_calls_nothing_that_it_names():
         ["name", "", "antigravity", ".fly"],
         ["name", "", __name__, ".Trap", ".touched"],
     ]
-    for _ in range(1500):
+    for _ in range(sized(300, 1500)):
         document = json.loads(text)
         nodes = document["values"]["nodes"]
         node = rng.choice(nodes)
@@ -189,5 +190,5 @@ async def test_altered_json_imports_nothing_and_calls_nothing_that_it_names():
             assert (await bot.apply("x", memory)).finished
         except AutogramsError:
             errors += 1
-    assert errors > 700
+    assert errors > sized(140, 700)
     assert (CALLS, sys.modules.keys() & {"this", "antigravity"}) == ([], set())

@@ -21,11 +21,12 @@ from autograms_ctx import (
     use_memory,
     user_globals,
 )
+from tests.support.services import sized
 
 
 @pytest.mark.anyio
-async def test_ten_thousand_conversations_do_not_mix():
-    seen = {}
+async def test_thousands_of_conversations_do_not_mix():
+    seen, count = {}, sized(2000, 10_000)
 
     @autograms_function(conv_scope="normal")
     async def inner(n):
@@ -43,9 +44,9 @@ async def test_ten_thousand_conversations_do_not_mix():
             seen[n] = await inner(n), get_turn_history()
 
     async with anyio.create_task_group() as tasks:
-        for n in range(10_000):
+        for n in range(count):
             tasks.start_soon(converse, n)
-    for n in range(10_000):
+    for n in range(count):
         inside = [f"u{n}", ""], [f"b{n}"], f"p{n}\ninner {n}"
         assert seen[n] == ((inside, n), ([f"u{n}"], [], f"p{n}"))
 

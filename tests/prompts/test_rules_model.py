@@ -20,6 +20,7 @@ from autograms_ctx import (
     set_system_prompt,
     use_memory,
 )
+from tests.support.services import sized
 
 SCOPES = st.sampled_from(["global", "normal", "local"])
 ENDINGS = st.sampled_from(["return", "raise", "cancel"])
@@ -109,7 +110,7 @@ class Interpreter:
 
 
 @pytest.mark.parametrize("backend", ["asyncio", "trio"])
-@settings(max_examples=250)
+@settings(max_examples=sized(100, 250))
 @given(STEPS)
 def test_the_library_follows_the_rules(backend, steps):
     interpreter = Interpreter()

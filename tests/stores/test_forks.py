@@ -3,6 +3,7 @@ import os
 import pytest
 
 from tests.support.processes import run_module
+from tests.support.services import sized
 
 pytestmark = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 
@@ -36,7 +37,13 @@ def test_a_lease_in_memory_binds_only_the_parent():
     assert output("with_a_lease_in_memory") == ["True", "False"]
 
 
-@pytest.mark.parametrize("child_loop", ["inherited", "new"])
-@pytest.mark.parametrize("adapter", ["OpenAIModel", "AnthropicModel"])
+@pytest.mark.parametrize(
+    ("adapter", "child_loop"),
+    [
+        ("OpenAIModel", "new"),
+        ("AnthropicModel", "inherited"),
+        *sized([], [("OpenAIModel", "inherited"), ("AnthropicModel", "new")]),
+    ],
+)
 def test_a_child_asks_the_model_on_a_connection_of_its_own(adapter, child_loop):
     assert output("with_a_model", adapter, child_loop) == ["True", "True"]

@@ -10,7 +10,7 @@ from autograms_ctx import Autogram, LimitError, Limits, StoreError, autograms_fu
 from autograms_ctx.stores import InMemoryStore, PostgresStore, RedisStore, SQLiteStore, Version
 from tests.stores.relay import Relay
 from tests.support.clock import Clock, Inbox
-from tests.support.services import open_store
+from tests.support.services import open_store, sized
 from tests.support.talk import contents
 
 pytestmark = pytest.mark.asyncio
@@ -373,7 +373,7 @@ async def test_turns_wait_for_a_connection_of_the_users_redis_client(redis, opti
     assert [result for result in results if isinstance(result, Exception)] == []
 
 
-@pytest.mark.parametrize("length", [500, 1100, 1400, 2100, 4200])
+@pytest.mark.parametrize("length", sized([1400, 2100], [500, 1100, 1400, 2100, 4200]))
 async def test_a_sqlite_file_is_under_twice_its_records(tmp_path, length):
     async with SQLiteStore(path := tmp_path / "chats.db") as store:
         bot = Autogram(lambda: "x" * length, store=store)

@@ -1,4 +1,7 @@
-"""Real servers for the tests. Each is started here, on loopback, from programs on PATH."""
+"""What a run of the tests has at its disposal: real servers, and time for the full-size tests.
+
+Each server is started here, on loopback, from programs on PATH.
+"""
 
 import contextlib
 import importlib.util
@@ -14,18 +17,26 @@ import time
 import urllib.request
 from pathlib import Path
 
-import pytest
-
 from autograms_ctx import stores
 
 ROOT = Path(__file__).parents[2]
 
 
+def sized(quick, full):
+    """`full` where AUTOGRAMS_TEST_FULL is set, as it is in CI, and otherwise `quick`."""
+    return full if os.environ.get("AUTOGRAMS_TEST_FULL") else quick
+
+
+def is_required(service):
+    return service in os.environ.get("AUTOGRAMS_TEST_REQUIRE", "").split()
+
+
 def need(service, present, how):
     """Skip without the service, unless AUTOGRAMS_TEST_REQUIRE names it, as it does in CI."""
+    import pytest  # Many child processes import this module, and start sooner without pytest.
+
     if not present:
-        required = service in os.environ.get("AUTOGRAMS_TEST_REQUIRE", "").split()
-        (pytest.fail if required else pytest.skip)(f"needs {service}: {how}")
+        (pytest.fail if is_required(service) else pytest.skip)(f"needs {service}: {how}")
 
 
 def installed(*modules):
@@ -209,15 +220,28 @@ class Redis(Server):
         return f"redis://127.0.0.1:{self.port}/{next(self._databases)}"
 
 
+# For each kind of database: its server, the program that it needs, and its client's modules.
+DATABASES = {
+    "postgres": (Postgres, "initdb", ["psycopg", "psycopg_pool"]),
+    "redis": (Redis, "redis-server", ["redis"]),
+}
+
+
+def has_database(kind):
+    _, program, modules = DATABASES[kind]
+    return shutil.which(program) and installed(*modules)
+
+
+def databases():
+    """The kinds that shared fixtures run on. A missing kind would only add a thousand skips."""
+    return [kind for kind in DATABASES if has_database(kind) or is_required(kind)]
+
+
 @contextlib.contextmanager
 def database(kind, *settings):
     """A server of that kind, whose `fresh()` gives the URL of an empty database."""
-    cls, program, modules = {
-        "postgres": (Postgres, "initdb", ["psycopg", "psycopg_pool"]),
-        "redis": (Redis, "redis-server", ["redis"]),
-    }[kind]
-    present = shutil.which(program) and installed(*modules)
-    need(kind, present, f"put {program} on PATH and install the '{kind}' extra")
+    cls, program, _ = DATABASES[kind]
+    need(kind, has_database(kind), f"put {program} on PATH and install the '{kind}' extra")
     with tempfile.TemporaryDirectory() as folder, cls(folder, *settings) as server:
         yield server
 

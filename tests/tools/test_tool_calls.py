@@ -58,7 +58,9 @@ def test_every_bad_field_is_named():
         assert words in str(caught.value)
 
 
-@pytest.mark.parametrize("amount", [math.nan, "NaN", "inf", object(), "\ud800"], ids=ascii)
+@pytest.mark.parametrize(
+    "amount", [math.nan, "NaN", "inf", pytest.param(object(), id="object"), "\ud800"], ids=ascii
+)
 def test_what_is_not_a_json_number_is_invalid(amount):
     def pay(amount: float): ...
 

@@ -8,12 +8,13 @@ import anyio
 import pytest
 
 from tests.support.processes import run_module
+from tests.support.services import sized
 from tests.tools import mixed
 from tests.tools.shop import Shop, take_turn
 
 
 @pytest.mark.anyio
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(sized(1, 3)))
 async def test_requests_are_valid_and_each_call_runs_and_ends_once(seed, anyio_backend):
     outcomes = await mixed.check(2 * seed + (anyio_backend == "trio"))
     assert len(outcomes) > 3

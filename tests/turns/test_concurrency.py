@@ -23,6 +23,7 @@ from autograms_ctx import (
 )
 from autograms_ctx.stores import InMemoryStore
 from autograms_ctx.testing import FunctionModel
+from tests.support.services import sized
 from tests.support.talk import contents
 
 
@@ -37,7 +38,8 @@ async def chat():
 
 
 @pytest.mark.anyio
-async def test_five_messages_at_once_to_each_of_a_thousand_conversations():
+async def test_five_messages_at_once_to_each_of_many_conversations():
+    count = sized(200, 1000)
     bot, arrived, answers = Autogram(chat, model=FunctionModel(slow_echo)), {}, {}
 
     async def send(id, text):
@@ -45,9 +47,9 @@ async def test_five_messages_at_once_to_each_of_a_thousand_conversations():
         answers[text], _ = await bot.reply(text, conversation_id=id)
 
     async with anyio.create_task_group() as tasks:
-        for n in range(5000):
-            tasks.start_soon(send, str(n % 1000), f"m{n}")
-    assert answers == {f"m{n}": f"re m{n}" for n in range(5000)}
+        for n in range(5 * count):
+            tasks.start_soon(send, str(n % count), f"m{n}")
+    assert answers == {f"m{n}": f"re m{n}" for n in range(5 * count)}
     for id, texts in arrived.items():
         assert contents(await bot.load(id)) == [x for text in texts for x in (text, f"re {text}")]
 
