@@ -1,6 +1,17 @@
-"""Words the error for a conversation that no longer fits the code, with a migration to mend it.
+"""Writes the error for a conversation that no longer fits the code, with a migration to mend it.
 
-The migration is a guess for a person to check. It is never run.
+The migration is source text for a person to check and paste in. It is a guess, and so is never run.
+For a call of `refund` whose question was reworded and whose local was renamed, it looks like this:
+
+    # Check that the await at line 21 of the new code waits for the same thing as the paused one.
+    def mend_refund(call):
+        if call.line == 20 and call.question == 'Reason?':
+            call.resume_at('What went wrong?')
+            if 'amount' in call.locals:
+                call.locals['total'] = call.locals.pop('amount')
+    # On refund: @autograms_function(migrate=mend_refund)
+
+Each statement is under a test, as the migration will also be given calls that are paused elsewhere.
 """
 
 import ast
@@ -11,38 +22,41 @@ import textwrap
 from collections.abc import Collection, Iterator
 from typing import Any
 
-from .._compiler import (
-    PAUSING_FUNCTIONS,
-    FunctionSyntax,
-    Local,
-    Refusal,
-    Stop,
-    callee_of,
-    loop_key,
-)
+from .._compiler import PAUSING_FUNCTIONS, Local, Refusal, Stop, callee_of, loop_key
 from .._errors import AutogramsError, CannotResolve, FailedMigration, FormatError, ResumeError
-from .._pausing import Fitting, Mismatch, Unfit
+from .._pausing import CallRestorer, Mismatch, OutdatedInstance
 from .._values import Names
 
-FILL_IN = "FILL_IN"  # No such name exists, so a migration that still has it raises.
+# Stands where the user must decide. No such name exists, so a migration that still has it raises.
+_FILL_IN = "FILL_IN"
+_RESTART = 'restart the program with bot.restart(id) or Autogram(on_code_change="restart")'
 
 
 def explained(error: ResumeError, conversation_id: str | None, *, restarts: bool) -> ResumeError:
-    """Return the error that the caller gets for `error`, which restoring a conversation raised."""
+    """Return the error to give the user in place of `error`, which restoring has raised.
+
+    It names the conversation and says what to do. `restarts` says that the bot will deal with the
+    error itself, by restarting the program.
+    """
     if mismatch := Mismatch.take_from(error):
         error.migration = _migration(mismatch)
     if restarts:
-        advice = "At a message, its program restarts."
+        advice = "When a message arrives, its program restarts."
+        lead_in = "To keep its place instead, make this change:"
     elif isinstance(error, FailedMigration):
         advice = "Nothing was lost: correct the migration."
+        lead_in = "This change may be what it lacks:"
     elif error.function:
-        advice = "Put the old code back, or start the program afresh with "
-        advice += 'bot.restart(id) or on_code_change="restart".'
+        advice = f"Nothing was lost: you can put the old code back, or {_RESTART}."
+        lead_in = "To go on in the new code instead, make this change:"
     else:
-        advice = "Put back what is gone, if only as an alias such as `OldName = NewName`; "
-        advice += "or delete the conversation."
+        advice = (
+            "Put back what is gone, if only as an alias such as `OldName = NewName`; "
+            "or delete the conversation."
+        )
+        lead_in = "Or make this change:"
     if error.migration:
-        advice += f" To keep its place:\n\n{textwrap.indent(error.migration, '    ')}"
+        advice += f" {lead_in}\n\n{textwrap.indent(error.migration, '    ')}"
     which = f"Conversation {conversation_id!r}" if conversation_id else "This conversation"
     new = ResumeError(f"{which} no longer fits the code. {error} {advice}")
     vars(new).update(vars(error), conversation_id=conversation_id)
@@ -68,284 +82,318 @@ def _for_lost_function(mismatch: Mismatch) -> str:
     bare = name.rpartition(".")[2]
     if len(mismatch.successors) == 1:
         now = mismatch.successors[0].wrapper.__qualname__
-        has_same_owner = now.rpartition(".")[0] == name.rpartition(".")[0]
-        return _on(now, f"was={bare if has_same_owner else name!r}")
-    advice = _on("the function that has taken its place", f"was={bare!r}")
-    return f"{advice}\n# If none has, keep {name} until its conversations have moved on."
+        has_same_class = now.rpartition(".")[0] == name.rpartition(".")[0]
+        return _decorator_line(now, f"was={bare if has_same_class else name!r}")
+    advice = _decorator_line(f"the function that has replaced {name}", f"was={bare!r}")
+    return f"{advice}\n# If none has, keep {name} until no conversation is paused in it."
 
 
-def _on(function: str, arguments: str) -> str:
+def _decorator_line(function: str, arguments: str) -> str:
     return f"# On {function}: @autograms_function({arguments})"
 
 
-def _for_call(fitting: Fitting) -> str:
-    """What to write for a call that does not fit its function."""
-    function, stop = fitting.function, fitting.stop
+def _for_call(call: CallRestorer) -> str:
+    """Return the migration, or the `was=`, for a call that does not fit its function."""
+    function, point = call.function, call.point
     if isinstance(function.rewritten.sites, Refusal):
         return ""  # No migration helps a function that cannot be rewritten.
-    name, lines, body, arguments = function.wrapper.__name__, list[str](), list[str](), []
-    if stop and fitting.doubt(stop):
-        stop = None
-    if fitting.stop is None and (stop := _under_its_stored_name(fitting)):
-        arguments.append(f"was={_stored_name(fitting)!r}")
-    elif stop is None and len(likeliest := _likeliest(fitting)) > 1:
-        stop = likeliest[0]
-        lines.append(f"# In place of {FILL_IN}, name the await that waits for the same thing:")
-        lines += [f"#     at line {x.line}: {_arguments_for(fitting, x)}" for x in likeliest]
-        body += [f"if {_guard(fitting, stop)}:", f"    call.resume_at({FILL_IN})"]
-    elif stop is None and likeliest:
-        (stop,) = likeliest
-        lines += _to_check(fitting, stop)
-        body += [
-            f"if {_guard(fitting, stop)}:",
-            f"    call.resume_at({_arguments_for(fitting, stop)})",
-        ]
-    elif stop is None:
-        label = f"retired-{fitting.standing.line}"
-        lines += _keep_the_await(fitting, label)
-        body += [f"if {_guard(fitting, None)}:", f"    call.resume_at({label!r})"]
-    if stop:
-        conversions, settings = _lines_for_locals(fitting, stop)
-        settings += _renewals(fitting, stop)
+    comments, body, arguments = list[str](), list[str](), list[str]()
+    if point is None and (point := _point_under_old_name(call)):
+        arguments.append(f"was={_old_name(call)!r}")
+    elif point is None or call.unsafe_edit(point):
+        point, comments, target = _suggest_await(call)
+        body = [f"if {_guard(call, point)}:", f"    call.resume_at({target})"]
+    if point:
+        conversions, settings = _lines_for_locals(call, point)
+        settings += _lines_for_outdated_locals(call, point)
         body = [*conversions, *body, *(f"    {line}" if body else line for line in settings)]
-    if any("call.locals.pop(" in line or "call.convert(" in line for line in body):
-        lines.append("# Check that each new name means what the old one did.")
-    if any("call.event ==" in line for line in body):
-        lines.append("# If the event's name differs by conversation, test its fixed part instead.")
-    elif any(f"call.line == {fitting.standing.line}:" in line for line in body):
-        lines.append(
-            "# A call that still older code has stored may have another await on that line."
-        )
-    if any(FILL_IN in line and "resume_at" not in line for line in body):
-        lines.append(f"# Put the value that paused calls should have in place of {FILL_IN}.")
+    lines = [*comments, *_comments_on(body, call)]
     if body:
+        name = function.wrapper.__name__
         lines += [f"def mend_{name}(call):", *(f"    {line}" for line in body)]
         if function.migrate:
-            lines.append(f"# Add those lines to the migration that {name} has.")
+            lines.append(f"# {name} already has a migration, so add these lines to that one.")
         else:
             arguments.append(f"migrate=mend_{name}")
     if arguments:
-        lines.append(_on(function.wrapper.__qualname__, ", ".join(arguments)))
+        lines.append(_decorator_line(function.wrapper.__qualname__, ", ".join(arguments)))
     return "\n".join(lines)
 
 
-def _to_check(fitting: Fitting, stop: Stop) -> Iterator[str]:
-    yield f"# Check that line {stop.line} waits for the same thing as before."
-    yield "# If no await does, keep the old one under `if False:` and resume there."
-    if moved := fitting.moved(stop):
+def _comments_on(body: list[str], call: CallRestorer) -> Iterator[str]:
+    """Yield what the user should check in the migration's `body`."""
+    old_line = call.wait.line
+    if any("call.locals.pop(" in line or "call.convert(" in line for line in body):
+        yield "# Check that each new name means what the old one did."
+    if any("call.event ==" in line for line in body):
+        yield "# If the event's name differs by conversation, test only its fixed part."
+    elif any(f"call.line == {old_line}:" in line for line in body):
+        yield "# call.line is a line of the old code. If conversations from yet older code are still"
+        yield f"# paused, check that line {old_line} had the same await there."
+    if any(_FILL_IN in line and "resume_at" not in line for line in body):
+        yield f"# Replace {_FILL_IN} with the value that paused conversations should have."
+
+
+# The await to resume at.
+
+
+def _old_name(call: CallRestorer) -> str:
+    return call.wait.function.rpartition(".")[2]
+
+
+def _point_under_old_name(call: CallRestorer) -> Stop | None:
+    """Return the await that a `was=` would find.
+
+    This is for a root that was renamed. Such a function is found whatever it is called, but the
+    stored position of its await depends on its name.
+    """
+    function, old_name = call.function, _old_name(call)
+    if call.rejected_point or old_name in (function.wrapper.__name__, *function.was):
+        return None
+    return call.point_if_renamed(old_name)
+
+
+def _suggest_await(call: CallRestorer) -> tuple[Stop | None, list[str], str]:
+    """Return the await to resume at, comments on that choice, and the arguments of `resume_at`."""
+    match _likeliest_points(call):
+        case []:
+            label = f"retired-{call.wait.line}"
+            return None, list(_how_to_keep_old_await(call, label)), repr(label)
+        case [point]:
+            return point, list(_what_to_check(call, point)), _resume_arguments(call, point)
+        case points:
+            comments = [
+                f"# Several awaits could be the paused one. Replace {_FILL_IN} with the right one:",
+                *(f"#     at line {x.line}: {_resume_arguments(call, x)}" for x in points),
+            ]
+            return points[0], comments, _FILL_IN
+
+
+def _what_to_check(call: CallRestorer, point: Stop) -> Iterator[str]:
+    yield (
+        f"# Check that the await at line {point.line} of the new code waits for the same thing as "
+        "the paused one."
+    )
+    yield "# If it does not, keep the old await under `if False:`, and resume there."
+    if moved := call.moved_statement(point):
         yield f"# {moved}."
-        yield f"# If that does no harm, put True in place of {FILL_IN}. Otherwise keep the old"
-        yield f"# function for paused calls, under a new name with was={_stored_name(fitting)!r}."
-    elif fitting.call.position.rules == 2:
-        yield "# Check too that no statement has moved from one side of it to the other."
+        yield f"# If that does no harm, replace {_FILL_IN} with True. Otherwise keep the old function"
+        yield f"# for paused conversations, under a new name and with was={_old_name(call)!r}."
+    elif call.saved.position.rules == 2:
+        yield "# Check too that no statement has moved from one side of the await to the other."
 
 
-def _renewals(fitting: Fitting, stop: Stop) -> Iterator[str]:
-    """The lines that replace outdated locals."""
-    syntax = fitting.function.rewritten.syntax
-    assert syntax is not None
-    for key in fitting.outdated(stop):
-        value, uses = FILL_IN, [x for x in syntax.nodes if getattr(x, "id", None) == key]
-        parents = [syntax.parents[x] for x in uses]
-        is_set_once = sum(type(x) is not ast.keyword for x in parents) == 1
-        match syntax.values.get(key):
-            case [ast.List() as tools] if is_set_once and not syntax.locals_read_by(tools):
-                calls = {callee_of(x) for x in ast.walk(tools) if isinstance(x, ast.Call)}
-                value = ast.unparse(tools) if calls <= {"tool", "partial"} else value
-        test = f"{key!r} in call.locals"
-        if key.startswith(".") or key in fitting.call.loops:
-            test, value = _guard(fitting, stop), f"iter({FILL_IN})  # The items still to come."
-        yield f"if {test}:"
-        yield f"    call.locals[{key!r}] = {value}"
+def _how_to_keep_old_await(call: CallRestorer, label: str) -> Iterator[str]:
+    name = call.function.wrapper.__qualname__
+    callee = (*call.wait.callees, call.inner.wrapper.__name__ if call.inner else "")[0]
+    yield f"# {name} seems to have no await in place of the paused one. Put the old statement back"
+    yield "# where paused conversations should go on, in a branch that new ones never enter:"
+    yield "#     if False:"
+    yield f"#         await {callee}(..., label={label!r})"
 
 
-def _stored_name(fitting: Fitting) -> str:
-    return fitting.standing.function.rpartition(".")[2]
+def _likeliest_points(call: CallRestorer) -> list[Stop]:
+    """Return the await that the stored one has most likely become; or all that are as likely."""
+    if call.point:
+        return [call.point]
+    if call.rejected_point:
+        return [] if call.wait_mismatch(call.rejected_point) else [call.rejected_point]
+    rewritten, old, wait = call.function.rewritten, call.saved.position, call.wait
+    points = [point for point in rewritten.stops if not call.wait_mismatch(point)]
+    suspects = {x.number for x in getattr(call.point_error, "likely", ())} if old.call else set()
+    nearby = old.numbers_nearby(rewritten.positions)
+    inner = call.inner.wrapper.__name__ if call.inner else None
 
+    def has_fitting_callee(point: Stop) -> bool:
+        has_name = callee_of(point.node.value) in (*wait.callees, inner)
+        is_known = call.callee_at(point) is not None  # Then `wait_mismatch` has vouched for it.
+        return has_name or is_known or old.has_same_callee(point.position)
 
-def _under_its_stored_name(fitting: Fitting) -> Stop | None:
-    """The await, if all that hides it is a new name. A root is found whatever it is called."""
-    function, old_name = fitting.function, _stored_name(fitting)
-    name = function.wrapper.__name__
-    if not fitting.refused and old_name not in (name, *function.was):
-        return fitting.stop_if_renamed(old_name)
-    return None
-
-
-def _likeliest(fitting: Fitting) -> list[Stop]:
-    """The await that the stored one has most likely become; or all that are equally likely."""
-    if fitting.stop:
-        return [fitting.stop]
-    if fitting.refused:
-        return [] if fitting.objection(fitting.refused) else [fitting.refused]
-    function, old, standing = fitting.function, fitting.call.position, fitting.standing
-    stops = [stop for stop in function.rewritten.stops if not fitting.objection(stop)]
-    likely = {new.number for new in getattr(fitting.lost, "likely", ())} if old.call else set()
-    near = old.numbers_nearby(function.rewritten.positions)
-    inner = fitting.inner.wrapper.__name__ if fitting.inner else None
-
-    def may_be_it(stop: Stop) -> bool:
-        is_named = callee_of(stop.node.value) in (*standing.waits_in, inner)
-        is_known = fitting.callee_at(stop) is not None
-        return is_named or is_known or old.has_same_callee(stop.position)
-
-    def rank(stop: Stop) -> tuple[bool, bool, float, int]:
-        text = (stop.literal_text or ast.unparse(stop.node.value)).lower()
-        asked = (standing.event or standing.question or "")[:200].lower()
+    def evidence(point: Stop) -> tuple[bool, bool, float]:
+        text = (point.literal_text or ast.unparse(point.node.value)).lower()
+        asked = (wait.event or wait.question or "")[:200].lower()
         likeness = difflib.SequenceMatcher(None, asked, text[:200]).ratio()
-        is_labelled = bool(old.label) and stop.position.label == old.label
-        distance = abs(stop.position.number - old.number)
-        return is_labelled, stop.position.number in near, likeness * (likeness > 0.5), -distance
+        has_label = bool(old.label) and point.position.label == old.label
+        return has_label, point.position.number in nearby, likeness if likeness > 0.5 else 0
 
-    found = [stop for stop in stops if stop.position.number in likely]
-    found = found or [x for x in stops if x.position.number in near and may_be_it(x)]
-    if (best := max(found, key=rank, default=None)) is None:
+    found = [x for x in points if x.position.number in suspects]
+    found = found or [x for x in points if x.position.number in nearby and has_fitting_callee(x)]
+    if not found:
         return []
-    # Nearness alone is no reason to give an answer to a question with other words.
-    rivals = [x for x in found if rank(x)[:-1] == rank(best)[:-1] and _text_of(x) != _text_of(best)]
+    best = max(found, key=lambda x: (evidence(x), -abs(x.position.number - old.number)))
+    # Being closest to the old place only decides between awaits that have the same words.
+    rivals = [x for x in found if evidence(x) == evidence(best) and _text_of(x) != _text_of(best)]
     return [best, *rivals]
 
 
-def _text_of(stop: Stop) -> str:
-    return stop.position.label or stop.literal_text or ast.unparse(stop.node.value)
+def _text_of(point: Stop) -> str:
+    return point.position.label or point.literal_text or ast.unparse(point.node.value)
 
 
-def _arguments_for(fitting: Fitting, stop: Stop) -> str:
-    """What to give `resume_at`, so that it finds this await."""
-    text = _text_of(stop)
-    alike = fitting.stops_matching(text)
-    if stop not in alike:  # The text is another await's label.
-        text = ast.unparse(stop.node.value)
-        alike = fitting.stops_matching(text)
+def _resume_arguments(call: CallRestorer, point: Stop) -> str:
+    """Return the arguments with which `resume_at` finds and accepts `point`."""
+    text = _text_of(point)
+    matches = call.points_for(text)
+    if point not in matches:  # The text is another await's label.
+        text = ast.unparse(point.node.value)
+        matches = call.points_for(text)
     arguments = [repr(text)]
-    if len(alike) > 1:
-        arguments.append(f"occurrence={alike.index(stop) + 1}")
-    if fitting.names_other_event(stop):
+    if len(matches) > 1:
+        arguments.append(f"occurrence={matches.index(point) + 1}")
+    if call.event_mismatch(point):
         arguments.append("event_renamed=True")
-    if fitting.moved(stop):
-        arguments.append(f"statements_moved={FILL_IN}")
+    if call.moved_statement(point):
+        arguments.append(f"statements_moved={_FILL_IN}")
     return ", ".join(arguments)
 
 
-def _guard(fitting: Fitting, stop: Stop | None) -> str:
-    """A test that holds for the calls that are paused at this await, and for no others."""
-    standing, label = fitting.standing, fitting.call.position.label
+def _guard(call: CallRestorer, point: Stop | None) -> str:
+    """Return a condition that holds for calls that are paused where this one is, and no others."""
+    wait, label = call.wait, call.saved.position.label
     if label:
         return f"call.label == {label!r}"
-    guard = f"call.line == {standing.line}"
-    if standing.event is not None:
-        return f"{guard} and call.event == {standing.event!r}"
-    if stop and standing.question is not None:
-        callee = fitting.callee_at(stop)
+    guard = f"call.line == {wait.line}"
+    if wait.event is not None:
+        return f"{guard} and call.event == {wait.event!r}"
+    if point and wait.question is not None:
+        callee = call.callee_at(point)
         row = PAUSING_FUNCTIONS.get(callee) if isinstance(callee, str) else None
-        is_fixed = row and row.shows_text and stop.literal_text
-        if is_fixed or sum(x.line == stop.line for x in fitting.function.rewritten.stops) > 1:
-            return f"{guard} and call.question == {standing.question!r}"
+        is_fixed_question = row and row.shows_text and point.literal_text
+        shares_line = sum(x.line == point.line for x in call.function.rewritten.stops) > 1
+        if is_fixed_question or shares_line:
+            return f"{guard} and call.question == {wait.question!r}"
     return guard
 
 
-def _keep_the_await(fitting: Fitting, label: str) -> Iterator[str]:
-    standing, name = fitting.standing, fitting.function.wrapper.__qualname__
-    yield f"# No await of {name} seems to take this one's outcome. Keep the old statement where"
-    yield "# paused calls should go on, in a branch that no other call enters:"
-    yield "#     if False:"
-    inner = fitting.inner.wrapper.__name__ if fitting.inner else ""
-    yield f"#         await {(*standing.waits_in, inner)[0]}(..., label={label!r})"
+# The locals.
 
 
-def _lines_for_locals(fitting: Fitting, stop: Stop) -> tuple[list[str], list[str]]:
-    """The conversions of classes, and the lines that set locals."""
-    all_unfit, lines, missing = list[Unfit](), [], fitting.missing(stop)
-    for local in stop.locals:
-        if local.key in fitting.stored and not _loads(fitting, local.key):
-            unfit = _unfit_in(fitting, local.key)
-            all_unfit += unfit
-            if not unfit:
-                lines.append(f"call.locals[{local.key!r}] = {_value(fitting, stop, local)}")
-    orphans = fitting.orphans(stop)
-    old_keys = _old_keys(fitting, [local.key for local in missing], orphans)
-    unused = [key for key in orphans if key not in old_keys.values()]
-    may_be_renamed = any(not key.startswith(".") for key in unused)
+def _lines_for_locals(call: CallRestorer, point: Stop) -> tuple[list[str], list[str]]:
+    """Return the lines that convert classes, and those that set missing or unloadable locals."""
+    instances, lines, missing = list[OutdatedInstance](), [], call.missing_locals(point)
+    for local in point.locals:
+        if local.key in call.stored_locals and not _loads(call, local.key):
+            instances += (outdated := _outdated_in(call, local.key))
+            if not outdated:
+                lines.append(f"call.locals[{local.key!r}] = {_likely_value(call, point, local)}")
+    unused = call.unused_keys(point)
+    old_keys = _likely_renames(call, [local.key for local in missing], unused)
+    unpaired = [key for key in unused if key not in old_keys.values()]
+    may_be_renamed = any(not key.startswith(".") for key in unpaired)
     for local in sorted(missing, key=lambda local: local.key not in old_keys):
-        new, note = local.key, f"  # {_meaning(local)}" if local.key.startswith(".") else ""
+        new = local.key
+        note = f"  # {_meaning(local)}" if new.startswith(".") else ""
         if old := old_keys.get(new):
-            all_unfit += _unfit_in(fitting, old)
+            instances += _outdated_in(call, old)
             lines.append(f"if {old!r} in call.locals:{note}")
             lines.append(f"    call.locals[{new!r}] = call.locals.pop({old!r})")
             continue
         lines.append(f"if {new!r} not in call.locals:{note}")
-        value = _blank(local) if may_be_renamed else _value(fitting, stop, local)
+        value = _blank(local) if may_be_renamed else _likely_value(call, point, local)
         lines.append(f"    call.locals[{new!r}] = {value}")
-        if new.endswith("'") and new[:-1] in fitting.stored:  # That may be this one's value.
-            lines.append(f"    call.locals[{new[:-1]!r}] = {_blank(local)}  # The one around it.")
-    for local in fitting.unsure(stop):
-        twin = max(key for key in orphans if key.rstrip("'") == local.key.rstrip("'"))
-        lines.append(f"if {twin!r} in call.locals:  # {_meaning(local)}; each ' is one further in")
+        # A loop was added to one with the same key. The stored value may belong to either.
+        if new.endswith("'") and (outer := new[:-1]) in call.stored_locals:
+            lines.append(f"    call.locals[{outer!r}] = {_blank(local)}  # For the outer statement.")
+    for local in call.ambiguous_locals(point):
+        innermost = max(key for key in unused if key.rstrip("'") == local.key.rstrip("'"))
+        note = f"{_meaning(local)}; each ' in a key is one level of nesting"
+        lines.append(f"if {innermost!r} in call.locals:  # {note}")
         lines.append(f"    call.locals[{local.key!r}] = {_blank(local)}")
-    if unused and any(FILL_IN in line for line in lines):
-        lines.append(f"# In call.locals, and no longer used: {', '.join(map(repr, unused))}")
-    by_class: dict[str, list[Unfit]] = {}
-    for instance in all_unfit:
+    if unpaired and any(_FILL_IN in line for line in lines):
+        lines.append(f"# In call.locals, and no longer used: {', '.join(map(repr, unpaired))}")
+    by_class: dict[str, list[OutdatedInstance]] = {}
+    for instance in instances:
         by_class.setdefault(instance.label, []).append(instance)
-    names = fitting.values.names
-    return [_conversion(instances, names) for instances in by_class.values()], lines
+    return [_conversion(group, call.decoder.names) for group in by_class.values()], lines
 
 
-def _loads(fitting: Fitting, key: str) -> bool:
+def _lines_for_outdated_locals(call: CallRestorer, point: Stop) -> Iterator[str]:
+    """Yield the lines that replace an old list of tools, or an iterator over an edited list."""
+    for key in call.outdated_locals(point):
+        if key.startswith(".") or key in call.saved.loops:
+            yield f"if {_guard(call, point)}:"
+            yield f"    call.locals[{key!r}] = iter({_FILL_IN})  # The items still to come."
+        else:
+            yield f"if {key!r} in call.locals:"
+            yield f"    call.locals[{key!r}] = {_todays_tools(call, key)}"
+
+
+def _todays_tools(call: CallRestorer, name: str) -> str:
+    """Return the source of the list of tools in the variable `name`, if it is safe to copy.
+
+    It is safe if the variable is set once and only passed on, and the list uses no other local.
+    """
+    syntax = call.syntax
+    uses = [node for node in syntax.nodes if getattr(node, "id", None) == name]
+    is_set_once = sum(type(syntax.parents[node]) is not ast.keyword for node in uses) == 1
+    match syntax.values.get(name):
+        case [ast.List() as tools] if is_set_once and not syntax.locals_read_by(tools):
+            callees = {callee_of(x) for x in ast.walk(tools) if isinstance(x, ast.Call)}
+            if callees <= {"tool", "partial"}:
+                return ast.unparse(tools)
+    return _FILL_IN
+
+
+def _loads(call: CallRestorer, key: str) -> bool:
     try:
-        fitting.local(key)
+        call.local(key)
     except CannotResolve:
         return False
     return True
 
 
-def _unfit_in(fitting: Fitting, key: str) -> list[Unfit]:
-    return fitting.values.unfit_under(fitting.stored[key])
+def _outdated_in(call: CallRestorer, key: str) -> list[OutdatedInstance]:
+    return call.decoder.outdated_under(call.stored_locals[key])
 
 
 def _meaning(local: Local) -> str:
+    """Return what a hidden local stands for, as its key means nothing to a reader."""
     return ast.unparse(local.origin) if isinstance(local.origin, ast.expr) else local.description
 
 
-def _pair(new: Collection[str], old: Collection[str]) -> dict[str, str]:
-    """The old name for the new one, if there is just one of each."""
+def _sole_pair(new: Collection[str], old: Collection[str]) -> dict[str, str]:
+    """Return `{new name: old name}` if there is exactly one of each, or else an empty dict."""
     return dict(zip(new, old, strict=True)) if len(new) == len(old) == 1 else {}
 
 
-def _old_keys(fitting: Fitting, new: list[str], old: list[str]) -> dict[str, str]:
-    """For new keys, the stored ones that they may replace. Hidden locals keep their role."""
+def _likely_renames(call: CallRestorer, new: list[str], old: list[str]) -> dict[str, str]:
+    """Map new keys to the stored keys that they were likely renamed from.
+
+    Only keys of one role are paired: a variable with a variable, and ".for:..." with ".for:...".
+    """
 
     def role(key: str) -> str:
         return key.partition(":")[0] if key.startswith(".") else ""
 
     pairs: dict[str, str] = {}
     for each in set(map(role, new)):
-        pairs |= _pair([x for x in new if role(x) == each], [x for x in old if role(x) == each])
-    return {a: b for a, b in pairs.items() if role(a) != ".for" or _both_count(fitting, a, b)}
+        pairs |= _sole_pair(
+            [key for key in new if role(key) == each], [key for key in old if role(key) == each]
+        )
+    return {a: b for a, b in pairs.items() if role(a) != ".for" or _are_range_loops(call, a, b)}
 
 
-def _both_count(fitting: Fitting, new: str, old: str) -> bool:
-    """Whether both loops are over a `range`. Any other may now want items of another kind."""
-    loops = [node for node in _syntax(fitting).nodes if isinstance(node, ast.For)]
-    kinds = {callee_of(x.iter) for x in loops if loop_key(x) in new}
-    was_range = _loads(fitting, old) and type(fitting.local(old)) is type(iter(range(0)))
-    return was_range and kinds == {"range"}
+def _are_range_loops(call: CallRestorer, new: str, old: str) -> bool:
+    """Return whether both loops are over a `range`. Other loops may expect other kinds of item."""
+    loops = [node for node in call.syntax.nodes if isinstance(node, ast.For)]
+    callees = {callee_of(loop.iter) for loop in loops if loop_key(loop) in new}
+    was_range = _loads(call, old) and type(call.local(old)) is type(iter(range(0)))
+    return was_range and callees == {"range"}
 
 
-def _syntax(fitting: Fitting) -> FunctionSyntax:
-    assert fitting.function.rewritten.syntax is not None
-    return fitting.function.rewritten.syntax
+def _likely_value(call: CallRestorer, point: Stop, local: Local) -> str:
+    """Return the source of the local's value, or a blank to fill in.
 
-
-def _value(fitting: Fitting, stop: Stop, local: Local) -> str:
-    """A literal, a global constant or a lambda, if the function sets it to nothing else."""
-    syntax, name = _syntax(fitting), local.name
-    settings = [
+    The value is copied only if it is a literal, a global constant or a lambda, and the function
+    assigns nothing else to the local. A call is never copied, as it could have effects.
+    """
+    syntax, name = call.syntax, local.name
+    assignments = [
         node
         for node in ast.walk(syntax.node)
         if isinstance(node, ast.Name) and node.id == name and not isinstance(node.ctx, ast.Load)
     ]
-    if len(settings) == 1 and settings[0].lineno <= stop.line:
+    if len(assignments) == 1 and assignments[0].lineno <= point.line:
         match syntax.values.get(name) if name not in syntax.parameters else None:
             case [ast.Constant() as literal]:
                 return ast.unparse(literal)
@@ -357,51 +405,54 @@ def _value(fitting: Fitting, stop: Stop, local: Local) -> str:
 
 
 def _blank(local: Local) -> str:
-    return f"iter({FILL_IN})" if local.key.startswith(".for") else FILL_IN
+    return f"iter({_FILL_IN})" if local.key.startswith(".for") else _FILL_IN
+
+
+# Classes that have changed.
+
+
+def _conversion(instances: list[OutdatedInstance], names: Names) -> str:
+    """Return the `call.convert(...)` for `instances`, which are all of one class."""
+    instance = instances[-1]
+    cls, replacement = instance.cls or _likely_new_class(instance, names), _FILL_IN
+    if instance.kind == "enum" and cls and not instance.cls:  # The enum was renamed.
+        replacement = f"{cls.__qualname__}[old]"
+    elif instance.kind == "enum":
+        remaining = getattr(instance.cls, "__members__", ())
+        lost = dict.fromkeys(name for x in instances for name in x.members() if name not in remaining)
+        replacement = f"{{{', '.join(f'{name!r}: {_FILL_IN}' for name in lost)}}}[old]"
+    elif instance.kind != "custom" and instance.is_whole and cls and (fields := _fields(cls)):
+        added = [name for name in fields if name not in instance.old]
+        dropped = [name for name in instance.old if name not in fields]
+        sources = _sole_pair(added, dropped) | {x: x for x in fields if x in instance.old}
+        arguments = [
+            f"{name}=old[{sources[name]!r}]" if name in sources else f"{name}={_FILL_IN}"
+            for name, is_required in fields.items()
+            if name in sources or is_required or dropped
+        ]
+        replacement = f"{cls.__qualname__}({', '.join(arguments)})"
+    return f"call.convert({instance.label.partition(':')[2]!r}, lambda old: {replacement})"
+
+
+def _likely_new_class(instance: OutdatedInstance, names: Names) -> type | None:
+    """Return the class that a lost one was renamed to, if just one has its members or fields."""
+    classes: list[Any] = [x for x in names.code_beside(instance.label) if isinstance(x, type)]
+    if instance.kind == "enum":
+        enums = [x for x in classes if issubclass(x, enum.Enum)]
+        found = [x for x in enums if x.__members__.keys() >= set(instance.members())]
+    elif instance.kind == "custom":
+        found = []
+    else:
+        found = [x for x in classes if instance.old and _fields(x).keys() == instance.old.keys()]
+        found = found or [x for x in classes if _fields(x).keys() & instance.old.keys()]
+    return found[0] if len(found) == 1 else None
 
 
 def _fields(cls: Any) -> dict[str, bool]:
-    """Each field that the constructor takes, and whether it must be given."""
+    """Return each field that the class's constructor takes, and whether it is required."""
     if dataclasses.is_dataclass(cls):
         fields = [field for field in dataclasses.fields(cls) if field.init]
         return {x.name: x.default is x.default_factory is dataclasses.MISSING for x in fields}
     if issubclass(cls, tuple) and hasattr(cls, "_field_defaults"):
         return {name: name not in cls._field_defaults for name in cls._fields}
     return {name: x.is_required() for name, x in vars(cls).get("__pydantic_fields__", {}).items()}
-
-
-def _successor(unfit: Unfit, names: Names) -> type | None:
-    """The one class that could take all that the stored instance has."""
-    classes: list[Any] = [x for x in names.code_beside(unfit.label) if isinstance(x, type)]
-    if unfit.kind == "enum":
-        enums = [x for x in classes if issubclass(x, enum.Enum)]
-        found = [x for x in enums if x.__members__.keys() >= set(unfit.members())]
-    elif unfit.kind == "custom":
-        found = []
-    else:
-        found = [x for x in classes if unfit.old and _fields(x).keys() == unfit.old.keys()]
-        found = found or [x for x in classes if _fields(x).keys() & unfit.old.keys()]
-    return found[0] if len(found) == 1 else None
-
-
-def _conversion(instances: list[Unfit], names: Names) -> str:
-    """The line for all those of one class."""
-    unfit = instances[-1]
-    cls, made = unfit.cls or _successor(unfit, names), FILL_IN
-    if unfit.kind == "enum":
-        kept = getattr(unfit.cls, "__members__", ())
-        lost = dict.fromkeys(name for x in instances for name in x.members() if name not in kept)
-        made = f"{{{', '.join(f'{name!r}: {FILL_IN}' for name in lost)}}}[old]"
-        if cls and not unfit.cls:
-            made = f"{cls.__qualname__}[old]"
-    elif unfit.kind != "custom" and unfit.is_whole and cls and (fields := _fields(cls)):
-        added = [name for name in fields if name not in unfit.old]
-        dropped = [name for name in unfit.old if name not in fields]
-        sources = _pair(added, dropped) | {name: name for name in fields if name in unfit.old}
-        arguments = [
-            f"{name}=old[{sources[name]!r}]" if name in sources else f"{name}={FILL_IN}"
-            for name, is_required in fields.items()
-            if name in sources or is_required or dropped
-        ]
-        made = f"{cls.__qualname__}({', '.join(arguments)})"
-    return f"call.convert({unfit.label.partition(':')[2]!r}, lambda old: {made})"

@@ -1,12 +1,18 @@
-"""Finds a stored call's function and await in today's code, and checks what that waits for."""
+"""Finds a stored call's function and await in today's code.
+
+The compiler matches a stored position with the awaits of one function. This file adds what needs
+the live program: functions that `was=` says were renamed, and what each await really calls.
+"""
 
 import ast
 import functools
+import itertools
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from types import FunctionType
+from typing import Any
 
 from .._code import value_of
 from .._compiler import (
@@ -14,6 +20,7 @@ from .._compiler import (
     PAUSING_FUNCTIONS,
     LostPosition,
     Position,
+    Renames,
     Rewritten,
     Stop,
     first_argument,
@@ -22,74 +29,286 @@ from .._compiler import (
 from .._errors import CannotResolve
 from .._public import is_ours
 from .._values import Names, UnresolvedReference
-from .._wrappers import resumable_of, without_tool
-from .runtime import Resumable, earlier_names, is_any_renamed, spellings
-from .saving import SavedCall
+from .._wrappers import resumable_of, resumables_inside, without_tool
+from .runtime import Resumable, renamed_functions
+from .saved import SavedCall
 
-# MERGED _resume/runtime/outcomes: Whether an await of today's code may be given the outcome that a stored call waits for.
+_MOST_COMBINATIONS = 32  # Of earlier names. Each costs a rewrite of the function.
+
+# The function.
+
+
+def find_function(call: SavedCall, stored_name: str, names: Names) -> Resumable:
+    """Return the function in which `call` goes on: the one of its name, or one with that `was=`.
+
+    Both can exist, as when `refund_v1` has `was="refund"` and there is also a new `refund`. Then
+    the one that still has the stored code wins. The root is stored without a name, so `stored_name`
+    says what the function was called.
+    """
+    label, named, old = call.function[0], names.find_paused(call.function), call.position
+    function: Resumable | None = resumable_of(named)
+    if function and (not renamed_functions or unchanged_point(function, old)):
+        return function
+    if isinstance(named, UnresolvedReference):
+        raise CannotResolve(f"the function {stored_name} belongs to deps, and this turn has none")
+    name = label.partition(":")[2] or stored_name
+    renamed = map(resumable_of, names.formerly_called(name, label))
+    candidates = list(dict.fromkeys(filter(None, [function, *renamed])))
+    if not candidates:
+        what = name if label else "the root function"
+        raise CannotResolve(f"{what} is no longer a function with @autograms_function on top")
+    if len(candidates) == 1:
+        return candidates[0]
+    unchanged = [x for x in candidates if _is_only_renamed(x, old)]
+    fitting = unchanged or [x for x in candidates if _has_position(x, old)]
+    if len(fitting) > 1:
+        rivals = " and ".join(x.wrapper.__qualname__ for x in fitting)
+        raise CannotResolve(
+            f"{rivals} have both been called {name}, and the paused call fits either. Keep exactly "
+            "one unedited copy of the version in which it paused"
+        )
+    # The call may have paused in the function that still has the name. So a renamed function that
+    # was edited does not take the call from it, even if it has a matching await.
+    return unchanged[0] if unchanged else function or (fitting or candidates)[-1]
+
+
+def likely_successors(call: SavedCall, names: Names) -> list[Resumable] | None:
+    """Return what the function of `call`, which was not found, may have been renamed to.
+
+    Return None if no `was=` could help: the call is the root's, or a function still has its name.
+    """
+    label, old = call.function[0], call.position
+    if not (name := label.partition(":")[2]):
+        return None
+    functions = [x for x in map(resumable_of, names.code_beside(label)) if x]
+    if any(x.wrapper.__qualname__ == name for x in functions):
+        return None
+    bare = name.rpartition(".")[2]
+    unchanged = [x for x in functions if unchanged_point(x, old)]
+    return unchanged or [x for x in functions if _has_position(x, old, {x.wrapper.__name__: bare})]
+
+
+def _is_only_renamed(function: Resumable, old: Position) -> bool:
+    """Return whether `function` has the stored code, apart from declared renames."""
+    return any(
+        _has_same_source(function.rewritten_by(old.rules, renames), old)
+        for renames in _combinations(_earlier_names(function))
+    )
+
+
+def _has_position(
+    function: Resumable, old: Position, supposing: Mapping[str, str] | None = None
+) -> bool:
+    with suppress(CannotResolve):
+        return find_point(function, old, supposing) is not None
+    return False
+
+
+# The await.
+
+
+def unchanged_point(function: Resumable, old: Position) -> Stop | None:
+    """Return the await at position `old` if the function has not been edited since, or None."""
+    rules = old.rules
+    rewritten = function.rewritten if rules == CURRENT_VERSION else function.rewritten_by(rules)
+    for point in rewritten.stops:
+        if point.position.number == old.number and point.position.source == old.source:
+            return point
+    return None
+
+
+def find_point(
+    function: Resumable, old: Position, supposing: Mapping[str, str] | None = None
+) -> Stop:
+    """Return the await of an edited function that `old` means now, or raise `CannotResolve`.
+
+    A position is made of digests of source text, which change when a function in that text is
+    renamed. So the search is repeated under each combination of earlier names. `supposing` maps
+    today's names to more earlier ones, to see whether a `was=` would help.
+    """
+    earlier = _earlier_names(function) | {name: [was] for name, was in (supposing or {}).items()}
+    found, errors = dict[int, Stop](), list[CannotResolve]()
+    for renames in _combinations(earlier):
+        rewritten = function.rewritten_by(old.rules, renames)
+        if _has_same_source(rewritten, old):
+            return rewritten.stop_at(old)
+        try:
+            point = rewritten.stop_at(old)
+        except CannotResolve as error:
+            errors.append(error.with_traceback(None))
+        else:
+            found.setdefault(point.number, point)
+    if len(found) > 1:
+        raise LostPosition(
+            "the paused await cannot be told from another, as two functions have had the same name",
+            *(point.position for point in found.values()),
+        )
+    # If one set of names shows that the await's text has moved, that counts for more than a match
+    # under another set, which may rest only on the await's place or label.
+    with_suspects = [error for error in errors if getattr(error, "likely", ())]
+    if with_suspects or not found:
+        raise (with_suspects or errors)[0]
+    return found.popitem()[1]
+
+
+def points_with_text(function: Resumable, text: str) -> list[Stop]:
+    """Return the awaits that `resume_at(text)` means, in source order.
+
+    Those are the awaits with `text` as their label; or else with `text` as their whole call or
+    first argument; or else with `text` anywhere in them.
+    """
+    points = sorted(function.rewritten.stops, key=lambda x: (x.line, x.node.col_offset))
+    wanted = text.replace('"', "'")
+    return (
+        [x for x in points if x.position.label == text]
+        or [x for x in points if wanted in _texts(x.node, x.literal_text)[:2]]
+        or [x for x in points if any(wanted in part for part in _texts(x.node, x.literal_text))]
+    )
+
+
+@functools.lru_cache(maxsize=1024)
+def _texts(node: ast.Await, literal_text: str) -> list[str]:
+    """Return an await's call, first argument, source and literals, all with one kind of quote."""
+    literals = [n.value for n in ast.walk(node) if isinstance(n, ast.Constant)]
+    texts = [ast.unparse(node.value), literal_text, ast.unparse(node), *literals]
+    return [text.replace('"', "'") for text in texts if isinstance(text, str)]
+
+
+def _has_same_source(rewritten: Rewritten, old: Position) -> bool:
+    return bool(rewritten.positions) and rewritten.positions[0].source == old.source
+
+
+# Earlier names.
+
+
+def _earlier_names(function: Resumable) -> dict[str, list[str]]:
+    """Return the earlier names of `function`, and of each function that its source mentions.
+
+    For a method with `was="Shop.ask"`, the result has the earlier name of its class too.
+    """
+    if not (syntax := function.rewritten.syntax):
+        return {}
+    found = {function.function.__name__: list(function.was)}
+    namespace, renamed = function.function.__globals__, list(renamed_functions)
+    for node in ast.walk(syntax.node) if renamed else ():
+        if not isinstance(node, ast.Name | ast.Attribute):
+            continue
+        name = node.id if isinstance(node, ast.Name) else node.attr
+        is_global = isinstance(node, ast.Name) and name in namespace
+        for other in renamed:
+            has_name = getattr(other.wrapper, "__name__", "") == name
+            if has_name and (not is_global or _leads_to(namespace[name], other)):
+                found.setdefault(name, []).extend(other.was)
+                cls = other.wrapper.__qualname__.rpartition(".")[0].rpartition(".")[2]
+                old_classes = [old.rpartition(".")[0] for old in other.was if "." in old]
+                found.setdefault(cls, []).extend(old_classes)
+    return {
+        name: list(dict.fromkeys(old.rpartition(".")[2] for old in olds))
+        for name, olds in found.items()
+        if name and olds
+    }
+
+
+def _leads_to(value: Any, resumable: Resumable) -> bool:
+    """Return whether `value` is that function, perhaps inside `tool()` or decorated wrappers."""
+    function = without_tool(value)
+    is_wrapped = resumable_of(function) and resumable in resumables_inside(function)
+    return function is resumable.wrapper or bool(is_wrapped)
+
+
+def _combinations(earlier: Mapping[str, list[str]]) -> Iterator[Renames]:
+    """Yield each set of names that may have been in use together: today's, then the oldest on."""
+    choices = [[(name, old) for old in (*olds, name)] for name, olds in sorted(earlier.items())]
+    yield ()
+    for choice in itertools.islice(itertools.product(*choices), _MOST_COMBINATIONS):
+        if renames := {name: old for name, old in choice if name != old}:
+            # If `refund_v1` was `refund`, today's `refund` is another function. Spell it apart.
+            yield tuple(({old: old + "'" for old in renames.values()} | renames).items())
+
+
+# What the await waits for.
+
+_WAITING_FOR = {
+    None: "in a call of another function",
+    "reply": "waiting for a reply",
+    "event": "waiting for an event",
+    "time": "waiting for a time",
+    "checkpoint": "at a checkpoint",
+}
 
 
 @dataclass(slots=True)
 class Standing:
-    """What the conversation knows of one stored call, besides its position and locals."""
+    """What one stored call waits for, and where, as the conversation's own record has it."""
 
     function: str
     line: int
     # The kind of its wait, such as "event"; or in a tool loop, the function that was given the
     # tools, such as "thought". None if it awaits the next call on the stack.
     waits_for: str | None
-    event: str | None  # The name that it waits for.
-    question: str | None  # The conversation's, whichever call has asked it.
+    event: str | None  # The name of the event that it waits for.
+    question: str | None  # What the user was asked, by this call or by one further in.
 
     @property
-    def waits_in(self) -> tuple[str, ...]:
+    def callees(self) -> tuple[str, ...]:
         """The names of the library's functions that its await could be a call of."""
         return functions_waiting_for(self.waits_for) if self.waits_for else ()
 
+    @property
+    def description(self) -> str:
+        """Such as "waiting for a reply". It leaves out the question, which may hold user data."""
+        return _WAITING_FOR.get(self.waits_for) or f"in {(*self.callees, self.waits_for)[0]}()"
 
-def callee_at(function: Resumable, stop: Stop) -> "str | Resumable | None":
-    """The name of the library's function that `stop` awaits, or the decorated function."""
-    call = stop.node.value
+
+def callee_at(function: Resumable, point: Stop) -> "str | Resumable | None":
+    """Return what `point` awaits: the name of a library function, or a decorated function.
+
+    Return None if it is neither, or if only the running program could tell.
+    """
+    call = point.node.value
     callee = value_of(function.function, call.func) if isinstance(call, ast.Call) else None
     if decorated := resumable_of(without_tool(callee)):
         return decorated  # type: ignore[no-any-return]
     return callee.__name__ if type(callee) is FunctionType and is_ours(callee.__module__) else None
 
 
-def other_wait(
-    function: Resumable, stop: Stop, standing: Standing, inner: Resumable | None, *, strict: bool
+def wait_mismatch(
+    function: Resumable, point: Stop, wait: Standing, inner: Resumable | None, *, strict: bool
 ) -> str:
-    """Why `stop` waits for something else than the stored call does, or "" if that is not seen.
+    """Return how `point` waits for something other than `wait`, or "" if the source shows nothing.
 
     `inner` is the next function on the stack. Unless `strict`, a question may have moved into a
-    helper or out of one, as a label has always allowed.
+    helper or out of one, as it can while it keeps its label.
     """
-    callee, stored = callee_at(function, stop), standing.waits_in
+    callee, stored = callee_at(function, point), wait.callees
     if callee is None or callee in stored or (not stored and callee is inner):
         return ""
     askers = functions_waiting_for("reply")
-    asked = not stored or stored == askers
+    may_have_asked = not stored or stored == askers
     may_ask = isinstance(callee, Resumable) or callee in askers
-    if asked and may_ask and not strict:
+    if may_have_asked and may_ask and not strict:
         return ""
     old = stored[0] if stored else inner.wrapper.__name__ if inner else "another function"
     new = callee if isinstance(callee, str) else callee.wrapper.__name__
-    return f"it waits in {old}(), and that await now calls {new}()"
+    return f"the conversation waits in {old}(), but the await at line {point.line} now calls {new}()"
 
 
-def other_event(function: Resumable, stop: Stop, standing: Standing) -> str:
-    """Why the event that `stop` names cannot be the stored one, or "" if it can."""
-    call = stop.node.value
-    if standing.event is None or not isinstance(call, ast.Call):
+def event_mismatch(function: Resumable, point: Stop, wait: Standing) -> str:
+    """Return how `point` names another event than `wait`, or "" if it could be the same event."""
+    call = point.node.value
+    if wait.event is None or not isinstance(call, ast.Call):
         return ""
-    name = first_argument(call, PAUSING_FUNCTIONS[standing.waits_in[0]].first_parameter)
-    if name is None or re.fullmatch(_pattern(function, name), standing.event, re.DOTALL):
+    name = first_argument(call, PAUSING_FUNCTIONS[wait.callees[0]].first_parameter)
+    if name is None or re.fullmatch(_pattern(function, name), wait.event, re.DOTALL):
         return ""
-    return f"it waits for an event of another name than {ast.unparse(name)}"
+    return (
+        f"the await at line {point.line} now waits for the event {ast.unparse(name)}, "
+        "but the conversation waits for an event of another name"
+    )
 
 
 def _pattern(function: Resumable, node: ast.expr) -> str:
-    """A regular expression for all that a text could come to."""
+    """Return a regular expression for each text that `node` could give: `paid:.*` for f"paid:{n}"."""
     match node:
         case ast.Constant(str(text)):
             return re.escape(text)
@@ -101,132 +320,7 @@ def _pattern(function: Resumable, node: ast.expr) -> str:
             return _pattern(function, left) + _pattern(function, right)
         case ast.IfExp(_, yes, no):
             return f"(?:{_pattern(function, yes)}|{_pattern(function, no)})"
-        case ast.Name(name) | ast.Attribute(attr=name) if name.isupper():  # A constant, by custom.
+        case ast.Name(name) | ast.Attribute(attr=name) if name.isupper():  # Taken as a constant.
             if isinstance(value_now := value_of(function.function, node), str):
                 return re.escape(str.__str__(value_now))
     return ".*"
-
-
-# MERGED _resume/runtime/locating: Finds a stored call's function and await in today's code, under any names that they have had.
-
-
-def unchanged_stop(function: Resumable, old: Position) -> Stop | None:
-    """The await, if the function is just as it was."""
-    rules = old.rules
-    rewritten = function.rewritten if rules == CURRENT_VERSION else function.rewritten_by(rules)
-    for stop in rewritten.stops:
-        if stop.position.number == old.number and stop.position.source == old.source:
-            return stop
-    return None
-
-
-def _is_unchanged(rewritten: Rewritten, old: Position) -> bool:
-    return bool(rewritten.positions) and rewritten.positions[0].source == old.source
-
-
-def find_stop(function: Resumable, old: Position, also: Mapping[str, str] | None = None) -> Stop:
-    """The await that `old` means now. `also` has earlier names to try, beside those declared."""
-    rules, syntax = old.rules, function.rewritten.syntax
-    earlier = earlier_names(function, syntax.node) if syntax else {}
-    earlier |= {name: [was] for name, was in (also or {}).items()}
-    found, errors = dict[int, Stop](), list[CannotResolve]()
-    for renames in spellings(earlier):
-        rewritten = function.rewritten_by(rules, renames)
-        if _is_unchanged(rewritten, old):
-            return rewritten.stop_at(old)
-        try:
-            stop = rewritten.stop_at(old)
-        except CannotResolve as error:
-            errors.append(error)
-        else:
-            found.setdefault(stop.number, stop)
-    if len(found) > 1:
-        cause = "the await that it stands at cannot be told from another, as a name was used twice"
-        raise LostPosition(cause, *(stop.position for stop in found.values()))
-    # Names that show the await to have moved overrule any that find it only by its place or label.
-    telling = [error for error in errors if getattr(error, "likely", ())]
-    if telling or not found:
-        raise (telling or errors)[0]
-    return found.popitem()[1]
-
-
-def find_function(call: SavedCall, stored_name: str, names: Names) -> Resumable:
-    """The function of that name, or an *heir*: one that says it had the name.
-
-    The root is stored with no label, so `stored_name` says what it was called.
-    """
-    label, named, old = call.function[0], names.find_paused(call.function), call.position
-    function: Resumable | None = resumable_of(named)
-    if function and (not is_any_renamed() or unchanged_stop(function, old)):
-        return function
-    if isinstance(named, UnresolvedReference):
-        raise CannotResolve(f"{label} is found by way of deps, and none were given")
-    name = label.partition(":")[2] or stored_name
-    heirs = map(resumable_of, names.formerly_called(name, label))
-    both = list(dict.fromkeys(filter(None, [function, *heirs])))
-    if not both:
-        what = label or "the root"
-        raise CannotResolve(f"{what} is not a function with @autograms_function on top")
-    if len(both) == 1:
-        return both[0]
-    unchanged = [x for x in both if _is_only_renamed(x, old)]
-    fitting = unchanged or [x for x in both if _has_position(x, old)]
-    if len(fitting) > 1:
-        rivals = " and ".join(x.wrapper.__qualname__ for x in fitting)
-        cause = f"{rivals} have both been called {name}, and the call fits either"
-        raise CannotResolve(f"{cause}: keep one unchanged copy of the version that it paused in")
-    # The call may have paused in the function that has the name now, so a likeness is not enough.
-    return unchanged[0] if unchanged else function or (fitting or both)[-1]
-
-
-def likely_successors(call: SavedCall, names: Names) -> list[Resumable] | None:
-    """Return the functions that the call's own, which was not found, may have been renamed to.
-
-    None if no `was=` could help: the call is the root's, or a function still has its name.
-    """
-    label, old = call.function[0], call.position
-    if not (name := label.partition(":")[2]):
-        return None
-    functions = [x for x in map(resumable_of, names.code_beside(label)) if x]
-    if any(x.wrapper.__qualname__ == name for x in functions):
-        return None
-    bare = name.rpartition(".")[2]
-    unchanged = [x for x in functions if unchanged_stop(x, old)]
-    return unchanged or [x for x in functions if _has_position(x, old, {x.wrapper.__name__: bare})]
-
-
-def _is_only_renamed(function: Resumable, old: Position) -> bool:
-    rules, syntax = old.rules, function.rewritten.syntax
-    earlier = earlier_names(function, syntax.node) if syntax else {}
-    return any(_is_unchanged(function.rewritten_by(rules, x), old) for x in spellings(earlier))
-
-
-def _has_position(
-    function: Resumable, old: Position, also: Mapping[str, str] | None = None
-) -> bool:
-    with suppress(CannotResolve):
-        return find_stop(function, old, also) is not None
-    return False
-
-
-def stops_with(function: Resumable, text: str) -> list[Stop]:
-    """The awaits with that label; or else that are just that text; or else that have it in them."""
-    stops = sorted(function.rewritten.stops, key=lambda stop: (stop.line, stop.node.col_offset))
-    wanted = text.replace('"', "'")
-    return (
-        [stop for stop in stops if stop.position.label == text]
-        or [stop for stop in stops if wanted in _texts(stop.node, stop.literal_text)[:2]]
-        or [
-            stop
-            for stop in stops
-            if any(wanted in each for each in _texts(stop.node, stop.literal_text))
-        ]
-    )
-
-
-@functools.lru_cache(maxsize=1024)
-def _texts(node: ast.Await, literal_text: str) -> list[str]:
-    """Its call, its literal first argument, its source and its texts, with one kind of quote."""
-    literals = [n.value for n in ast.walk(node) if isinstance(n, ast.Constant)]
-    texts = [ast.unparse(node.value), literal_text, ast.unparse(node), *literals]
-    return [text.replace('"', "'") for text in texts if isinstance(text, str)]

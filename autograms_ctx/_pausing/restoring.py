@@ -1,4 +1,8 @@
-"""From a `Saved` to live objects, and to the functions as they are now."""
+"""From a `Saved` back to live objects, and to calls that can go on in today's code.
+
+The lower layers say why something does not load with a `CannotResolve`. Here that becomes a
+`ResumeError`, and any other exception from decoding becomes a `FormatError`.
+"""
 
 import itertools
 from collections.abc import Sequence
@@ -15,82 +19,97 @@ from .._errors import (
     TurnError,
 )
 from .._values import Decoder, Names, watch_copies
+from .calls import CallRestorer, Placement
+from .conversions import ConversionError, ConvertingDecoder
 from .locating import Standing, find_function, likely_successors
-from .migration import ConversionError, Conversions, Fitting, FittingStack, PausedCall
+from .migration import PausedCall
 from .runtime import Reentry, Resumable
-from .saving import Saved, save_again
+from .saved import Saved
+from .saving import replace_shared
 
 _PROGRAM = "the paused program"
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Mismatch:
-    """What does not fit today's code. A `ResumeError` carries it up to where advice is written."""
+    """What does not fit today's code. A `ResumeError` carries this to `_check`, for its advice."""
 
-    calls: Sequence[Fitting] = ()  # The stored calls that do not fit their functions.
-    stack: Sequence[Fitting] = ()  # Keeps their stack alive, to which they refer only weakly.
+    calls: Sequence[CallRestorer] = ()  # The stored calls that do not fit their functions.
     lost_function: str = ""  # The name of a paused function that is gone.
-    successors: Sequence[Resumable] = ()  # What it may have been renamed to.
+    successors: Sequence[Resumable] = ()  # The functions that it may have been renamed to.
 
     @staticmethod
     def take_from(error: ResumeError) -> "Mismatch | None":
-        """Remove it from `error`, which may outlive the turn and must not hold its objects."""
+        """Remove the mismatch from `error`, and return it.
+
+        The error may outlive the turn, and must not keep the turn's objects alive.
+        """
         mismatch: Mismatch | None = vars(error).pop("_mismatch", None)
         return mismatch
 
 
 class Restorer:
-    """Reads one `Saved`. All that it reads is one graph of objects, so what was shared stays so.
+    """Decodes one `Saved` into one graph of objects, so an object that was shared stays shared.
 
-    For a program that is to go on, call `read_stack`, `read_held`, `take_up` and `read_shared` in
-    that order. The shared values can also be read alone, without the program's code.
+    For a program that is to go on, call these in order: `read_stack`, `read_held`,
+    `take_up`, `read_shared`. The last can also be called alone, without the program's code.
     """
 
     def __init__(self, saved: Saved, names: Names) -> None:
-        """`names` says where the program is."""
+        """`names` finds the program's functions, classes and globals."""
         saved.alias_root_module(names)
         self._saved, self._decoder = saved, Decoder(saved.nodes, names)
 
-    def read_stack(self, standings: Sequence[Standing]) -> list[Reentry]:
-        """Return the way back into each function, the outermost first. Only migrations run."""
+    def read_stack(self, waits: Sequence[Standing]) -> list[Reentry]:
+        """Return each paused call, ready to go on, the outermost first.
+
+        `waits` says what each call waits for. None of the program runs, except for migrations.
+        """
         saved = self._saved
         try:
-            values = Conversions(saved.nodes, self._decoder)
-            # All are found first, as a local may be found by way of any function on the stack.
-            fittings = _find_calls(saved, self._decoder.names, standings, values)
+            decoder = ConvertingDecoder(saved.nodes, self._decoder)
+            calls = _locate_calls(saved, waits, decoder)
             try:
-                return [fitting.reentry() for fitting in fittings]
+                return [call.restore() for call in calls]
             except CannotResolve:
                 pass
-            stack = _mend(fittings)
-            if values.makers:
-                for part in itertools.chain([saved.shared], *saved.held):
-                    values.convert_under(part)
+            stack = _restore_with_migrations(calls)
+            for part in itertools.chain([saved.shared], *saved.held):
+                decoder.convert_under(part)
             return stack
         except AutogramsError:
             raise
         except Exception as error:
-            raise _failure(_PROGRAM, error) from _cause(error)
+            raise _public_error(_PROGRAM, error) from _root_cause(error)
 
     def read_held(self) -> list[list[Any]]:
-        """Return the values of the library's frames, with a `ResumeError` for any that is gone."""
+        """Return the objects of each built-in frame that keeps any.
+
+        An object that no longer loads is given as its `ResumeError`. The frame decides what that
+        means: a tool loop, for example, can go on without one of its tools.
+        """
+        decoder = ConvertingDecoder(self._saved.nodes, self._decoder)
 
         def value(part: Any) -> Any:
             try:
-                return Conversions(self._saved.nodes, self._decoder).value(part)
+                return decoder.value(part)
             except Exception as error:
-                if isinstance(failure := _failure(_PROGRAM, error), ResumeError):
+                if isinstance(failure := _public_error(_PROGRAM, error), ResumeError):
                     return failure
                 raise failure from error
 
         return [list(map(value, parts)) for parts in self._saved.held]
 
     def take_up(self, stack: Sequence[Reentry]) -> None:
-        """Ready `stack` to run: check its deps, give it its ContextVars, and watch its copies."""
+        """Finish restoring `stack`, once all of its values are decoded.
+
+        This checks that the turn has the deps that the program was paused with, and gives the stack
+        its ContextVars. Where a shared object had to be restored as a copy, it notes the copy's
+        state, so that a turn that changes the copy can be refused.
+        """
         decoder, names = self._decoder, self._decoder.names
-        variables = [
-            self._value(x) for x in decoder.context_parts(self._saved.kept if stack else 0)
-        ]
+        parts = decoder.context_parts(self._saved.kept if stack else 0)
+        variables = [self._value(part) for part in parts]
         if names.other_deps:
             raise TurnError(
                 f"The paused program holds {names.other_deps}, and this turn's deps have another "
@@ -105,14 +124,14 @@ class Restorer:
             watch_copies(self._saved.nodes, decoder)
 
     def read_shared(self, into: dict[str, Any] | None = None) -> Any:
-        """Return the shared values, such as `user_globals`. A dict is filled `into` that one."""
+        """Return the shared value, such as `user_globals`. With `into`, fill that dict with it."""
         if self._saved.shared is None:
             return {} if into is None else into
         return self._value(self._saved.shared, into)
 
-    def save_again(self, shared: Any, name: str, room: float) -> Saved:
-        """Return the same stack, with `shared` in place of what `read_shared` has given."""
-        return save_again(self._saved, self._decoder, shared, name, room)
+    def save_again(self, shared: Any, name: str, budget: float) -> Saved:
+        """Return the same stack, with `shared` in place of what `read_shared` has returned."""
+        return replace_shared(self._saved, self._decoder, shared, name, budget)
 
     def _value(self, part: Any, into: dict[str, Any] | None = None) -> Any:
         try:
@@ -120,77 +139,92 @@ class Restorer:
         except AutogramsError:
             raise
         except Exception as error:
-            raise _failure("the stored values", error) from _cause(error)
+            raise _public_error("the stored values", error) from _root_cause(error)
 
 
-def _find_calls(
-    saved: Saved, names: Names, standings: Sequence[Standing], values: Conversions
-) -> list[Fitting]:
-    fittings = FittingStack()
-    for call, standing in zip(saved.stack, standings, strict=True):
+def read_data(data: Saved | None) -> Any:
+    """Return a fresh copy of the value that `write_data` was given."""
+    return Restorer(data, Names()).read_shared() if data else None
+
+
+def _locate_calls(
+    saved: Saved, waits: Sequence[Standing], decoder: ConvertingDecoder
+) -> list[CallRestorer]:
+    """Find each stored call's function and await in today's code.
+
+    This comes before any local is decoded, as a local may be found by way of any of the functions.
+    """
+    stack = []
+    for call, wait in zip(saved.stack, waits, strict=True):
         try:
-            function = find_function(call, standing.function, names)
+            stack.append(Placement(call, find_function(call, wait.function, decoder.names)))
         except CannotResolve as error:
-            successors = likely_successors(call, names)
+            successors = likely_successors(call, decoder.names)
             name = "" if successors is None else call.function[0].partition(":")[2]
             mismatch = Mismatch(lost_function=name, successors=successors or ())
-            raise _misfit(standing, error, mismatch) from error.__cause__
-        fittings.append(Fitting(function, call, standing, values, saved.nodes, fittings))
-    for caller, callee in itertools.pairwise(fittings):
-        caller.inner, callee.caller = callee.function, caller
-    for fitting in fittings:
-        fitting.locate()
-    return fittings
+            raise _mismatch_error(wait, error, mismatch) from error.__cause__
+    return [CallRestorer(stack, depth, wait, decoder) for depth, wait in enumerate(waits)]
 
 
-def _mend(fittings: list[Fitting]) -> list[Reentry]:
-    """Run the migration of each call that does not fit. One's conversions may mend another too."""
-    waiting = [fitting for fitting in fittings if fitting.function.migrate]
-    # A statement that has moved between two calls is seen only once both are placed.
-    while fitting := next(filter(_problem, waiting), None):
-        waiting.remove(fitting)
-        _migrate(fitting)
-    unfit = [(fitting, error) for fitting in fittings if (error := _problem(fitting))]
-    if not unfit:
-        return [fitting.reentry() for fitting in fittings]
-    mismatch = Mismatch(calls=[fitting for fitting, _ in unfit], stack=fittings)
-    fitting, error = next((x for x in unfit if x[0].is_changed), unfit[0])
-    raise _misfit(fitting.standing, error, mismatch, failed=fitting.is_changed) from error.__cause__
+def _restore_with_migrations(calls: list[CallRestorer]) -> list[Reentry]:
+    """Run the migration of each call that does not fit, at most once. Then restore all calls."""
+    # Look at all calls again after each migration. Its conversions may have mended another call.
+    # And a statement that has moved between two calls shows only once both awaits are known.
+    unmigrated = [call for call in calls if call.function.migrate]
+    while call := next(filter(_problem_of, unmigrated), None):
+        unmigrated.remove(call)
+        _migrate(call)
+    problems = [(call, error) for call in calls if (error := _problem_of(call))]
+    if not problems:
+        return [call.restore() for call in calls]
+    mismatch = Mismatch(calls=[call for call, _ in problems])
+    # A call that its migration has changed, and that still does not fit, is reported first.
+    call, error = next((x for x in problems if x[0].is_migrated), problems[0])
+    raise _mismatch_error(
+        call.wait, error, mismatch, blames_migration=call.is_migrated
+    ) from error.__cause__
 
 
-def _problem(fitting: Fitting) -> CannotResolve | None:
+def _problem_of(call: CallRestorer) -> CannotResolve | None:
+    """Return why `call` cannot be restored as it is now, or None if it can."""
     try:
-        fitting.reentry()
+        call.restore()
     except CannotResolve as error:
-        return error.with_traceback(None)  # Its frames hold the fitting, which may hold the error.
+        return error.with_traceback(None)  # The frames hold `call`, which may hold the error.
     return None
 
 
-def _migrate(fitting: Fitting) -> None:
-    assert fitting.function.migrate is not None
+def _migrate(call: CallRestorer) -> None:
+    assert call.function.migrate is not None
     try:
-        fitting.function.migrate(PausedCall(fitting))
+        call.function.migrate(PausedCall(call))
     except Exception as error:
-        mismatch = Mismatch(calls=[fitting], stack=fitting.stack)
-        if isinstance(error, CannotResolve):  # It has read a local that does not load.
-            raise _misfit(fitting.standing, error, mismatch, failed=True) from error.__cause__
-        where = f" at {line}" if (line := own_line(error)) else ""
-        cause = CannotResolve(f"its migration raised {error!r}{where}")
-        raise _misfit(fitting.standing, cause, mismatch, failed=True) from error
+        if isinstance(error, CannotResolve):  # The migration has read a local that does not load.
+            cause = error
+        else:
+            where = f" at {line}" if (line := own_line(error)) else ""
+            cause = CannotResolve(f"the migration raised {error!r}{where}")
+        raise _mismatch_error(
+            call.wait, cause, Mismatch(calls=[call]), blames_migration=True
+        ) from _root_cause(error)
 
 
-def _misfit(
-    standing: Standing, error: CannotResolve, mismatch: Mismatch, *, failed: bool = False
+def _mismatch_error(
+    wait: Standing, error: CannotResolve, mismatch: Mismatch, *, blames_migration: bool = False
 ) -> ResumeError:
-    cls = FailedMigration if failed or isinstance(error, ConversionError) else ResumeError
-    where = f"in {standing.function}, paused at line {standing.line}"
-    misfit = cls(f"Cannot restore {_PROGRAM}: {where}, {error}.")
-    misfit.function, misfit.line = standing.function, standing.line
-    misfit.cause, vars(misfit)["_mismatch"] = str(error), mismatch
-    return misfit
+    """Return the error for one call that does not fit. `_check` adds what to do about it."""
+    is_bug = blames_migration or isinstance(error, ConversionError)
+    failure = (FailedMigration if is_bug else ResumeError)(
+        f"The program is paused in {wait.function} at line {wait.line} of the old code, "
+        f"{wait.description}, and cannot go on: {error}."
+    )
+    failure.function, failure.line, failure.cause = wait.function, wait.line, str(error)
+    vars(failure)["_mismatch"] = mismatch
+    return failure
 
 
-def _failure(what: str, error: Exception) -> AutogramsError:
+def _public_error(what: str, error: Exception) -> AutogramsError:
+    """Return the error that a user gets for `error`, which decoding `what` has raised."""
     if not isinstance(error, CannotResolve):
         return FormatError(f"Cannot restore {what}: the data is damaged ({error!r}).")
     cls = FailedMigration if isinstance(error, ConversionError) else ResumeError
@@ -199,10 +233,6 @@ def _failure(what: str, error: Exception) -> AutogramsError:
     return failure
 
 
-def _cause(error: Exception) -> BaseException | None:
+def _root_cause(error: Exception) -> BaseException | None:
+    """Return the exception to chain. A `CannotResolve` adds nothing: its text is in the message."""
     return error.__cause__ if isinstance(error, CannotResolve) else error
-
-
-def read_data(data: Saved | None) -> Any:
-    """A fresh copy of what `write_data` was given."""
-    return Restorer(data, Names()).read_shared() if data else None

@@ -1,37 +1,26 @@
-"""Reads a stack of suspended coroutines, and refuses one that could not be resumed faithfully."""
+"""Runs functions that can pause.
 
-import ast
+A `Run` steps a coroutine inside the caller's task, until it returns or awaits a `Suspension`. A
+`Resumable` is a decorated function, which can start at its top, or at an await if it is given a
+`Reentry`. `Helpers` has what the rewritten code of such a function calls.
+"""
+
 import contextlib
 import functools
 import inspect
-import itertools
 import os
 import sys
 import types
 import weakref
-from collections.abc import (
-    Awaitable,
-    Callable,
-    Collection,
-    Coroutine,
-    Generator,
-    Iterator,
-    Mapping,
-    Sequence,
-)
+from collections.abc import Awaitable, Callable, Coroutine, Generator, Sequence
 from contextvars import Context, ContextVar
-from dataclasses import dataclass
 from pathlib import Path
-from types import CellType, CodeType, CoroutineType, FunctionType
+from types import CodeType, FunctionType
 from typing import Any, NamedTuple
 
 from .._arguments import describe, is_async_or_generator
 from .._compiler import (
     CURRENT_VERSION,
-    GENERATOR,
-    UNDECORATED,
-    WITH,
-    Local,
     Refusal,
     Renames,
     Rewritten,
@@ -39,43 +28,40 @@ from .._compiler import (
     read_lines,
     rewrite_function,
 )
-from .._errors import PauseError
 from .._values import ContextValue, notes_for, start_notes
-from .._wrappers import (
-    mark_wrapper,
-    resumable_of,
-    resumables_inside,
-    without_tool,
-)
+from .._wrappers import mark_wrapper, resumable_of
 
-# MERGED _resume/runtime/running: Steps a coroutine inside its caller's task, until it returns or asks to stop.
+# Stepping a coroutine.
 
 _probe: ContextVar[object] = ContextVar("autograms_ctx.probe")
-unwinding: ContextVar[bool] = ContextVar("autograms_ctx.unwinding", default=False)
-skips_cleanup: ContextVar[Callable[[types.FrameType], bool]]
-skips_cleanup = ContextVar("autograms_ctx.skips_cleanup", default=lambda _: False)
-_ATTEMPTS = 10
+_is_unwinding: ContextVar[bool] = ContextVar("autograms_ctx.unwinding", default=False)
+_skips_cleanup: ContextVar[Callable[[types.FrameType], bool]]
+_skips_cleanup = ContextVar("autograms_ctx.skips_cleanup", default=lambda _: False)
+_UNWIND_ATTEMPTS = 10
 
 
 class Unwind(BaseException):
-    """Ends coroutines that will not go on. Rewritten `except` clauses let it pass."""
+    """Ends coroutines that will not go on. Rewritten `except` clauses never catch it."""
 
 
 class Dropped(Unwind):
-    """Ends coroutines that were stored, and go on elsewhere. No rewritten `finally` runs for it."""
+    """Ends coroutines that were stored, and will go on later. It skips their `finally` clauses."""
 
 
 class Suspension:
-    """A request to whoever steps the coroutine. `await` it."""
+    """A request to the code that steps the coroutine. Await it, and `Run.advance` returns it."""
 
     def __await__(self) -> Generator["Suspension", None, None]:
         yield self
 
 
 class Run:
-    """A coroutine with a context of its own, so that what it sets stays out of its caller's."""
+    """One run of a program's coroutine.
 
-    coroutine: Coroutine[Any, Any, Any]  # Set it before the first step.
+    The coroutine has a context of its own, so ContextVars that it sets do not reach the caller.
+    """
+
+    coroutine: Coroutine[Any, Any, Any]  # Set this before the first step.
 
     def __init__(self, context: Context) -> None:
         self.context = context
@@ -83,11 +69,15 @@ class Run:
         start_notes(context)
 
     def before_cleanups(self, skips: Callable[[types.FrameType], bool]) -> None:
-        """Have `skips(frame)` asked before the `finally` of each block that can stop."""
-        self.context.run(skips_cleanup.set, skips)
+        """Skip the `finally` of a `try` that holds a pause, whenever `skips(frame)` is true."""
+        self.context.run(_skips_cleanup.set, skips)
 
     def is_current(self) -> bool:
-        """Whether a `Suspension` awaited here would arrive: other tasks have other contexts."""
+        """Return whether the caller is part of this run, and not in a task that the run started.
+
+        Only then would a `Suspension` reach `advance`. Each task has its own copy of the context,
+        so a value that is set here shows in `self.context` only if that is the running context.
+        """
         token = _probe.set(mark := object())
         current = self.context.get(_probe) is mark
         _probe.reset(token)
@@ -95,7 +85,10 @@ class Run:
 
     @types.coroutine
     def advance(self, error: BaseException | None = None) -> Generator[Any, Any, Suspension | None]:
-        """Run up to the next `Suspension` and return it; or to the end, and return None."""
+        """Run up to the next `Suspension` and return it; or run to the end, and return None.
+
+        If `error` is given, the first step throws it into the coroutine.
+        """
         coroutine, context = self.coroutine, self.context
         sent = None
         while True:
@@ -108,11 +101,11 @@ class Run:
                 self.result = end.value
                 return None
             finally:
-                error = None  # Or the traceback and this frame would keep each other alive.
+                error = None  # Otherwise its traceback and this frame would keep each other alive.
             if isinstance(signal, Suspension):
                 return signal
             try:
-                sent = yield signal  # The event loop's own business.
+                sent = yield signal  # An ordinary await, such as a sleep: the event loop takes it.
             except GeneratorExit:
                 context.run(coroutine.close)
                 raise
@@ -120,16 +113,17 @@ class Run:
                 error = thrown
 
     def drop(self) -> None:
-        """End a coroutine whose stack was accepted. None of the program's clauses runs."""
+        """End the coroutine once its stack has been saved. No `except` or `finally` clause runs."""
         try:
             self.context.run(self.coroutine.throw, Dropped)
         except Dropped:
             return
 
     async def unwind(self) -> None:
-        """End any suspended coroutine. Its `finally` clauses run, and may wait."""
-        self.context.run(unwinding.set, True)
-        for _ in range(_ATTEMPTS):  # Code that was not rewritten can catch it and ask again.
+        """End the coroutine without saving it. Its `finally` clauses run, and may await."""
+        self.context.run(_is_unwinding.set, True)
+        # Code that was not rewritten can catch the exception, and then try to pause again.
+        for _ in range(_UNWIND_ATTEMPTS):
             try:
                 if await self.advance(Unwind()) is None:
                     return
@@ -137,63 +131,78 @@ class Run:
                 return
 
 
-# MERGED _resume/runtime/helpers: What rewritten code calls.
+# What rewritten code calls.
 
 
-class OtherManager:
-    """What a `with` was given in place of `contextlib.suppress`, as a name has been set again."""
+class NotSuppress:
+    """The context manager of a `with` that only looked like `contextlib.suppress` in the source.
+
+    That happens if the name is rebound after the function was rewritten. The block still runs, but
+    a pause inside it is refused.
+    """
 
     def __init__(self, manager: object) -> None:
         self.manager = manager
 
 
 class _Suppress(contextlib.suppress):
-    """Lets `Unwind` pass, as rewritten `except` clauses do."""
+    """Like `contextlib.suppress`, but it never suppresses `Unwind`."""
 
     def __exit__(self, kind: Any, error: Any, traceback: Any) -> bool:
         return not isinstance(error, Unwind) and super().__exit__(kind, error, traceback)
 
 
 class Helpers:
-    """Rewritten code cannot use the built-in names, which a local may hide."""
+    """All that rewritten code calls. Built-ins are here too, as a local could shadow `iter`."""
 
-    iter, next, exception, unwinding = iter, next, sys.exception, unwinding.get
+    iter, next, exception, unwinding = iter, next, sys.exception, _is_unwinding.get
     BaseException, Unwind, END = BaseException, Unwind, object()
     notes = notes_for
 
     @staticmethod
     def dropping() -> bool:
-        """Whether a `finally` clause is to be skipped, as its block will go on in another run."""
-        return isinstance(sys.exception(), Dropped) or skips_cleanup.get()(sys._getframe(1))
+        """Return whether to skip a `finally` clause, because a later run goes on in its `try`."""
+        return isinstance(sys.exception(), Dropped) or _skips_cleanup.get()(sys._getframe(1))
 
     @staticmethod
     def suppressed(manager: Any) -> Any:
-        """The exception classes, which are all that there is to store of a `suppress`."""
+        """Return the exception classes of a `suppress(...)`, which are all that a pause stores."""
         is_suppress = type(manager) is contextlib.suppress
-        return manager._exceptions if is_suppress else OtherManager(manager)
+        return manager._exceptions if is_suppress else NotSuppress(manager)
 
     @staticmethod
     def suppressing(classes: Any) -> Any:
-        return classes.manager if type(classes) is OtherManager else _Suppress(*classes)
+        """Return the context manager to enter, given what `suppressed` has returned."""
+        return classes.manager if type(classes) is NotSuppress else _Suppress(*classes)
 
 
-# MERGED _resume/runtime/edits: What a decorator says of a function's past: `was=` and `migrate=`.
+# Decorated functions.
 
-_MOST_SPELLINGS = 32
-_renamed: weakref.WeakSet[Any] = weakref.WeakSet()  # Each `Resumable` that has earlier names.
+_NOT_A_COROUTINE = Refusal(
+    "the decorated function is not a plain `async def`",
+    "Put @autograms_function directly on an `async def`, and pause there.",
+)
+_OUR_FOLDER = f"{Path(__file__).parents[1]}{os.sep}"
+
+# A factory may decorate the same code many times, and its file is read only once. The key has the
+# id as well, because equal code objects can come from different texts.
+_source_lines: dict[tuple[CodeType, int], list[str]] = {}
+
+renamed_functions: weakref.WeakSet["Resumable"] = weakref.WeakSet()  # All that have a `was=`.
 
 
 class Edits(NamedTuple):
-    """A function's earlier names, and what mends its stored calls."""
+    """The decorator's arguments for calls that were paused in older code."""
 
-    was: tuple[str, ...] = ()
+    was: tuple[str, ...] = ()  # The function's earlier names.
     migrate: Callable[[Any], object] | None = None
 
 
-NO_EDITS = Edits()
+_NO_OPTIONS = Edits()
 
 
 def checked_edits(was: object, migrate: Any) -> Edits:
+    """Validate the `was=` and `migrate=` that a user has given."""
     names = () if was is None else was if isinstance(was, list | tuple) else (was,)
     for name in names:
         if not isinstance(name, str):
@@ -207,244 +216,131 @@ def checked_edits(was: object, migrate: Any) -> Edits:
     return Edits(tuple(names), migrate)
 
 
-def note_renamed(resumable: object) -> None:
-    _renamed.add(resumable)
-
-
-def is_any_renamed() -> bool:
-    return bool(_renamed)
-
-
-def earlier_names(function: Any, node: ast.AST) -> dict[str, list[str]]:
-    """Those of the `Resumable` whose syntax is `node`, and of each function that it mentions."""
-    found = {function.function.__name__: list(function.was)}
-    namespace, renamed = function.function.__globals__, list(_renamed)
-    for part in ast.walk(node) if renamed else ():
-        if isinstance(part, ast.Name | ast.Attribute):
-            name = part.id if isinstance(part, ast.Name) else part.attr
-            is_global = isinstance(part, ast.Name) and name in namespace
-            for other in renamed:
-                is_named = getattr(other.wrapper, "__name__", "") == name
-                if is_named and (not is_global or _leads_to(namespace[name], other)):
-                    found.setdefault(name, []).extend(other.was)
-                    owner = other.wrapper.__qualname__.rpartition(".")[0].rpartition(".")[2]
-                    owners = [old.rpartition(".")[0] for old in other.was if "." in old]
-                    found.setdefault(owner, []).extend(owners)
-    return {
-        name: list(dict.fromkeys(old.rpartition(".")[2] for old in olds))
-        for name, olds in found.items()
-        if name and olds
-    }
-
-
-def _leads_to(value: Any, resumable: Any) -> bool:
-    function = without_tool(value)
-    is_wrapped = resumable_of(function) and resumable in resumables_inside(function)
-    return function is resumable.wrapper or bool(is_wrapped)
-
-
-def spellings(earlier: Mapping[str, list[str]]) -> Iterator[Renames]:
-    """The names that may have been in use together. Today's come first, and the oldest next."""
-    choices = [[(name, old) for old in (*olds, name)] for name, olds in sorted(earlier.items())]
-    yield ()
-    for choice in itertools.islice(itertools.product(*choices), _MOST_SPELLINGS):
-        if renames := {name: old for name, old in choice if name != old}:
-            # Whatever has taken over an old name was not called that at the time.
-            yield tuple(({old: old + "'" for old in renames.values()} | renames).items())
-
-
-# MERGED _resume/runtime/function: A coroutine function that can start from the top, or at one of its awaits.
-
-_NOT_A_COROUTINE = Refusal(
-    "the decorated function is not a plain `async def`",
-    "Put @autograms_function directly on an `async def`, and pause there.",
-)
-_OUR_FOLDER = f"{Path(__file__).parents[1]}{os.sep}"
-_lines: dict[tuple[CodeType, int], list[str]] = {}  # So that a factory's file is read only once.
-
-
-class Reentry:
-    """The way back into a function: to `stop`, with `values`, to await `then()` there.
-
-    What `then()` returns or raises is the outcome of the await that the function had stopped at.
-    The rewritten function is given this object, and uses its members as `steering` says.
-    """
-
-    then: Callable[[], Awaitable[Any]]
-
-    def __init__(self, function: "Resumable", stop: Stop) -> None:
-        self.function, self.stop, self.number = function, stop, stop.number
-        self.values: dict[str, Any] = {}
-        # Whether a deploy has changed the text of its `tools=`; None if that is not known.
-        self.has_new_tools: bool | None = False
-        self.context: Sequence[ContextValue] = ()  # The outermost call has the kept ContextVars.
-
-    def resume(self) -> Coroutine[Any, Any, Any]:
-        for variable, value in self.context:
-            variable.set(value)
-        return self.function.resume(self)
-
-    def to_raise(self, error: BaseException) -> BaseException:
-        self._raised = error, error.__context__
-        return error
-
-    def caught(self) -> None:
-        """Undo the chaining that raising the exception a second time has done."""
-        error, context = self._raised
-        error.__context__ = context
-
-
-def _mend_filename(function: FunctionType) -> bool:
-    """Autoreload compiles an edited function under the file name of its wrapper, which is ours."""
-    code, module = function.__code__, function.__globals__
-    file = module.get("__file__")
-    if not file or file == code.co_filename or not code.co_filename.startswith(_OUR_FOLDER):
-        return False
-    function.__code__ = _in_file(code, file)
-    return True
-
-
-def _in_file(code: CodeType, file: str) -> CodeType:
-    constants = [_in_file(c, file) if isinstance(c, CodeType) else c for c in code.co_consts]
-    return code.replace(co_filename=file, co_consts=tuple(constants))
-
-
 class Resumable:
-    """A decorated function. Its source is read at once, and rewritten when it is first needed.
+    """A function that has `@autograms_function`.
 
-    IPython's autoreload decorates an edited function anew, and gives the old wrapper the `__dict__`
-    of the new one. So both wrappers lead to the new `Resumable`, which is the old one's `latest`.
+    Its source is read at once, before the file can change, and is rewritten when first needed.
+
+    IPython's autoreload needs care. It decorates the edited function again, copies the new
+    wrapper's `__dict__` to the old wrapper, and throws the new wrapper away. So the old wrapper
+    comes to lead to a new `Resumable`, which is the `latest` of the old one.
     """
 
-    def __init__(self, function: Any, edits: Edits = NO_EDITS) -> None:
-        self.function, self.was, self.migrate = function, edits.was, edits.migrate
+    def __init__(self, function: Any, deploys: Edits = _NO_OPTIONS) -> None:
+        self.function, self.was, self.migrate = function, deploys.was, deploys.migrate
         self.wrapper: Any = None
-        self.options: dict[str, Any] = {}  # Functions that the decorator was given, by keyword.
-        self._lines: list[str] | None = None
-        self._is_patch = False  # If so, its own wrapper is thrown away, and the old one stays.
+        self.options: dict[str, Any] = {}  # Functions given to the decorator, such as `on_message`.
+        self._lines: list[str] | None = None  # None unless `function` is a plain `async def`.
+        self._is_autoreloaded = False
         if type(function) is FunctionType and function.__code__.co_flags & inspect.CO_COROUTINE:
-            self._is_patch = _mend_filename(function)
-            key = function.__code__, id(function.__code__)  # Equal code may be from another text.
-            self._lines = _lines.get(key) or _lines.setdefault(key, read_lines(function))
+            self._is_autoreloaded = _undo_autoreload_filename(function)
+            key = function.__code__, id(function.__code__)
+            if key not in _source_lines:
+                _source_lines[key] = read_lines(function)
+            self._lines = _source_lines[key]
 
     def attach(self, wrapper: Any) -> None:
+        """Link this object and the wrapper that the decorator returns to each other."""
         self.wrapper = wrapper
         mark_wrapper(wrapper, self)
-        self._attributes = vars(wrapper)
+        self._wrapper_dict = vars(wrapper)
         if self.was:
-            note_renamed(self)
-        if self._is_patch:  # A method's old wrapper is met later, in `is_behind`.
+            renamed_functions.add(self)
+        # Keep to the old wrapper. That of a method is no global, and `is_behind` adopts it later.
+        if self._is_autoreloaded:
             self.wrapper = self.function.__globals__.get(wrapper.__qualname__, wrapper)
 
     def is_behind(self, wrapper: Any) -> bool:
-        """Whether `wrapper` is the decorator's own for this function, or for an older version."""
+        """Return whether `wrapper` is this function's own, or its own from before an autoreload.
+
+        Another decorator's wrapper is neither, although `functools.wraps` copies our mark to it.
+        """
         if wrapper is self.wrapper:
             return True
-        if self._is_patch and vars(wrapper) is self._attributes:
+        if self._is_autoreloaded and vars(wrapper) is self._wrapper_dict:
             self.wrapper = wrapper
-        return vars(wrapper) is self._attributes
+        return vars(wrapper) is self._wrapper_dict
 
     @property
     def latest(self) -> "Resumable":
+        """The newest version of this function: `self`, unless autoreload has replaced it."""
         return resumable_of(self.wrapper) or self
 
     @functools.cached_property
     def rewritten(self) -> Rewritten:
+        """The rewritten code, and the awaits at which it can pause."""
         return self.rewritten_by(CURRENT_VERSION)
 
     def rewritten_by(self, version: int, renames: Renames = ()) -> Rewritten:
-        """The same code, with its awaits described as in that format, or under earlier names."""
+        """Return the same code, with positions that can be compared with older stored ones.
+
+        The positions are those that format `version` would have stored, at a time when functions
+        had the earlier names in `renames`.
+        """
         if self._lines is None:
             return Rewritten(sites=_NOT_A_COROUTINE)
         return rewrite_function(self.function, "".join(self._lines), version, renames)
 
     @functools.cached_property
     def start(self) -> Callable[..., Coroutine[Any, Any, Any]]:
-        """The function, in the form that can stop."""
+        """The function in the form that can pause. Call it as you would the original."""
         if self.rewritten.code is None:
             return self.function  # type: ignore[no-any-return]
         return self.rewritten.from_the_top(self.function, Helpers, self)
 
     @functools.cached_property
-    def resume(self) -> Callable[[Reentry], Coroutine[Any, Any, Any]]:
+    def resume(self) -> Callable[["Reentry"], Coroutine[Any, Any, Any]]:
+        """The function in the form that starts at an await."""
         return self.rewritten.from_an_await(self.function, Helpers, self)
 
 
-# MERGED _resume/runtime/stack: Reads a stack of suspended coroutines, and refuses one that could not be resumed faithfully.
+def _undo_autoreload_filename(function: FunctionType) -> bool:
+    """Give an autoreloaded function its true file name back. Return whether it was one.
 
-_SPARE_FRAMES = 150  # The next turn may be called from further down than this one was.
-
-
-@dataclass(slots=True, kw_only=True)
-class Activation:
-    """One function that stands at an await, with the values of the locals that it still needs."""
-
-    function: Resumable
-    stop: Stop
-    values: dict[str, Any]
-    variables: Mapping[str, Any]  # All of its locals, needed or not.
-    rebound_cells: dict[str, CellType]  # Those that closures share, and that may yet be set.
-
-    def keeps(self, local: Local) -> bool:
-        """Whether a value is to be stored for `local`."""
-        is_dropped = local.key.startswith(".except") and self.values.get(local.name) is None
-        return local.name in self.values and not is_dropped
-
-    def refuse(self, cause: str, remedy: str) -> PauseError:
-        return refuse(self.function.function.__code__, self.stop.line, Refusal(cause, remedy))
-
-
-def refuse(code: CodeType, line: int | None, refusal: Refusal) -> PauseError:
-    where = f"{code.co_filename}:{line} in {code.co_qualname}"
-    return PauseError(f"Cannot pause at {where}: {refusal.cause}. {refusal.remedy}")
-
-
-def capture(coroutine: Any, functions: list[Resumable], ours: Collection[int]) -> list[Activation]:
-    """Read the coroutines from `coroutine` inwards.
-
-    Each must be the next that is popped off `functions`, but for those that keep no state: `ours`
-    has their code's id.
+    Autoreload compiles an edited function under the file name of its wrapper, which is in this
+    library. Its source could not be found there.
     """
-    stack: list[Activation] = []
-    arrived = False
-    while type(coroutine) is CoroutineType:
-        if not (arrived := id(coroutine.cr_code) in ours):
-            function = functions.pop() if functions else None
-            stack.append(_read(coroutine.cr_frame, coroutine.cr_await, function))
-        coroutine = coroutine.cr_await
-    if not arrived:
-        raise stack[-1].refuse(*GENERATOR)
-    _drop_unread_exceptions(stack)
-    if stack and 2 * len(stack) + _SPARE_FRAMES > sys.getrecursionlimit():
-        raise stack[-1].refuse(f"{len(stack)} calls are too many to rebuild", "Use a loop.")
-    return stack
+    code, file = function.__code__, function.__globals__.get("__file__")
+    if not file or file == code.co_filename or not code.co_filename.startswith(_OUR_FOLDER):
+        return False
+    function.__code__ = _with_filename(code, file)
+    return True
 
 
-def _drop_unread_exceptions(stack: list[Activation]) -> None:
-    """An exception may hold anything, such as a key in a URL. It is kept only to be read."""
-    is_read_further_in = False
-    for call in reversed(stack):
-        for local in call.stop.locals:
-            if local.key.startswith(".except") and not (local.required or is_read_further_in):
-                call.values[local.name] = None
-        syntax = call.function.rewritten.syntax
-        is_read_further_in |= bool(syntax and syntax.reads_callers_exception)
+def _with_filename(code: CodeType, file: str) -> CodeType:
+    constants = [_with_filename(x, file) if isinstance(x, CodeType) else x for x in code.co_consts]
+    return code.replace(co_filename=file, co_consts=tuple(constants))
 
 
-def _read(frame: Any, awaited: object, function: Resumable | None) -> Activation:
-    code: CodeType = frame.f_code
-    if function is None or code is not getattr(function.start, "__code__", None):
-        raise refuse(code, frame.f_lineno, UNDECORATED)
-    variables = frame.f_locals
-    if (stop := function.rewritten.stop_in(variables, awaited)) is None:
-        raise refuse(code, frame.f_lineno, function.rewritten.refusal_at(frame.f_lineno))
-    values = {}
-    for local in stop.locals:
-        if type(variables.get(local.variable)) is OtherManager:
-            raise refuse(code, stop.line, WITH)
-        if local.variable in variables and not local.repeatable:
-            values[local.name] = variables[local.variable]
-    cells = stop.rebound_cells(variables)
-    return Activation(
-        function=function, stop=stop, values=values, variables=variables, rebound_cells=cells
-    )
+class Reentry:
+    """A paused call that is ready to go on in today's code.
+
+    The rewritten function is given this object. It sets its locals from `values`, jumps to the
+    await that has this `number`, and awaits `then()` in place of what it awaited before the pause.
+    """
+
+    then: Callable[[], Awaitable[Any]]  # Set this before `resume`.
+
+    def __init__(self, function: Resumable, stop: Stop) -> None:
+        self.function, self.stop, self.number = function, stop, stop.number
+        self.values: dict[str, Any] = {}
+        # Whether a deploy has changed the text of the await's `tools=`; None if that is not known.
+        self.has_new_tools: bool | None = False
+        # The ContextVars that the pause has kept. Only the outermost call has them.
+        self.context: Sequence[ContextValue] = ()
+
+    def resume(self) -> Coroutine[Any, Any, Any]:
+        """Set the kept ContextVars, and return the coroutine that goes on from the await."""
+        for variable, value in self.context:
+            variable.set(value)
+        return self.function.resume(self)
+
+    def to_raise(self, error: BaseException) -> BaseException:
+        """Return `error`, which rewritten code raises again to get back into an `except` clause."""
+        self._raised = error, error.__context__
+        return error
+
+    def caught(self) -> None:
+        """Restore the `__context__` of that error, which raising it again may have changed."""
+        error, context = self._raised
+        error.__context__ = context

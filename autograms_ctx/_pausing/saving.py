@@ -1,156 +1,122 @@
-"""From a stopped stack and the shared values to a `Saved`."""
+"""From suspended coroutines to a `Saved`, in two steps.
+
+`capture` reads each coroutine's await and locals, and `save` encodes them. Both raise a
+`PauseError` for a stack that could not be resumed exactly.
+"""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+import sys
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from types import CellType, CodeType, CoroutineType
 from typing import Any
 
-from .._compiler import (
-    CURRENT_VERSION,
-    Position,
-)
-from .._errors import CannotEncode, TooBig, UnstorableError
-from .._json import NotKnown, dump_json, each, keyed, listed, typed, utf8_size
+from .._compiler import GENERATOR, UNDECORATED, WITH, Local, Refusal, Stop
+from .._errors import CannotEncode, PauseError, TooBig, UnstorableError
 from .._limits import Limits, exceeded
-from .._values import (
-    Decoder,
-    Encoder,
-    KeptValues,
-    Names,
-    Node,
-    Path,
-    marks_of,
-    read_part,
-    read_table,
-    references,
-    refuse_changed_copies,
-)
-from .runtime import Activation
+from .._values import Decoder, Encoder, KeptValues, Names, Path, marks_of, refuse_changed_copies
+from .runtime import NotSuppress, Resumable
+from .saved import NOTHING, Saved, SavedCall
 
-# MERGED _resume/runtime/saved: A stopped stack and a dict of shared values, as plain data that JSON holds exactly.
-#
-# The stack reaches only the first `kept` nodes. So the shared values can be read and replaced
-# without the program's code, and what they have in common with its locals stays common.
+_SPARE_FRAMES = 150  # The next turn may be called from deeper in Python's stack than this one.
+
+_LabelledValues = Sequence[tuple[str, Any]]  # Each value, after what an error calls it.
+
+
+def refuse(code: CodeType, line: int | None, refusal: Refusal) -> PauseError:
+    """Return the error for a pause that is not possible at that line of `code`."""
+    where = f"{code.co_filename}:{line} in {code.co_qualname}"
+    return PauseError(f"Cannot pause at {where}: {refusal.cause}. {refusal.remedy}")
+
+
+# Reading the coroutines.
 
 
 @dataclass(slots=True, kw_only=True)
-class SavedCall:
-    """One of the user's functions on a stopped stack."""
+class SuspendedCall:
+    """A running call of one of the user's functions, which is suspended at an await."""
 
-    function: Path  # Its label, and then its path.
-    position: Position
-    locals: dict[str, Any]  # A part for each key.
-    unset: tuple[str, ...]  # The keys of the locals that had no value.
-    loops: dict[str, list[str]] = field(default_factory=dict)  # By key: see `cursors`.
+    function: Resumable
+    stop: Stop
+    values: dict[str, Any]  # The locals that it needs after the await, by name.
+    variables: Mapping[str, Any]  # All of its locals, needed or not.
+    rebound_cells: dict[str, CellType]  # Variables that a closure shares, and that may be set again.
 
-    def document(self) -> dict[str, Any]:
-        document: dict[str, Any]
-        document = {"kind": "call", "function": self.function, "position": self.position}
-        if self.locals:
-            document["locals"] = self.locals
-        if self.unset:
-            document["unset"] = self.unset
-        if self.loops:
-            document["loops"] = self.loops
-        return document
+    def keeps(self, local: Local) -> bool:
+        """Return whether a value is to be stored for `local`."""
+        is_forgotten = _is_exception(local) and self.values.get(local.name) is None
+        return local.name in self.values and not is_forgotten
 
-    @staticmethod
-    def read(document: Any, count: int) -> "SavedCall":
-        """`count` is the number of nodes that its locals may refer to."""
-        if (kind := typed(document["kind"], str)) != "call":
-            raise NotKnown(f"a paused frame of the kind {kind!r:.40}")
-        _, name, at, parts, unset, loops = keyed(
-            document, "kind", "function", "position", locals={}, unset=[], loops={}
-        )
-        later = (str,) * (9 if len(at) > 11 else 3 if len(at) > 7 else 0)
-        position = Position(*listed(at, int, str, int, str, str, str, str, *later))
-        if not 1 <= position.rules <= CURRENT_VERSION:
-            raise NotKnown(f"a position of version {position.rules}")
-        if len(function := each(name, str)) < 2:
-            raise ValueError("a paused function has no name")
-        parts = {key: read_part(part, count) for key, part in parts.items()}
-        loops = {key: list(each(marks, str)) for key, marks in typed(loops, dict).items()}
-        return SavedCall(
-            function=function, position=position, locals=parts, unset=each(unset, str), loops=loops
-        )
+    def refuse(self, cause: str, remedy: str) -> PauseError:
+        """Return the error that refuses a pause at this call's await."""
+        return refuse(self.function.function.__code__, self.stop.line, Refusal(cause, remedy))
 
 
-@dataclass(slots=True, kw_only=True, eq=False)
-class Saved:
-    """Copies of a conversation share one, so nothing in it is ever changed."""
+def capture(
+    coroutine: Any, functions: list[Resumable], library_code: Collection[int]
+) -> list[SuspendedCall]:
+    """Return the user's calls that are suspended in `coroutine`, the outermost first.
 
-    root_module: str  # What the root's module was called, in case it has another name by now.
-    stack: Sequence[SavedCall] = ()
-    held: Sequence[list[Any]] = ()  # The parts of each of the library's frames that has any.
-    kept: int = 0
-    shared: Any = None  # A part, or None for an empty dict.
-    nodes: list[Node]
-    _text: str = ""
-
-    def document(self) -> dict[str, Any]:
-        document = {
-            "root_module": self.root_module,
-            "stack": [*map(SavedCall.document, self.stack)],
-        }
-        if self.held:
-            document["held"] = self.held
-        if self.nodes:
-            return {**document, "kept": self.kept, "shared": self.shared, "nodes": self.nodes}
-        return {**document, "shared": self.shared}
-
-    def text(self) -> str:
-        """The JSON of `document`. It is both measured and stored, so it is written only once."""
-        self._text = self._text or dump_json(self.document())
-        return self._text
-
-    def size(self) -> int:
-        """The bytes that it takes in a store."""
-        return 0 if self is NOTHING else utf8_size(self.text())
-
-    @staticmethod
-    def read(document: Any) -> "Saved":
-        """Raise unless `document` is well formed. Nothing that it names is looked up."""
-        module, stack, shared, held, kept, rows = keyed(
-            document, "root_module", "stack", "shared", held=[], kept=0, nodes=[]
-        )
-        count = len(nodes := read_table(rows))
-        shared = read_part(shared, count)
-        held = [[read_part(part, count) for part in parts] for parts in each(held, list)]
-        if not 0 <= typed(kept, int) <= count:
-            raise ValueError("the stored values are malformed")
-        return Saved(
-            root_module=typed(module, str),
-            stack=[SavedCall.read(call, count) for call in typed(stack, list)],
-            held=held,
-            kept=kept,
-            shared=shared,
-            nodes=nodes,
-        )
-
-    def alias_root_module(self, names: Names) -> None:
-        """Let `names` find the root's module by the name that it had when this was stored."""
-        if self.root_module != names.root_module:
-            names.alias(self.root_module, names.anchors.get("@root"))
-
-    def without_stack(self) -> "Saved":
-        """The shared values alone. Nothing is decoded, so the code may be gone."""
-        if self.shared is None:
-            return NOTHING
-        order, numbers, old = [self.shared[0]], {self.shared[0]: 0}, self.nodes
-        for number in order:
-            for child in references(old[number]):
-                if numbers.setdefault(child, len(order)) == len(order):
-                    order.append(child)
-        nodes = [tuple((numbers[p[0]],) if type(p) is tuple else p for p in old[n]) for n in order]
-        return Saved(root_module=self.root_module, shared=(0,), nodes=nodes)
+    `functions` has the decorated functions that are running, the innermost first, and is used up.
+    Each coroutine must run the next of those, or be one of the library's that a pause may be in.
+    `library_code` has the ids of the code objects of the library's.
+    """
+    stack: list[SuspendedCall] = []
+    ends_in_library = False
+    while type(coroutine) is CoroutineType:
+        ends_in_library = id(coroutine.cr_code) in library_code
+        if not ends_in_library:
+            function = functions.pop() if functions else None
+            stack.append(_read_frame(coroutine.cr_frame, coroutine.cr_await, function))
+        coroutine = coroutine.cr_await
+    if not ends_in_library:  # Something that is no coroutine stands before the library's wait.
+        raise stack[-1].refuse(*GENERATOR)
+    _forget_unread_exceptions(stack)
+    if stack and 2 * len(stack) + _SPARE_FRAMES > sys.getrecursionlimit():
+        cause = f"{len(stack)} nested calls are too many to rebuild within Python's recursion limit"
+        raise stack[-1].refuse(cause, "Use a loop in place of the recursion.")
+    return stack
 
 
-NOTHING = Saved(root_module="", nodes=[])
+def _read_frame(frame: Any, awaited: object, function: Resumable | None) -> SuspendedCall:
+    code: CodeType = frame.f_code
+    if function is None or code is not getattr(function.start, "__code__", None):
+        raise refuse(code, frame.f_lineno, UNDECORATED)
+    variables = frame.f_locals
+    if (stop := function.rewritten.stop_in(variables, awaited)) is None:
+        raise refuse(code, frame.f_lineno, function.rewritten.refusal_at(frame.f_lineno))
+    values = {}
+    for local in stop.locals:
+        if type(variables.get(local.variable)) is NotSuppress:
+            raise refuse(code, stop.line, WITH)
+        if local.variable in variables and not local.repeatable:
+            values[local.name] = variables[local.variable]
+    cells = stop.rebound_cells(variables)
+    return SuspendedCall(
+        function=function, stop=stop, values=values, variables=variables, rebound_cells=cells
+    )
 
 
-# MERGED _resume/runtime/saving: From a stopped stack and the shared values to a `Saved`.
+def _forget_unread_exceptions(stack: list[SuspendedCall]) -> None:
+    """Leave out the exception of each enclosing `except` clause, unless code may still read it.
 
-Held = Sequence[tuple[str, Any]]  # Values, each with what an error calls it.
+    An exception can hold a secret, such as a key in a URL. A function further in can read its
+    caller's exception too, with a bare `raise` for example.
+    """
+    is_read_further_in = False
+    for call in reversed(stack):
+        for local in call.stop.locals:
+            if _is_exception(local) and not (local.required or is_read_further_in):
+                call.values[local.name] = None
+        syntax = call.function.rewritten.syntax
+        is_read_further_in |= bool(syntax and syntax.reads_callers_exception)
+
+
+def _is_exception(local: Local) -> bool:
+    return local.key.startswith(".except")
+
+
+# Encoding.
 
 
 def save(
@@ -159,109 +125,117 @@ def save(
     names: Names,
     *,
     room: float = math.inf,
-    stack: Sequence[Activation] = (),
-    held: Sequence[tuple[Activation, Held]] = (),
+    stack: Sequence[SuspendedCall] = (),
+    held: Sequence[tuple[SuspendedCall, _LabelledValues]] = (),
     last_use: bool = False,
 ) -> Saved:
-    """Store `stack`, and `shared`, which errors call `name`. Raises `TooBig` past `room` bytes.
+    """Encode `stack` together with the value `shared`, which errors call `name`.
 
-    `held` has the values of frames that are not the user's, each with the call that awaits it.
-    With `last_use` the stack will not run on, so its iterators may be used up to inspect them.
+    Raises `TooBig` if the result would take more than `room` bytes. `held` has the
+    objects of each built-in frame, with the call that awaits the frame. `last_use` promises that
+    the stack will not run on, so that its iterators may be used up to see what they hold.
     """
     refuse_changed_copies(names)
     names.forget(shared)
-    functions = []
+    paths = []
     for call in stack:
         try:
-            functions.append(names.add_paused(call.function.wrapper))
+            paths.append(names.add_paused(call.function.wrapper))
         except CannotEncode as error:
             raise call.refuse(f"the paused function is {error}", error.remedy) from None
-    # Only now, as a local may hold what any function on the stack names.
-    kept = KeptValues(stack, [value for _, values in held for _, value in values], names)
+    # All the functions are added first, as a local may hold an object that any of them names.
+    objects = [value for _, values in held for _, value in values]
+    kept = KeptValues(stack, objects, names)
     encoder = Encoder(names, room, last_use)
-    calls = _save_calls(stack, functions, encoder)
-    parts = [_save_held(call, values, encoder) for call, values in held]
+    calls = _save_calls(stack, paths, encoder)
+    parts = [_save_builtin(call, values, encoder) for call, values in held]
     kept.add_context_variables(encoder)
     try:
-        saved = _finish(encoder, names.root_module, calls, parts, shared, name)
+        saved = _add_shared(encoder, names.root_module, calls, parts, shared, name)
     except UnstorableError as error:
         if stack:
-            raise stack[-1].refuse(*str(error).partition(". ")[::2]) from None
+            cause, _, remedy = str(error).partition(". ")
+            raise stack[-1].refuse(cause, remedy) from None
         raise
+    _check_size(saved, room)
     kept.refuse_lost_writes(encoder)
     return saved
 
 
-def save_again(old: Saved, decoder: Decoder, shared: Any, name: str, room: float) -> Saved:
-    """The stack of `old`, with `shared` in place of the values that `decoder` has read from it."""
-    encoder = Encoder(decoder.names, room)
+def replace_shared(old: Saved, decoder: Decoder, shared: Any, name: str, budget: float) -> Saved:
+    """Return the stack of `old`, with `shared` in place of the value that `decoder` has read."""
+    encoder = Encoder(decoder.names, budget)
     try:
         encoder.keep(old.nodes[: old.kept], decoder.objects)
     except CannotEncode as error:
         raise _unstorable(name, error) from None
-    return _finish(encoder, old.root_module, old.stack, old.held, shared, name)
+    saved = _add_shared(encoder, old.root_module, old.stack, old.held, shared, name)
+    _check_size(saved, budget)
+    return saved
+
+
+def write_data(data: object, limits: Limits, limit: str, what: str) -> Saved | None:
+    """Encode the `data` of a wait or an event. `limit` names the field of `limits` that bounds it."""
+    if data is None:
+        return None
+    try:
+        return save(data, "data", Names(), room=getattr(limits, limit))
+    except TooBig:
+        raise exceeded(limits, limit, f"{what} is too big") from None
 
 
 def _save_calls(
-    stack: Sequence[Activation], functions: Sequence[Path], encoder: Encoder
+    stack: Sequence[SuspendedCall], paths: Sequence[Path], encoder: Encoder
 ) -> list[SavedCall]:
-    """A closure is stored with copies of its variables, which must not be set while it is in use.
+    """Encode each call, and refuse a closure whose variables could change after the pause.
 
-    A function cannot set its own while it waits for a callee. So it may lend the callee a closure.
+    A closure is stored with copies of its variables, so it would miss a later assignment to one.
+    But a function cannot assign to its own variables while it waits for a callee. So a callee may
+    hold its caller's closure, unless a closure itself assigns to the variable, with `nonlocal`.
     """
     calls = []
     for call in stack:
         for name, cell in call.rebound_cells.items():
             encoder.unshareable[id(cell)] = name
-    for call, function in zip(stack, functions, strict=True):
-        calls.append(_save_call(call, function, encoder))
+    for call, path in zip(stack, paths, strict=True):
+        calls.append(_save_call(call, path, encoder))
         for name, cell in call.rebound_cells.items():
             if name not in call.stop.nonlocals:
                 del encoder.unshareable[id(cell)]
     return calls
 
 
-def _save_call(call: Activation, function: Path, encoder: Encoder) -> SavedCall:
-    parts, unset = {}, []
+def _save_call(call: SuspendedCall, path: Path, encoder: Encoder) -> SavedCall:
+    parts, unset, loops = {}, [], {}
     for local in call.stop.locals:
         if local.name not in call.values:
             unset.append(local.key)
-            continue
-        if not call.keeps(local):
-            continue
-        try:
-            parts[local.key] = encoder.add(call.values[local.name])
-        except CannotEncode as error:
-            if local.required:
-                what = local.description + error.path
-                cause = f"{what} is needed afterwards, and is {error}, which cannot be stored"
-                remedy = f"{error.remedy} What is always set again after the pause is not stored."
-                if local.is_intermediate:
-                    remedy = "Await in a statement of its own, and use the result here."
-                raise call.refuse(cause, remedy.strip()) from None
-    position = call.stop.position
-    saved = SavedCall(function=function, position=position, locals=parts, unset=tuple(unset))
+        elif call.keeps(local):
+            try:
+                parts[local.key] = encoder.add(call.values[local.name])
+            except CannotEncode as error:
+                if local.required:
+                    raise _unstorable_local(call, local, error) from None
     for local in call.stop.locals:
         if marks := marks_of(call.values.get(local.name), parts.get(local.key), encoder.nodes):
-            saved.loops[local.key] = marks
-    return saved
+            loops[local.key] = marks
+    return SavedCall(
+        function=path, position=call.stop.position, locals=parts, unset=tuple(unset), loops=loops
+    )
 
 
-def _save_held(call: Activation, values: Held, encoder: Encoder) -> list[Any]:
+def _save_builtin(caller: SuspendedCall, values: _LabelledValues, encoder: Encoder) -> list[Any]:
     parts = []
     for what, value in values:
         try:
             parts.append(encoder.add(value))
         except CannotEncode as error:
-            cause = (
-                f"{what}{error.path} is needed afterwards, and is {error}, which cannot be stored"
-            )
             remedy = "Keep it in a global of the module, or as an attribute of deps."
-            raise call.refuse(cause, remedy) from None
+            raise caller.refuse(_needed_but_unstorable(what, error), remedy) from None
     return parts
 
 
-def _finish(
+def _add_shared(
     encoder: Encoder,
     module: str,
     stack: Sequence[SavedCall],
@@ -269,7 +243,9 @@ def _finish(
     shared: Any,
     name: str,
 ) -> Saved:
+    """Encode `shared` after the stack's nodes, which `encoder` already has. Return the whole."""
     kept, part = len(encoder.nodes), None
+    # An empty dict needs no node, unless a local holds that very dict.
     if type(shared) is not dict or shared or (kept and encoder.has(shared)):
         encoder.outlast_deps()
         try:
@@ -280,21 +256,34 @@ def _finish(
     if not stack and part is None:
         return NOTHING
     kept = encoder.tie_namespaces(kept)
-    saved = Saved(
-        root_module=module, stack=stack, held=held, kept=kept, shared=part, nodes=encoder.nodes
+    return Saved(
+        root_module=module,
+        stack=stack,
+        held=held,
+        kept=kept,
+        shared=part,
+        nodes=encoder.nodes,
     )
-    if encoder.room < math.inf and saved.size() > encoder.room:
+
+
+def _check_size(saved: Saved, budget: float) -> None:
+    """Raise `TooBig` by the exact size. The encoder only stops early, by an estimate."""
+    if budget < math.inf and saved is not NOTHING and saved.size() > budget:
         raise TooBig
-    return saved
+
+
+def _unstorable_local(call: SuspendedCall, local: Local, error: CannotEncode) -> PauseError:
+    if local.is_intermediate:
+        remedy = "Await in a statement of its own, and use the result here."
+    else:
+        hint = "A variable is not stored if you always set it again after the pause."
+        remedy = f"{error.remedy} {hint}".strip()
+    return call.refuse(_needed_but_unstorable(local.description, error), remedy)
+
+
+def _needed_but_unstorable(what: str, error: CannotEncode) -> str:
+    return f"{what}{error.path} is needed afterwards, and is {error}, which cannot be stored"
 
 
 def _unstorable(name: str, error: CannotEncode) -> UnstorableError:
     return UnstorableError(f"{name}{error.path} is {error}, which cannot be stored. {error.remedy}")
-
-
-def write_data(data: object, limits: Limits, limit: str, what: str) -> Saved | None:
-    """The `data` of a wait or an event as it is stored, in the bytes that `limit` allows."""
-    try:
-        return None if data is None else save(data, "data", Names(), room=getattr(limits, limit))
-    except TooBig:
-        raise exceeded(limits, limit, f"{what} is too big") from None

@@ -37,7 +37,7 @@ async def test_it_names_each_conversation_that_would_fail(site, location):
         await fill(site)
         assert await site.bot.check_stored() == []
         errors = await site.deploy(AFTER).bot.check_stored()
-    cause = "it now needs total, which was not stored"
+    cause = "the function now needs total after the pause, but no value was stored for it"
     found = [(e.conversation_id, e.function, e.line, e.cause) for e in errors]
     assert found == [("a", "main", 6, cause), ("b", "main", 6, cause)]
     assert vars(pickle.loads(pickle.dumps(errors[0]))) == vars(errors[0])
@@ -143,7 +143,7 @@ class Client:
         (None, []),
         (lambda id: types.SimpleNamespace(client=Client()), []),
         (lambda id: types.SimpleNamespace(mailer=Client()), ["@deps.client is gone"]),
-        (lambda id: None, ["this turn has no deps"]),
+        (lambda id: None, ["the variable db cannot be loaded: this turn has no deps"]),
     ],
 )
 async def test_a_local_that_is_part_of_deps(site, deps, causes):
@@ -175,7 +175,7 @@ def test_the_command_groups_by_cause_and_passes_once_mended(site):
     asyncio.run(store())
     failed = check(site.folder, AFTER)
     _, heading, ids, *migration, summary = failed.stdout.splitlines()
-    assert heading.startswith("2 conversations paused in main at line 6: it now needs total")
+    assert heading.startswith("2 conversations paused in main at line 6: the function now needs total")
     assert (ids, summary) == ("    'a', 'b'", "3 stored conversations, 2 would not resume")
     assert (failed.returncode, failed.stderr.splitlines()[-1]) == (1, "checked 3 of 3")
     passed = check(site.folder, pasted(AFTER, "\n".join(line[4:] for line in migration)))
