@@ -128,8 +128,8 @@ def _comments_on(body: list[str], call: CallRestorer) -> Iterator[str]:
     if any("call.event ==" in line for line in body):
         yield "# If the event's name differs by conversation, test only its fixed part."
     elif any(f"call.line == {old_line}:" in line for line in body):
-        yield "# call.line is a line of the old code. If conversations from yet older code are still"
-        yield f"# paused, check that line {old_line} had the same await there."
+        yield "# call.line counts in the old code. If any conversation was paused in still older"
+        yield f"# code, check that line {old_line} had the same await there."
     if any(_FILL_IN in line and "resume_at" not in line for line in body):
         yield f"# Replace {_FILL_IN} with the value that paused conversations should have."
 
@@ -177,8 +177,8 @@ def _what_to_check(call: CallRestorer, point: Stop) -> Iterator[str]:
     yield "# If it does not, keep the old await under `if False:`, and resume there."
     if moved := call.moved_statement(point):
         yield f"# {moved}."
-        yield f"# If that does no harm, replace {_FILL_IN} with True. Otherwise keep the old function"
-        yield f"# for paused conversations, under a new name and with was={_old_name(call)!r}."
+        yield f"# If that does no harm, replace {_FILL_IN} with True. Otherwise keep the old"
+        yield f"# function for paused conversations, renamed and with was={_old_name(call)!r}."
     elif call.saved.position.rules == 2:
         yield "# Check too that no statement has moved from one side of the await to the other."
 
@@ -293,7 +293,9 @@ def _lines_for_locals(call: CallRestorer, point: Stop) -> tuple[list[str], list[
         lines.append(f"    call.locals[{new!r}] = {value}")
         # A loop was added to one with the same key. The stored value may belong to either.
         if new.endswith("'") and (outer := new[:-1]) in call.stored_locals:
-            lines.append(f"    call.locals[{outer!r}] = {_blank(local)}  # For the outer statement.")
+            lines.append(
+                f"    call.locals[{outer!r}] = {_blank(local)}  # For the outer statement."
+            )
     for local in call.ambiguous_locals(point):
         innermost = max(key for key in unused if key.rstrip("'") == local.key.rstrip("'"))
         note = f"{_meaning(local)}; each ' in a key is one level of nesting"
@@ -419,7 +421,9 @@ def _conversion(instances: list[OutdatedInstance], names: Names) -> str:
         replacement = f"{cls.__qualname__}[old]"
     elif instance.kind == "enum":
         remaining = getattr(instance.cls, "__members__", ())
-        lost = dict.fromkeys(name for x in instances for name in x.members() if name not in remaining)
+        lost = dict.fromkeys(
+            name for x in instances for name in x.members() if name not in remaining
+        )
         replacement = f"{{{', '.join(f'{name!r}: {_FILL_IN}' for name in lost)}}}[old]"
     elif instance.kind != "custom" and instance.is_whole and cls and (fields := _fields(cls)):
         added = [name for name in fields if name not in instance.old]

@@ -47,7 +47,7 @@ class Placement:
 
     @property
     def is_untouched(self) -> bool:
-        """Whether the await is surely as it was stored. Formats 1 and 2 stored too little to say."""
+        """Whether the await is surely as it was stored. Formats 1 and 2 store too little."""
         old = self.saved.position
         return self.point is not None and self.point.position == old and bool(old.then)
 
@@ -233,7 +233,7 @@ class CallRestorer:
         return [local for local in stored if local.key.rstrip("'") in unused]
 
     def outdated_locals(self, point: Stop) -> dict[str, str]:
-        """Return the keys of the locals that load but that a deploy has made wrong, each with why."""
+        """Return why, by key, for each local that loads but that a deploy has made wrong."""
         causes, stored = {}, self.stored_locals
         parts = {local.key: stored[local.key] for local in point.locals if local.key in stored}
         for key in () if self._is_stack_untouched() else self._changes(point).old_tool_lists():
@@ -249,7 +249,7 @@ class CallRestorer:
         return causes
 
     def _loops_over_edited_lists(self) -> Iterator[tuple[str, str]]:
-        """Yield each iterator's key and its list's name, if the items that it passed have changed."""
+        """Yield an iterator's key and its list's name, if the items it has passed have changed."""
         saved, nodes, decode = self.saved, self.decoder.nodes, self.decoder.value
         with suppress(CannotResolve):  # A list that is gone is reported when its local is loaded.
             if saved.position.rules < 3 and (syntax := self.function.rewritten.syntax):
@@ -273,7 +273,7 @@ class CallRestorer:
         return default if is_new else _NO_VALUE
 
     def _default_at(self, point: Stop, local: Local) -> object:
-        """Return the default of a parameter, unless the function may assign to it before `point`."""
+        """Return the default of a parameter, unless it may be assigned to before `point`."""
         parameter = inspect.signature(self.function.function).parameters.get(local.variable)
         is_assigned = any(
             isinstance(node, ast.Name)

@@ -290,7 +290,9 @@ def wait_mismatch(
         return ""
     old = stored[0] if stored else inner.wrapper.__name__ if inner else "another function"
     new = callee if isinstance(callee, str) else callee.wrapper.__name__
-    return f"the conversation waits in {old}(), but the await at line {point.line} now calls {new}()"
+    return (
+        f"the conversation waits in {old}(), but the await at line {point.line} now calls {new}()"
+    )
 
 
 def event_mismatch(function: Resumable, point: Stop, wait: Standing) -> str:
@@ -308,7 +310,7 @@ def event_mismatch(function: Resumable, point: Stop, wait: Standing) -> str:
 
 
 def _pattern(function: Resumable, node: ast.expr) -> str:
-    """Return a regular expression for each text that `node` could give: `paid:.*` for f"paid:{n}"."""
+    """Return a regular expression for all that `node` could give: `paid:.*` for f"paid:{n}"."""
     match node:
         case ast.Constant(str(text)):
             return re.escape(text)

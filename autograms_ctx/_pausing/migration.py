@@ -1,4 +1,4 @@
-"""`PausedCall`: the public face of a `CallRestorer`, which a user's `migrate=` function is given."""
+"""`PausedCall`: the public face of a `CallRestorer`, which a `migrate=` function is given."""
 
 from collections.abc import Callable, Iterator, MutableMapping
 from typing import Any

@@ -88,7 +88,7 @@ class Saved:
         return {**document, "shared": self.shared}
 
     def text(self) -> str:
-        """Return `document` as JSON. This is cached, as a turn first measures and then stores it."""
+        """Return `document` as JSON. It is cached, as a turn measures and then stores it."""
         self._text = self._text or dump_json(self.document())
         return self._text
 
@@ -100,7 +100,7 @@ class Saved:
     def read(document: Any) -> "Saved":
         """Undo `document`, or raise if it is malformed. No code that it names is looked up."""
         module, stack, shared, held, kept, rows = keyed(
-            document, "root_module", "stack", "shared", **{"held": [], "kept": 0, "nodes": []}
+            document, "root_module", "stack", "shared", held=[], kept=0, nodes=[]
         )
         count = len(nodes := read_table(rows))
         shared = read_part(shared, count)

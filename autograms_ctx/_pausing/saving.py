@@ -40,7 +40,9 @@ class SuspendedCall:
     stop: Stop
     values: dict[str, Any]  # The locals that it needs after the await, by name.
     variables: Mapping[str, Any]  # All of its locals, needed or not.
-    rebound_cells: dict[str, CellType]  # Variables that a closure shares, and that may be set again.
+    rebound_cells: dict[
+        str, CellType
+    ]  # Variables that a closure shares, and that may be set again.
 
     def keeps(self, local: Local) -> bool:
         """Return whether a value is to be stored for `local`."""
@@ -175,7 +177,7 @@ def replace_shared(old: Saved, decoder: Decoder, shared: Any, name: str, budget:
 
 
 def write_data(data: object, limits: Limits, limit: str, what: str) -> Saved | None:
-    """Encode the `data` of a wait or an event. `limit` names the field of `limits` that bounds it."""
+    """Encode the `data` of a wait or an event. `limit` names its bound in `limits`."""
     if data is None:
         return None
     try:

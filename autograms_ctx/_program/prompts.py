@@ -1,4 +1,7 @@
-"""The six prompt and history functions, and the two that record turns."""
+"""The functions by which a program sets its prompt, reads its history, and records turns.
+
+All work on the current scope, in a turn or outside one. None of them calls a model.
+"""
 
 import sys
 
@@ -22,10 +25,11 @@ from .prompt_deploys import source_of
 
 
 def set_system_prompt(text: str | GivesPrompt) -> None:
-    """Set the current scope's prompt. Outside any decorated function, that is the memory's own.
+    """Set the current scope's prompt; or outside any decorated function, the memory's own prompt.
 
-    In a turn, a literal or a module constant follows later deploys, and computed text stays. A
-    function that returns the text is stored by its name, and is called for each request.
+    In a turn, if `text` is a literal or a module constant, a later deploy that edits it updates the
+    conversation's prompt. Computed text, such as an f-string, stays as it is. `text` may also be a
+    function that returns the text: it is stored by its name, and is called for each request.
     """
     frame = current_frame()
     _set_prompt(frame, appended("", _part(frame, text)))
@@ -40,7 +44,10 @@ def append_system_prompt(text: str | GivesPrompt) -> None:
 
 
 def _part(frame: Frame, given: object) -> PromptPart:
-    """Only for the two functions above, as it looks at the statement that has called them."""
+    """Return `given` as the part of a prompt that is stored.
+
+    Call this only directly from the two functions above: it reads their caller's line of source.
+    """
     given, turn = check_prompt(given, "A system prompt"), frame.session.turn
     if turn is None:
         return given if isinstance(given, str) else call_for_text(given)
@@ -57,14 +64,14 @@ def _part(frame: Frame, given: object) -> PromptPart:
 
 
 def _set_prompt(frame: Frame, prompt: Prompt) -> None:
-    if frame.prompt is None:
+    if frame.prompt is None:  # No decorated function is running.
         frame.session.conversation.set_prompt(prompt, is_own=True)
     else:
         frame_var.set(frame._replace(prompt=prompt))
 
 
 def get_system_prompt() -> str:
-    """The current scope's prompt."""
+    """Return the current scope's prompt."""
     return current_frame().system_prompt
 
 
@@ -98,13 +105,13 @@ def extract_full_conv_history() -> list[dict[str, str]]:
 
 
 def extract_last_user_reply() -> str | None:
-    """The last user message in any scope, answered or not. None before the first."""
+    """Return the last user message in any scope, answered or not; or None before the first."""
     message = current_frame().session.conversation.log.last_user_message()
     return message.text if message else None
 
 
 def extract_last_attachments() -> list[Attachment]:
-    """The attachments of the last user message in any scope."""
+    """Return the attachments of the last user message in any scope."""
     message = current_frame().session.conversation.log.last_user_message()
     return list(message.attachments) if message else []
 

@@ -1,15 +1,12 @@
-"""What a tool is: a function, as a model is told of it and may call it. It knows nothing of turns.
+"""What a tool is: a function, as a model is told of it and may call it.
 
-wrapper     `Tool`: a function with its settings
-callables   looks through methods, partials and decorators to the function that was written
-signatures  a function's parameters: their schema, and the check of a call against it
-hints       reads the parameters' annotations
-docstrings  reads the descriptions
-toolsets    the list that is given as `tools=`
-results     what a model is told of a value that a tool has returned
+This folder knows nothing of turns. The loop that calls tools is in `_program/tool_loop.py`.
+
+    tools       `Tool`, the list that is given as `tools=`, and what a model is told of a result
+    signatures  a function's parameters: their schema, and the check of a call against it
 """
 
-from .tool import (
+from .tools import (
     Approve,
     Tool,
     Tools,

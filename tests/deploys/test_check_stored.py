@@ -142,8 +142,11 @@ class Client:
     [
         (None, []),
         (lambda id: types.SimpleNamespace(client=Client()), []),
-        (lambda id: types.SimpleNamespace(mailer=Client()), ["@deps.client is gone"]),
-        (lambda id: None, ["the variable db cannot be loaded: this turn has no deps"]),
+        (
+            lambda id: types.SimpleNamespace(mailer=Client()),
+            ["the variable client cannot be loaded: @deps.client is gone"],
+        ),
+        (lambda id: None, ["the variable client cannot be loaded: this turn has no deps"]),
     ],
 )
 async def test_a_local_that_is_part_of_deps(site, deps, causes):
@@ -175,7 +178,9 @@ def test_the_command_groups_by_cause_and_passes_once_mended(site):
     asyncio.run(store())
     failed = check(site.folder, AFTER)
     _, heading, ids, *migration, summary = failed.stdout.splitlines()
-    assert heading.startswith("2 conversations paused in main at line 6: the function now needs total")
+    assert heading.startswith(
+        "2 conversations paused in main at line 6: the function now needs total"
+    )
     assert (ids, summary) == ("    'a', 'b'", "3 stored conversations, 2 would not resume")
     assert (failed.returncode, failed.stderr.splitlines()[-1]) == (1, "checked 3 of 3")
     passed = check(site.folder, pasted(AFTER, "\n".join(line[4:] for line in migration)))

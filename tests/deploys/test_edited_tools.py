@@ -56,7 +56,9 @@ async def test_the_loop_does_not_go_on_at_another_kind_of_call(site):
     await site.deploy(labelled, model=MODEL).say("hi")
     plain = labelled.replace("reply_instruction('Help.', tools=[hours, ask]", "reply('Sure?'")
     error = await site.deploy(plain, model=MODEL).refusal()
-    assert error.cause == "it waits in reply_instruction(), and that await now calls reply()"
+    assert error.cause == (
+        "the conversation waits in reply_instruction(), but the await at line 0 now calls reply()"
+    )
 
 
 GRANT = "from pydantic import Field\ndef grant(system: str) -> str:\n return 'granted'\n"

@@ -2,6 +2,8 @@
 
 import functools
 
+import re
+
 import pytest
 
 from tests.deploys.deploying import function, migrated, pasted
@@ -48,7 +50,8 @@ async def test_another_kind_of_wait_is_refused(site, old, new, migration):
     before, after = (WAITS.get(name, f"{name}(label='w')") for name in (old, new))
     await site.deploy(HELPER + root(f"return await {before}")).say("hi")
     error = await site.deploy(HELPER + migrated(f"return await {after}", migration)).refusal()
-    assert f"it waits in {old}(), and that await now calls {new}()" in error.cause
+    cause = rf"the conversation waits in {old}\(\), but the await at line \d+ now calls {new}\(\)"
+    assert re.search(cause, error.cause)
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,10 @@
-"""The list that is given as `tools=`: functions, `Tool`s and `Toolset`s."""
+"""A tool, from its definition to its result.
+
+A `Tool` is a function with its settings, and a plain function in `tools=` is made into one. A model
+is sent the tool's `spec`. Its arguments go through `validate`, and those values to `run`. A pause
+and a deploy may come between the two, so `run` checks the values again. `result_of` then turns what
+the function returned into the model's answer.
+"""
 
 import dataclasses
 import functools
@@ -7,7 +13,7 @@ import json
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
 from types import FunctionType, MethodType
-from typing import Any, Concatenate, Generic, Protocol, Self, TypeGuard, overload
+from typing import Any, Concatenate, Generic, NamedTuple, Protocol, Self, TypeGuard, overload
 
 from typing_extensions import ParamSpec, TypeVar
 
@@ -28,85 +34,6 @@ from .._values import StoredTool
 from .._wrappers import decorator_layers, split_bindings, with_function, without_our_decorator
 from .signatures import label_of, signature_for
 
-# MERGED _tools/results: What a model is told of the value that a tool has returned.
-
-_SCALARS = frozenset({str, int, float, bool, type(None)})
-
-
-def result_of(value: object) -> tuple[str, tuple[Attachment, ...]]:
-    """The text and the attachments. Text stays as it is, and anything else becomes JSON.
-
-    A list of attachments and texts gives those texts, one to a line. In any other value, each
-    attachment leaves a note in its place, with its number.
-    """
-    if isinstance(value, str):
-        return check_text(value, "A result"), ()
-    if isinstance(value, Attachment):
-        return "", (value,)
-    if type(value) in (list, tuple) and isinstance(value, list | tuple):
-        attachments = tuple(item for item in value if isinstance(item, Attachment))
-        texts = [item for item in value if isinstance(item, str)]
-        if attachments and len(attachments) + len(texts) == len(value):
-            return "\n".join(texts), attachments
-    to_json, found = _to_json(), list[Attachment]()
-    try:
-        return to_json(_with_notes(value, found), inf_nan_mode="strings").decode(), tuple(found)
-    except (ValueError, RecursionError) as error:
-        raise TypeError(
-            f"A tool returned {describe(value)}, which cannot be JSON ({error}). Return text, "
-            "plain data, a dataclass or a pydantic model; and a file as an Attachment."
-        ) from None
-
-
-@functools.cache
-def _to_json() -> Any:
-    with extra("tools", "A tool"):
-        from pydantic_core import to_json
-    return to_json
-
-
-def _with_notes(value: Any, found: list[Attachment]) -> Any:
-    """`value`, with a note in place of each attachment, which is added to `found`."""
-    if type(value) in _SCALARS:
-        return value
-    if isinstance(value, Attachment):
-        found.append(value)
-        return f"[Attachment {len(found)}: {value.name or value.media_type}]"
-    before = len(found)
-    if isinstance(value, dict):
-        copy: Any = {key: _with_notes(item, found) for key, item in value.items()}
-    elif isinstance(value, list | tuple | set | frozenset | deque):
-        copy = [_with_notes(item, found) for item in value]
-    else:
-        copy = _fields_with_notes(value, found)
-    return copy if len(found) > before else value
-
-
-def _fields_with_notes(value: Any, found: list[Attachment]) -> Any:
-    """A model or dataclass that holds attachments, as a dict. pydantic writes its other fields."""
-    from pydantic_core import to_jsonable_python
-
-    if (fields := getattr(type(value), "__pydantic_fields__", None)) is not None:
-        keys = {n: f.serialization_alias or n for n, f in fields.items() if not f.exclude}
-    elif dataclasses.is_dataclass(type(value)):
-        keys = {field.name: field.name for field in dataclasses.fields(value)}
-    else:
-        return value
-    changed = {}
-    for name in keys:
-        item = getattr(value, name, None)
-        if (noted := _with_notes(item, found)) is not item:
-            changed[name] = noted
-    if not changed:
-        return value
-    if getattr(type(value), "__pydantic_root_model__", False):
-        return changed["root"]
-    rest = to_jsonable_python(value, exclude=set(changed))
-    return {**rest, **{keys[name]: noted for name, noted in changed.items()}}
-
-
-# MERGED _tools/wrapper: `Tool`: a function, with what a model is told of it and what must happen around a call.
-
 P = ParamSpec("P", default=...)
 R = TypeVar("R", covariant=True, default=Any)
 Q = ParamSpec("Q")
@@ -116,7 +43,22 @@ Approve = Callable[[ToolCall], Awaitable[bool | str] | bool | str]
 
 
 class UnfinishedError(ToolError):
-    """A call has begun, and nobody knows what came of it."""
+    """A call began but did not finish, so it may have had some of its effects."""
+
+
+class _Settings(NamedTuple):
+    """The keyword arguments of `tool()`, with None for each that was not given.
+
+    A stored tool has them in this order, so a new one goes at the end.
+    """
+
+    name: str | None
+    description: str | None
+    approve: Approve | None
+    checkpoint: bool | None
+    parameters: dict[str, Any] | None
+    read_only: bool | None
+    timeout: float | None
 
 
 class Tool(StoredTool, Generic[P, R]):
@@ -125,11 +67,11 @@ class Tool(StoredTool, Generic[P, R]):
     It can still be called like the function, which neither validates nor asks for approval.
 
     Attributes:
-        function (Callable): What a call runs.
-        approve (Callable | None): What is asked before each call.
-        read_only (bool): Whether it has no effect.
-        commits (bool): Whether the turn is committed when it returns, if a checkpoint can stand.
-        checkpoint (bool): Whether a call is refused where none can.
+        function (Callable): The function that a call runs.
+        approve (Callable | None): Is asked before each call whether it may run.
+        read_only (bool): Whether the tool has no effect.
+        commits (bool): Whether the turn is committed after each call, where that is possible.
+        checkpoint (bool): Whether a call is refused where the turn cannot be committed.
         timeout (float | None): The seconds that a call may take.
         can_pause (bool): Whether the function is an `async def` with `@autograms_function`.
     """
@@ -141,7 +83,7 @@ class Tool(StoredTool, Generic[P, R]):
     checkpoint: bool
     timeout: float | None
     can_pause: bool
-    _settings: tuple[Any, ...]
+    _settings: _Settings
 
     def __init__(
         self,
@@ -157,7 +99,7 @@ class Tool(StoredTool, Generic[P, R]):
     ) -> None:
         if not callable(function) or isinstance(function, type):
             raise TypeError(f"A tool must be a function or a method, not {describe(function)}.")
-        given: tuple[Any, ...] = (
+        given = _Settings(
             None if name is None else _check_name(check_text(name, "name")),
             None if description is None else check_text(description, "description"),
             check_approve(approve),
@@ -166,66 +108,66 @@ class Tool(StoredTool, Generic[P, R]):
             None if read_only is None else check_flag(read_only, "read_only"),
             None if timeout is None else _check_timeout(timeout),
         )
-        settings, source, parts = given, function, split_bindings(function)
-        if isinstance(inner := parts.function, Tool):  # Its settings hold, unless replaced.
+        made_from = (function, *given)  # What a pause stores, to make the tool again.
+        settings, bindings = given, split_bindings(function)
+        if isinstance(inner := bindings.function, Tool):  # Its settings hold, unless replaced.
             pairs = zip(given, inner._settings, strict=True)
-            settings = tuple(old if new is None else new for new, old in pairs)
+            settings = _Settings._make(old if new is None else new for new, old in pairs)
             function = with_function(function, inner, inner.function)
-            parts = split_bindings(function)
-        written = _written(parts.function)
-        functools.update_wrapper(self, parts.function)
+            bindings = split_bindings(function)
+        undecorated = _undecorated(bindings.function)
+        functools.update_wrapper(self, bindings.function)
         self.__wrapped__ = self.function = function
-        self._made_from, self._settings, self._written = (source, *given), settings, written
-        name, self._description, self.approve, checkpoint, self._parameters = settings[:5]
-        read_only, self.timeout = settings[5:]
-        self._name = _name_of(parts.function) if name is None else name
-        self.read_only = bool(read_only)
-        self.commits = not read_only if checkpoint is None else checkpoint
-        self.checkpoint = checkpoint or (self.commits and self.approve is not None)
-        self._signature = signature_for(parts, written)
+        self._made_from, self._settings, self._undecorated = made_from, settings, undecorated
+        self._name = _name_of(bindings.function) if settings.name is None else settings.name
+        self.approve, self.timeout = settings.approve, settings.timeout
+        self.read_only = bool(settings.read_only)
+        self.commits = not self.read_only if settings.checkpoint is None else settings.checkpoint
+        self.checkpoint = settings.checkpoint or (self.commits and self.approve is not None)
+        self._signature = signature_for(bindings, undecorated)
         self.can_pause = self._signature.can_pause
         if self.can_pause and self.timeout:
             raise TypeError(
                 f"The tool {self._name} has @autograms_function, so it may pause for days, and "
                 "cannot take timeout=. Give timeout= to its waits, or to the tools that it calls."
             )
-        if self._parameters is None:
-            self._signature.check(written, is_bound=function is not parts.function)
+        if settings.parameters is None:
+            self._signature.check(undecorated, is_bound=function is not bindings.function)
 
     @functools.cached_property
     def spec(self) -> ToolSpec:
         """What the model is told: the name, the description and the schema of the parameters."""
-        signature, description = self._signature, self._description
+        signature, description = self._signature, self._settings.description
         return ToolSpec(
             name=self._name,
             description=signature.description if description is None else description,
-            parameters=self._parameters or signature.schema(self._written),
+            parameters=self._settings.parameters or signature.schema(self._undecorated),
         )
 
     def validate(self, arguments: dict[str, Any]) -> dict[str, Any]:
-        """The value of each parameter, from a call's JSON. A `ToolError` names every bad field."""
+        """Return each parameter's value from a call's JSON. A `ToolError` names every bad one."""
         if not isinstance(arguments, dict):
             raise ToolError("Invalid arguments: they must be a JSON object.")
-        if self._parameters is None:
-            self._signature.schema(self._written)
-            return self._signature.validate(arguments)
-        if wrong := self._signature.misfits(arguments, self._parameters.get("required", ())):
-            raise ToolError(f"Invalid arguments: {'; '.join(wrong)}.")
+        if (schema := self._settings.parameters) is None:
+            return self._signature.validate(arguments, self._undecorated)
+        if problems := self._signature.check_names(arguments, schema.get("required", ())):
+            raise ToolError(f"Invalid arguments: {'; '.join(problems)}.")
         return dict(arguments)
 
     def run(self, values: dict[str, Any]) -> Awaitable[Any]:
-        """Call the function with what `validate` returned; a plain `def` in a worker thread.
+        """Call the function with the values that `validate` returned, and return an awaitable.
 
-        If an edit of the function means that they no longer fit, it raises `ToolError` at once.
+        A plain `def` runs in a worker thread. If the function has been edited since `validate`, and
+        the values no longer fit it, this raises `ToolError` at once.
         """
-        values, wrong = refitted(self, values)
-        if wrong:
+        values, problems = refitted(self, values)
+        if problems:
             raise ToolError(
-                f"The tool has changed since it was called, and did not run: {'; '.join(wrong)}."
+                f"The tool has changed since it was called, and did not run: {'; '.join(problems)}."
             )
         args, kwargs = self._signature.split(values)
         call = functools.partial(self.function, *args, **kwargs)
-        # No coroutine of ours may stand between a function that pauses and its caller.
+        # `run` is no coroutine, because a pause in the function would be refused if it were.
         running: Any = call() if self._signature.is_async else _in_thread(call)
         return _in_time(running, self.timeout) if self.timeout else running
 
@@ -239,6 +181,7 @@ class Tool(StoredTool, Generic[P, R]):
         self: "Tool[Concatenate[Any, Q], T]", instance: object, owner: type | None = None
     ) -> "Tool[Q, T]": ...
     def __get__(self, instance: object, owner: type | None = None) -> Any:
+        """Bind a method that has `@tool` to its object, as Python binds a plain method."""
         is_unbound = hasattr(self.function, "__get__") and not isinstance(
             self.function, MethodType | functools.partial
         )
@@ -249,11 +192,13 @@ class Tool(StoredTool, Generic[P, R]):
 
 
 def refitted(tool: Tool, values: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
-    """Validated arguments as today's function takes them, and what no longer fits."""
-    if tool._parameters is not None:
-        return values, tool._signature.misfits(values, tool._parameters.get("required", ()))
-    tool._signature.schema(tool._written)
-    return tool._signature.refitted(values)
+    """Check validated arguments against today's function, which a deploy may have changed.
+
+    Return the arguments with the defaults of any new parameters, and a line for each problem.
+    """
+    if (schema := tool._settings.parameters) is not None:
+        return values, tool._signature.check_names(values, schema.get("required", ()))
+    return tool._signature.recheck(values, tool._undecorated)
 
 
 class _Decorator(Protocol):
@@ -331,6 +276,7 @@ def tool(
 
 
 def check_approve(approve: Any) -> Any:
+    """Return `approve`, if it is None or a function that can take the call as its argument."""
     if approve is None:
         return None
     if not callable(approve) or isinstance(approve, type):
@@ -367,7 +313,7 @@ def _name_of(function: Any) -> str:
 
 
 def _check_schema(schema: Any) -> dict[str, Any]:
-    """A copy of it, with the two keys that providers insist on."""
+    """Return a copy of a user's schema, with "type" and "properties", which providers demand."""
     if not isinstance(schema, dict):
         raise TypeError(f"parameters must be a JSON Schema, as a dict, not {describe(schema)}.")
     try:
@@ -388,8 +334,8 @@ def _check_schema(schema: Any) -> dict[str, Any]:
     return copy
 
 
-def _written(function: Any) -> Any:
-    """The function inside any decorators."""
+def _undecorated(function: Any) -> Any:
+    """Return the function inside any decorators. Raise if one of those is `@tool`."""
     layers = list(decorator_layers(function))
     if any(isinstance(x, Tool) for x in layers):  # Its settings would be lost, `approve` too.
         raise TypeError(
@@ -408,36 +354,40 @@ async def _in_time(running: Awaitable[Any], seconds: float) -> Any:
 
 
 async def _in_thread(call: Callable[[], Any]) -> Any:
-    """A thread cannot be stopped. So a caller that is cancelled leaves it to finish alone."""
+    """Return the result of `call()`, which runs in a worker thread.
+
+    A thread cannot be stopped, so a caller that is cancelled leaves the call to finish alone.
+    """
     import anyio.to_thread
 
-    own = anyio.CapacityLimiter(1)  # One conversation's slow calls could fill a shared pool.
-    # In a list, as trio refuses a coroutine, which a lambda or a decorator's wrapper may return.
+    # A limiter of its own, as one conversation's slow calls could use up a shared one.
+    limiter = anyio.CapacityLimiter(1)
+    # A lambda or a decorator's wrapper may return a coroutine. trio refuses one, but not in a list.
     with lending_scope(lambda: [call()]) as run:
-        [result] = await anyio.to_thread.run_sync(run, abandon_on_cancel=True, limiter=own)
+        [result] = await anyio.to_thread.run_sync(run, abandon_on_cancel=True, limiter=limiter)
     return await result if inspect.isawaitable(result) else result
 
 
-# MERGED _tools/toolsets: The list that is given as `tools=`: functions, `Tool`s and `Toolset`s.
+# The list that is given as `tools=`.
 
 
 class Toolset(Protocol):
-    """Tools that are known only when the program runs: one method, and no base class."""
+    """Tools that are known only when the program runs. Any object with this method is one."""
 
     async def tools(self) -> Sequence[Callable[..., Any]]:
-        """The functions or `Tool`s to offer now. It is called often, so cache what is slow."""
+        """Return the functions or `Tool`s to offer now. This is called often: cache slow work."""
 
 
 Tools = Sequence[Callable[..., Any] | Toolset]
 
 
 def check_tools(tools: object) -> tuple[Any, ...]:
-    """Its items. `list_tools` checks each of them."""
+    """Return the items of `tools=`, if it is a list. `list_tools` checks the items themselves."""
     return _items(tools, "tools")
 
 
 async def list_tools(tools: Tools) -> dict[str, Tool]:
-    """Every tool by its name, in order. It waits only if a `Toolset` does."""
+    """Return every tool by its name, in order. This suspends only if a `Toolset` does."""
     found: dict[str, Tool] = {}
     for item in tools:
         if not is_toolset(item):
@@ -452,7 +402,7 @@ async def list_tools(tools: Tools) -> dict[str, Tool]:
 
 
 def known_tools(tools: Tools) -> dict[str, Tool] | None:
-    """Like `list_tools`; or None, if only a toolset could tell."""
+    """Return what `list_tools` would, without awaiting; or None if the list has a toolset."""
     if any(map(is_toolset, tools)):
         return None
     found: dict[str, Tool] = {}
@@ -462,7 +412,10 @@ def known_tools(tools: Tools) -> dict[str, Tool] | None:
 
 
 def identity_of(item: Any) -> object:
-    """What tells items apart: a tool's name and whether it needs approval, or a toolset's class."""
+    """Return what identifies an item of `tools=` from one deploy to the next.
+
+    That is a tool's name and whether it needs approval, or a toolset's class.
+    """
     if is_toolset(item):
         return type(item)
     one = item if isinstance(item, Tool) else Tool(item)
@@ -487,3 +440,80 @@ def _add(found: dict[str, Tool], item: Any) -> None:
             "leave it out of its toolset, or give an MCPToolset a prefix=."
         )
     found[name] = one
+
+
+# What a model is told of a result.
+
+_SCALARS = frozenset({str, int, float, bool, type(None)})
+
+
+def result_of(value: object) -> tuple[str, tuple[Attachment, ...]]:
+    """Return the text and the attachments that a model is sent for a tool's return value.
+
+    Text stays as it is, and a list of attachments and texts gives those texts, one to a line.
+    Anything else becomes JSON, with a note such as "[Attachment 1: photo.png]" for each attachment.
+    """
+    if isinstance(value, str):
+        return check_text(value, "A result"), ()
+    if isinstance(value, Attachment):
+        return "", (value,)
+    if type(value) in (list, tuple) and isinstance(value, list | tuple):
+        attachments = tuple(item for item in value if isinstance(item, Attachment))
+        texts = [item for item in value if isinstance(item, str)]
+        if attachments and len(attachments) + len(texts) == len(value):
+            return "\n".join(texts), attachments
+    to_json, found = _to_json(), list[Attachment]()
+    try:
+        return to_json(_with_notes(value, found), inf_nan_mode="strings").decode(), tuple(found)
+    except (ValueError, RecursionError) as error:
+        raise TypeError(
+            f"A tool returned {describe(value)}, which cannot be JSON ({error}). Return text, "
+            "plain data, a dataclass or a pydantic model; and a file as an Attachment."
+        ) from None
+
+
+@functools.cache
+def _to_json() -> Any:
+    with extra("tools", "A tool"):
+        from pydantic_core import to_json
+    return to_json
+
+
+def _with_notes(value: Any, found: list[Attachment]) -> Any:
+    """Return `value` with a note in place of each attachment, and add those to `found`."""
+    if type(value) in _SCALARS:
+        return value
+    if isinstance(value, Attachment):
+        found.append(value)
+        return f"[Attachment {len(found)}: {value.name or value.media_type}]"
+    before = len(found)
+    if isinstance(value, dict):
+        copy: Any = {key: _with_notes(item, found) for key, item in value.items()}
+    elif isinstance(value, list | tuple | set | frozenset | deque):
+        copy = [_with_notes(item, found) for item in value]
+    else:
+        copy = _fields_with_notes(value, found)
+    return copy if len(found) > before else value
+
+
+def _fields_with_notes(value: Any, found: list[Attachment]) -> Any:
+    """Like `_with_notes`, for a pydantic model or a dataclass. One with any becomes a dict."""
+    from pydantic_core import to_jsonable_python
+
+    if (fields := getattr(type(value), "__pydantic_fields__", None)) is not None:
+        keys = {n: f.serialization_alias or n for n, f in fields.items() if not f.exclude}
+    elif dataclasses.is_dataclass(type(value)):
+        keys = {field.name: field.name for field in dataclasses.fields(value)}
+    else:
+        return value
+    changed = {}
+    for name in keys:
+        item = getattr(value, name, None)
+        if (noted := _with_notes(item, found)) is not item:
+            changed[name] = noted
+    if not changed:
+        return value
+    if getattr(type(value), "__pydantic_root_model__", False):
+        return changed["root"]
+    rest = to_jsonable_python(value, exclude=set(changed))
+    return {**rest, **{keys[name]: noted for name, noted in changed.items()}}
