@@ -83,9 +83,12 @@ def _for_lost_function(mismatch: Mismatch) -> str:
     if len(mismatch.successors) == 1:
         now = mismatch.successors[0].wrapper.__qualname__
         has_same_class = now.rpartition(".")[0] == name.rpartition(".")[0]
-        return _decorator_line(now, f"was={bare if has_same_class else name!r}")
+        advice = _decorator_line(now, f"was={bare if has_same_class else name!r}")
+        return f"# Check that {now} is the function that used to be called {name}.\n{advice}"
     advice = _decorator_line(f"the function that has replaced {name}", f"was={bare!r}")
-    return f"{advice}\n# If none has, keep {name} until no conversation is paused in it."
+    return (
+        f"{advice}\n# If none has, keep {name}, with its decorator, while any call is paused in it."
+    )
 
 
 def _decorator_line(function: str, arguments: str) -> str:

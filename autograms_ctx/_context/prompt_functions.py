@@ -32,7 +32,7 @@ def check_prompt(given: object, what: str) -> str | GivesPrompt:
         )
     if is_async_or_generator(given):
         raise TypeError(
-            f"{what} must be a str or a plain `def`, and {_name_for_errors(given)} is async or a generator. "
+            f"{what} must be a str or a plain `def`, and {_label(given)} is async or a generator. "
             "Fetch what it needs beforehand, and let it read that from deps or user_globals."
         )
     return given
@@ -42,9 +42,7 @@ def call_for_text(function: GivesPrompt) -> str:
     """Call a prompt function. It sees the running scope, but may not read or set the prompt."""
     context = copy_context()
     context.run(_is_calling.set, True)
-    return check_text(
-        context.run(function), f"The prompt that {_name_for_errors(function)} returns"
-    )
+    return check_text(context.run(function), f"The prompt that {_label(function)} returns")
 
 
 def refuse_in_prompt_function() -> None:
@@ -73,7 +71,7 @@ def add_function(turn: ActiveTurn, function: GivesPrompt) -> PromptFunction:
     name = turn.names.lasting_name(owner)
     if name is None or (method and getattr(owner, method, None) != function):
         raise UnstorableError(
-            f"A prompt function is stored by its name, and no name leads to {_name_for_errors(function)}. "
+            f"A prompt function is stored by its name, and no name leads to {_label(function)}. "
             "Use a `def` at the top of a module, or a method of deps, of the root's object or of "
             "a global. It can read this conversation's own values from user_globals."
         )
@@ -151,12 +149,13 @@ def _find(stored: PromptFunction, names: Names) -> Any:
     name = "".join(stored.path).lstrip("@") + (stored.method and "." + stored.method)
     cause = f"the prompt function {name} is gone: {reason}"
     failure = ResumeError(
-        f"Cannot restore a prompt, as {cause}. If you renamed the function, keep its old name as an "
-        "alias: `old_name = new_name`."
+        f"Cannot restore a prompt, as {cause}. If you renamed the function, keep its old name as "
+        "an alias: `old_name = new_name`."
     )
     failure.cause = cause
     raise failure
 
 
-def _name_for_errors(function: object) -> str:
+def _label(function: object) -> str:
+    """Return the name by which errors call `function`."""
     return str(getattr(function, "__qualname__", f"a {type(function).__qualname__}"))

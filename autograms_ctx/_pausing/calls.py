@@ -59,7 +59,7 @@ class CallRestorer:
         self, stack: Sequence[Placement], depth: int, wait: Standing, decoder: ConvertingDecoder
     ) -> None:
         """Look for the await of the call `stack[depth]`. The outermost call has the depth 0."""
-        self._stack, self._depth, self._placement = stack, depth, stack[depth]
+        self._stack, self.depth, self._placement = stack, depth, stack[depth]
         self.saved, self.function = stack[depth].saved, stack[depth].function
         self.inner = stack[depth + 1].function if depth + 1 < len(stack) else None  # Its callee.
         self.wait, self.decoder = wait, decoder
@@ -93,7 +93,7 @@ class CallRestorer:
             raise self.point_error
         if self._is_edited and (ambiguous := self.ambiguous_locals(point)):
             raise CannotResolve(
-                f"{ambiguous[0].description} cannot be told from another that was stored with it, "
+                f"{_describe(ambiguous[0])} cannot be told from another that was stored with it, "
                 "now that one of the nested statements around the await is gone"
             )
         restored = Reentry(self.function, point)
@@ -110,7 +110,7 @@ class CallRestorer:
                 restored.values[local.name] = value
             elif self._must_have_value(local):
                 raise CannotResolve(
-                    f"the function now needs {local.description} after the pause, "
+                    f"the function now needs {_describe(local)} after the pause, "
                     "but no value was stored for it"
                 )
         return restored
@@ -183,7 +183,7 @@ class CallRestorer:
             (x.function.rewritten, x.saved.position, point if x is self._placement else x.point)
             for x in self._stack
         ]
-        return CallChanges(calls, self._depth)
+        return CallChanges(calls, self.depth)
 
     # 3. The locals.
 
@@ -203,7 +203,7 @@ class CallRestorer:
         except ConversionError:
             raise
         except CannotResolve as error:
-            what = local.description if local.key.startswith(".") else f"the variable {local.key}"
+            what = _describe(local) if local.key.startswith(".") else f"the variable {local.key}"
             raise CannotResolve(f"{what} cannot be loaded: {error}") from error.__cause__
 
     def missing_locals(self, point: Stop) -> list[Local]:
@@ -297,11 +297,11 @@ class CallRestorer:
 
     def _parameters_passed(self) -> set[str] | None:
         """Return the parameters that the caller may pass, or None if its source does not show."""
-        if self._depth == 0:
+        if self.depth == 0:
             anchors = self.decoder.names.anchors
             is_plain_root = self.function.wrapper is anchors.get("@root")
             return set() if is_plain_root and "@arguments" not in anchors else None
-        caller = self._stack[self._depth - 1].point
+        caller = self._stack[self.depth - 1].point
         call = caller.node.value if caller else None
         if not isinstance(call, ast.Call) or callee_of(call) != self.function.function.__name__:
             return None
@@ -311,3 +311,10 @@ class CallRestorer:
         # `x.f(a)` may call a bound method, or a function of the module `x`.
         readings = {False, isinstance(call.func, ast.Attribute)}
         return {name for x in readings for name in self.syntax.arguments_in(call, is_bound=x)}
+
+
+def _describe(local: Local) -> str:
+    """Return what an error calls `local`. A hidden local is shown with its expression."""
+    if local.key.startswith(".") and isinstance(local.origin, ast.expr):
+        return f"{local.description} (`{ast.unparse(local.origin):.80}`)"
+    return local.description

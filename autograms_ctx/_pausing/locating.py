@@ -229,7 +229,6 @@ def _combinations(earlier: Mapping[str, list[str]]) -> Iterator[Renames]:
 # What the await waits for.
 
 _WAITING_FOR = {
-    None: "in a call of another function",
     "reply": "waiting for a reply",
     "event": "waiting for an event",
     "time": "waiting for a time",
@@ -254,9 +253,13 @@ class Standing:
         """The names of the library's functions that its await could be a call of."""
         return functions_waiting_for(self.waits_for) if self.waits_for else ()
 
-    @property
-    def description(self) -> str:
-        """Such as "waiting for a reply". It leaves out the question, which may hold user data."""
+    def describe(self, inner: str) -> str:
+        """Return a phrase such as "waiting for a reply". `inner` is the next function's name.
+
+        It leaves out the question and the event's name, as errors are logged.
+        """
+        if self.waits_for is None:
+            return f"waiting for {inner}() to return"
         return _WAITING_FOR.get(self.waits_for) or f"in {(*self.callees, self.waits_for)[0]}()"
 
 
@@ -290,9 +293,8 @@ def wait_mismatch(
         return ""
     old = stored[0] if stored else inner.wrapper.__name__ if inner else "another function"
     new = callee if isinstance(callee, str) else callee.wrapper.__name__
-    return (
-        f"the conversation waits in {old}(), but the await at line {point.line} now calls {new}()"
-    )
+    where = f"the await at line {point.line} of the new code"
+    return f"the conversation waits in {old}(), but {where} now calls {new}()"
 
 
 def event_mismatch(function: Resumable, point: Stop, wait: Standing) -> str:
@@ -304,7 +306,7 @@ def event_mismatch(function: Resumable, point: Stop, wait: Standing) -> str:
     if name is None or re.fullmatch(_pattern(function, name), wait.event, re.DOTALL):
         return ""
     return (
-        f"the await at line {point.line} now waits for the event {ast.unparse(name)}, "
+        f"the await at line {point.line} of the new code names the event {ast.unparse(name)}, "
         "but the conversation waits for an event of another name"
     )
 

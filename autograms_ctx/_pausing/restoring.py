@@ -73,7 +73,7 @@ class Restorer:
                 return [call.restore() for call in calls]
             except CannotResolve:
                 pass
-            stack = _restore_with_migrations(calls)
+            stack = _restore_with_migrations(calls, waits)
             for part in itertools.chain([saved.shared], *saved.held):
                 decoder.convert_under(part)
             return stack
@@ -155,25 +155,25 @@ def _locate_calls(
     This comes before any local is decoded, as a local may be found by way of any of the functions.
     """
     stack = []
-    for call, wait in zip(saved.stack, waits, strict=True):
+    for depth, (call, wait) in enumerate(zip(saved.stack, waits, strict=True)):
         try:
             stack.append(Placement(call, find_function(call, wait.function, decoder.names)))
         except CannotResolve as error:
             successors = likely_successors(call, decoder.names)
             name = "" if successors is None else call.function[0].partition(":")[2]
             mismatch = Mismatch(lost_function=name, successors=successors or ())
-            raise _mismatch_error(wait, error, mismatch) from error.__cause__
+            raise _mismatch_error(waits, depth, error, mismatch) from error.__cause__
     return [CallRestorer(stack, depth, wait, decoder) for depth, wait in enumerate(waits)]
 
 
-def _restore_with_migrations(calls: list[CallRestorer]) -> list[Reentry]:
+def _restore_with_migrations(calls: list[CallRestorer], waits: Sequence[Standing]) -> list[Reentry]:
     """Run the migration of each call that does not fit, at most once. Then restore all calls."""
     # Look at all calls again after each migration. Its conversions may have mended another call.
     # And a statement that has moved between two calls shows only once both awaits are known.
     unmigrated = [call for call in calls if call.function.migrate]
     while call := next(filter(_problem_of, unmigrated), None):
         unmigrated.remove(call)
-        _migrate(call)
+        _migrate(call, waits)
     problems = [(call, error) for call in calls if (error := _problem_of(call))]
     if not problems:
         return [call.restore() for call in calls]
@@ -181,7 +181,7 @@ def _restore_with_migrations(calls: list[CallRestorer]) -> list[Reentry]:
     # A call that its migration has changed, and that still does not fit, is reported first.
     call, error = next((x for x in problems if x[0].is_migrated), problems[0])
     raise _mismatch_error(
-        call.wait, error, mismatch, blames_migration=call.is_migrated
+        waits, call.depth, error, mismatch, blames_migration=call.is_migrated
     ) from error.__cause__
 
 
@@ -194,7 +194,7 @@ def _problem_of(call: CallRestorer) -> CannotResolve | None:
     return None
 
 
-def _migrate(call: CallRestorer) -> None:
+def _migrate(call: CallRestorer, waits: Sequence[Standing]) -> None:
     assert call.function.migrate is not None
     try:
         call.function.migrate(PausedCall(call))
@@ -205,18 +205,24 @@ def _migrate(call: CallRestorer) -> None:
             where = f" at {line}" if (line := own_line(error)) else ""
             cause = CannotResolve(f"the migration raised {error!r}{where}")
         raise _mismatch_error(
-            call.wait, cause, Mismatch(calls=[call]), blames_migration=True
+            waits, call.depth, cause, Mismatch(calls=[call]), blames_migration=True
         ) from _root_cause(error)
 
 
 def _mismatch_error(
-    wait: Standing, error: CannotResolve, mismatch: Mismatch, *, blames_migration: bool = False
+    waits: Sequence[Standing],
+    depth: int,
+    error: CannotResolve,
+    mismatch: Mismatch,
+    *,
+    blames_migration: bool = False,
 ) -> ResumeError:
-    """Return the error for one call that does not fit. `_check` adds what to do about it."""
+    """Return the error for the call at `depth`, which does not fit. `_check` adds the advice."""
+    wait, inner = waits[depth], waits[depth + 1].function if depth + 1 < len(waits) else ""
     is_bug = blames_migration or isinstance(error, ConversionError)
     failure = (FailedMigration if is_bug else ResumeError)(
         f"The program is paused in {wait.function} at line {wait.line} of the old code, "
-        f"{wait.description}, and cannot go on: {error}."
+        f"{wait.describe(inner)}, and cannot go on: {error}."
     )
     failure.function, failure.line, failure.cause = wait.function, wait.line, str(error)
     vars(failure)["_mismatch"] = mismatch

@@ -37,7 +37,6 @@ from .._errors import ToolError
 from .._llm import adapter_and_schema, is_public, problems
 from .._wrappers import Bindings, resumable_inside
 
-
 _EDITABLE = ("__code__", "__defaults__", "__kwdefaults__", "__doc__")  # Autoreload replaces these.
 _NOT_JSON = ("schema-for-unknown-type", "invalid-for-json-schema")  # pydantic's error codes.
 _NOT_FOR_THE_MODEL = (

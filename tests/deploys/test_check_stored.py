@@ -137,6 +137,9 @@ class Client:
         return text
 
 
+LOST = "a value computed earlier in the statement (`client.send`) cannot be loaded"
+
+
 @pytest.mark.parametrize(
     ("deps", "causes"),
     [
@@ -144,9 +147,9 @@ class Client:
         (lambda id: types.SimpleNamespace(client=Client()), []),
         (
             lambda id: types.SimpleNamespace(mailer=Client()),
-            ["the variable client cannot be loaded: @deps.client is gone"],
+            [f"{LOST}: @deps.client is gone"],
         ),
-        (lambda id: None, ["the variable client cannot be loaded: this turn has no deps"]),
+        (lambda id: None, [f"{LOST}: this turn has no deps"]),
     ],
 )
 async def test_a_local_that_is_part_of_deps(site, deps, causes):

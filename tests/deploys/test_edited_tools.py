@@ -57,7 +57,8 @@ async def test_the_loop_does_not_go_on_at_another_kind_of_call(site):
     plain = labelled.replace("reply_instruction('Help.', tools=[hours, ask]", "reply('Sure?'")
     error = await site.deploy(plain, model=MODEL).refusal()
     assert error.cause == (
-        "the conversation waits in reply_instruction(), but the await at line 0 now calls reply()"
+        "the conversation waits in reply_instruction(), "
+        "but the await at line 11 of the new code now calls reply()"
     )
 
 

@@ -1,7 +1,6 @@
 """An await that is edited never gets the outcome of another wait."""
 
 import functools
-
 import re
 
 import pytest
@@ -50,7 +49,7 @@ async def test_another_kind_of_wait_is_refused(site, old, new, migration):
     before, after = (WAITS.get(name, f"{name}(label='w')") for name in (old, new))
     await site.deploy(HELPER + root(f"return await {before}")).say("hi")
     error = await site.deploy(HELPER + migrated(f"return await {after}", migration)).refusal()
-    cause = rf"the conversation waits in {old}\(\), but the await at line \d+ now calls {new}\(\)"
+    cause = rf"waits in {old}\(\), but the await at line \d+ of the new code now calls {new}\(\)"
     assert re.search(cause, error.cause)
 
 

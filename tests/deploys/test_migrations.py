@@ -334,3 +334,26 @@ async def test_a_reworded_question_beside_a_new_one_is_not_guessed(site):
     await site.deploy(pasted(new, error.migration)).refusal()
     chosen = error.migration.replace("FILL_IN", "'The reason?'")
     assert await site.deploy(pasted(new, chosen)).say("On call.") == "On call."
+
+
+@pytest.mark.parametrize(
+    ("wait", "waiting"),
+    [
+        ("reply(secret)", "waiting for a reply"),
+        ("wait_for_event(secret)", "waiting for an event"),
+        ("ask(secret)", "waiting for ask() to return"),
+    ],
+)
+async def test_the_error_says_what_the_call_waits_for_without_the_users_data(site, wait, waiting):
+    body = f"secret = extract_last_user_reply()\nn = 1\nawait {wait}\nreturn str(n)"
+    await site.deploy(ASK + root(body)).say("1234-5678")
+    renamed = body.replace("n = 1", "m = 1").replace("str(n)", "str(m)")
+    (error,) = await site.deploy(ASK + root(renamed)).bot.check_stored()
+    assert f"paused in main at line {error.line} of the old code, {waiting}, and" in str(error)
+    assert "1234-5678" not in str(error)
+
+
+async def test_the_error_names_the_variable_that_does_not_load(site):
+    await site.deploy(MODEL + HOLD).say("hi")
+    error = await site.deploy((MODEL + HOLD).replace("Order", "Purchase")).refusal()
+    assert error.cause.startswith("the variable orders cannot be loaded: ")
