@@ -1,27 +1,71 @@
-"""Storing values: an object graph as a flat table of JSON nodes, and back.
+"""Stores the values that a conversation keeps as JSON, and makes the objects again.
 
-A *part* is JSON's own null, boolean, number or string, or `[n]` for the object in node n.
-A *node* is `[tag, *parts]`. Because objects refer to each other by number, sharing and cycles need
-no special case, a user's data cannot be mistaken for a tag, and nothing here recurses.
+The table of nodes
+------------------
+An object graph becomes a flat list of *nodes*. After `tags = ["new"]`, the value
+`{"tags": tags, "same": tags, "total": Decimal("9.50")}` is stored as:
 
-`kinds`, `instances`, `iterators` and `functions` say how each type is taken apart and put together,
-and `others` leads to the rarer types. `layouts` and `class_fields` cover an object's attributes.
-`names`, `places`, `labels`, `paths`, `baseline` and `tools` cover what is stored by name, and
-`pins` and `rows` shared data. `contents` says what an object is and holds.
-`flags` and `renames` keep the meaning of values whose class has changed, and `for_keys` their keys.
-`table` has the form in memory. `encoding` and `decoding` walk the graph, and `redaction` changes
-the strings in a table.
+    0  ["dict", "tags", [1], "same", [1], "total", [2]]
+    1  ["list", "new"]
+    2  ["decimal", "9.50"]
+
+A node is a tag and then *parts*. A part is a JSON null, boolean, number or string, or `[n]` for the
+object of node n. As objects refer to each other by number, sharing and cycles need no special case,
+and a user's data cannot be mistaken for a tag.
+
+What is stored by name
+----------------------
+Code, tools, clients such as a connection, and the whole values of globals are never copied. Their
+node has a label and a *path* that leads to the object in any process:
+
+    ["name", "shop:Order", "shop", ".Order"]        ["name", "", "@deps", ".db"]
+
+Shared data
+-----------
+After `user = USERS[id]`, the local holds an object that other conversations can reach too. A pause
+stores the path by which the program reached it, and a copy. After the pause, the program has:
+
+1. that very object, if this process still remembers it;
+2. or else the object at the path, if it equals the copy, as does each list item on the way to it;
+3. or else the copy. A turn that changes the copy fails, since the change would be lost.
+
+An object to which no path is found is the conversation's *own*, and is simply stored by value.
+
+The files, in reading order
+---------------------------
+By value:
+    kinds.py       the table, and how each built-in type is split into parts and made again
+    fields.py      an instance's attributes, and fields that a deploy has added or renamed
+    instances.py   users' classes, and `storable`
+    iterators.py   the iterators of `for` loops
+    standard.py    rarer types: dates, paths, type hints, pydantic's
+    contents.py    whether an object is code, data or a client, and what it holds
+By name:
+    paths.py       the steps of a path
+    program.py     where a path can start, and searches for an object's path
+    shared.py      the three rules above
+    references.py  `References`, which gives names and resolves them
+    loops.py       notices that a deploy has edited the list under a paused loop
+Both:
+    codec.py       the encoder and the decoder
+    redaction.py   changes the strings in a table
+Finding the shared data at a pause:
+    tracing.py     the notes that running functions take, and the tracer that uses them
+    reader.py      follows one expression to its path
+    insertions.py  objects that the program moved into or out of shared data
+    guards.py      secrets that tools have bound, and closures that have escaped
+    kept.py        runs those four, and decides what is shared
 """
 
 from .codec import ContextValue, Decoder, Encoder
-from .cursors import edited_list, lost_items, marks_of
-from .guards import refuse_changed_copies, watch_copies
 from .instances import storable
 from .kept import KeptValues
-from .kinds import Node, StoredByName, StoredTool, digesting, read_part, read_table, references
+from .kinds import Node, StoredByName, StoredTool, child_nodes, digesting, read_part, read_table
+from .loops import edited_list, lost_items
 from .paths import Path, children
+from .program import module_of
 from .redaction import keys_of, redact_table
-from .references import Names, UnresolvedReference, module_of
+from .references import References, UnresolvedReference
 from .tracing import notes_for, start_notes
 
 __all__ = [
@@ -29,26 +73,41 @@ __all__ = [
     "Decoder",
     "Encoder",
     "KeptValues",
-    "Names",
     "Node",
     "Path",
+    "References",
     "StoredByName",
     "StoredTool",
     "UnresolvedReference",
+    "child_nodes",
     "children",
     "digesting",
     "edited_list",
     "keys_of",
     "lost_items",
-    "marks_of",
     "module_of",
     "notes_for",
     "read_part",
     "read_table",
     "redact_table",
-    "references",
-    "refuse_changed_copies",
     "start_notes",
     "storable",
-    "watch_copies",
 ]
+
+# OLD FORM begin
+from .loops import loop_checks as marks_of
+
+Names = References
+references = child_nodes
+
+
+def refuse_changed_copies(names: References) -> None:
+    names.shared.refuse_changed_copies()
+
+
+def watch_copies(nodes: list[Node], decoder: Decoder) -> None:
+    decoder.watch_copies()
+
+
+__all__ += ["Names", "marks_of", "references", "refuse_changed_copies", "watch_copies"]
+# OLD FORM end

@@ -1,157 +1,244 @@
-"""From a table of nodes to objects. Only the nodes that are asked for are decoded."""
+"""The encoder, from objects to a table of nodes, and the decoder, from a table back to objects.
+
+Neither recurses, so deep data cannot overflow the stack. The encoder asks `References` which
+objects are stored by name, and each `Kind` how to split the others.
+"""
 
 import heapq
 import io
 import math
 import types
 from collections import defaultdict, deque
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from operator import itemgetter
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from .._errors import CannotEncode, TooBig
 from .._wrappers import resumable_of
-from . import iterators  # noqa: F401  (defines its kinds)
-from .contents import FUNCTION, NAME_IT, function_parts, is_code, is_constant, kind_of
-from .fields import Layout, layout_of
-from .instances import CUSTOM, INSTANCE, NAMESPACE, namespace_of, stored_layout
-from .iterators import DEQUE_CURSOR, marked_if_mutated
-from .kinds import BY_TAG, BY_TYPE, Kind, Node, StoredByName, define, pairs, references, unpair
+from .contents import FUNCTION, GIVE_IT_A_NAME, function_parts, is_code, is_constant, kind_of
+from .instances import CUSTOM, INSTANCE, NAMESPACE, namespace_of
+from .iterators import DEQUE_CURSOR, node_after_probing
+from .kinds import BY_TAG, BY_TYPE, Kind, Node, StoredByName, child_nodes, define
+from .loops import loop_checks
 from .paths import Path, is_a
-from .references import MAYBE_THERE, Names, UnresolvedReference
+from .references import OPTIONAL, References, UnresolvedReference
+from .shared import has_token
 
-# MERGED _resume/values/encoding: From objects to a table of nodes.
-
-MAX_DEPTH = 5_000  # Python itself cannot compare, hash or print data that is much deeper.
-_SAFE_INT = 2**53
-_SAME_IF_EQUAL = ("instance", "namedtuple", "tuple", "frozenset")
+_MAX_DEPTH = 5_000  # Python itself cannot compare, hash or print data that is much deeper.
+_SAFE_INT = 2**53  # Some JSON readers round an integer from this size on.
 _CONTAINERS = (list, dict, set, deque)
-_PLAIN = {cls: BY_TYPE[cls].tag for cls in (list, dict, set, tuple, frozenset)}
-_UNWRITTEN: Node = ()  # In the table, until the node takes its place.
-_KEYED = ("dict", "counter", "ordereddict", "defaultdict")
-_DOTTED = ("instance", "namedtuple")
-_INDEXED = ("list", "tuple", "deque")
-
-# An object that is to be written: itself, its node, its depth, and the `_Found` that holds it.
-_Found = tuple[Any, int, int, Any]
-_TOP: _Found = (None, -1, -1, None)  # What holds a variable's value.
+_UNWRITTEN: Node = ()  # Holds a node's place in the table until the node is written.
 
 
 class ContextValue(NamedTuple):
-    """What a ContextVar was set to. Its node stands in the table by itself."""
+    """A ContextVar and its value. No other node refers to it, so it is found by its tag."""
 
     variable: Any
     value: Any
 
 
-CONTEXT = define(Kind("context", list, ContextValue), ContextValue)
-
-
-def can_be_stored(value: object, names: Names) -> bool:
-    try:
-        Encoder(names, math.inf).add(value)
-    except CannotEncode:
-        return False
-    return True
-
-
-def _constant(copy: Any, named: Any) -> Any:
-    """A constant that had a name is that object again, so that `is` holds, unless it differs."""
+def _choose_constant(copy: Any, named: Any) -> Any:
+    """Prefer the named object if it is still equal, so that `price is ZERO` holds after a pause."""
     with suppress(Exception):
         return named if type(named) is type(copy) and named == copy else copy
     return copy
 
 
-def _either(copy: Any, named: Any) -> Any:
+def _choose_shared(copy: Any, named: Any) -> Any:
+    """Prefer the shared object. `named` is None if it was not found, or failed a check."""
     return named if type(named) is type(copy) else copy
 
 
-_CONSTANT = define(Kind("constant", lambda _: [], _constant, late=True))
-_EITHER = define(Kind("either", lambda _: [], _either, late=True))
+_CONTEXT = define(Kind("context", list, ContextValue), ContextValue)
+# Each of these has two parts: a copy, and an optional name. The encoder writes those itself.
+_CONSTANT = define(Kind("constant", lambda _: [], _choose_constant, inspects_parts=True))
+_EITHER = define(Kind("either", lambda _: [], _choose_shared, inspects_parts=True))
+
+
+# Encoding
+
+
+@dataclass(slots=True)
+class _Queued:
+    """An object that has a number in the table, but whose node is yet to be written."""
+
+    value: Any
+    number: int
+    depth: int
+    holder: "_Queued | None"  # The object that it was found in. None for a variable's own value.
 
 
 class Encoder:
-    """Adds objects to one table, and gives up early once its JSON is sure to pass `room` bytes."""
+    """Adds objects to one table. Raises `TooBig` once its JSON is sure to pass `budget` bytes.
 
-    def __init__(self, names: Names, room: float, last_use: bool = False) -> None:
+    `last_use` says that the program will not run on, so its iterators may be advanced to test them.
+    """
+
+    def __init__(self, references: References, budget: float, last_use: bool = False) -> None:
         self.nodes: list[Node] = []
-        self.room = room
-        self.size = 0  # Characters of text, and two for each part: less than the JSON will take.
-        self._names, self._last_use, self._lasting = names, last_use, False
-        self.unshareable: dict[int, str] = {}  # By id, cells that no stored function may have.
-        self._index: dict[int, tuple[int]] = {}  # By id, the part that stands for an object.
+        self.budget = budget
+        # By id, the closure cells that no stored function may have, each with its variable's name.
+        self.unshareable: dict[int, str] = {}
+        self._references, self._last_use = references, last_use
+        self._outlasts_deps = False
+        self._size = 0  # A lower bound on the JSON's size: all the text, and two for each part.
+        self._parts: dict[int, tuple[int]] = {}  # By id, the part that stands for an object.
         self._alive: list[object] = []  # An id is only unique while its object lives.
         self._owners: dict[int, int] = {}  # By the id of a `__dict__`, the node of its object.
-        self._todo: list[_Found] = []
+        self._queue: list[_Queued] = []
+
+    room: Any = property(lambda self: self.budget)  # OLD FORM
+
+    def add(self, value: object) -> Any:
+        """Add `value` and all that it holds, and return the part that stands for it.
+
+        After a `CannotEncode`, the table is as it was before.
+        """
+        count = len(self.nodes)
+        _, part = self._node("", [value], None)
+        try:
+            self._write_queued()
+        except CannotEncode:
+            del self.nodes[count:], self._queue[:]
+            self._parts = {i: part for i, part in self._parts.items() if part[0] < count}
+            self._owners = {i: n for i, n in self._owners.items() if n < count}
+            raise
+        return part
 
     def keep(self, nodes: list[Node], objects: dict[int, Any]) -> None:
-        """Start from `nodes`, bringing up to date those that were decoded into `objects`."""
+        """Start from an existing table, and rewrite the nodes that were decoded into `objects`."""
         self.nodes = nodes
-        mine = {n: value for n, value in objects.items() if n < len(nodes)}
-        self.size = sum(_least_size(node) for n, node in enumerate(nodes) if n not in mine)
-        self._index = {id(value): (n,) for n, value in mine.items()}
-        fixed = ("name", _CONSTANT.tag, _EITHER.tag)  # These do not hold their object's contents.
-        self._todo = [(value, n, 0, _TOP) for n, value in mine.items() if nodes[n][0] not in fixed]
-        if self._todo:
-            self._drain()
+        decoded = {n: value for n, value in objects.items() if n < len(nodes)}
+        self._size = sum(_least_size(node) for n, node in enumerate(nodes) if n not in decoded)
+        self._parts = {id(value): (n,) for n, value in decoded.items()}
+        self._queue = [
+            _Queued(value, n, 0, None)
+            for n, value in decoded.items()
+            if nodes[n][0] not in ("name", _CONSTANT.tag, _EITHER.tag)  # These hold no contents.
+        ]
+        self._write_queued()
 
     def outlast_deps(self) -> None:
-        """What is added from now on must load in a turn with other deps, or none: it is copied."""
-        self._lasting = True
-        if "@deps" in self._names.anchors:
+        """From now on, copy what deps hold, and store no shared object by its traced path.
+
+        This is for `user_globals`, which must load in a turn with other deps, or outside any turn.
+        """
+        self._outlasts_deps = True
+        if "@deps" in self._references.anchors:
             by_deps = {n for n, node in enumerate(self.nodes) if node[:3] == ("name", "", "@deps")}
-            self._index = {i: part for i, part in self._index.items() if part[0] not in by_deps}
+            self._parts = {i: part for i, part in self._parts.items() if part[0] not in by_deps}
 
     def tie_namespaces(self, kept: int) -> int:
-        """Store each `vars(x)` as that of `x`, if both are here. Call it last.
+        """Where both `x` and `vars(x)` are in the table, store the dict as a reference to `x`.
 
-        Returns how many nodes the first `kept` now reach.
+        Call this last. The stack used to reach only the first `kept` nodes. Returns the new count.
         """
-        for identity in self._owners.keys() & self._index.keys():
-            (number,), owner = self._index[identity], self._owners[identity]
+        for identity in self._owners.keys() & self._parts.keys():
+            (number,), owner = self._parts[identity], self._owners[identity]
             if self.nodes[number][0] == "dict":
                 self.nodes[number] = NAMESPACE.tag, (owner,)
                 kept = len(self.nodes) if number < kept <= owner else kept
         return kept
 
     def has(self, value: object) -> bool:
-        return id(value) in self._index
+        """Whether `value` has a node in the table."""
+        return id(value) in self._parts
 
     def uses(self, value: object) -> int:
-        """How many times the table refers to `value`."""
-        part = self._index.get(id(value))
+        """Count the references to `value` in the table."""
+        part = self._parts.get(id(value))
         return sum(node.count(part) for node in self.nodes) if part else 0
 
+    def loop_checks(self, value: Any, part: Any) -> list[str]:
+        """Return the checks to store with a local that `add` has given `part`. See `loops.py`."""
+        return loop_checks(value, part, self.nodes)
+
     def refuse_function_under(self, part: Any) -> None:
-        if self._has_function_under(part):
-            raise CannotEncode("a value with a nested function in it", NAME_IT)
+        """Raise if `part` holds a nested function, which only a running program can restore."""
+        functions = {n for n, node in enumerate(self.nodes) if node[0] == FUNCTION.tag}
+        if functions and type(part) is tuple and functions & self._descendants(part[0]):
+            raise CannotEncode("a value with a nested function in it", GIVE_IT_A_NAME)
 
-    def _has_function_under(self, part: Any) -> bool:
-        """Whether a nested function can be reached from `part`."""
-        if type(part) is not tuple or FUNCTION.tag not in map(itemgetter(0), self.nodes):
-            return False
-        return any(self.nodes[number][0] == FUNCTION.tag for number in self._under(part[0]))
+    def _write_queued(self) -> None:
+        """Write the queued objects, and those that are found in them.
 
-    def add(self, value: object) -> Any:
-        """Return the part that stands for `value`. On `CannotEncode`, the table is as it was."""
-        size = len(self.nodes)
-        _, part = self._node("", [value], _TOP)
-        if self._todo:
+        A big state is mostly containers, and instances of a few classes. For those `ordinary`
+        types, one set says which objects may have a name.
+        At a megabyte, the full search for names would add tens of milliseconds.
+        """
+        if not self._queue:
+            return
+        references, dumped = self._references, []
+        ordinary = {cls: BY_TYPE[cls] for cls in (list, dict, set, tuple, frozenset)}
+        may_have_name = {*references.ids_with_direct_paths(), *references.shared.current}
+        while self._queue:
+            queued = self._queue.pop()
+            if queued.depth > _MAX_DEPTH:
+                raise CannotEncode(f"data nested more than {_MAX_DEPTH:,} deep", "Flatten it.")
+            cls = type(queued.value)
             try:
-                self._drain()
-            except CannotEncode:
-                del self.nodes[size:], self._todo[:]
-                self._index = {i: part for i, part in self._index.items() if part[0] < size}
-                self._owners = {i: n for i, n in self._owners.items() if n < size}
+                if cls in ordinary and id(queued.value) not in may_have_name:
+                    self._write_copy(queued, queued.number, ordinary[cls], ())
+                    continue
+                kind = self._write(queued)
+            except CannotEncode as error:
+                error.path = _spell_route(queued)
                 raise
-        return part
+            if kind is CUSTOM:
+                dumped.append(queued)
+            elif kind is INSTANCE and cls not in ordinary and not issubclass(cls, StoredByName):
+                ordinary[cls] = kind
+                may_have_name.update(references.named_instances(cls))
+        for queued in dumped:  # `load` needs its data whole, so it cannot be part of a cycle.
+            if queued.number in self._descendants(queued.number):
+                name = type(queued.value).__qualname__
+                failure = CannotEncode(f"a {name} whose dump leads back to itself")
+                failure.path = _spell_route(queued)
+                raise failure
 
-    def _node(self, tag: str, values: Collection[Any], holder: _Found) -> Node:
-        """The node of an object that is split into `values`. New objects among them are queued."""
+    def _write(self, queued: _Queued) -> Kind | None:
+        """Write an object as a name, a copy, or both. Returns the kind of the copy, if any."""
+        value, number = queued.value, queued.number
+        shared = None if self._outlasts_deps else self._references.shared.current.get(id(value))
+        if shared and not shared.has_copy:
+            self._write_name(number, ("", *shared.stored))
+            return None
+        kind = kind_of(value)
+        parts: Sequence[Any] = ()
+        if (outer := self._outer_of_nameless(value)) is not None:
+            kind, parts = FUNCTION, self._function_parts(value, outer)
+        elif not shared and (name := self._name(value, kind)) is not None:
+            self._write_name(number, name)
+            return None
+        if kind is None:
+            raise _unstorable(value)
+        if shared:
+            number = self._write_choice(number, _EITHER, shared.stored)
+        elif path := self._path_of_constant(value, kind):
+            number = self._write_choice(number, _CONSTANT, path)
+        self._write_copy(queued, number, kind, parts)
+        if kind is DEQUE_CURSOR and self._last_use:
+            self.nodes[number] = node_after_probing(value, self.nodes[number])
+        return kind
+
+    def _write_copy(self, queued: _Queued, number: int, kind: Kind, parts: Sequence[Any]) -> None:
+        """Write an object by value. If `parts` is empty, `kind` splits the object."""
+        value = queued.value
+        is_container = kind.fill is not None and isinstance(value, _CONTAINERS)
+        if is_container and self._size + len(value) > self.budget:
+            raise TooBig  # Before it is split, which would copy it.
+        parts = parts or kind.split(value)
+        if (namespace := namespace_of(value, kind)) is not None:
+            self._owners[id(namespace)] = number
+        self.nodes[number] = self._node(kind.tag, parts, queued)
+
+    def _node(self, tag: str, values: Sequence[Any], holder: _Queued | None) -> Node:
+        """Return the node whose parts stand for `values`, and queue the new objects among them."""
         node: list[Any] = [tag]
         size = len(tag) + 2 * len(values)
-        if bound := self._names.bound.get(id(holder[0])):
+        depth = holder.depth + 1 if holder else 0
+        if holder and (bound := self._references.bound.get(id(holder.value))):
             values = [bound.get(id(value), value) for value in values]
         for value in values:
             cls = type(value)
@@ -163,109 +250,75 @@ class Encoder:
                 or value is None
                 or (cls is float and math.isfinite(value))
             ):
-                if (part := self._index.get(identity := id(value))) is None:
-                    part = self._index[identity] = (number := len(self.nodes),)
+                if (part := self._parts.get(id(value))) is None:
+                    part = self._parts[id(value)] = (number := len(self.nodes),)
                     self.nodes.append(_UNWRITTEN)
                     self._alive.append(value)
-                    self._todo.append((value, number, holder[2] + 1, holder))
+                    self._queue.append(_Queued(value, number, depth, holder))
                 value = part
             node.append(value)
-        self.size += size
-        if self.size > self.room:
+        self._size += size
+        if self._size > self.budget:
             raise TooBig
         return tuple(node)
 
-    def _drain(self) -> None:
-        """Most of a big state is containers and instances with no name. They take a short way."""
-        custom, todo, nodes = [], self._todo, self.nodes
-        named, layouts = self._names.ids_with_paths(), dict[type, Layout]()
-        while todo:
-            value, number, depth, _ = found = todo.pop()
-            if depth > MAX_DEPTH:
-                raise CannotEncode(f"data nested more than {MAX_DEPTH:,} deep", "Flatten it.")
-            try:
-                cls, is_nameless = type(value), id(value) not in named
-                if is_nameless and cls in _PLAIN:
-                    if self.size + len(value) > self.room:
-                        raise TooBig
-                    parts = pairs(value) if cls is dict else value
-                    nodes[number] = self._node(_PLAIN[cls], parts, found)
-                    continue
-                if is_nameless and (layout := layouts.get(cls)):
-                    if (namespace := layout.namespace(value)) is not None:
-                        self._owners[id(namespace)] = number
-                    nodes[number] = self._node(INSTANCE.tag, layout.split(value), found)
-                    continue
-                kind = self._write(found)
-            except CannotEncode as error:
-                error.path = _spell(found)
-                raise
-            if kind is CUSTOM:
-                custom.append(found)
-            elif kind is INSTANCE and cls not in layouts and not is_a(value, StoredByName):
-                named.update(self._names.constants_of(cls))
-                layouts[cls] = layout_of(cls)
-        for found in custom:
-            value, number, _, _ = found
-            if number in self._under(number):
-                failure = CannotEncode(
-                    f"a {type(value).__qualname__} whose dump leads back to itself"
-                )
-                failure.path = _spell(found)
-                raise failure
-
-    def _write(self, found: _Found) -> Kind | None:
-        value, number, _, _ = found
-        kind, parts = kind_of(value), None
-        pin = None if self._lasting else self._names.pins.get(id(value))
-        if pin and not pin.has_copy:
-            self._write_name(number, ("", *pin.stored))
-            return None
-        if (outer := self._outer_of_nameless(value)) is not None:
-            kind, parts = FUNCTION, self._function_parts(value, outer)
-        elif not pin and (name := self._name(value, kind)) is not None:
-            self._write_name(number, name)
-            return None
-        if kind is None:
-            raise _unknown(value)
-        if pin:
-            number = self._write_with_copy(number, _EITHER, pin.stored)
-        elif kind.tag in _SAME_IF_EQUAL and (path := self._name_of_constant(value, kind)):
-            number = self._write_with_copy(number, _CONSTANT, path)
-        is_container = kind.fill is not None and isinstance(value, _CONTAINERS)
-        if is_container and self.size + len(value) > self.room:
-            raise TooBig
-        self._write_copy(found, kind, number, parts or list(kind.split(value)))
-        if kind is DEQUE_CURSOR and self._last_use:
-            self.nodes[number] = marked_if_mutated(value, self.nodes[number])
-        return kind
-
-    def _write_copy(self, found: _Found, kind: Kind, number: int, parts: Sequence[Any]) -> None:
-        if (namespace := namespace_of(found[0], kind)) is not None:
-            self._owners[id(namespace)] = number
-        self.nodes[number] = self._node(kind.tag, parts, found)
-
     def _write_name(self, number: int, name: Path) -> None:
         node = self.nodes[number] = "name", *name
-        self.size += _least_size(node)
+        self._size += _least_size(node)
 
-    def _write_with_copy(self, number: int, kind: Kind, path: Path) -> int:
+    def _write_choice(self, number: int, kind: Kind, path: Path) -> int:
         """Make node `number` a choice between `path` and a copy. Returns the copy's number."""
         copy, named = len(self.nodes), len(self.nodes) + 1
         self.nodes[number] = kind.tag, (copy,), (named,)
         self.nodes += [_UNWRITTEN, _UNWRITTEN]
-        self._write_name(named, (MAYBE_THERE, *path))
+        self._write_name(named, (OPTIONAL, *path))
         return copy
 
-    def _outer_of_nameless(self, value: Any) -> Any:
-        """For a nested function that no name leads to, the function that it is written in."""
-        # Only a running program can restore one, so none goes into what must load without it.
-        if type(value) is not types.FunctionType or self._lasting or not self._names.anchors:
+    def _name(self, value: Any, kind: Kind | None) -> Path | None:
+        """Return the name to store in place of `value`, or None if it is stored by value."""
+        references = self._references
+        if type(value) is UnresolvedReference:
+            return value.label, *value.path
+        if kind is None and is_code(value):
+            return references.name_of_code(value)
+        if is_a(value, StoredByName):
+            name = references.name_of_tool(value)
+            return None if name and name[1] == "@deps" and self._outlasts_deps else name
+        if kind is not None and not kind.prefers_name:
+            path = references.path_of_data(value)
+        else:
+            path = references.path_of_client(value)
+            if kind and path and references.turn_start.is_newly_set(path):
+                return None
+        if path is None:
             return None
-        if resumable_of(value) or (outer := self._names.outer_function(value)) is None:
+        if path[0] == "@deps":
+            if self._outlasts_deps:
+                return None
+            if len(path) == 1 or kind is INSTANCE:  # Even if frozen, these are each turn's own.
+                return "", *path
+        return None if is_constant(value) else ("", *path)
+
+    def _path_of_constant(self, value: Any, kind: Kind) -> Path | None:
+        """Return the path to store beside the copy of a constant, if the constant has a name."""
+        if kind.tag in ("tuple", "frozenset"):
+            path = self._references.direct_path(value)
+        elif kind.tag in ("instance", "namedtuple"):
+            path = self._references.path_of_constant(value)
+        else:
+            return None
+        return path if path and path[0] != "@deps" and is_constant(value) else None
+
+    def _outer_of_nameless(self, value: Any) -> Any:
+        """If `value` is a nested function with no name, return the function it is written in."""
+        references = self._references
+        # Only a running program can restore one, so none goes into what must load outside a turn.
+        if type(value) is not types.FunctionType or self._outlasts_deps or not references.anchors:
+            return None
+        if resumable_of(value) or (outer := references.program.outer_function(value)) is None:
             return None
         try:
-            self._names.name_of_code(value, far=False)
+            references.name_of_code(value, search_everywhere=False)
         except CannotEncode:
             return outer
         return None
@@ -279,47 +332,38 @@ class Encoder:
                 )
         return function_parts(function, outer)
 
-    def _name_of_constant(self, value: Any, kind: Kind) -> Path | None:
-        is_plain = kind.tag in ("tuple", "frozenset")
-        path = self._names.held(value) if is_plain else self._names.path_of_constant(value)
-        return path if path and path[0] != "@deps" and is_constant(value) else None
-
-    def _name(self, value: Any, kind: Kind | None) -> Path | None:
-        """The label and the path of what is stored by name."""
-        if type(value) is UnresolvedReference:
-            return value.label, *value.path
-        if kind is None and is_code(value):
-            return self._names.name_of_code(value)
-        if is_a(value, StoredByName):
-            name = self._names.name_of_tool(value)
-            return None if name and name[1] == "@deps" and self._lasting else name
-        is_data = kind is not None and not kind.last_resort
-        path = self._names.shared(value) if is_data else self._names.path_of_other(value)
-        if kind and path and not is_data and self._names.is_newly_set(path):
-            return None
-        if path and path[0] == "@deps":
-            if self._lasting:
-                return None
-            if len(path) == 1 or kind is INSTANCE:  # Frozen or not, these are each turn's own.
-                return "", *path
-        return None if path is None or is_constant(value) else ("", *path)
-
-    def _under(self, start: int) -> set[int]:
-        """The nodes that node `start` refers to, directly or not."""
+    def _descendants(self, start: int) -> set[int]:
+        """Return the nodes that node `start` refers to, directly or not."""
         seen: set[int] = set()
         todo = [start]
         while todo:
-            new = set(references(self.nodes[todo.pop()])) - seen
+            new = set(child_nodes(self.nodes[todo.pop()])) - seen
             seen |= new
             todo += new
         return seen
+
+
+def can_be_stored(value: object, references: References) -> bool:
+    try:
+        Encoder(references, math.inf).add(value)
+    except CannotEncode:
+        return False
+    return True
 
 
 def _least_size(node: Node) -> int:
     return sum(len(part) + 2 if type(part) is str else 2 for part in node)
 
 
-def _unknown(value: object) -> CannotEncode:
+# The encoder's errors
+
+_KEYED = ("dict", "counter", "ordereddict", "defaultdict")
+_DOTTED = ("instance", "namedtuple")
+_INDEXED = ("list", "tuple", "deque")
+
+
+def _unstorable(value: object) -> CannotEncode:
+    """Return the error for a value that has no kind and no name, with a remedy for its type."""
     cls = type(value)
     name = f"{cls.__module__}.{cls.__qualname__}".removeprefix("builtins.")
     if issubclass(cls, StoredByName):
@@ -334,19 +378,18 @@ def _unknown(value: object) -> CannotEncode:
     return CannotEncode(f"a {name}", "Keep only data, or register its class with storable().")
 
 
-def _spell(found: _Found) -> str:
-    """The way from a variable to one of the things inside it, as Python would write it."""
+def _spell_route(queued: _Queued) -> str:
+    """Return the route from a variable to an object inside it, such as "[0].lock"."""
     steps = []
-    value, _, _, holder = found
-    while holder is not _TOP:
-        if step := _step(holder[0], value):
+    while queued.holder is not None:
+        if step := _spell_step(queued.holder.value, queued.value):
             steps.append(step)
-        value, _, _, holder = holder
+        queued = queued.holder
     return "".join(reversed(steps[-20:]))
 
 
-def _step(holder: object, value: object) -> str:
-    """The step from `holder` to one of its parts, if Python has one."""
+def _spell_step(holder: object, value: object) -> str:
+    """Return the step from `holder` to its part `value`, or "" if Python cannot write one."""
     kind = kind_of(holder)
     if kind is None or kind.tag not in (*_KEYED, *_DOTTED, *_INDEXED):
         return ""
@@ -355,29 +398,41 @@ def _step(holder: object, value: object) -> str:
     if place is None:
         return ""
     if kind.tag in _INDEXED:
-        return f"[{place - kind.head}]"
+        return f"[{place - kind.make_args}]"
     if kind.tag in _DOTTED:
         return f".{parts[place - 1]}" if place else ""
-    is_value = place >= kind.head and (place - kind.head) % 2
+    is_value = place >= kind.make_args and (place - kind.make_args) % 2
     return f"[{parts[place - 1]!r:.40}]" if is_value else ""
 
 
-# MERGED _resume/values/decoding: From a table of nodes to objects. Only the nodes that are asked for are decoded.
+# Decoding
+
+
+@dataclass(slots=True)
+class _Visit:
+    """A node on the decoder's stack, whose parts are being read."""
+
+    number: int
+    unread: Iterator[Any]
+    objects: list[Any]  # For the parts that have been read.
+    is_blocked: bool = False  # Whether a cycle keeps one of its parts from being made yet.
 
 
 class Decoder:
-    """Makes each object of one table at most once, and keeps it in `objects` by its number.
+    """Makes the objects of one table, on demand and each at most once.
 
     `nodes` were made by an `Encoder` in this process, or come from `read_table`.
     """
 
-    def __init__(self, nodes: list[Node], names: Names) -> None:
-        self.objects: dict[int, Any] = {}
-        self._nodes, self.names = nodes, names
-        self._layouts: dict[int, Layout] = {}  # By the id of each class that has been checked.
+    def __init__(self, nodes: list[Node], references: References) -> None:
+        self.objects: dict[int, Any] = {}  # What has been made, by its node's number.
+        self.references = references
+        self._nodes = nodes
+
+    names: Any = property(lambda self: self.references)  # OLD FORM
 
     def value(self, part: Any, into: Any = None) -> Any:
-        """The object that `part` stands for. A mutable one is filled `into` that one, if given."""
+        """Return the object that `part` stands for. `into` is filled in place of a new one."""
         if type(part) is not tuple:
             return part
         (start,) = part
@@ -389,115 +444,122 @@ class Decoder:
 
     def context_parts(self, count: int) -> list[Any]:
         """Return a part for each `ContextValue` among the first `count` nodes."""
-        return [(number,) for number in range(count) if self._nodes[number][0] == CONTEXT.tag]
+        return [(number,) for number in range(count) if self._nodes[number][0] == _CONTEXT.tag]
+
+    def watch_copies(self) -> None:
+        """Note each copy that stands in for a shared object, so that a change to it is refused."""
+        references, shared = self.references, self.references.shared
+
+        def is_named(item: object) -> bool:
+            return id(item) in shared.earlier or references.direct_path(item) is not None
+
+        for number, value in self.objects.items():
+            if self._nodes[number][0] == _EITHER.tag:
+                _, (copy,), (name,) = self._nodes[number]
+                stored = self._nodes[name][2:]
+                # A path with no token is from format 2, which let a program change its copy.
+                # An empty path is what a redaction leaves.
+                if value is self.objects.get(copy) and (has_token(stored) or not stored):
+                    shared.watch_copy(value, stored, is_named)
 
     def _build(self, start: int) -> None:
-        """Complete each node after its parts, leaving for later those that a cycle holds up."""
-        nodes, objects = self._nodes, self.objects
-        begun, held_up = {start}, []
-        made: Any
-        stack: list[tuple[int, str, Iterator[Any], list[Any], bool]] = []
-        # The node in hand: what is left of it, what is read of it, and whether a cycle holds it up.
-        rest = iter(nodes[start])
-        number, tag, read, waits = start, next(rest), list[Any](), False
-        while True:
-            for part in rest:
+        """Make each object after its parts, depth first. Those that a cycle blocks come last."""
+        objects, begun, blocked = self.objects, {start}, []
+        stack = [_Visit(start, iter(self._nodes[start][1:]), [])]
+        while stack:
+            visit = stack[-1]
+            for part in visit.unread:
                 if type(part) is not tuple:
-                    read.append(part)
-                elif (child := part[0]) in objects and child != start:  # `into` is not yet filled.
-                    read.append(objects[child])
+                    visit.objects.append(part)
+                elif (child := part[0]) in objects and child != start:  # `into` is still empty.
+                    visit.objects.append(objects[child])
                 elif child in begun:
-                    waits = True
+                    visit.is_blocked = True
                 else:
                     begun.add(child)
-                    stack.append((number, tag, rest, read, waits))
-                    rest = iter(nodes[child])
-                    number, tag, read, waits = child, next(rest), [], False
+                    stack.append(_Visit(child, iter(self._nodes[child][1:]), []))
                     break
             else:
-                if waits:
-                    held_up.append(number)
-                    made = None
-                elif tag == "list" and number not in objects:
-                    made = objects[number] = read
-                elif tag == "dict" and number not in objects:
-                    made = objects[number] = unpair(read)
+                stack.pop()
+                if visit.is_blocked:
+                    blocked.append(visit.number)
                 else:
-                    made = self._make(number, tag, read)
-                if not stack:
-                    break
-                number, tag, rest, read, waited = stack.pop()
-                read.append(made)
-                waits = waits or waited
-        if held_up:
-            self._untangle(held_up)
+                    self._make(visit.number, visit.objects)
+                if stack:
+                    holder = stack[-1]
+                    holder.objects.append(objects.get(visit.number))
+                    holder.is_blocked |= visit.is_blocked
+        if blocked:
+            self._untangle(blocked)
 
-    def _untangle(self, waiting: list[int]) -> None:
-        """Complete each of these once all its parts exist, if only as blanks.
+    def _untangle(self, blocked: list[int]) -> None:
+        """Complete the nodes that are in a cycle, or that depend on one.
 
-        They are taken in rounds, each in the order given. A late node goes only when no other can.
+        Each mutable object is first made as a blank. A node is then completed as soon as all its
+        parts exist, if only as blanks. Nodes are taken in rounds, each in the order of `blocked`. A
+        kind that inspects its parts is deferred until no other node is ready, so that a set hashes
+        filled objects.
         """
-        kinds = [BY_TAG[self._nodes[number][0]] for number in waiting]
-        for number, kind in zip(waiting, kinds, strict=True):
+        kinds = [BY_TAG[self._nodes[number][0]] for number in blocked]
+        for number, kind in zip(blocked, kinds, strict=True):
             if kind.fill is not None and number not in self.objects:
-                self.objects[number] = kind.make(*self._read(number)[: kind.head])
-        # From here on, a node goes by its place in `waiting`.
-        lacking, needed_by = [0] * len(waiting), defaultdict(list)
-        for place, number in enumerate(waiting):
-            for child in references(self._nodes[number]):
+                self.objects[number] = kind.make(*self._read(number)[: kind.make_args])
+        # From here on, a node goes by its place in `blocked`. `lacking` counts its unmade parts.
+        lacking, needed_by = [0] * len(blocked), defaultdict(list)
+        for place, number in enumerate(blocked):
+            for child in child_nodes(self._nodes[number]):
                 if child not in self.objects:
                     lacking[place] += 1
                     needed_by[child].append(place)
         ready = [place for place, count in enumerate(lacking) if not count]
-        early = [(0, place) for place in ready if not kinds[place].late]  # Each with its round.
-        late = [place for place in ready if kinds[place].late]
-        outdated = [place for place, kind in enumerate(kinds) if kind is INSTANCE]
-        while early or late:
-            is_late = not early
-            this_round, place = (0, heapq.heappop(late)) if is_late else heapq.heappop(early)
-            if is_late:
-                # An instance that waits for a frozenset may have to be hashed to make it.
-                for other in sorted(set(outdated)):
+        eager = [(0, place) for place in ready if not kinds[place].inspects_parts]  # (round, place)
+        deferred = [place for place in ready if kinds[place].inspects_parts]
+        unfilled = [place for place, kind in enumerate(kinds) if kind is INSTANCE]
+        while eager or deferred:
+            is_deferred = not eager
+            this_round, place = (
+                (0, heapq.heappop(deferred)) if is_deferred else heapq.heappop(eager)
+            )
+            if is_deferred:
+                # An instance may be a member of a frozenset that is also one of its attributes. It
+                # has to be hashed first, so it is filled with the attributes that exist so far.
+                for other in sorted(set(unfilled)):
                     if lacking[other]:
-                        self._complete(waiting[other])
-                outdated.clear()
-            self._complete(waiting[place])
-            for other in needed_by.pop(waiting[place], ()):
+                        self._complete(blocked[other])
+                unfilled.clear()
+            self._complete(blocked[place])
+            for other in needed_by.pop(blocked[place], ()):
                 lacking[other] -= 1
                 if lacking[other]:
-                    outdated += [other] if kinds[other] is INSTANCE else []
-                elif kinds[other].late:
-                    heapq.heappush(late, other)
+                    unfilled += [other] if kinds[other] is INSTANCE else []
+                elif kinds[other].inspects_parts:
+                    heapq.heappush(deferred, other)
                 else:
-                    is_passed = other < place and not is_late
-                    heapq.heappush(early, (this_round + is_passed, other))
+                    is_next_round = other < place and not is_deferred
+                    heapq.heappush(eager, (this_round + is_next_round, other))
         if any(lacking):
-            raise ValueError("some values are made of each other")
+            raise ValueError("some immutable values contain each other")
 
     def _read(self, number: int) -> list[Any]:
-        """The objects of a node's parts, with None for one that is not made yet."""
+        """Return the objects for a node's parts, with None for any that is not made yet."""
         find = self.objects.get
         return [find(part[0]) if type(part) is tuple else part for part in self._nodes[number][1:]]
 
     def _complete(self, number: int) -> None:
-        self._make(number, self._nodes[number][0], self._read(number))
+        self._make(number, self._read(number))
 
-    def _make(self, number: int, tag: str, read: list[Any]) -> Any:
-        """Make or fill the object of a node, from its tag and the objects of its parts."""
-        objects = self.objects
-        made: Any
-        if tag == "instance" and number not in objects:
-            cls = read.pop(0)
-            if (layout := self._layouts.get(id(cls))) is None:
-                layout = self._layouts[id(cls)] = stored_layout(cls)
-            layout.fill(made := layout.allocator(cls), read)
-        elif tag == "name":
-            made = self.names.resolve(read[0], tuple(read[1:]))
+    def _make(self, number: int, parts: list[Any]) -> None:
+        """Make the object of a node from the objects for its parts, or fill its blank.
+
+        If that fails, `objects` gains no half-made object, so a migration can try the node again.
+        """
+        tag = self._nodes[number][0]
+        if tag == "name":
+            made = self.references.resolve(parts[0], tuple(parts[1:]))
         elif (kind := BY_TAG[tag]).fill is None:
-            made = kind.make(*read)
+            made = kind.make(*parts)
         else:
-            if number not in objects:
-                objects[number] = kind.make(*read[: kind.head])
-            kind.fill(made := objects[number], read[kind.head :])
-        objects[number] = made
-        return made
+            has_blank = number in self.objects
+            made = self.objects[number] if has_blank else kind.make(*parts[: kind.make_args])
+            kind.fill(made, parts[kind.make_args :])
+        self.objects[number] = made

@@ -1,4 +1,14 @@
-"""What an object is to storage, and what it holds. No walk here reads through a table."""
+"""Classifies objects, and looks at what they hold without running any of the program's code.
+
+To storage, an object is one of three things:
+
+- *code*: a module, class or function, which is stored by name;
+- *data*: an object that has a kind, and so can be stored by value;
+- a *client*: anything else, such as a connection or a lock, which can only be stored by name.
+
+No walk in this file goes through all of a large container. So the cost of a pause does not depend
+on the size of the shared containers that the program uses.
+"""
 
 import ast
 import functools
@@ -20,131 +30,57 @@ from .._errors import CannotEncode, CannotResolve
 from .._wrappers import without_decorators
 from .fields import attributes
 from .instances import CUSTOM, INSTANCE, is_frozen_instance, kind_of_instance
-from .kinds import BUILTIN_METHOD, BY_TYPE, Kind, StoredByName, StoredTool, define, other_kinds
+from .kinds import BUILTIN_METHOD, BY_TYPE, Kind, StoredByName, StoredTool, define, standard_kinds
 
-# MERGED _resume/values/functions: Lambdas and nested functions, which have no name to be found by.
-#
-# One is stored as the function that it is written in, which of that function's it is, and the
-# variables that it has captured. Its code always comes from today's program, never from the data.
-
-_ATTRIBUTES = ("__name__", "__qualname__", "__doc__")  # `functools.wraps` may have set them.
-
-
-def function_parts(function: FunctionType, outer: Any) -> list[Any]:
-    """What `function` is stored as, if it is written inside `outer`."""
-    code = function.__code__
-    if (key := _key(code)) is None:
-        raise CannotEncode(f"{code.co_qualname}, whose source is not at hand", NAME_IT)
-    state = {name: getattr(function, name) for name in _ATTRIBUTES} | function.__dict__
-    return [
-        outer,
-        key,
-        function.__defaults__,
-        function.__kwdefaults__,
-        state,
-        *(function.__closure__ or ()),
-    ]
-
-
-def _key(code: CodeType) -> str | None:
-    """A `def` is known by its name, and so may be edited. A lambda is known by its text."""
-    syntax = syntax_of(code, code.co_filename)
-    if syntax is None:
-        return None
-    return f"{code.co_name} {','.join(code.co_freevars)} {syntax.digest}"
-
-
-def _function(outer: Any, key: str, defaults: Any, keywords: Any, state: Any, *cells: Any) -> Any:
-    outer, name = without_decorators(outer), key.partition(" ")[0]
-    _, *inner = nested_code(outer.__code__)
-    named = [(code, _key(code) or "") for code in inner if code.co_name == name]
-    found = [code for code, its_key in named if its_key == key]
-    if not found and len(named) == 1 and name != "<lambda>":
-        found = [code for code, its_key in named if its_key.split(" ")[:2] == key.split(" ")[:2]]
-    if not found:
-        what = "a lambda" if name == "<lambda>" else f"the function {name}"
-        raise CannotResolve(f"{what} in {outer.__qualname__} is gone, or has changed")
-    function = FunctionType(found[0], outer.__globals__, None, defaults, cells)
-    function.__kwdefaults__ = keywords
-    function.__annotations__ = _annotations(found[0])
-    for attribute, value in state.items():
-        setattr(function, attribute, value)
-    return function
-
-
-def _annotations(code: CodeType) -> dict[str, str]:
-    """Its parameters' types, as text from today's source. A tool's schema is made from them."""
-    syntax = syntax_of(code, code.co_filename)
-    nodes = ast.iter_child_nodes(syntax.node.args) if syntax else ()
-    return {n.arg: ast.unparse(n.annotation) for n in nodes if type(n) is ast.arg and n.annotation}
-
-
-def cell_contents(cell: CellType) -> list[Any]:
-    """A list of the cell's one value, or an empty one."""
-    try:
-        return [cell.cell_contents]
-    except ValueError:
-        return []
-
-
-def _fill_cell(cell: CellType, parts: list[Any]) -> None:
-    for value in parts:
-        cell.cell_contents = value
-
-
-NAME_IT = "Give it a name at the top of a module, or make it only after the pause."
-# The encoder finds the outer function, and so makes the parts itself.
-FUNCTION = define(Kind("function", lambda _: [], _function, frozen=False))
-CELL = define(Kind("cell", cell_contents, CellType, _fill_cell), CellType)
-
-
-# MERGED _resume/values/contents: What an object is to storage, and what it holds. No walk here reads through a table.
-
-TABLE_SIZE = 1_000  # What has more items is a table of data, and is not read through.
+LARGE = 1_000  # A container with more items than this is *large*.
 PLAIN = frozenset({str, int, float, bool, bytes, types.NoneType})
 _CODE = (type, types.FunctionType, types.ModuleType, types.MethodDescriptorType)
 _CONTAINERS = (dict, list, tuple, set, frozenset, deque)
-_SAMPLE = 100  # How many of a table's items go into a fingerprint.
-_ITEM_TEXT = 100  # A long string counts as one item for that many characters.
+_SAMPLE = 100  # How many items of a large container go into a fingerprint.
+_ITEM_TEXT = 100  # In `size_of`, this many characters of a string count as one item.
+
+
+# What an object is
 
 
 def kind_of(value: Any) -> Kind | None:
-    """How `value` is stored by value, if it can be."""
+    """Return the kind by which `value` is stored by value, or None if there is none."""
     kind = BY_TYPE.get(type(value))
     if kind is None and issubclass(type(value), types.BuiltinMethodType) and not is_code(value):
         return BUILTIN_METHOD
     if kind is None and (kind := kind_of_instance(value)) is None:
         is_generic = isinstance(value, type) and "__pydantic_generic_metadata__" in vars(value)
         if is_generic or not is_code(value):
-            return other_kinds().kind_of_other(value)  # type: ignore[no-any-return]
+            return standard_kinds().kind_of_standard(value)  # type: ignore[no-any-return]
     return kind
 
 
 def is_code(value: Any) -> bool:
+    """Whether `value` is a module, a class or a function. A bound method is not code."""
     if type(value) is types.BuiltinFunctionType:
         return isinstance(value.__self__, types.ModuleType | None)
     return issubclass(type(value), _CODE)
 
 
 def is_data(value: object) -> bool:
-    """Whether it is neither code nor a client: its class is one that is stored by value."""
+    """Whether `value` is data: neither code nor a client, nor of a kind that prefers a name."""
     kind = kind_of(value)
     if kind is None or (kind.frozen and callable(value)):  # Such as a bound method.
         return False
-    return not kind.last_resort or type(value) is types.SimpleNamespace
+    return not kind.prefers_name or type(value) is types.SimpleNamespace
 
 
 def is_instance(value: object) -> bool:
-    """Whether it is stored as its attributes, as a dataclass is."""
+    """Whether `value` is stored as its attributes, as a dataclass is."""
     return kind_of(value) is INSTANCE
 
 
 def is_constant(value: Any, depth: int = 20) -> bool:
-    """Whether a copy of `value` is as good as `value`: it is data, and no part of it can change."""
+    """Whether a copy of `value` is as good as `value`, because no part of it can change."""
     if value is None or type(value) in (str, bool, int) or is_code(value):
         return True
     kind = kind_of(value)
-    if kind is None or not depth or is_table(value) or (type(value) is float and math.isnan(value)):
+    if kind is None or not depth or is_large(value) or (type(value) is float and math.isnan(value)):
         return False
     if not (kind.frozen or (kind is INSTANCE and is_frozen_instance(value))):
         return False
@@ -154,7 +90,7 @@ def is_constant(value: Any, depth: int = 20) -> bool:
 
 
 def is_key(value: object) -> bool:
-    """Whether `value` is fit to be a key in a path."""
+    """Whether `value` can be a key in a path: a constant that is hashed by its contents."""
     cls: Any = type(value)
     if cls in PLAIN or issubclass(cls, str | int):
         return True
@@ -163,20 +99,24 @@ def is_key(value: object) -> bool:
 
 
 def _container_class(cls: type) -> Any:
-    """The built-in container that `cls` is or extends, or None."""
+    """Return the built-in container class that `cls` is or extends, or None."""
     return next((base for base in _CONTAINERS if issubclass(cls, base)), None)
 
 
 container_class: Callable[[type], Any] = functools.lru_cache(maxsize=512)(_container_class)
 
 
-def is_table(value: object) -> bool:
+def is_large(value: object) -> bool:
+    """Whether `value` is a container with too many items to walk through."""
     base = container_class(type(value))
-    return base is not None and base.__len__(value) > TABLE_SIZE
+    return base is not None and base.__len__(value) > LARGE
+
+
+# What an object holds
 
 
 def parts_of(value: Any) -> Iterable[Any]:
-    """The objects that would be stored with `value`. None of the program's code runs."""
+    """Return the objects that would be stored with `value`, one level down."""
     cls = type(value)
     if cls in _CONTAINERS:
         return [*value.values(), *value] if cls is dict else value
@@ -193,8 +133,8 @@ def parts_of(value: Any) -> Iterable[Any]:
     return () if kind.tag == "enum" else gc.get_referents(value)
 
 
-def inside(value: object, stop: Callable[[object], bool] = is_table) -> Iterator[Any]:
-    """`value` and the objects in it, the nearest first, but nothing in one to `stop` at."""
+def walk(value: object, stop: Callable[[object], bool] = is_large) -> Iterator[Any]:
+    """Yield `value` and the objects in it, breadth first, without entering any to `stop` at."""
     queue, seen = deque([value]), {id(value): value}
     while queue:
         yield (item := queue.popleft())
@@ -204,30 +144,56 @@ def inside(value: object, stop: Callable[[object], bool] = is_table) -> Iterator
                 queue.append(part)
 
 
+def from_both_ends(container: Any) -> Iterator[tuple[Any, Any]]:
+    """Yield each key or index with its item: the last, the first, the last but one, and so on.
+
+    A search in this order soon meets what was added last, and what a loop has come to first.
+    """
+    base = container_class(type(container))
+    size = base.__len__(container)
+    if base in (set, frozenset):
+        return enumerate(base.__iter__(container))
+    if base is dict:
+        forwards, backwards = iter(dict.items(container)), reversed(dict.items(container))
+    else:
+        items = reversed(container) if base is tuple else base.__reversed__(container)
+        forwards = enumerate(base.__iter__(container))
+        backwards = zip(itertools.count(size - 1, -1), items)
+    return itertools.islice(
+        itertools.chain.from_iterable(zip(backwards, forwards, strict=False)), size
+    )
+
+
 def size_of(value: object, is_named: Callable[[object], bool] = lambda _: False) -> int:
-    """How many items it has at any depth. Counting ends as soon as they are enough for a table."""
+    """Count the items in `value` at any depth, stopping as soon as the count passes `LARGE`.
+
+    Parts for which `is_named` holds are stored elsewhere, so their contents do not count.
+    """
     size = 0
 
     def is_apart(item: object) -> bool:
         return item is not value and is_named(item)
 
-    for item in inside(value, lambda item: is_table(item) or is_apart(item)):
+    for item in walk(value, lambda item: is_large(item) or is_apart(item)):
         if is_apart(item):
             continue
-        if is_table(item):
+        if is_large(item):
             return size + container_class(type(item)).__len__(item)  # type: ignore[no-any-return]
         parts = list(dict.values(item) if type(item) is dict else parts_of(item))
         size += len(parts) + sum(len(x) for x in parts if type(x) in (str, bytes)) // _ITEM_TEXT
-        if size > TABLE_SIZE:
+        if size > LARGE:
             break
     return size
 
 
 def fingerprint(value: object) -> str:
-    """The same for equal contents, in any process. A table goes by its size and its first items."""
+    """Return a digest of `value` that is the same for equal contents, in any process.
+
+    A large container is represented by its size and its first items.
+    """
     digest, queue = hashlib.blake2b(digest_size=8), deque([value])
     seen: dict[int, tuple[int, object]] = {}
-    for _ in range(10 * TABLE_SIZE):
+    for _ in range(10 * LARGE):
         if not queue:
             break
         if type(item := queue.popleft()) in PLAIN:
@@ -235,21 +201,26 @@ def fingerprint(value: object) -> str:
         elif id(item) in seen:
             text = f"again {seen[id(item)][0]}"
         else:
-            text, parts = state_of(item)
+            text, parts = shallow_state(item)
             queue += parts
-            if parts and not (isinstance(item, tuple) or is_key(item)):  # Python may merge those.
+            # Equal constants may be one object in one process and two in another.
+            if parts and not (isinstance(item, tuple) or is_key(item)):
                 seen[id(item)] = len(seen), item
         digest.update(text.encode(errors="replace") + b"\n")
     return digest.hexdigest()
 
 
-def state_of(value: Any) -> tuple[str, list[Any]]:
-    """A description, and the objects that it holds directly. Of a library's client, the class."""
+def shallow_state(value: Any) -> tuple[str, list[Any]]:
+    """Return a description of `value` and the objects that it holds directly, for comparing.
+
+    A client from a library is described by its class alone, since its internals change as it is
+    used.
+    """
     cls = type(value)
     if is_code(value):
         return getattr(value, "__name__", ""), []
     if base := container_class(cls):
-        text, most = f"{cls.__name__} {base.__len__(value)}", _SAMPLE if is_table(value) else None
+        text, most = f"{cls.__name__} {base.__len__(value)}", _SAMPLE if is_large(value) else None
         if base in (set, frozenset):
             members = () if most else base.__iter__(value)
             return text + str(sorted(fingerprint(x) if is_key(x) else "" for x in members)), []
@@ -276,3 +247,84 @@ def _is_the_programs(cls: type) -> bool:
         return True
     namespace = object.__getattribute__(module, "__dict__")
     return namespace.get("__spec__") is None or not is_library(namespace.get("__file__"))
+
+
+# Lambdas and nested functions
+#
+# These have no name to be found by. Each is stored as the function that it is written in, a key
+# that identifies it there, and the variables that it has captured. Its code always comes from
+# today's program, never from the stored data.
+
+_ATTRIBUTES = ("__name__", "__qualname__", "__doc__")  # `functools.wraps` may have set them.
+
+
+def function_parts(function: FunctionType, outer: Any) -> list[Any]:
+    """Return the parts of a nested `function` that is written inside the function `outer`."""
+    code = function.__code__
+    if (key := _function_key(code)) is None:
+        raise CannotEncode(f"{code.co_qualname}, whose source is not at hand", GIVE_IT_A_NAME)
+    state = {name: getattr(function, name) for name in _ATTRIBUTES} | function.__dict__
+    return [
+        outer,
+        key,
+        function.__defaults__,
+        function.__kwdefaults__,
+        state,
+        *(function.__closure__ or ()),
+    ]
+
+
+def _function_key(code: CodeType) -> str | None:
+    """Return what identifies a nested function in its outer function, or None without source.
+
+    The key has its name, its free variables and a digest of its source. A `def` can be found by the
+    first two, so a deploy may edit its body. A lambda has no name, so its digest must match.
+    """
+    syntax = syntax_of(code, code.co_filename)
+    if syntax is None:
+        return None
+    return f"{code.co_name} {','.join(code.co_freevars)} {syntax.digest}"
+
+
+def _function(outer: Any, key: str, defaults: Any, keywords: Any, state: Any, *cells: Any) -> Any:
+    outer, name = without_decorators(outer), key.partition(" ")[0]
+    _, *inner = nested_code(outer.__code__)
+    named = [(code, _function_key(code) or "") for code in inner if code.co_name == name]
+    found = [code for code, its_key in named if its_key == key]
+    if not found and len(named) == 1 and name != "<lambda>":
+        found = [code for code, its_key in named if its_key.split(" ")[:2] == key.split(" ")[:2]]
+    if not found:
+        what = "a lambda" if name == "<lambda>" else f"the function {name}"
+        raise CannotResolve(f"{what} in {outer.__qualname__} is gone, or has changed")
+    function = FunctionType(found[0], outer.__globals__, None, defaults, cells)
+    function.__kwdefaults__ = keywords
+    function.__annotations__ = _annotations(found[0])
+    for attribute, value in state.items():
+        setattr(function, attribute, value)
+    return function
+
+
+def _annotations(code: CodeType) -> dict[str, str]:
+    """Return the parameters' types as text from today's source, for the schema of a tool."""
+    syntax = syntax_of(code, code.co_filename)
+    nodes = ast.iter_child_nodes(syntax.node.args) if syntax else ()
+    return {n.arg: ast.unparse(n.annotation) for n in nodes if type(n) is ast.arg and n.annotation}
+
+
+def cell_contents(cell: CellType) -> list[Any]:
+    """Return a list of the cell's one value, or an empty list if the cell is empty."""
+    try:
+        return [cell.cell_contents]
+    except ValueError:
+        return []
+
+
+def _fill_cell(cell: CellType, parts: list[Any]) -> None:
+    for value in parts:
+        cell.cell_contents = value
+
+
+GIVE_IT_A_NAME = "Give it a name at the top of a module, or make it only after the pause."
+# `split` is unused: the encoder finds the outer function, and calls `function_parts`.
+FUNCTION = define(Kind("function", lambda _: [], _function, frozen=False))
+CELL = define(Kind("cell", cell_contents, CellType, _fill_cell), CellType)

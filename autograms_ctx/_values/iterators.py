@@ -1,7 +1,11 @@
-"""The cursors of `for` loops: built-in iterators, stored as their container and a place in it.
+"""Kinds for the built-in iterators that `for` loops run on. Their tags call them *cursors*.
 
-Loops run on Python's own iterators. Their `__reduce__` forms differ between versions and some
-copy the container, so they are only read here, and the stored form is our own.
+An iterator is stored as its container and its position, so a loop that goes on after a pause sees
+changes to the container as it would in plain Python. A stored size of -1 says that the container
+had already changed under the iterator, whose next step must raise `RuntimeError`.
+
+The position is read from `__reduce__`. That result is never stored as it is, since it differs
+between versions of Python, and for some iterators holds a copy of the container.
 """
 
 import builtins
@@ -14,7 +18,7 @@ from functools import partial
 from typing import Any
 
 from .._errors import CannotEncode, CannotResolve
-from .kinds import Kind, Node, define, define_other
+from .kinds import Kind, Node, define, define_fallback
 
 _SEQUENCES = (list, tuple, str, bytes, bytearray, range)
 _MAPPINGS: Any = (dict, getattr(builtins, "frozendict", dict))  # The second is new in 3.15.
@@ -22,27 +26,29 @@ _REMEDY = "Loop over a list of its items."
 
 
 def _define(tag: str, split: Callable[[Any], Any], make: Any, *samples: object) -> Kind:
-    return define(Kind(tag, split, make, late=True, frozen=False), *map(type, samples))
+    """Register a kind of iterator for the types of `samples`, which have no public names."""
+    return define(Kind(tag, split, make, inspects_parts=True, frozen=False), *map(type, samples))
 
 
 def _broken(what: str) -> Iterator[Any]:
-    """An iterator whose container has changed under it: its next step raises `RuntimeError`."""
+    """Return an iterator whose next step raises "changed size during iteration", or the like."""
     samples = {"dict": {0: 0}, "ordered": OrderedDict(a=0), "set": {0}, "deque": deque([0])}
     container: Any = samples[what]
     iterator: Iterator[Any] = iter(container)
     if what == "ordered":
-        del container["a"]  # After `clear`, its error has other words.
+        del container["a"]  # `clear` would give the RuntimeError another message.
     else:
         container.clear()
     return iterator
 
 
 def not_understood(iterator: object) -> CannotEncode:
+    """Return the error for an iterator whose internals are not as this file expects."""
     return CannotEncode(f"a {type(iterator).__name__} whose place cannot be read", _REMEDY)
 
 
 def _container(reader: Any, classes: Any) -> Any:
-    """What an iterator or a view reads from; None only for an iterator that is seen to be done."""
+    """Return the container that an iterator or a view reads, or None for an exhausted iterator."""
     for referent in gc.get_referents(reader):
         if isinstance(referent, classes):
             return referent
@@ -54,6 +60,9 @@ def _container(reader: Any, classes: Any) -> Any:
 def _skip(iterator: Iterator[Any], count: int) -> Iterator[Any]:
     deque(itertools.islice(iterator, count), maxlen=0)
     return iterator
+
+
+# Sequences
 
 
 def _split_sequence(iterator: Any) -> list[Any]:
@@ -85,8 +94,11 @@ def _sequence(sequence: Any, backwards: bool, index: int) -> Any:
     return iterator
 
 
+# Dicts and their views
+
+
 def _view(name: str, base: type | None, mapping: Any) -> Any:
-    """A view by a built-in class's own method, whatever a subclass has put in its place."""
+    """Return `mapping.keys()` or another view, bypassing any override in a subclass."""
     base = base or next(cls for cls in _MAPPINGS if isinstance(mapping, cls))
     return getattr(base, name)(mapping)
 
@@ -132,7 +144,8 @@ def _split_ordered(iterator: Any) -> list[Any]:
         return [OrderedDict(), "keys", 0, 0]
     mapping = _container(iterator, OrderedDict)
     views = _views_ending_in(left[-1], mapping)
-    if len(views) > 1:  # The same object is at two ends, so they are made to differ for a moment.
+    if len(views) > 1:
+        # Several views end in the same object. Swap the end values briefly to tell them apart.
         ends = [next(_iterate(mapping, view, OrderedDict)) for view in ("keys", "reversed keys")]
         values = {key: dict.__getitem__(mapping, key) for key in ends}
         try:
@@ -146,7 +159,10 @@ def _split_ordered(iterator: Any) -> list[Any]:
 
 
 def _views_ending_in(last: Any, mapping: Any) -> list[str]:
-    """An `OrderedDict` has one type of iterator for all views, so its last item must tell which."""
+    """Return the views of an `OrderedDict` whose last item is `last`.
+
+    All its views have the same type of iterator, so only the items show which view is being read.
+    """
     views = []
     items = OrderedDict.items(mapping)
     ends = {"": next(reversed(items)), "reversed ": next(iter(items))}
@@ -163,8 +179,11 @@ def _ordered(mapping: Any, view: str, size: int, done: int) -> Iterator[Any]:
     return _skip(_iterate(mapping, view, OrderedDict), done)
 
 
+# Sets and deques
+
+
 class _SetCursor:
-    """Goes on through a set in the order that it had before it was stored."""
+    """Continues a loop over a restored set, in the order that the set had before it was stored."""
 
     def __init__(self, container: set[Any], size: int, *left: Any) -> None:
         self.container, self.size, self.left = container, size, deque(left)
@@ -198,15 +217,15 @@ def _split_deque(iterator: Any) -> list[Any]:
 
 
 def _deque(container: deque[Any], backwards: bool, size: int, done: int) -> Iterator[Any]:
-    if len(container) != size or done < 0:  # It has more steps to go than the deque has items.
+    if len(container) != size or done < 0:  # The deque was changed during the loop.
         return _broken("deque")
     return _skip(deque.__reversed__(container) if backwards else deque.__iter__(container), done)
 
 
-def marked_if_mutated(iterator: Iterator[Any], node: Node) -> Node:
-    """A deque iterator's `node`, which now says so if the deque has changed under it.
+def node_after_probing(iterator: Iterator[Any], node: Node) -> Node:
+    """Return a deque iterator's `node`, marked as broken if the deque has changed under it.
 
-    Only a step reveals that, so this is for an iterator that will not be used again.
+    Only advancing the iterator reveals that, so call this only if it will not be used again.
     """
     try:
         next(iterator, None)
@@ -215,12 +234,17 @@ def marked_if_mutated(iterator: Iterator[Any], node: Node) -> Node:
     return node
 
 
-def _split_lazy(iterator: Any) -> list[Any]:
+# `enumerate`, `zip`, `map`, `filter` and `count`
+
+
+def _split_wrapper(iterator: Any) -> list[Any]:
     _, arguments, *strict = iterator.__reduce__()
     return [bool(strict and strict[0]), *arguments]
 
 
-def _lazy(cls: Any, first: int) -> Callable[..., Any]:
+def _wrapper_maker(cls: Any, first: int) -> Callable[..., Any]:
+    """Return the `make` for an iterator that wraps others, which start at argument `first`."""
+
     def make(strict: bool, *arguments: Any) -> Any:
         sources = arguments[:1] if cls is enumerate else arguments[first:]
         if not all(hasattr(type(source), "__next__") for source in sources):
@@ -246,17 +270,19 @@ _define(
     reversed(()),
 )
 _define("dict-cursor", _split_dict, _dict, *(_iterate({}, view) for view in _VIEWS))
-define_other(Kind("ordered-cursor", _split_ordered, _ordered, late=True), type(iter(OrderedDict())))
+define_fallback(
+    Kind("ordered-cursor", _split_ordered, _ordered, inspects_parts=True), type(iter(OrderedDict()))
+)
 _define("set-cursor", _split_set, _SetCursor, iter(set()), _SetCursor(set(), 0))
 DEQUE_CURSOR = _define("deque-cursor", _split_deque, _deque, iter(deque()), reversed(deque()))
 for _name in ("keys", "values", "items"):
     _define(_name, _split_view, partial(_view, _name, None), _view(_name, None, {}))
-    define_other(
+    define_fallback(
         Kind(f"ordered-{_name}", _split_view, partial(_view, _name, OrderedDict)),
         type(_view(_name, OrderedDict, OrderedDict())),
     )
-_define("enumerate", _split_lazy, _lazy(enumerate, 0), enumerate(()))
-_define("zip", _split_lazy, _lazy(zip, 0), zip())
-_define("map", _split_lazy, _lazy(map, 1), map(int, ()))
-_define("filter", _split_lazy, _lazy(filter, 1), filter(None, ()))
+_define("enumerate", _split_wrapper, _wrapper_maker(enumerate, 0), enumerate(()))
+_define("zip", _split_wrapper, _wrapper_maker(zip, 0), zip())
+_define("map", _split_wrapper, _wrapper_maker(map, 1), map(int, ()))
+_define("filter", _split_wrapper, _wrapper_maker(filter, 1), filter(None, ()))
 _define("count", _split_count, itertools.count, itertools.count())

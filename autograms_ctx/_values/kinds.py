@@ -1,8 +1,7 @@
-"""Tools and toolsets, as far as storing them needs to know them.
+"""The table of nodes, and the kinds of node for Python's built-in types and for tools.
 
-One that the program keeps is stored by that name, so that it comes back with today's settings. A
-tool that was made on the spot is stored as the arguments that it was made from. A toolset may hold
-credentials, and is never stored by value.
+A node's tag names its *kind*. A `Kind` says how to split an object into parts, and how to make the
+object again from them. The other files that define kinds register them here, by tag and by type.
 """
 
 import base64
@@ -20,53 +19,81 @@ from .._errors import CannotEncode, CannotResolve
 from .._json import NotKnown
 from .._wrappers import ToolWrapper
 
-# MERGED _resume/values/for_keys: Values are also encoded to make idempotency keys of them. Such a table is never stored.
-#
-# A key must be the same in every release. So that table has no notes on an instance's fields, it
-# spells flags by number, and it may hold secrets.
+# The table
 
-_is_on = ContextVar("autograms_ctx.digesting", default=False)
-is_digesting = _is_on.get
-
-
-@contextmanager
-def digesting() -> Iterator[None]:
-    """What is encoded in this block is for a key."""
-    token = _is_on.set(True)
-    try:
-        yield
-    finally:
-        _is_on.reset(token)
+# In memory, nodes and references are tuples, where JSON has lists. Copies of a conversation share
+# one table, so it must be immutable. The garbage collector also stops tracking tuples of plain
+# values, so a full collection does not walk the state of every conversation in a worker's cache.
+Node = tuple[Any, ...]
 
 
-# MERGED _resume/values/kinds: How each built-in type that is stored by value is taken apart and put together.
+def child_nodes(node: Node) -> Iterator[int]:
+    """Return the numbers of the nodes that `node` refers to."""
+    return (part[0] for part in node if type(part) is tuple)
+
+
+def read_part(part: object, count: int) -> Any:
+    """Validate and convert a part that was read from JSON, for a table of `count` nodes."""
+    if type(part) is list:
+        if len(part) != 1 or type(part[0]) is not int or not 0 <= part[0] < count:
+            raise ValueError(f"{part!r:.40} refers to no value")
+        return (part[0],)
+    if type(part) is dict:
+        raise ValueError("a value is not in the stored form")
+    return part
+
+
+def read_table(document: object) -> list[Node]:
+    """Validate and convert a table that was read from JSON. No stored name is looked up."""
+    if type(document) is not list:
+        raise ValueError("the values are not a list")
+    return [_read_node(node, len(document)) for node in document]
+
+
+def _read_node(node: object, count: int) -> Node:
+    if type(node) is not list or not node or type(node[0]) is not str:
+        raise ValueError("a value has no type")
+    if node[0] == "name":
+        if len(node) < 2 or not all(type(step) is str for step in node):
+            raise ValueError("a name is not text")
+    elif _kind_with_tag(node[0]) is None:
+        raise NotKnown(f"a value of the type {node[0]!r:.40}")
+    return tuple([read_part(part, count) for part in node])
+
+
+# Kinds
 
 
 @dataclass(frozen=True, slots=True)
 class Kind:
-    """One way of storing.
+    """How the objects of one type are split into parts, and made again from those parts.
 
-    An immutable object is `make(*parts)`. A mutable one is `make(*parts[:head])` and then
-    `fill(it, parts[head:])`, in two steps so that its own parts can refer to it. A `late` kind
-    looks inside its parts (to hash them, say), so within a cycle it is completed last.
+    An immutable object is restored as `make(*parts)`. A mutable one is restored in two steps, so
+    that its own parts can refer back to it: `blank = make(*parts[:make_args])`, and then
+    `fill(blank, parts[make_args:])`. For a deque, the parts are `[maxlen, *items]`, `make_args` is
+    1, and `fill` is `deque.extend`.
     """
 
     tag: str
     split: Callable[[Any], Sequence[Any]]
     make: Callable[..., Any]
     fill: Callable[[Any, list[Any]], object] | None = None
-    head: int = 0
-    late: bool = False
+    make_args: int = 0
+    # Whether restoring looks inside the parts, as a set does when it hashes them. Within a cycle,
+    # such an object is completed last.
+    inspects_parts: bool = False
     frozen: bool = True  # Whether an object of this kind never changes.
-    last_resort: bool = False  # Whether it is for only those objects that no global holds.
+    # Whether an object is stored by name if a global holds it, and by value only otherwise.
+    prefers_name: bool = False
 
 
 BY_TAG: dict[str, Kind] = {}
 BY_TYPE: dict[type, Kind] = {}
-UNLESS_REGISTERED: dict[type, Kind] = {}  # For these types, `storable` has the first say.
+FALLBACK_BY_TYPE: dict[type, Kind] = {}  # See `define_fallback`.
 
 
 def define(kind: Kind, *classes: type) -> Kind:
+    """Register `kind` under its tag, and for objects whose type is exactly one of `classes`."""
     if kind.fill is not None:
         kind = replace(kind, frozen=False)
     BY_TAG[kind.tag] = kind
@@ -74,30 +101,32 @@ def define(kind: Kind, *classes: type) -> Kind:
     return kind
 
 
-def define_other(kind: Kind, *classes: type, constant: bool = False) -> Kind:
-    """Define a kind for objects that a program may also keep in a global, or register itself.
+def define_fallback(kind: Kind, *classes: type, constant: bool = False) -> Kind:
+    """Register a kind that is used only if the program offers no other way to store the object.
 
-    Either of those comes first, since such an object may hold what cannot be stored. Only a
-    `constant` is copied wherever it is kept.
+    A `partial`, for example, may hold something that cannot be stored. So if a global holds the
+    `partial`, it is stored by that name, and if the program has called `storable` on its class,
+    that applies. A `constant`, such as a `Fraction`, is stored by value even if a global holds it.
     """
-    kind = define(replace(kind, frozen=constant, last_resort=not constant))
-    UNLESS_REGISTERED.update(dict.fromkeys(classes, kind))
+    kind = define(replace(kind, frozen=constant, prefers_name=not constant))
+    FALLBACK_BY_TYPE.update(dict.fromkeys(classes, kind))
     return kind
 
 
 @functools.cache
-def other_kinds() -> types.ModuleType:
-    """Put off until a value or a tag is not known, as their modules are slow to import."""
+def standard_kinds() -> types.ModuleType:
+    """Import `standard.py`. This waits until a type or a tag is unknown, as the import is slow."""
     return importlib.import_module(".standard", __package__)
 
 
-def kind_named(tag: str) -> Kind | None:
+def _kind_with_tag(tag: str) -> Kind | None:
     if tag not in BY_TAG:
-        other_kinds()
+        standard_kinds()
     return BY_TAG.get(tag)
 
 
 def pairs(mapping: Any) -> list[Any]:
+    """Flatten a mapping into `[key, value, key, value, ...]`."""
     parts: list[Any] = []
     for key, value in mapping.items():
         parts.append(key)
@@ -106,6 +135,7 @@ def pairs(mapping: Any) -> list[Any]:
 
 
 def unpair(parts: Sequence[Any]) -> dict[Any, Any]:
+    """Return the dict that `pairs` flattened."""
     if len(parts) % 2:
         raise ValueError("a key has no value")
     mapping, items = {}, iter(parts)
@@ -114,13 +144,31 @@ def unpair(parts: Sequence[Any]) -> dict[Any, Any]:
     return mapping
 
 
+def exactly(part: Any, *classes: type) -> Any:
+    """Return a stored `part`, after checking that its type is exactly one of `classes`.
+
+    A subclass is refused too, so that using the part cannot run any of the user's code.
+    """
+    if type(part) not in classes:
+        raise TypeError(f"a {type(part).__name__} stands for a {classes[0].__name__}")
+    return part
+
+
+def fields(*names: str) -> Callable[[Any], list[Any]]:
+    """Return a `split` function whose parts are the attributes with these names."""
+    return lambda value: [getattr(value, name) for name in names]
+
+
+# Built-in types
+
+
 def _fill_dict(mapping: Any, parts: list[Any]) -> None:
     for key, value in zip(parts[::2], parts[1::2], strict=True):
         mapping[key] = value
 
 
 def _split_with_attributes(mapping: Any) -> list[Any]:
-    """The pairs, and then one more part if the mapping has attributes."""
+    """Return the flattened items, and a tuple of the mapping's attributes if it has any."""
     attributes = tuple(pairs(vars(mapping)))
     return [*pairs(mapping), attributes] if attributes else pairs(mapping)
 
@@ -131,19 +179,8 @@ def _fill_with_attributes(mapping: Any, parts: list[Any]) -> None:
     _fill_dict(mapping, parts)
 
 
-def exactly(part: Any, *classes: type) -> Any:
-    """`part`, which must be of one of `classes`, so that using it runs none of the user's code."""
-    if type(part) not in classes:
-        raise TypeError(f"a {type(part).__name__} stands for a {classes[0].__name__}")
-    return part
-
-
 def _split_defaultdict(mapping: defaultdict[Any, Any]) -> list[Any]:
     return [mapping.default_factory, *pairs(mapping)]
-
-
-def fields(*names: str) -> Callable[[Any], list[Any]]:
-    return lambda value: [getattr(value, name) for name in names]
 
 
 def _base64(value: bytes) -> list[str]:
@@ -176,18 +213,23 @@ def _split_builtin(method: Any) -> list[Any]:
 
 
 define(Kind("list", list, list, list.extend), list)
-define(Kind("dict", pairs, dict, _fill_dict, late=True), dict)
-define(Kind("set", list, set, set.update, late=True), set)
+define(Kind("dict", pairs, dict, _fill_dict, inspects_parts=True), dict)
+define(Kind("set", list, set, set.update, inspects_parts=True), set)
 define(Kind("tuple", list, lambda *items: items), tuple)
-define(Kind("frozenset", list, lambda *items: frozenset(items), late=True), frozenset)
+define(Kind("frozenset", list, lambda *items: frozenset(items), inspects_parts=True), frozenset)
 for _tag, _cls in (("counter", Counter), ("ordereddict", OrderedDict)):
-    define(Kind(_tag, _split_with_attributes, _cls, _fill_with_attributes, late=True), _cls)
+    define(
+        Kind(_tag, _split_with_attributes, _cls, _fill_with_attributes, inspects_parts=True), _cls
+    )
 define(
-    Kind("defaultdict", _split_defaultdict, defaultdict, _fill_dict, head=1, late=True),
+    Kind(
+        "defaultdict", _split_defaultdict, defaultdict, _fill_dict, make_args=1, inspects_parts=True
+    ),
     defaultdict,
 )
 define(
-    Kind("deque", lambda d: [d.maxlen, *d], lambda n: deque(maxlen=n), deque.extend, head=1), deque
+    Kind("deque", lambda d: [d.maxlen, *d], lambda n: deque(maxlen=n), deque.extend, make_args=1),
+    deque,
 )
 
 # Only the numbers that JSON readers would round or reject get a node.
@@ -204,73 +246,33 @@ define(Kind("method", fields("__func__", "__self__"), types.MethodType), types.M
 BUILTIN_METHOD = define(Kind("builtin", _split_builtin, _bind_builtin), types.MethodWrapperType)
 
 
-# MERGED _resume/values/table: A table of nodes in memory, and how one is read from JSON.
-#
-# Nodes and references are tuples, where JSON has lists. Copies of a conversation share a table, so
-# none may change. And the garbage collector stops tracking such tuples, so that a full collection
-# does not walk the states of all the conversations in a worker's cache.
+# Tools and toolsets
 
-Node = tuple[Any, ...]
-
-
-def references(node: Node) -> Iterator[int]:
-    return (part[0] for part in node if type(part) is tuple)
-
-
-def read_part(part: object, count: int) -> Any:
-    """A part as JSON gave it, of a table with `count` nodes. Raises unless it is well formed."""
-    if type(part) is list:
-        if len(part) != 1 or type(part[0]) is not int or not 0 <= part[0] < count:
-            raise ValueError(f"{part!r:.40} refers to no value")
-        return (part[0],)
-    if type(part) is dict:
-        raise ValueError("a value is not in the stored form")
-    return part
-
-
-def read_table(rows: object) -> list[Node]:
-    """Raises unless `rows` is well formed. Nothing that it names is looked up."""
-    if type(rows) is not list:
-        raise ValueError("the values are not a list")
-    return [_read_node(row, len(rows)) for row in rows]
-
-
-def _read_node(row: object, count: int) -> Node:
-    if type(row) is not list or not row or type(row[0]) is not str:
-        raise ValueError("a value has no type")
-    if row[0] == "name":
-        if len(row) < 2 or not all(type(step) is str for step in row):
-            raise ValueError("a name is not text")
-    elif kind_named(row[0]) is None:
-        raise NotKnown(f"a value of the type {row[0]!r:.40}")
-    return tuple([read_part(part, count) for part in row])
-
-
-# MERGED _resume/values/tools: Tools and toolsets, as far as storing them needs to know them.
-#
-# One that the program keeps is stored by that name, so that it comes back with today's settings. A
-# tool that was made on the spot is stored as the arguments that it was made from. A toolset may hold
-# credentials, and is never stored by value.
-
-FUNCTION_STEP = "&"
+FUNCTION_STEP = "&"  # In a path, the step from a tool to the function that it wraps.
 _SETTINGS = ("name", "description", "approve", "checkpoint", "parameters", "read_only", "timeout")
 
 
 class StoredByName:
-    """The base of tools and toolsets. No path leads into one, except to its `approve`."""
+    """The base class of tools and toolsets, with as much as storing needs to know of them.
+
+    A tool or toolset that the program keeps, in a global for instance, is stored by that name, so
+    it comes back with today's settings. A tool that was made on the spot is stored as the arguments
+    of its constructor. A toolset may hold credentials, so it is never stored by value, and paths
+    lead to none of its attributes except `approve`.
+    """
 
     approve: Any
-    _name: str  # Tells it from its neighbours in a list, which a deploy may put in another order.
+    _name: str  # Identifies the tool within a list, which a deploy may put in another order.
 
 
 class StoredTool(StoredByName, ToolWrapper):
-    """The base of `Tool`. As a decorator, it takes over the name that led to its `function`."""
+    """The base class of `Tool`. `@tool` takes over the name that used to lead to `function`."""
 
     _made_from: tuple[Any, ...]  # The first argument of its constructor, and then the `_SETTINGS`.
 
 
-def own_label(value: Any) -> str:
-    """What a tool or toolset is called in stored data. Anything else has no such label."""
+def tool_label(value: Any) -> str:
+    """Return a label such as "tool refund" for a tool or toolset, and "" for anything else."""
     if not issubclass(type(value), StoredByName):
         return ""
     return f"{'tool' if isinstance(value, StoredTool) else 'toolset'} {value._name}"
@@ -281,9 +283,32 @@ def _tool(cls: Any, function: Any, *settings: Any) -> Any:
         raise CannotResolve(f"{cls!r} is not the class of a tool")
     make: Any = cls
     try:
-        return make(function, **dict(zip(_SETTINGS, settings, strict=False)))  # Some have fewer.
+        # A tool that an earlier release stored has fewer settings.
+        return make(function, **dict(zip(_SETTINGS, settings, strict=False)))
     except (TypeError, ValueError) as error:
         raise CannotResolve(f"a stored tool can no longer be made ({error})") from error
 
 
-TOOL = define_other(Kind("tool", lambda tool: [type(tool), *tool._made_from], _tool, late=True))
+TOOL = define_fallback(
+    Kind("tool", lambda tool: [type(tool), *tool._made_from], _tool, inspects_parts=True)
+)
+
+
+# Encoding for idempotency keys
+
+_digesting = ContextVar("autograms_ctx.digesting", default=False)
+is_digesting = _digesting.get
+
+
+@contextmanager
+def digesting() -> Iterator[None]:
+    """Within this block, values are encoded to derive an idempotency key, and are never stored.
+
+    A key must be the same in every release. So such a table omits the notes on an instance's
+    fields, and has flags as numbers. It may hold secrets.
+    """
+    token = _digesting.set(True)
+    try:
+        yield
+    finally:
+        _digesting.reset(token)

@@ -1,4 +1,8 @@
-"""The way to the rarer kinds. This module is imported only when a value or a tag is not known."""
+"""The rarer kinds: dates, paths and other types of the standard library, hints, and pydantic's.
+
+These need modules that are slow to import. So this file is imported only when a value's type or a
+stored tag is not known without it: see `kinds.standard_kinds`.
+"""
 
 import builtins
 import datetime as dt
@@ -30,19 +34,31 @@ from .iterators import not_understood
 from .kinds import (
     BY_TAG,
     BY_TYPE,
+    FALLBACK_BY_TYPE,
     TOOL,
-    UNLESS_REGISTERED,
     Kind,
     StoredTool,
     define,
-    define_other,
+    define_fallback,
     exactly,
     fields,
     pairs,
     unpair,
 )
 
-# MERGED _resume/values/standard: The standard library's types that are stored by value.
+
+def kind_of_standard(value: Any) -> Kind | None:
+    """Return the kind of a value that is not a built-in type or an instance of a user's class."""
+    cls = type(value)
+    if cls is types.GeneratorType:
+        return _kind_of_generator(value)
+    if issubclass(cls, StoredTool):
+        return TOOL
+    kind = BY_TYPE.get(cls) or FALLBACK_BY_TYPE.get(cls)
+    return kind or kind_of_field(value) or _kind_of_hint(value) or _kind_of_pydantic(value)
+
+
+# Value types of the standard library
 
 
 def _with_fold(cls: Callable[..., Any]) -> Callable[..., Any]:
@@ -59,7 +75,10 @@ def _split_address(address: Any) -> list[str]:
     cls, text = type(address), str(address)
     for name in getattr(address, "__dict__", ()):
         if not hasattr(cls, name) and not hasattr(cls(text), name):
-            raise CannotEncode(f"an {cls.__name__} with the attribute {name!r}", "Keep it apart.")
+            raise CannotEncode(
+                f"an {cls.__name__} with the attribute {name!r}",
+                "Keep that attribute in a variable.",
+            )
     return [text]
 
 
@@ -76,14 +95,14 @@ def _pattern(text: str, flags: int) -> re.Pattern[str]:
 
 
 def _matches(pattern: re.Pattern[Any], *where: Any) -> Iterator[re.Match[Any] | None]:
-    """Each match that a pattern can give for a text and its bounds."""
+    """Yield every match that a pattern can give for a text, a start and an end."""
     yield pattern.match(*where)
     yield pattern.fullmatch(*where)
     yield from pattern.finditer(*where)
 
 
 def _split_match(match: re.Match[Any]) -> list[Any]:
-    """A match cannot be built, so it is stored as the way to find it again."""
+    """Return the way to find a match again, since Python cannot construct one."""
     where = match.string, match.pos, match.endpos
     if type(match.string) in (str, bytes):
         for number, found in enumerate(_matches(match.re, *where)):
@@ -146,46 +165,50 @@ define(Kind("timedelta", fields("days", "seconds", "microseconds"), dt.timedelta
 define(Kind("timezone", lambda zone: zone.__getinitargs__(), dt.timezone), dt.timezone)
 define(Kind("zoneinfo", _zone_key, zoneinfo.ZoneInfo), zoneinfo.ZoneInfo)
 
-define_other(
+define_fallback(
     Kind("fraction", fields("numerator", "denominator"), _fraction),
     fractions.Fraction,
     constant=True,
 )
 for _version, _what in itertools.product("46", ("Address", "Network", "Interface")):
     _cls = getattr(ipaddress, f"IPv{_version}{_what}")
-    define_other(Kind(_cls.__name__.lower(), _split_address, _from_text(_cls)), _cls, constant=True)
-define_other(Kind("pattern", fields("pattern", "flags"), _pattern), re.Pattern, constant=True)
-define_other(Kind("match", _split_match, _match), re.Match)
+    define_fallback(
+        Kind(_cls.__name__.lower(), _split_address, _from_text(_cls)), _cls, constant=True
+    )
+define_fallback(Kind("pattern", fields("pattern", "flags"), _pattern), re.Pattern, constant=True)
+define_fallback(Kind("match", _split_match, _match), re.Match)
 
 _PARTIAL = fields("func", "args", "keywords", "__dict__")
-define_other(
+define_fallback(
     Kind("partial", _PARTIAL, lambda: functools.partial(object), _fill_partial), functools.partial
 )
-define_other(Kind("itemgetter", _split_getter, operator.itemgetter), operator.itemgetter)
-define_other(Kind("attrgetter", _split_getter, operator.attrgetter), operator.attrgetter)
-define_other(Kind("methodcaller", _split_caller, _caller), operator.methodcaller)
+define_fallback(Kind("itemgetter", _split_getter, operator.itemgetter), operator.itemgetter)
+define_fallback(Kind("attrgetter", _split_getter, operator.attrgetter), operator.attrgetter)
+define_fallback(Kind("methodcaller", _split_caller, _caller), operator.methodcaller)
 
-define_other(Kind("mappingproxy", _split_proxy, types.MappingProxyType), types.MappingProxyType)
-define_other(
-    Kind("frozendict", pairs, _frozendict, late=True),
+define_fallback(Kind("mappingproxy", _split_proxy, types.MappingProxyType), types.MappingProxyType)
+define_fallback(
+    Kind("frozendict", pairs, _frozendict, inspects_parts=True),
     *([builtins.frozendict] if hasattr(builtins, "frozendict") else []),
 )
-UNLESS_REGISTERED[types.SimpleNamespace] = replace(INSTANCE, last_resort=True)
+FALLBACK_BY_TYPE[types.SimpleNamespace] = replace(INSTANCE, prefers_name=True)
 
 
-# MERGED _resume/values/generators: The generators by which Python loops over an enum or a flag, and pydantic over a model.
+# Generators over enums, flags and pydantic models
 #
-# No generator can be stored. But what these have left to give can be read off their frames, so they
-# are stored as a cursor over that. If a frame is not as expected, the generator is refused.
+# A generator cannot be stored, but `for color in Color` runs on one. For these few generators, the
+# remaining items can be read from the frame, so they are stored as an iterator over those items.
+# If a frame does not look as expected, the generator is refused.
 
 _Reader = Callable[[Any, Any], list[Any]]  # From a generator and its locals to the items left.
 
 
-def kind_of_generator(generator: Any) -> Kind | None:
-    return _CURSOR if _reader(generator.gi_code) else None
+def _kind_of_generator(generator: Any) -> Kind | None:
+    return _GENERATOR if _reader_for(generator.gi_code) else None
 
 
-def _reader(code: CodeType) -> _Reader | None:
+def _reader_for(code: CodeType) -> _Reader | None:
+    """Return the function that reads the remaining items of a generator with this code, if any."""
     model = getattr(sys.modules.get("pydantic.main"), "BaseModel", None)
     if any(code is constant for constant in enum.EnumType.__iter__.__code__.co_consts):
         return lambda generator, scope: _members_left(generator, scope, 1)
@@ -217,19 +240,19 @@ def _flags_left(generator: Any, scope: Any) -> list[Any]:
     flags, inner = list(enum.Flag.__iter__(scope["self"])), generator.gi_yieldfrom
     if _is_new(generator):
         return flags
-    if inner.gi_yieldfrom is not None:  # They are not defined in order of value, so were sorted.
+    if inner.gi_yieldfrom is not None:  # Python sorted the flags by value into a list.
         return _left_in_list(inner.gi_yieldfrom)
     return flags[[flag._value_ for flag in flags].index(inner.gi_frame.f_locals["val"]) + 1 :]
 
 
 def _fields_left(generator: Any, scope: Any) -> list[Any]:
     if _is_new(generator) or scope["self"].__pydantic_extra__ is not None:
-        raise ValueError("it has yet to read the model, which may change")
+        raise ValueError("the generator has not read the model yet, and the model may change")
     return _left_in_list(generator.gi_yieldfrom)
 
 
-def _split(generator: Any) -> list[Any]:
-    read, frame = _reader(generator.gi_code), generator.gi_frame
+def _split_generator(generator: Any) -> list[Any]:
+    read, frame = _reader_for(generator.gi_code), generator.gi_frame
     assert read is not None
     try:
         return [() if frame is None else tuple(read(generator, frame.f_locals)), False, 0]
@@ -237,12 +260,13 @@ def _split(generator: Any) -> list[Any]:
         raise not_understood(generator) from None
 
 
-_CURSOR = replace(BY_TAG["sequence-cursor"], split=_split, last_resort=True)
+_GENERATOR = replace(BY_TAG["sequence-cursor"], split=_split_generator, prefers_name=True)
 
 
-# MERGED _resume/values/hints: Type hints, such as a field's `int | None`, and pydantic's generic models, such as `Page[str]`.
+# Type hints, such as `int | None`, and pydantic's generic models, such as `Page[str]`
 #
-# Text in a hint is a forward reference, which pydantic would evaluate. So only a `Literal` has any.
+# A string in a hint is a forward reference, which pydantic would evaluate as code. So a stored hint
+# may contain strings only inside a `Literal`.
 
 _ALIASES = ("List", "Dict", "Set", "FrozenSet", "Tuple", "Sequence", "Mapping", "Type")
 _FORMS = {name: getattr(typing, name) for name in ("Union", "Literal", *_ALIASES)}
@@ -250,7 +274,7 @@ _LITERALS = (str, bytes, int, enum.Enum, types.NoneType)
 _GENERIC = "__pydantic_generic_metadata__"
 
 
-def kind_of_hint(value: Any) -> Kind | None:
+def _kind_of_hint(value: Any) -> Kind | None:
     if isinstance(value, type):
         origin, *arguments = _split_model(value)
         return _MODEL if origin and all(map(_is_plain, arguments)) else None
@@ -258,6 +282,7 @@ def kind_of_hint(value: Any) -> Kind | None:
 
 
 def _form(hint: Any) -> str | None:
+    """Return the outer form of a hint, such as "|" or "List", if that form can be stored."""
     if type(hint) is types.UnionType:
         return "|"
     if type(hint).__module__ != "typing" or not typing.get_args(hint):
@@ -267,31 +292,31 @@ def _form(hint: Any) -> str | None:
 
 
 def _is_plain(hint: Any) -> bool:
-    """Whether it is made of classes and literals alone."""
+    """Whether a hint consists only of classes and literals."""
     if type(hint) is types.GenericAlias:
         return isinstance(hint.__origin__, type) and all(map(_is_plain, hint.__args__))
     if form := _form(hint):
-        return _fit(form, hint.__args__)
+        return _are_plain_arguments(form, hint.__args__)
     return hint is None or hint is ... or isinstance(hint, type)
 
 
-def _fit(form: str, arguments: tuple[Any, ...]) -> bool:
+def _are_plain_arguments(form: str, arguments: tuple[Any, ...]) -> bool:
     return all(isinstance(a, _LITERALS) if form == "Literal" else _is_plain(a) for a in arguments)
 
 
-def _parts(arguments: tuple[Any, ...]) -> list[Any]:
+def _hint_parts(arguments: tuple[Any, ...]) -> list[Any]:
     return [None if argument is types.NoneType else argument for argument in arguments]
 
 
 def _hint(form: str, *arguments: Any) -> Any:
-    if not _fit(form, arguments):
+    if not _are_plain_arguments(form, arguments):
         raise CannotResolve("a stored type hint is no longer made of types")
     return functools.reduce(operator.or_, arguments) if form == "|" else _FORMS[form][arguments]
 
 
 def _split_model(cls: type) -> list[Any]:
     generic = vars(cls).get(_GENERIC, {})
-    return [generic.get("origin"), *_parts(generic.get("args", ()))]
+    return [generic.get("origin"), *_hint_parts(generic.get("args", ()))]
 
 
 def _model(origin: Any, *arguments: Any) -> Any:
@@ -304,27 +329,31 @@ def _model(origin: Any, *arguments: Any) -> Any:
     raise CannotResolve(f"{origin!r} is no longer a generic model that takes {arguments!r}")
 
 
-_HINT = define_other(Kind("hint", lambda hint: [_form(hint), *_parts(hint.__args__)], _hint))
-_MODEL = define_other(Kind("pydantic-generic", _split_model, _model), constant=True)
+_HINT = define_fallback(
+    Kind("hint", lambda hint: [_form(hint), *_hint_parts(hint.__args__)], _hint)
+)
+_MODEL = define_fallback(Kind("pydantic-generic", _split_model, _model), constant=True)
 
 
-# MERGED _resume/values/pydantic_values: What pydantic's validators make or raise. Found by name, as pydantic is optional.
+# Values that pydantic's validators make or raise
+#
+# Their classes are looked up by name, as pydantic is optional.
 
 
-def kind_of_pydantic(value: object) -> Kind | None:
+def _kind_of_pydantic(value: object) -> Kind | None:
     cls = type(value)
     is_pydantic = str(cls.__module__).partition(".")[0] in ("pydantic", "pydantic_core")
     return _BY_NAME.get(cls.__name__) if is_pydantic else None
 
 
-def _find(name: str, module: str = "pydantic_core") -> Any:
+def _pydantic_class(name: str, module: str = "pydantic_core") -> Any:
     if module not in sys.modules:
         raise CannotResolve(f"the data holds pydantic values, and {module} is not imported")
     return getattr(sys.modules[module], name)
 
 
 def _maker(name: str, part: type, module: str = "pydantic_core") -> Callable[[Any], Any]:
-    return lambda value: _find(name, module)(exactly(value, part))
+    return lambda value: _pydantic_class(name, module)(exactly(value, part))
 
 
 def _text(value: object) -> list[str]:
@@ -332,7 +361,11 @@ def _text(value: object) -> list[str]:
 
 
 def _split_error(error: Any) -> list[Any]:
-    """Its own parts are tuples, so that within a cycle none is read before it is whole."""
+    """Split a `ValidationError`, after checking that it can be made again with the same messages.
+
+    Its error lines are stored as tuples. Unlike a list, a tuple is never seen half filled in a
+    cycle.
+    """
     title, _, *options = error.__reduce__()[1]
     rows = tuple(
         ("url" in line, line["type"], line["msg"], line["loc"], line["input"], *pairs(context))
@@ -354,7 +387,7 @@ def _messages(error: Any) -> object:
 
 
 def _leads_to_itself(error: Any) -> bool:
-    """By way of its like alone, none of which could then be made first."""
+    """Whether `error` is in a cycle of `ValidationError`s alone, so that none can be made first."""
     found = [error]
     for link in found:
         linked = [part for part in split_instance(link) if type(part) is type(error)]
@@ -364,15 +397,17 @@ def _leads_to_itself(error: Any) -> bool:
     return False
 
 
-def _line(known: bool, kind: Any, message: str, place: Any, given: Any, *context: Any) -> Any:
+def _error_line(known: bool, kind: Any, message: str, place: Any, given: Any, *context: Any) -> Any:
     details = unpair(context) or None
-    kind = kind if known else _find("PydanticCustomError")(kind, message, details)
+    kind = kind if known else _pydantic_class("PydanticCustomError")(kind, message, details)
     return {"type": kind, "loc": place, "input": given} | ({"ctx": details} if details else {})
 
 
 def _error(title: str, rows: Any, input_type: str, hide_input: bool, *attributes: Any) -> Any:
-    lines = [_line(*exactly(row, tuple)) for row in exactly(rows, tuple)]
-    error = _find("ValidationError").from_exception_data(title, lines, input_type, hide_input)
+    lines = [_error_line(*exactly(row, tuple)) for row in exactly(rows, tuple)]
+    error = _pydantic_class("ValidationError").from_exception_data(
+        title, lines, input_type, hide_input
+    )
     fill_instance(error, list(attributes))
     return error
 
@@ -383,7 +418,7 @@ _BY_NAME = {
         Kind(
             "pydantic-zone",
             lambda zone: [zone.utcoffset(None).total_seconds()],
-            lambda seconds: _find("TzInfo")(seconds),
+            lambda seconds: _pydantic_class("TzInfo")(seconds),
         )
     ),
     "Url": define(Kind("pydantic-url", _text, _maker("Url", str))),
@@ -392,18 +427,7 @@ _BY_NAME = {
     "PaymentCardNumber": define(
         Kind("pydantic-card", _text, _maker("PaymentCardNumber", str, _TYPES))
     ),
-    "ValidationError": define_other(Kind("pydantic-error", _split_error, _error, late=True)),
+    "ValidationError": define_fallback(
+        Kind("pydantic-error", _split_error, _error, inspects_parts=True)
+    ),
 }
-
-
-# MERGED _resume/values/others: The way to the rarer kinds. This module is imported only when a value or a tag is not known.
-
-
-def kind_of_other(value: Any) -> Kind | None:
-    cls = type(value)
-    if cls is types.GeneratorType:
-        return kind_of_generator(value)
-    if issubclass(cls, StoredTool):
-        return TOOL
-    kind = BY_TYPE.get(cls) or UNLESS_REGISTERED.get(cls)
-    return kind or kind_of_field(value) or kind_of_hint(value) or kind_of_pydantic(value)

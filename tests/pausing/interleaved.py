@@ -18,7 +18,7 @@ from pathlib import Path
 
 import autograms_ctx
 from autograms_ctx import Autogram, AutogramsError, MemoryObject, ResumeError
-from autograms_ctx._values.paths import remembered
+from autograms_ctx._values.shared import remembered
 from tests.pausing.differential import Wait, compiled, show
 from tests.pausing.shared_generator import DATA, PRELUDE, SharedGenerator
 

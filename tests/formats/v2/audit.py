@@ -1,4 +1,7 @@
-"""The maker's check that the samples leave nothing out. It reads the release's internals."""
+"""The maker's check that the samples leave nothing out.
+
+Like `make.py`, it runs on release 0.2, so the private module that it imports is that release's.
+"""
 
 import json
 

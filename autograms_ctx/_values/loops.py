@@ -1,7 +1,8 @@
-"""Whether a loop over a global list can go on at its index after a deploy.
+"""Checks that a paused loop over a global list can go on at its index after a deploy.
 
-Such a list is stored by name, so a deploy may have edited it. Each cursor in one therefore leaves a
-*mark*: which object it was in which process, and a digest of the items that it had passed.
+In `for question in QUESTIONS`, the list is stored by name, and the loop as an index. If a deploy
+inserts a question at the front, the loop would repeat one. So a *check* is stored with the loop:
+the identity of the list in this process, and a digest of the items that the loop has passed.
 """
 
 import ast
@@ -18,32 +19,35 @@ from .references import UnresolvedReference
 
 _WRAPPERS = ("enumerate", "zip", "map", "filter")
 _CURSORS = ("sequence-cursor", "dict-cursor", "ordered-cursor", "deque-cursor", "set-cursor")
-_MOST_ITEMS = 200  # The last that were passed. So a loop through a table costs no more than others.
+_MOST_ITEMS = 200  # How many passed items a digest covers, so that a long list costs no more.
 _PROCESS = os.urandom(6).hex()
 
 
-def marks_of(value: Any, part: Any, nodes: list[Node]) -> list[str]:
-    """One for each cursor in `value` whose container has a name. `value` is stored as `part`."""
-    marks = []
-    for node, way in _cursors(part, nodes):
+def loop_checks(value: Any, part: Any, nodes: list[Node]) -> list[str]:
+    """Return a check for each iterator in `value` whose container is stored by name.
+
+    `value` is a local variable that has been stored in `nodes` as `part`.
+    """
+    checks = []
+    for node, route in _cursors(part, nodes):
         inner = value
-        for place in (*way, 0):
+        for place in (*route, 0):
             inner = kind_of(inner).split(inner)[place]  # type: ignore[union-attr]
-        marks.append(f"{_identity(inner)} {_passed(inner, node)}")
-    return marks
+        checks.append(f"{_identity(inner)} {_digest_of_passed(inner, node)}")
+    return checks
 
 
 def edited_list(
-    marks: list[str], part: Any, nodes: list[Node], decode: Callable[[Any], Any]
+    checks: list[str], part: Any, nodes: list[Node], decode: Callable[[Any], Any]
 ) -> str:
-    """The name of a container in which the loop would now skip or repeat an item, or ""."""
-    for mark, (node, _) in zip(marks, _cursors(part, nodes), strict=False):
-        identity, _, passed = mark.partition(" ")
+    """Return the name of a container in which the loop would now skip or repeat an item, or ""."""
+    for check, (node, _) in zip(checks, _cursors(part, nodes), strict=False):
+        identity, _, passed = check.partition(" ")
         container = decode(node[1])
-        # The very object may have changed under the loop, as it may in plain Python.
+        # If this is still the same object, changes under the loop are plain Python's behaviour.
         is_exempt = type(container) is UnresolvedReference or identity == _identity(container)
-        if not is_exempt and passed != _passed(container, node):
-            return _name(node, nodes)
+        if not is_exempt and passed != _digest_of_passed(container, node):
+            return _container_name(node, nodes)
     return ""
 
 
@@ -53,60 +57,68 @@ def lost_items(
     nodes: list[Node],
     decode: Callable[[Any], Any],
 ) -> Iterator[tuple[str, str]]:
-    """The key and the list of each loop whose variable is no longer at its index.
+    """Yield the key and the list's name of each loop whose variable no longer matches its index.
 
-    That is all that can be told of a call that was stored without marks.
+    This weaker test is for calls that an earlier format stored without checks.
     """
     stores = [x.id for x in syntax.nodes if isinstance(x, ast.Name) and type(x.ctx) is ast.Store]
     for loop in syntax.nodes:
         if not (isinstance(loop, ast.For) and isinstance(target := loop.target, ast.Name)):
             continue
         key, item = loop_key(loop), parts.get(target.id)
-        for node, way in _cursors(parts.get(key), nodes):
-            is_plain = not way and node[0] == "sequence-cursor" and not node[2]
+        for node, route in _cursors(parts.get(key), nodes):
+            is_plain = not route and node[0] == "sequence-cursor" and not node[2]
             if is_plain and type(item) in (str, int) and stores.count(target.id) == 1:
                 items = decode(node[1])
                 if type(items) is list and items[node[3] - 1 : node[3]] != [item]:
-                    yield key, _name(node, nodes)
+                    yield key, _container_name(node, nodes)
 
 
 def _cursors(part: Any, nodes: list[Node]) -> Iterator[tuple[Node, tuple[int, ...]]]:
-    """The node of each, and the places among the parts of its wrappers that lead to it."""
+    """Yield the node of each iterator over a named container at `part`, with the route to it.
+
+    The route has the iterator's place among the parts of each wrapper, such as `zip`, around it.
+    """
     if type(part) is not tuple:
         return
     node = nodes[part[0]]
     if node[0] in _WRAPPERS:
         for place, inner in enumerate(node[1:]):
-            yield from ((found, (place, *way)) for found, way in _cursors(inner, nodes))
+            yield from ((found, (place, *route)) for found, route in _cursors(inner, nodes))
     elif node[0] in _CURSORS and type(node[1]) is tuple and nodes[node[1][0]][0] == "name":
         yield node, ()
 
 
-def _name(cursor: Node, nodes: list[Node]) -> str:
+def _container_name(cursor: Node, nodes: list[Node]) -> str:
     steps = [step.rpartition(" ")[2] for step in nodes[cursor[1][0]][3:]]
     return next((step[1:] for step in reversed(steps) if step[:1] in ".$^="), "its list")
 
 
 def _identity(container: object) -> str:
+    """Return text that stands for this very object in this very process."""
     return f"{_PROCESS}{os.getpid():x}.{id(container):x}"
 
 
-def _passed(container: Any, cursor: Node) -> str:
+def _digest_of_passed(container: Any, cursor: Node) -> str:
     items: list[Any]
     match cursor:
         case ["sequence-cursor", _, backwards, index] if isinstance(container, list | tuple):
             start = index + 1 if backwards else max(index - _MOST_ITEMS, 0)
             items = list(container[start : start + _MOST_ITEMS if backwards else index])
-        case ["dict-cursor" | "ordered-cursor" | "deque-cursor", _, way, _, done]:
-            order = reversed if way is True or str(way).startswith("reversed") else iter
+        case ["dict-cursor" | "ordered-cursor" | "deque-cursor", _, route, _, done]:
+            order = reversed if route is True or str(route).startswith("reversed") else iter
             items = [len(container), *itertools.islice(order(container), min(done, _MOST_ITEMS))]
         case _:
             items = [len(container)]
-    return digest(ascii([_known_by(item, 3) for item in items]))
+    return digest(ascii([_identifying_parts(item, 3) for item in items]))
 
 
-def _known_by(item: Any, depth: int) -> object:
-    """What tells an item from others. A row goes by its first value and its texts alone."""
+def _identifying_parts(item: Any, depth: int) -> object:
+    """Return what tells an item from its neighbours.
+
+    For a record, that is its first value and its strings. So editing a price is not an edit of the
+    list.
+    """
     if item is None or type(item) in (str, bool, float, bytes):
         return item
     if type(item) is int:
@@ -116,6 +128,10 @@ def _known_by(item: Any, depth: int) -> object:
     if kind.tag in ("instance", "custom") or isinstance(item, dict | list | tuple):
         own = item if isinstance(item, dict | list | tuple) else attributes(item)
         values = list(itertools.islice(own.values() if isinstance(own, dict) else own, 20))
-        return [_known_by(x, depth - 1) for n, x in enumerate(values) if not n or type(x) is str]
+        return [
+            _identifying_parts(x, depth - 1)
+            for n, x in enumerate(values)
+            if not n or type(x) is str
+        ]
     is_value = kind.tag != "frozenset" and is_constant(item)  # Such as a date, or an enum's member.
-    return [_known_by(x, depth - 1) for x in kind.split(item)] if is_value else None
+    return [_identifying_parts(x, depth - 1) for x in kind.split(item)] if is_value else None
