@@ -4,12 +4,14 @@ Everything that reads a program's source asks this table: the description of an 
 that a stored call still waits for the same thing, and `autograms-ctx check`. To add a function that
 waits, add a row.
 
-Which functions only *speak*, so that rewording their text is no edit, is part of each format's
-frozen rules: see `speakers` in `old_positions`.
+A separate, frozen list says which functions take text that may be reworded without that counting
+as an edit: see `WORDING_FUNCTIONS` in `hashing`.
 """
 
 import ast
 from typing import NamedTuple
+
+from .._code import callee_of
 
 
 class PausingFunction(NamedTuple):
@@ -39,28 +41,14 @@ PAUSING_FUNCTIONS = {
 
 
 def functions_waiting_for(wait: str) -> tuple[str, ...]:
-    """Return the names of the functions that end in a kind of wait; or a function's own name."""
+    """Return the names of the functions whose kind of wait is `wait`, or whose own name is.
+
+    So "event" gives `("wait_for_event",)`, and "thought" gives `("thought",)`.
+    """
     return tuple(name for name, row in PAUSING_FUNCTIONS.items() if wait in (row.wait, name))
 
 
-def callee_of(node: ast.expr) -> str:
-    """Return the last name of what is called: "reply" for `ctx.reply(x)`, and "" for no call."""
-    match node:
-        case ast.Call(ast.Name(name) | ast.Attribute(attr=name)):
-            return name
-    return ""
-
-
 def row_in_digests(call: ast.expr) -> PausingFunction | None:
-    """Return the row that stored digests take `call` to be a call of, going by its name."""
+    """Return the row for the function that `call` names, if stored digests recognise that name."""
     row = PAUSING_FUNCTIONS.get(callee_of(call))
     return row if row and row.is_in_digests else None
-
-
-def first_argument(call: ast.Call, parameter: str = "") -> ast.expr | None:
-    """Return the first positional argument, or else the one given for `parameter` by keyword.
-
-    With no `parameter`, any keyword but `label` will do.
-    """
-    keywords = [k for k in call.keywords if (k.arg == parameter if parameter else k.arg != "label")]
-    return next(iter([*call.args, *(keyword.value for keyword in keywords)]), None)

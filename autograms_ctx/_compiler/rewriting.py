@@ -1,97 +1,44 @@
-"""Runs the steps of the rewrite on one function's code."""
+"""Runs the steps of the rewrite on one function, and describes the result to the runtime."""
 
 import ast
 import contextlib
 import functools
 import threading
 import warnings
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from types import CellType, CodeType, FunctionType
 from typing import Any
 
+from .._code import first_argument, mangle, own_nodes
 from .._errors import CannotResolve
-from .chains import FunctionSyntax
 from .definitions import Module, module_of
-from .lowering import Statements
-from .pausing_functions import first_argument
-from .positions import (
-    Position,
-    Renames,
-    RenamingSpeller,
-    Rules,
-    Speller,
-    find_position,
-    positions_in,
-)
-from .sites import Blocks, Refusal, Refused, Sites, WithBlocks, suppress_blocks, with_blocks
-from .source import Source
-from .steering import MAYBE, Liveness, steer
-from .surroundings import CURRENT_RULES, RULES_BY_VERSION, Surroundings, surroundings_of
-from .syntax import (
-    AT,
+from .function_syntax import FunctionSyntax
+from .hashing import AstHasher, Renames
+from .jumps import add_jumps
+from .liveness import Needs, needs_after_awaits
+from .lowering import Lowering
+from .nodes import (
+    AWAIT_NUMBER,
+    AWAITED,
     CELLS,
-    FIRST_ARGUMENT,
     FUNCTION,
     NOTES,
     RUNTIME,
     SAVED,
-    SITE,
-    Suppress,
+    SuppressBlock,
     load,
-    locals_of,
-    mangle,
-    noting,
-    own_nodes,
-    parameters,
+    with_notes,
 )
+from .numbering import CURRENT_VERSION, RULES_BY_VERSION
+from .positions import Position, find_position, positions_in
+from .refusals import PausableAwaits, Refusal, Refused, suppress_blocks
+from .source import Source
+from .surroundings import Surroundings, surroundings_of
+from .variables import locals_of, parameters
 
-# MERGED _resume/compiler/older: What a release that could stop at fewer awaits has stored at each of its own.
-#
-# That release left the statements around the other awaits as they were written. To reduce them can
-# make a local seem needed, and can give the exception of an `except` clause another key. So the
-# function is also reduced as it was then.
-
-
-class OlderRelease:
-    """One function as a release saw it that stopped only at the awaits in `counted`."""
-
-    def __init__(
-        self, function: ast.AsyncFunctionDef, counted: Collection[ast.Await], speller: Speller
-    ) -> None:
-        self._function = function
-        statements = Statements(Sites(function, only=counted), speller)
-        self._liveness = Liveness(statements.body(function.body))
-        self._numbers = {wait.origin: wait.number for wait in statements.waits}
-        self._keys = statements.keys
-
-    def stops_at(self, node: ast.Await) -> bool:
-        return node in self._numbers
-
-    def required(self, node: ast.Await) -> set[str]:
-        """The keys of the locals that it was sure to store."""
-        needed = set(self._liveness.needed[self._numbers[node]])
-        if FIRST_ARGUMENT in needed:
-            needed.update(parameters(self._function.args)[:1])
-        return {self._keys.get(name, name) for name in needed}
-
-    def exception_keys(self, node: ast.Await) -> list[str]:
-        """Those of the `except` clauses around the await, the outermost first."""
-        return [self._keys[name] for name in self._liveness.held[self._numbers[node]]]
-
-    def labelled_elsewhere(self) -> dict[ast.Await, Position]:
-        """The other awaits, to be found by label alone: an edit may have moved one of its there."""
-        return {
-            node: position._replace(source="", outline="", text="")
-            for node, position in positions_in(self._function, CURRENT_RULES).items()
-            if position.label and not self.stops_at(node)
-        }
-
-
-# MERGED _resume/compiler/rewriting: Runs the steps of the rewrite on one function's code.
-
-_one_at_a_time = threading.RLock()  # The warnings filter belongs to the whole process.
-_HIDDEN = {
+# What error messages call a hidden local, by the role in its key.
+_DESCRIPTIONS = {
     ".for": "the loop's iterable",
     ".except": "the exception being handled",
     ".suppress": "the list of exceptions to suppress",
@@ -101,44 +48,44 @@ _HIDDEN = {
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Local:
-    """A local that is needed after an await, under each of its three names."""
+    """A local that a pause keeps. It has three names: in the source, in the frame, and stored."""
 
-    name: str  # In the source; a hidden local's starts with ".".
-    variable: str  # In the frame.
-    key: str  # In stored data.
-    required: bool  # If not, it is kept if it can be: only an unlikely path would notice its loss.
-    repeatable: bool  # It is never stored, as the resumed function looks its value up again.
+    name: str  # In the source, such as "__total". A hidden local's is like ".2".
+    variable: str  # In the frame, where a private name is mangled: "_Cart__total".
+    key: str  # In stored data. For a hidden local it says what is held, as in ".for:3f2a...".
+    required: bool  # If False, only an unlikely path reads it, so it is stored only if it can be.
+    repeatable: bool  # It is never stored, because the resumed function computes it again.
     receives: bool  # It is a method's `self` or `cls`.
-    origin: ast.AST | None  # The expression that has its value, if there is one.
-    callee: str  # For a hidden local that only holds a global function, that function's name.
+    origin: ast.AST | None  # An expression in the source that has its value, if there is one.
+    callee: str  # "f", if it is a hidden local that holds the global `f` of `f(await x())`.
 
     @property
     def is_intermediate(self) -> bool:
         """Whether it holds part of an unfinished expression, as `f(x)` in `f(x) + await g()`."""
-        return self.key.startswith(".") and self.key.partition(":")[0] not in _HIDDEN
+        return self.key.startswith(".") and self.key.partition(":")[0] not in _DESCRIPTIONS
 
     @property
     def description(self) -> str:
         """What an error message calls it."""
         if self.is_intermediate:
             return "a value computed earlier in the statement"
-        return _HIDDEN.get(self.key.partition(":")[0], self.key)
+        return _DESCRIPTIONS.get(self.key.partition(":")[0], self.key)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Stop:
-    """An await at which the function can stop."""
+    """An await at which the function can pause."""
 
-    number: int  # What the rewritten function is steered by. Only `position` is stored.
+    number: int  # What the rewritten function jumps by. It is not `position.number`, nor stored.
     position: Position
     node: ast.Await
     line: int
-    locals: tuple[Local, ...]
-    rebound: frozenset[str]  # Variables that closures share, and that may yet be set.
-    nonlocals: frozenset[str]  # Those of them that a closure itself sets.
+    locals: tuple[Local, ...]  # What a pause here keeps.
+    rebound: frozenset[str]  # The variables that closures share, and that may be assigned later.
+    nonlocals: frozenset[str]  # Those of `rebound` that a closure itself assigns.
 
     def rebound_cells(self, variables: Mapping[str, Any]) -> dict[str, CellType]:
-        """Return the cell of each `rebound` variable, from the locals of a frame that is here."""
+        """Return the cell of each `rebound` variable, given the locals of a frame paused here."""
         if not self.rebound:
             return {}
         holder = variables[CELLS]
@@ -157,32 +104,37 @@ class Stop:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Rewritten:
-    """One function's new code, and its awaits as one version's rules describe them."""
+    """One function's new code, and its awaits as one format version describes them."""
 
-    sites: Sites | Refusal
-    code: CodeType | None = None  # None if it cannot stop anywhere, and so runs as it was written.
-    positions: tuple[Position, ...] = ()
-    stops: tuple[Stop, ...] = ()
+    sites: PausableAwaits | Refusal  # A refusal if the whole function could not be rewritten.
+    code: CodeType | None = None  # None if it cannot pause anywhere, and so runs as it was written.
+    positions: tuple[Position, ...] = ()  # Of all awaits that the rules count, even refused ones.
+    stops: tuple[Stop, ...] = ()  # The awaits that can pause.
     syntax: FunctionSyntax | None = None
-    surroundings: tuple[Surroundings, ...] = ()  # Of each stop, by today's rules and names alone.
+    # One for each await that can pause. Empty under an older version's rules, or with renames.
+    surroundings: tuple[Surroundings, ...] = ()
 
     def stop_at(self, old: Position) -> Stop:
-        """The await that a stored position means now."""
+        """Return today's await for a stored position, or raise `CannotResolve`."""
         if isinstance(self.sites, Refusal):
             raise CannotResolve(self.sites.cause)
         position = find_position(old, self.positions)
-        for stop in self.stops:
-            if stop.position is position:
-                return stop
-        raise CannotResolve("the await that it stands at is gone from the places that can pause")
+        for point in self.stops:
+            if point.position is position:
+                return point
+        raise CannotResolve(
+            "the await where it was paused now stands where a pause is refused, such as in a "
+            "`with` block, so it is gone from the places that can pause"
+        )
 
     def refusal_at(self, line: int) -> Refusal:
+        """Return why the function cannot pause at the await on `line`."""
         return self.sites if isinstance(self.sites, Refusal) else self.sites.refusal_at(line)
 
     def from_the_top(self, old: FunctionType, helpers: object, owner: object) -> FunctionType:
         """Return the new code as a function with the globals, closure and defaults of `old`.
 
-        `helpers` has what rewritten code calls, and `owner` is whose notes it takes.
+        `helpers` and `owner` become the hidden parameters `RUNTIME` and `FUNCTION` of `nodes`.
         """
         assert self.code is not None
         cells = dict(zip(old.__code__.co_freevars, old.__closure__ or (), strict=True))
@@ -199,190 +151,242 @@ class Rewritten:
         """Like `from_the_top`, but the function's one argument says where and how to resume."""
         new, code = self.from_the_top(old, helpers, owner), old.__code__
         keywords = code.co_varnames[code.co_argcount :][: code.co_kwonlyargcount]
+        # The parameters only need placeholders: the resumed function restores its own locals.
         new.__defaults__ = (None,) * code.co_argcount
         new.__kwdefaults__ = (new.__kwdefaults__ or {}) | dict.fromkeys(keywords)
         return lambda reentry: new(**{SAVED: reentry})
 
     def stop_in(self, variables: Mapping[str, Any], awaited: object) -> Stop | None:
-        """Return the await that a frame with these locals stands at; None if it cannot stop."""
-        is_at_a_stop = variables.get(AT) is awaited
-        return self.stops[int(variables[SITE]) - 1] if is_at_a_stop else None
+        """Return the await that a suspended frame is at, or None if that await cannot pause.
+
+        `variables` are the frame's locals, and `awaited` is what its coroutine is waiting for.
+        """
+        can_pause = variables.get(AWAITED) is awaited
+        return self.stops[int(variables[AWAIT_NUMBER]) - 1] if can_pause else None
 
     @staticmethod
     def notes_in(variables: Mapping[str, Any]) -> Any:
-        """Return the notes that a frame with these locals takes of its expressions' values."""
+        """Return the values that a frame with these locals has noted: see `nodes.with_notes`."""
         return variables[NOTES]
+
+
+# Rewriting a function
+
+_warnings_lock = threading.RLock()
 
 
 def rewrite_function(
     function: FunctionType, text: str, version: int, renames: Renames = ()
 ) -> Rewritten:
-    """`rewrite`, told which `with` statements are `contextlib.suppress`: only the names say so."""
-    code, rules = function.__code__, RULES_BY_VERSION[version]
-    place = code.co_filename, code.co_qualname
-    syntax = _syntax_with_blocks(code, place, text)
-    suppress = suppress_blocks(function, syntax) if syntax else frozenset()
-    if rules is CURRENT_RULES and not renames:
-        try:
-            module = module_of(text, function.__globals__)
-        except RecursionError as error:
-            return _unprepared(error)
-        return _with_surroundings(code, place, text, suppress, module)
-    return rewrite(code, place, text, rules, renames, suppress)
+    """Rewrite `function`, whose file has `text`. If that fails, the result has the refusal.
 
-
-@functools.lru_cache(maxsize=1024)
-def _with_surroundings(
-    code: CodeType, place: tuple[str, str], text: str, suppress: Blocks, module: Module
-) -> Rewritten:
-    """These also depend on the modules that the function's own has imported."""
-    plain = rewrite(code, place, text, CURRENT_RULES, (), suppress)
-    if not plain.stops:
-        return plain
-    node = plain.syntax and plain.syntax.node
-    assert isinstance(node, ast.AsyncFunctionDef)
-    try:
-        with _one_at_a_time, warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            positions = {stop.node: stop.position for stop in plain.stops}
-            found = surroundings_of(module, node, positions)
-    except RecursionError as error:
-        return _unprepared(error)
-    full = {x.position.number: x.position for x in found.values()}
-    return replace(
-        plain,
-        positions=tuple(full.get(x.number, x) for x in plain.positions),
-        stops=tuple(replace(stop, position=found[stop.node].position) for stop in plain.stops),
-        surroundings=tuple(found.values()),
-    )
-
-
-@functools.lru_cache(maxsize=1024)
-def _syntax_with_blocks(code: CodeType, place: tuple[str, str], text: str) -> WithBlocks | None:
-    """None also if the source cannot be used, which `rewrite` then reports."""
-    with contextlib.suppress(Exception), _one_at_a_time, warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        return with_blocks(_source(code, place, text).node)
-    return None
-
-
-@functools.lru_cache(maxsize=16)
-def _source(code: CodeType, place: tuple[str, str], text: str) -> Source:
-    return Source(code, text)
-
-
-@functools.lru_cache(maxsize=1024)
-def rewrite(
-    code: CodeType,
-    place: tuple[str, str],
-    text: str,
-    rules: Rules,
-    renames: Renames,
-    suppress: Blocks,
-) -> Rewritten:
-    """`rules` and `renames` decide only what is stored: positions, and hidden locals' keys.
-
-    `place` is part of the cache's key only: equal code may stand in two files or classes.
+    `version` and `renames` affect only what is stored: positions, and the keys of hidden locals.
+    They serve to read a call that an older release stored, or that was stored before a rename.
     """
+    code = function.__code__
+    source = _source(code, code.co_filename, code.co_qualname, text)
+    if isinstance(source, Refusal):
+        return Rewritten(sites=source)
+    # These two depend on more than the text, so they are looked up each time, and key the cache.
+    suppress = suppress_blocks(function, source.node)
+    needs_surroundings = version == CURRENT_VERSION and not renames
     try:
-        with _one_at_a_time, warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # The import has already shown the compiler's.
-            return _rewrite(code, _source(code, place, text), rules, renames, suppress)
+        module = module_of(text, function.__globals__) if needs_surroundings else None
+    except RecursionError as error:
+        return Rewritten(sites=_unprepared(error))
+    return _rewrite(source, version, renames, suppress, module)
+
+
+@functools.lru_cache(maxsize=1024)
+def _source(code: CodeType, file: str, qualified_name: str, text: str) -> Source | Refusal:
+    """The two names are only for the cache: code objects in two files or classes can be equal."""
+    try:
+        with _without_warnings():
+            return Source(code, text)
     except Refused as error:
-        return Rewritten(sites=error.refusal)
-    except Exception as error:  # Too deeply nested to compile, or syntax newer than this library.
+        return error.refusal
+    except Exception as error:
         return _unprepared(error)
 
 
-def _unprepared(error: Exception) -> Rewritten:
-    cause = f"the function could not be prepared for pausing ({error!r})"
-    return Rewritten(sites=Refusal(cause, "Split it into smaller functions."))
-
-
+@functools.lru_cache(maxsize=1024)
 def _rewrite(
-    code: CodeType, source: Source, rules: Rules, renames: Renames, suppress: Blocks
+    source: Source,
+    version: int,
+    renames: Renames,
+    suppress: frozenset[ast.With],
+    module: Module | None,
 ) -> Rewritten:
-    node = source.node
-    sites = Sites(node, suppress)
-    if not (sites.allowed or any(isinstance(part, ast.TryStar) for part in ast.walk(node))):
-        refused = positions_in(node, rules, renames) if sites.refused else {}
-        return Rewritten(sites=sites, positions=tuple(refused.values()))
-    speller = RenamingSpeller(rules.speakers, renames)
-    statements = Statements(sites, speller)
-    body = statements.body(node.body)
-    liveness = Liveness(body)
+    """This is cached because a factory may make the same nested function on every turn."""
+    try:
+        with _without_warnings():
+            return _run_steps(source, version, renames, suppress, module)
+    except Exception as error:
+        return Rewritten(sites=_unprepared(error))
 
-    own, arguments = locals_of(node), parameters(node.args)
-    variables = {name: mangle(name, source.class_name) for name in (*own, *statements.keys)}
-    shared = {name for name in own if variables[name] in code.co_cellvars}
-    nonlocals = {name for n in ast.walk(node) if isinstance(n, ast.Nonlocal) for name in n.names}
+
+@contextlib.contextmanager
+def _without_warnings() -> Iterator[None]:
+    """Hide Python's warnings about the source, which the import has already shown.
+
+    The filter belongs to the whole process, so only one thread at a time may change it.
+    """
+    with _warnings_lock, warnings.catch_warnings(action="ignore"):
+        yield
+
+
+def _unprepared(error: Exception) -> Refusal:
+    """The function is too deeply nested to compile, or has syntax newer than this library."""
+    cause = f"the function could not be prepared for pausing ({error!r})"
+    return Refusal(cause, "Split it into smaller functions.")
+
+
+def _run_steps(
+    source: Source,
+    version: int,
+    renames: Renames,
+    suppress: frozenset[ast.With],
+    module: Module | None,
+) -> Rewritten:
+    """Do the rewrite. Surroundings are described only if `module` is given."""
+    node, rules = source.node, RULES_BY_VERSION[version]
+    awaits = PausableAwaits(node, suppress)
+    # Even a function that cannot pause must be rewritten if it has `except*`: see `jumps`.
+    if not (awaits.allowed or any(isinstance(part, ast.TryStar) for part in ast.walk(node))):
+        refused = positions_in(node, rules, renames) if awaits.refused else {}
+        return Rewritten(sites=awaits, positions=tuple(refused.values()))
+
+    hasher = AstHasher(renames)
+    lowered = Lowering(awaits, hasher)
+    needs = needs_after_awaits(lowered.body, parameters(node.args))
+
     positions = positions_in(node, rules, renames)
-    older = None if sites.allowed <= positions.keys() else OlderRelease(node, positions, speller)
-    if older:
-        positions |= older.labelled_elsewhere()
-    receiver = arguments[:1] if source.is_method else []
-    repeatable = {n.classes for n in own_nodes(body) if isinstance(n, Suppress) and n.afresh}
+    version_1 = None
+    if not awaits.allowed <= positions.keys():  # Only version 1 leaves awaits uncounted.
+        version_1 = _Version1(node, positions, hasher)
+        positions |= version_1.labelled_elsewhere()
+    counted = [statement for statement in lowered.awaits if statement.original in positions]
+    surroundings = {}
+    if module and counted:
+        pausable = {statement.original: positions[statement.original] for statement in counted}
+        surroundings = surroundings_of(module, node, pausable)
+        positions |= {original: found.position for original, found in surroundings.items()}
 
-    def describe(name: str, required: bool) -> Local:
-        key, callee = statements.keys.get(name, name), statements.callees.get(name, "")
-        origin = statements.origins.get(name) if name.startswith(".") else load(name)
-        is_global = callee not in own and callee not in code.co_freevars
-        return Local(
-            name=name,
-            variable=variables[name],
-            key=key,
-            required=required,
-            repeatable=name in repeatable,
-            receives=name in receiver,
-            origin=origin,
-            callee=callee if is_global else "",
-        )
-
-    stops = []
-    for wait in statements.waits:
-        if wait.origin not in positions:  # Older rules do not count it, so nothing is stored there.
-            continue
-        needed = set(liveness.needed[wait.number])
-        if FIRST_ARGUMENT in needed:
-            needed.update(arguments[:1])
-        wanted = {name.removeprefix(MAYBE) for name in needed} | set(liveness.held[wait.number])
-        kept_locals = [describe(name, name in needed) for name in sorted(wanted & variables.keys())]
-        if older and older.stops_at(wait.origin):
-            kept_locals = _as_stored(kept_locals, liveness.held[wait.number], older, wait.origin)
-        rebound = {variables[n] for n in shared if f"={n}" in needed or n in nonlocals}
-        stops.append(
+    variables = _Variables(source, lowered)
+    points = []
+    for statement in counted:
+        original, needed = statement.original, needs[statement.number]
+        kept = variables.to_keep(needed)
+        points.append(
             Stop(
-                number=wait.number,
-                position=positions[wait.origin],
-                node=wait.origin,
-                line=wait.origin.lineno,
-                locals=tuple(kept_locals),
-                rebound=frozenset(rebound),
-                nonlocals=frozenset(variables[n] for n in shared & nonlocals),
+                number=statement.number,
+                position=positions[original],
+                node=original,
+                line=original.lineno,
+                locals=version_1.as_stored(original, kept, needed) if version_1 else kept,
+                rebound=variables.rebound(needed),
+                nonlocals=variables.nonlocals,
             )
         )
 
-    restored = sorted({local.name for stop in stops for local in stop.locals})
-    cells = sorted({name for stop in stops for name in stop.rebound})
     syntax = FunctionSyntax(node)
-    body = noting(body, syntax.noted)
-    steered = steer(node, body, restored, arguments, cells, sorted(own))
+    rewritten = add_jumps(
+        node,
+        with_notes(lowered.body, syntax.noted),
+        restored=sorted({local.name for point in points for local in point.locals}),
+        parameters=parameters(node.args),
+        cells=sorted({name for point in points for name in point.rebound}),
+        every_local=sorted(syntax.locals),
+    )
     return Rewritten(
-        sites=sites,
-        code=source.compile(steered),
+        sites=awaits,
+        code=source.compile(rewritten),
         positions=tuple(positions.values()),
-        stops=tuple(stops),
+        stops=tuple(points),
         syntax=syntax,
+        surroundings=tuple(surroundings.values()),
     )
 
 
-def _as_stored(
-    kept: list[Local], held: tuple[str, ...], older: OlderRelease, node: ast.Await
-) -> list[Local]:
-    """The locals in `kept` as `older` stored them. `held` has those of the `except` clauses."""
-    keys = {local.name: local.key for local in kept}
-    keys.update(zip(held, older.exception_keys(node), strict=True))
-    required = older.required(node)
-    return [
-        replace(x, key=keys[x.name], required=x.required and keys[x.name] in required) for x in kept
-    ]
+class _Variables:
+    """The variables of one lowered function: the user's locals, and the hidden ones."""
+
+    def __init__(self, source: Source, lowered: Lowering) -> None:
+        node, code = source.node, source.code
+        own = locals_of(node)
+        self._lowered = lowered
+        self._in_frame = {name: mangle(name, source.class_name) for name in (*own, *lowered.keys)}
+        self._not_global = own.union(code.co_freevars)
+        self._receiver = parameters(node.args)[:1] if source.is_method else []
+        blocks = (n for n in own_nodes(lowered.body) if isinstance(n, SuppressBlock))
+        self._recomputed = {block.classes for block in blocks if block.recompute}
+        self._shared = {name for name in own if self._in_frame[name] in code.co_cellvars}
+        declared = (name for n in ast.walk(node) if isinstance(n, ast.Nonlocal) for name in n.names)
+        self.nonlocals = frozenset(self._in_frame[x] for x in self._shared.intersection(declared))
+
+    def to_keep(self, needs: Needs) -> tuple[Local, ...]:
+        """Return the locals that a pause keeps at an await with these needs."""
+        wanted = needs.required.union(needs.optional, needs.exceptions)
+        names = sorted(self._in_frame.keys() & wanted)
+        return tuple(self._describe(name, required=name in needs.required) for name in names)
+
+    def rebound(self, needs: Needs) -> frozenset[str]:
+        """Return the variables that closures share, and that may be assigned after the await."""
+        return self.nonlocals.union(self._in_frame[name] for name in self._shared & needs.assigned)
+
+    def _describe(self, name: str, *, required: bool) -> Local:
+        callee = self._lowered.callees.get(name, "")
+        return Local(
+            name=name,
+            variable=self._in_frame[name],
+            key=self._lowered.keys.get(name, name),
+            required=required,
+            repeatable=name in self._recomputed,
+            receives=name in self._receiver,
+            origin=self._lowered.expressions.get(name) if name.startswith(".") else load(name),
+            callee="" if callee in self._not_global else callee,
+        )
+
+
+class _Version1:
+    """What release 0.1 stored for a function that has awaits at which it could not pause.
+
+    That release left the statements around those awaits as they were written. Lowering them can
+    make another local seem needed, and can give the exception of an `except` clause another key.
+    So the function is lowered a second time here, just as it was then.
+    """
+
+    def __init__(
+        self, function: ast.AsyncFunctionDef, counted: Collection[ast.Await], hasher: AstHasher
+    ) -> None:
+        self._function = function
+        lowered = Lowering(PausableAwaits(function, only=counted), hasher)
+        needs = needs_after_awaits(lowered.body, parameters(function.args))
+        self._needs = {statement.original: needs[statement.number] for statement in lowered.awaits}
+        self._keys = lowered.keys
+
+    def labelled_elsewhere(self) -> dict[ast.Await, Position]:
+        """Return positions that can be found only by label, for the awaits that it did not count.
+
+        A deploy may have wrapped a paused await in `try`/`finally`, where version 1 counts none.
+        """
+        return {
+            node: position._replace(source="", outline="", text="")
+            for node, position in positions_in(self._function, RULES_BY_VERSION[3]).items()
+            if position.label and node not in self._needs
+        }
+
+    def as_stored(
+        self, node: ast.Await, kept: tuple[Local, ...], today: Needs
+    ) -> tuple[Local, ...]:
+        """Return `kept` with the keys that release 0.1 used, and requiring only what it stored."""
+        if (then := self._needs.get(node)) is None:
+            return kept
+        keys = {local.name: local.key for local in kept}
+        old_keys = [self._keys[name] for name in then.exceptions]
+        keys.update(zip(today.exceptions, old_keys, strict=True))
+        stored = {self._keys.get(name, name) for name in then.required}
+        return tuple(
+            replace(x, key=keys[x.name], required=x.required and keys[x.name] in stored)
+            for x in kept
+        )

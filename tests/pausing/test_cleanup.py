@@ -21,7 +21,7 @@ from autograms_ctx import (
 )
 from autograms_ctx._check import Outline
 from autograms_ctx._compiler import rewriting
-from autograms_ctx._compiler.surroundings import RULES_BY_VERSION
+from autograms_ctx._compiler.numbering import RULES_BY_VERSION
 from autograms_ctx._pausing import Resumable, Run, Suspension, Unwind, runtime
 from tests.support.programs import converse, module, root
 
@@ -141,17 +141,17 @@ def program(folder, body, name):
 @contextlib.contextmanager
 def storing_by(version, monkeypatch):
     """Version 1 stopped only at the awaits that it counts."""
-    rules, sites = RULES_BY_VERSION[version], rewriting.Sites
+    rules, pausable = RULES_BY_VERSION[version], rewriting.PausableAwaits
 
-    class Counted(sites):
+    class Counted(pausable):
         def __init__(self, node, suppress):
             super().__init__(node, suppress, {wait for wait, _ in rules.awaits(node.body)})
 
     with monkeypatch.context() as patch:
         patch.setattr(runtime, "CURRENT_VERSION", version)
-        patch.setattr(rewriting, "Sites", Counted)
+        patch.setattr(rewriting, "PausableAwaits", Counted)
         yield
-    rewriting.rewrite.cache_clear()
+    rewriting._rewrite.cache_clear()
 
 
 ASK = "n += int(await reply('How many?', label='n'))"

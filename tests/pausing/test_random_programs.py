@@ -2,8 +2,7 @@ import contextlib
 
 import pytest
 
-from autograms_ctx._compiler import lowering, steering
-from autograms_ctx._compiler.rewriting import _with_surroundings, rewrite
+from autograms_ctx._compiler import jumps, liveness, lowering, rewriting
 from autograms_ctx._pausing.runtime import Helpers
 from tests.pausing import differential
 
@@ -23,10 +22,10 @@ def test_in_fresh_processes(tmp_path, pythons):
 @pytest.mark.parametrize(
     ("owner", "name", "broken"),
     [
-        (lowering.Expressions, "keep", lambda self, value, origin, role: value),
-        (steering, "_unless_steering", lambda body: steering.branch(steering.load(".rt"), body)),
-        (steering, "_either", lambda body, test: test),
-        (steering, "reads", lambda node, reads=steering.reads: reads(node) - {"c"}),
+        (lowering.Lowering, "_evaluate_now", lambda self, value, original, role: value),
+        (jumps, "_unless_jumping", lambda body: jumps.branch(jumps.load(".rt"), body)),
+        (jumps, "_jump_or_test", lambda body, test: test),
+        (liveness, "reads", lambda node, reads=liveness.reads: reads(node) - {"c"}),
         (Helpers, "dropping", lambda: False),
         (Helpers, "suppressing", lambda classes: contextlib.nullcontext()),
     ],
@@ -40,5 +39,4 @@ def test_the_comparison_catches_a_broken_rewrite(tmp_path, monkeypatch, owner, n
     try:
         assert any(differential.compare([seed], tmp_path)[0] for seed in range(30))
     finally:
-        rewrite.cache_clear()
-        _with_surroundings.cache_clear()
+        rewriting._rewrite.cache_clear()
