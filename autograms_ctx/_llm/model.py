@@ -123,8 +123,8 @@ class _HistoryField:
         if request is None:
             return self
         if "system_prompt" not in (fields := vars(request)):
-            history = _read_messages(fields["messages"], fields.get("items"))
-            request.system_prompt, request.items = history
+            prompt, read = _read_messages(fields["messages"])
+            request.system_prompt, request.items = prompt, fields.get("items") or read
         return fields[self._name]
 
     def __set__(self, request: "ModelRequest", value: object) -> None:
