@@ -107,9 +107,9 @@ class CallChanges:
             return ""
         other_questions = {x.position.asked for x in call.all_awaits} - {call.new.asked, ""}
         if call.old.asked in other_questions:
-            return "the text of its question has moved to another await"
+            return "the text of the question has moved to another await"
         if any(x is None or x.has_new_code for x in self._stack):
-            return "the text of its question has changed, and so has the code that gets the answer"
+            return "the text of the question has changed, and so has the code that gets the answer"
         return ""
 
     def _is_reworded(self, question: str | None) -> bool:

@@ -104,7 +104,8 @@ def positions_in(
 
 # Finding a stored position
 
-_THE_AWAIT = "the await where it was paused"
+# Each cause is a clause that stands alone. `_pausing` adds the function, the line and the remedy.
+_THE_AWAIT = "the await that was paused"
 _UNTESTED = "is now under a condition that the conversation never passed"
 
 

@@ -117,14 +117,14 @@ class Rewritten:
     def stop_at(self, old: Position) -> Stop:
         """Return today's await for a stored position, or raise `CannotResolve`."""
         if isinstance(self.sites, Refusal):
-            raise CannotResolve(self.sites.cause)
+            raise CannotResolve(f"the function can no longer pause: {self.sites.cause}")
         position = find_position(old, self.positions)
         for point in self.stops:
             if point.position is position:
                 return point
         raise CannotResolve(
-            "the await where it was paused now stands where a pause is refused, such as in a "
-            "`with` block, so it is gone from the places that can pause"
+            "the await that was paused is gone from the places that can pause: it now stands where "
+            "a pause is refused, such as in a `with` block"
         )
 
     def refusal_at(self, line: int) -> Refusal:

@@ -169,7 +169,7 @@ async def test_a_new_question_with_a_new_effect_is_refused(site, where):
     await site.deploy(EFFECTS + QUESTIONS[where]).say("hi")
     after = EFFECTS + reworded(QUESTIONS[where]).replace("subscribe", "share")
     error = await site.deploy(after).refusal()
-    assert ("the text of its question" in error.cause, site.module["DONE"]) == (True, [])
+    assert ("the text of the question" in error.cause, site.module["DONE"]) == (True, [])
     assert await site.deploy(pasted(after, error.migration)).bot.check_stored() == []
 
 
@@ -198,7 +198,7 @@ async def test_the_effect_alone_may_change(site, where):
 async def test_the_effect_may_be_written_elsewhere_too(site, source):
     await site.deploy(EFFECTS + source).say("hi")
     site.deploy(EFFECTS + reworded(source).replace("subscribe", "share"))
-    assert "the text of its question" in (await site.refusal()).cause
+    assert "the text of the question" in (await site.refusal()).cause
 
 
 @pytest.mark.parametrize(
@@ -218,7 +218,7 @@ async def test_a_question_in_another_module(site, tmp_path, monkeypatch, imports
     monkeypatch.setitem(sys.modules, "wording", None)
     await deploy(str).say("hi")
     deploy(lambda source: reworded(source).replace("subscribe", "share"))
-    assert "the text of its question" in (await site.refusal()).cause
+    assert "the text of the question" in (await site.refusal()).cause
 
 
 async def test_a_label_says_that_the_question_means_the_same(site):
@@ -245,7 +245,7 @@ async def test_two_questions_that_swap_their_constants_are_refused(site):
     form = "A, B = {!r}, {!r}\n" + lines("print(await reply(A))", "print(await reply(B))")
     await site.deploy(form.format("Name?", "Over 18?")).say("hi")
     error = await site.deploy(form.format("Over 18?", "Name?")).refusal()
-    assert error.cause == "the text of its question has moved to another await"
+    assert error.cause == "the text of the question has moved to another await"
 
 
 BY_INDEX = [
@@ -298,7 +298,7 @@ async def test_a_deeply_nested_helper_does_not_hinder_a_pause(site, body):
 async def test_a_constant_that_is_both_shown_and_used_may_not_change(site, source, old, new):
     await site.deploy(EFFECTS + source).say("hi")
     error = await site.deploy(EFFECTS + source.replace(old, new)).refusal()
-    assert "the text of its question" in error.cause
+    assert "the text of the question" in error.cause
 
 
 async def test_a_helpers_sentence_may_be_reworded_under_an_alias_of_the_decorator(site):

@@ -125,7 +125,9 @@ async def test_the_migration_that_is_shown_works(site, before, changes, cause, t
 async def test_an_await_that_can_no_longer_pause(site):
     await site.deploy(root("await reply('?')")).say("hi")
     error = await site.deploy(root("with open(__file__):\n await reply('?')")).refusal()
-    assert error.cause.endswith("is gone from the places that can pause")
+    assert error.cause.startswith(
+        "the await that was paused is gone from the places that can pause"
+    )
 
 
 async def test_no_call_is_copied_into_a_shown_migration(site):
