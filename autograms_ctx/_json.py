@@ -1,7 +1,8 @@
 """JSON for stored data: exact conversion to and from text, and checks on what was read.
 
 A reader never skips anything. Data of the wrong shape is damaged, and raises `ValueError`. Data of
-the right shape with an unknown key or field comes from a later release, and raises `NotKnown`.
+the right shape with an unknown key or field comes from a later release, and raises
+`FromLaterRelease`.
 """
 
 import json
@@ -54,7 +55,7 @@ def utf8_size(text: str) -> int:
     return len(text.encode(errors="replace"))
 
 
-class NotKnown(Exception):
+class FromLaterRelease(Exception):
     """Stored data has something from a later release. The message names it: "the key 'x'"."""
 
 
@@ -78,7 +79,7 @@ def keyed(document: object, *required: str, **optional: object) -> list[Any]:
     found = typed(document, dict)
     for key in found:
         if key not in required and key not in optional:
-            raise NotKnown(f"the key {key!r:.40}")
+            raise FromLaterRelease(f"the key {key!r:.40}")
     return [found[key] for key in required] + [found.get(*item) for item in optional.items()]
 
 
@@ -88,5 +89,5 @@ def listed(row: object, *classes: type) -> list[Any]:
     For example, `listed(["a", 1], str, int)` is `["a", 1]`.
     """
     if len(items := typed(row, list)) > len(classes):
-        raise NotKnown(f"the extra field {items[len(classes)]!r:.40}")
+        raise FromLaterRelease(f"the extra field {items[len(classes)]!r:.40}")
     return [typed(item, cls) for item, cls in zip(items, classes, strict=True)]

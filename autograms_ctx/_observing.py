@@ -1,8 +1,8 @@
 """Observers: how a turn tells a tracer or a logger what it is doing.
 
 A `Step` describes one piece of work, such as a model call, and an `Observer` is told when each step
-begins and ends. Those are public. Inside the library, each turn has one `Watch`, which makes a
-`Report` for each step:
+begins and ends. Those are public. Inside the library, each turn has one `TurnObservers`, which
+makes a `Span` for each step:
 
     with observers.commit(checkpoint=False):
         await backend.commit(conversation)
@@ -188,7 +188,7 @@ S = TypeVar("S", bound=Step, covariant=True)
 _AnyStep = TypeVar("_AnyStep", bound=Step)
 
 
-class Watch:
+class TurnObservers:
     """The observers of one turn. It makes the turn's spans, and ends any that outlast the turn."""
 
     def __init__(
@@ -200,22 +200,22 @@ class Watch:
         """`failure()` returns the error that has doomed the turn, if there is one."""
         self.observers = tuple(observers)
         self.failure = failure
-        self.open_spans: dict[Report[Step], bool] = {}  # An ordered set, the oldest first.
+        self.open_spans: dict[Span[Step], bool] = {}  # An ordered set, the oldest first.
         self._conversation_id = conversation_id
 
-    def report(self, step: _AnyStep) -> "Report[_AnyStep]":
+    def report(self, step: _AnyStep) -> "Span[_AnyStep]":
         """Return a span for `step`. Observers are told nothing until the span is entered."""
         step.conversation_id = self._conversation_id
-        return Report(step, self)
+        return Span(step, self)
 
-    def scope(self, function: Any, conv_scope: str, *, resumed: bool) -> "Report[ScopeStep]":
+    def scope(self, function: Any, conv_scope: str, *, resumed: bool) -> "Span[ScopeStep]":
         name = self.name_of(function)
         return self.report(ScopeStep(name=name, conv_scope=conv_scope, resumed=resumed))
 
-    def tool(self, call: ToolCall, *, known: bool, resumed: bool) -> "Report[ToolStep]":
+    def tool(self, call: ToolCall, *, known: bool, resumed: bool) -> "Span[ToolStep]":
         return self.report(ToolStep(name=call.name, call=call, known=known, resumed=resumed))
 
-    def commit(self, *, checkpoint: bool) -> "Report[CommitStep]":
+    def commit(self, *, checkpoint: bool) -> "Span[CommitStep]":
         return self.report(CommitStep(name="commit", checkpoint=checkpoint))
 
     async def generate(
@@ -234,7 +234,7 @@ class Watch:
                 step.response, step.usage = response, response.usage
         return response
 
-    def close(self, turn: "Report[Step]") -> None:
+    def close(self, turn: "Span[Step]") -> None:
         """End every open span except `turn`, the turn's own, and let no new span begin.
 
         A span is still open here if the program has left a task, thread or generator unfinished.
@@ -253,7 +253,7 @@ class Watch:
         return name.rpartition("<locals>.")[2]
 
 
-class Report(Generic[S]):
+class Span(Generic[S]):
     """The life of one step: it tells the observers once that the step begins, and once of its end.
 
     Use `with` for a step that runs in one piece. A generator runs in many: call `enter` and `leave`
@@ -265,7 +265,7 @@ class Report(Generic[S]):
     own, and `enter` copies the variables that they have set to wherever the step's code runs.
     """
 
-    def __init__(self, step: S, turn: Watch) -> None:
+    def __init__(self, step: S, turn: TurnObservers) -> None:
         self.step = step
         self._turn = turn
         self._was_entered = False

@@ -6,6 +6,7 @@ not yet seen.
 """
 
 import math
+import time
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable, Hashable
 from contextlib import asynccontextmanager, suppress
@@ -18,11 +19,10 @@ from typing_extensions import override
 from .._concurrency import ForkAware
 from .._context import MemoryObject, as_memory, conversation_of
 from .._errors import ConflictError, FormatError, LimitError, StaleTurnError, StoreError
-from .._history import Entry, attachments_of, size_of
+from .._history import Entry, size_of
 from .._limits import Limits, exceeded
 from .._state import Conversation, have_same_content, read_records, state_checksum, write_records
 from ..stores import DueIndex, Record, Store, Version
-from .arrival import Arrival
 from .leases import Lease, is_alive
 
 MAX_CONVERSATIONS = 2_000
@@ -156,6 +156,50 @@ def too_large(limits: Limits) -> LimitError:
     return error
 
 
+@dataclass(slots=True)
+class _Sighting:
+    """A conversation's committed counts at one moment. They are None until they have been read."""
+
+    moves: int | None = None
+    seen_turn: int | None = None
+
+
+class Arrival:
+    """What the sender of a message or an event could have known of the conversation.
+
+    A turn may wait before it runs, and the program may move meanwhile. Either of two things shows
+    that a move came after the turn's arrival:
+
+    1. The move had not been made when the turn first read the conversation. A turn that queues
+       behind another in this process uses that turn's latest reading.
+    2. The time of the move lies between the arrival and now. That covers a store that was slow to
+       answer the first read. Any other time proves nothing, so workers' clocks need not agree.
+    """
+
+    def __init__(self) -> None:
+        self._time = time.time()
+        self._first = self._latest = _Sighting()
+
+    def queue_behind(self, running: "Arrival") -> None:
+        self._first = running._latest
+
+    def look_at(self, conversation: Conversation) -> None:
+        """Note the conversation as it has just been read."""
+        for sighting in self._first, self._latest:
+            if sighting.moves is None:
+                sighting.moves, sighting.seen_turn = conversation.moves, conversation.seen_turn
+        self._latest = _Sighting(conversation.moves, conversation.seen_turn)
+
+    def precedes(self, move: int, at: float) -> bool:
+        """Whether the turn arrived before the move of that number, which was made at that time."""
+        return move > (self._first.moves or 0) or self._time < at <= time.time()
+
+    def crosses(self, conversation: Conversation) -> bool:
+        """Whether the message was sent before its sender could see what the last move said."""
+        seen = min(self._first.seen_turn or 0, conversation.seen_turn)
+        return seen < conversation.moves or self.precedes(conversation.moves, conversation.moved_at)
+
+
 class Backend(ABC):
     """One turn's access to one conversation. However the turn ends, it must call `leave`."""
 
@@ -287,7 +331,7 @@ class StoreBackend(Backend):
 
     @override
     def has_room(self, entries: list[Entry]) -> bool:
-        files = sum(len(x.data or b"") for entry in entries for x in attachments_of(entry))
+        files = sum(len(x.data or b"") for entry in entries for x in entry.attachments)
         size = sum(map(size_of, entries)) + files * 4 // 3  # They are stored in base64.
         return self._read.size + size <= self._limits.conversation_bytes
 

@@ -18,7 +18,7 @@ from .._llm import Model, Summarizer
 from .._observing import Observer
 from .._program import Root, find_old_sources
 from .._state import Conversation, Redaction
-from .._values import Names
+from .._values import References
 from ..stores import Store
 from .backends import Backend, Cache, ObjectBackend, StoreBackend
 from .causes import Cause, Deadline, Event, Message, NothingDue, SideCall
@@ -423,9 +423,9 @@ def _redactor(
         _check_plain(attachments, "attachments", "takes an Attachment and returns True to drop it")
 
     def redact(old: Conversation) -> Conversation:
-        names = Names(settings.root.anchors, settings.root.module)
-        find_old_sources(old, settings.prompt, names)
-        return Redaction(fn, attachments, names).of(old)
+        references = References(settings.root.anchors, settings.root.module)
+        find_old_sources(old, settings.prompt, references)
+        return Redaction(fn, attachments, references).of(old)
 
     return redact
 

@@ -16,15 +16,14 @@ from typing_extensions import override
 from .._arguments import check_flag, check_id, check_text, check_whole
 from .._context import ActiveTurn, frame_var
 from .._errors import LimitError, NotWaitingError, logger
-from .._history import Attachment, UserMessage, check_attachments, check_within
+from .._history import Attachment, UserMessage, check_attachments
 from .._limits import Limits, exceeded
-from .._observing import Watch
+from .._observing import TurnObservers
 from .._pausing import Saved, write_data
 from .._program import Waking, check_callable, digest, digest_values
 from .._state import (
     CheckpointWait,
     Conversation,
-    Delivery,
     EventWait,
     Failure,
     Pause,
@@ -124,8 +123,7 @@ class Message(Cause):
         if len(self.text) > limits.message_chars:
             what = f"The message has {len(self.text):,} characters"
             raise exceeded(limits, "message_chars", what)
-        self._attachments = files = check_attachments(attachments)
-        check_within(files, limits)
+        self._attachments = files = check_attachments(attachments, limits)
         self.is_empty = not (self.text or files)
         super().__init__(deps, message_id)
         if expect_turn is not None:
@@ -376,7 +374,7 @@ class Deadline(Cause):
         assert wait is not None and wait.deadline is not None
         id = self.message_id = f"timer-{digest(turn.identity, str(conversation.moves))}"
         self._new_ids = (TurnId(id, self.kind, ""),)
-        conversation.outbox = conversation.outbox.adding(Delivery(message_id=id, due=wait.deadline))
+        conversation.outbox = conversation.outbox.with_result(id, wait.deadline)
         return Waking.by_deadline(pause, wait)
 
     @override
@@ -423,4 +421,6 @@ class SideCall(Cause):
         super().__init__(arguments.deps, arguments.message_id)
         self.function, self.expect_turn = function, arguments.expect_turn
         if self.message_id:
-            self.id = TurnId(self.message_id, self.kind, digest(Watch.name_of(function))[:16])
+            self.id = TurnId(
+                self.message_id, self.kind, digest(TurnObservers.name_of(function))[:16]
+            )

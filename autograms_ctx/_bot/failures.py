@@ -19,19 +19,13 @@ from types import FrameType
 
 import anyio
 
-from .._code import value_of
-from .._compiler import Stop, own_nodes
+from .._code import own_nodes, value_of
+from .._compiler import PausePoint
 from .._context import ActiveTurn, frame_var
 from .._errors import LimitError, ModelError, StoreError, WaitTimeout
 from .._history import ToolUse, UserMessage, with_notes
 from .._pausing import Resumable, Unwind
-from .._state import (
-    Conversation,
-    Failure,
-    ReplyWait,
-    TurnId,
-    retry_after,
-)
+from .._state import Conversation, Failure, ReplyWait, Retry, TurnId
 
 _TIMED_OUT = (
     "Nothing caught this, so the program has ended. The next message starts it afresh. To go on "
@@ -83,7 +77,9 @@ class Rollback:
         conversation = self.conversation
         # A message goes on with a timer's turn that has failed after a checkpoint.
         if failure.kind == "timer" or (conversation.timer_retry and failure.kind != "side"):
-            conversation.timer_retry = retry_after(conversation.timer_retry, failure.time, seconds)
+            conversation.timer_retry = Retry.after_failure(
+                conversation.timer_retry, failure.time, seconds
+            )
             self.has_given_up = conversation.timer_retry.at is None and not by_timers
 
     def add_failure(self, turn: ActiveTurn | None, failure: Failure, error: BaseException) -> bool:
@@ -162,7 +158,7 @@ class Rollback:
 _Block = ast.Try | ast.With  # No other `with` than `suppress` can be around a pause.
 
 
-def watch_cleanups(turn: ActiveTurn, stack: Iterable[tuple[Resumable, Stop]]) -> None:
+def watch_cleanups(turn: ActiveTurn, stack: Iterable[tuple[Resumable, PausePoint]]) -> None:
     """The turn's last commit is now at these awaits. Watch the `finally` clauses around them."""
     turn.has_cleaned_up = False
     turn.run.before_cleanups(_OpenBlocks(turn, stack).skips)
@@ -171,7 +167,7 @@ def watch_cleanups(turn: ActiveTurn, stack: Iterable[tuple[Resumable, Stop]]) ->
 class _OpenBlocks:
     """The `try` and `with` blocks that a turn's last commit is inside."""
 
-    def __init__(self, turn: ActiveTurn, stack: Iterable[tuple[Resumable, Stop]]) -> None:
+    def __init__(self, turn: ActiveTurn, stack: Iterable[tuple[Resumable, PausePoint]]) -> None:
         self._turn, self._stack = turn, stack
 
     @functools.cached_property
@@ -231,7 +227,7 @@ def _may_catch(error: object, function: Resumable, block: _Block) -> bool:
     return any(not isinstance(cls, type) or isinstance(error, cls) for cls in found)
 
 
-def _blocks_around(function: Resumable, stop: Stop) -> list[_Block]:
+def _blocks_around(function: Resumable, stop: PausePoint) -> list[_Block]:
     assert function.rewritten.syntax is not None  # It has paused.
     parents, path = function.rewritten.syntax.parents, list[ast.AST]([stop.node])
     while parent := parents.get(path[-1]):

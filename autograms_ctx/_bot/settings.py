@@ -15,7 +15,7 @@ from .._observing import Observer, check_observers
 from .._pausing import Restorer, Saved
 from .._program import Root
 from .._state import Conversation
-from .._values import Names
+from .._values import References
 from ..stores import InMemoryStore, Store
 
 
@@ -53,11 +53,11 @@ class Settings:
         """Holds one turn's deps: those `given` in the call, or else the bot's own."""
         return _deps_from(self.deps, id) if self.deps and given is None else nullcontext(given)
 
-    def fill_in_defaults(self, conversation: Conversation, names: Names) -> None:
+    def fill_in_defaults(self, conversation: Conversation, references: References) -> None:
         """Give a conversation that has not yet moved the values that it lacks."""
         if conversation.moves:
             return
-        for key, value in Restorer(self.user_globals, names).read_shared().items():
+        for key, value in Restorer(self.user_globals, references).read_shared().items():
             conversation.user_globals.setdefault(key, value)
 
 

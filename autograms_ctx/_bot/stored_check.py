@@ -83,9 +83,11 @@ class _Check:
         _, turn = Transaction(settings, backend, message).open(conversation, deps)
         for cause in dict.fromkeys(turn.stale_prompts):
             self.stale_prompts.setdefault(cause, []).append(turn.conversation_id)
-        turn.names.deps_are_per_call = False  # Whose deps a turn will bring is not known here.
-        turn.names.assumed = () if self._deps else ("@deps",)
-        turn.names.searches = self._searches.setdefault(type(deps), {})
+        turn.references.shared.deps_are_per_call = (
+            False  # Whose deps a turn will bring is not known here.
+        )
+        turn.references.assumed = () if self._deps else ("@deps",)
+        turn.references.program.searches = self._searches.setdefault(type(deps), {})
         try:
             pause, stack, restarted = restore(turn, may_restart=settings.restart_on_code_change)
             if pause:

@@ -24,7 +24,7 @@ from .._arguments import describe
 from .._concurrency import is_cancelling
 from .._context import as_memory
 from .._errors import FormatError, ResumeError, logger
-from .._state import EMPTY_OUTBOX, Conversation, Failure, earliest, retry_after, retry_delay
+from .._state import Conversation, Failure, Outbox, Retry, earliest
 from .backends import Cache, StoreBackend
 from .causes import Deadline, NothingDue
 from .leases import in_time, is_alive, new_sender
@@ -203,7 +203,7 @@ class Timers:
         receipt, fresh = conversation.log.receipt(visit.sent, "timer"), visit.fresh
         assert receipt is not None
         copy = conversation.copy()
-        copy.outbox = EMPTY_OUTBOX  # Otherwise a save under another id would deliver it again.
+        copy.outbox = Outbox()  # Otherwise a save under another id would deliver it again.
         result = replay(receipt, conversation.log, as_memory(copy), visit.sent)
         if fresh and fresh.message_id == visit.sent:
             result.func_return, result.replayed = fresh.func_return, False
@@ -246,7 +246,7 @@ class Timers:
             return conversation
         timer_due = conversation.timer_due
         if visit.cannot_resume and timer_due is not None and timer_due <= now:
-            timer_due = now + retry_delay(now - timer_due)  # Only the index is told.
+            timer_due = now + Retry.delay(now - timer_due)  # Only the index is told.
         await backend.amend(conversation, release=False)
         await backend.set_due(earliest(timer_due, send_due))
         await backend.forget_if_new()
@@ -267,7 +267,7 @@ class Timers:
         error, visit.turn_error = visit.turn_error, None
         if error and not visit.cannot_resume and conversation.is_timer_due(now):
             seconds = self._limits.retry_seconds
-            conversation.timer_retry = retry_after(conversation.timer_retry, now, seconds)
+            conversation.timer_retry = Retry.after_failure(conversation.timer_retry, now, seconds)
             conversation.last_failure = Failure(time=now, kind="timer", error=type(error).__name__)
 
 

@@ -22,7 +22,7 @@ from typing import Any
 import anyio
 import anyio.lowlevel
 
-from .._check import explained
+from .._check import with_advice
 from .._concurrency import TimeIsUp, TimeLimit, is_cancelling
 from .._context import (
     ActiveTurn,
@@ -50,11 +50,11 @@ from .._errors import (
 from .._history import Log, Receipt
 from .._limits import exceeded
 from .._llm import NO_USAGE, Usage
-from .._observing import TurnStep, Watch
+from .._observing import TurnObservers, TurnStep
 from .._pausing import Run, Saved, read_data, save
 from .._program import Snapshot, Turn, drive, follow_deploy, resume, start
 from .._state import GLOBALS, Conversation, Failure, Pause, Stack, UnfinishedTurns
-from .._values import Names
+from .._values import References
 from .backends import Backend, too_large
 from .causes import Cause, Deadline, Event, Message, NothingDue, SideCall
 from .failures import Rollback, watch_cleanups
@@ -128,7 +128,7 @@ class Transaction:
         self._limits, self._time = settings.limits, TimeLimit()
         self.status = status = TurnStatus()
         observers, id = tuple(settings.observers), backend.conversation_id
-        self._watch = Watch(observers, id, lambda: status.failure)
+        self._observers = TurnObservers(observers, id, lambda: status.failure)
         self.on_chunk: Callable[[StreamEvent], None] | None = None  # A stream sets it.
         # A deadline that had passed when a message or an event came fires before it.
         self._arrived = settings.clock() if isinstance(cause, Message | Event) else None
@@ -146,7 +146,7 @@ class Transaction:
         `ticket` is a place in the queue that was taken already. If it `is_first`, it belongs to
         another turn, which has waited for it and will give it up.
         """
-        with (span := self._watch.report(self._step())) as step:
+        with (span := self._observers.report(self._step())) as step:
             try:
                 ticket = ticket or self.take_ticket()
                 async with nullcontext() if is_first else ticket:
@@ -166,7 +166,7 @@ class Transaction:
                 span.end()  # That is no failure.
                 raise
             finally:
-                self._watch.close(span)
+                self._observers.close(span)
                 step.message_id = self._cause.message_id
                 step.usage = self._active.usage if self._active else step.usage
 
@@ -298,7 +298,7 @@ class Transaction:
             clock=settings.now,
             status=self.status,
             output=output,
-            watch=self._watch,
+            observers=self._observers,
             run=Run(contextvars.copy_context()),
             root=settings.root.resumable,
             base_prompt=None if isinstance(settings.prompt, str) else settings.prompt,
@@ -311,9 +311,9 @@ class Transaction:
         anchors = {"@turn": turn.public, "@memory": memory, **settings.root.anchors}
         if deps is not None:
             anchors["@deps"] = deps
-        turn.names = Names(anchors, settings.root.module)
-        turn.names.deps_are_per_call = deps is None or self._cause.deps is not None
-        turn.stale_prompts = follow_deploy(conversation, settings.prompt, turn.names)
+        turn.references = References(anchors, settings.root.module)
+        turn.references.shared.deps_are_per_call = deps is None or self._cause.deps is not None
+        turn.stale_prompts = follow_deploy(conversation, settings.prompt, turn.references)
         session = Session(
             memory=memory,
             conversation=conversation,
@@ -335,7 +335,7 @@ class Transaction:
         if restarted:
             logger.warning("%s", restarted)
         if pause is None:
-            settings.fill_in_defaults(conversation, turn.names)
+            settings.fill_in_defaults(conversation, turn.references)
 
         waking = cause.wake(turn, pause, stack, rollback)
         self._check_room(turn)
@@ -360,8 +360,8 @@ class Transaction:
         conversation, pause = turn.conversation, turn.conversation.pause
         self._check_room(turn)
         turn.side_id = cause.message_id or os.urandom(16).hex()
-        conversation.decode_globals(turn.names)
-        self._settings.fill_in_defaults(conversation, turn.names)
+        conversation.decode_globals(turn.references)
+        self._settings.fill_in_defaults(conversation, turn.references)
         frame = Frame(session, pause.scopes[-1].prompt if pause else None, conversation.tracks)
         await self._drive(turn, start(cause.function), frame)
         conversation.set_saved(conversation.current_saved(turn.budget(pause)))
@@ -432,7 +432,7 @@ class Transaction:
         cause = self._cause
         function = cause.function if isinstance(cause, SideCall) else self._settings.root.function
         return TurnStep(
-            name=Watch.name_of(function),
+            name=TurnObservers.name_of(function),
             kind=cause.kind,
             text=cause.text,
             message_id=cause.message_id,
@@ -455,14 +455,14 @@ class Transaction:
         turn.after_commit()
         turn.check()
         self.status.go("checkpoint")
-        with self._watch.commit(checkpoint=True):
+        with self._observers.commit(checkpoint=True):
             await self._backend.commit(so_far, last=False)
         self._rollback.is_unconfirmed = False
 
     async def _commit(self, conversation: Conversation) -> None:
         self.status.go("commit")
         self._time.deadline += STORE_GRACE_SECONDS
-        with self._watch.commit(checkpoint=False):
+        with self._observers.commit(checkpoint=False):
             await self._backend.commit(conversation.copy(), last=True)
 
     async def _keep_failure(self, error: BaseException) -> None:
@@ -515,7 +515,7 @@ def _end_program(turn: ActiveTurn) -> None:
     # A root with no decorator has no scope of its own, and sets the prompt outside all scopes.
     outside = turn.run.context.run(current_frame).given_prompt
     conversation.prompt = outside if turn.root_prompt is None else turn.root_prompt
-    saved = save(conversation.user_globals, GLOBALS, turn.names, room=turn.budget(None))
+    saved = save(conversation.user_globals, GLOBALS, turn.references, budget=turn.budget(None))
     conversation.advance(saved, None)
 
 
@@ -523,8 +523,6 @@ def _is_cancellation(error: BaseException) -> bool:
     if isinstance(error, BaseExceptionGroup) and not isinstance(error, Exception):
         return is_cancelling()
     return not isinstance(error, Exception)
-
-
 
 
 def restore(
@@ -541,13 +539,13 @@ def restore(
         # A migration that fails is a bug to be mended, and must not cost anyone their place.
         is_bug = isinstance(caught, FailedMigration)
         restarts = may_restart and conversation.pause is not None and not is_bug
-        error, cause = explained(caught, id, restarts=restarts), caught.__cause__
+        error, cause = with_advice(caught, id, restarts=restarts), caught.__cause__
     if restarts:
         conversation.drop_pause()
         try:
             return None, _take_stack(turn), error
         except ResumeError as caught:  # It is `user_globals` that does not fit.
-            error, cause = explained(caught, id, restarts=False), caught.__cause__
+            error, cause = with_advice(caught, id, restarts=False), caught.__cause__
     try:
         raise error from cause
     finally:
@@ -557,4 +555,4 @@ def restore(
 def _take_stack(turn: ActiveTurn) -> Stack:
     if turn.conversation.prompt_texts:
         find_prompt_functions(turn)
-    return turn.conversation.take_stack(turn.names)
+    return turn.conversation.take_stack(turn.references)

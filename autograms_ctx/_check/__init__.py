@@ -5,7 +5,7 @@ outline     where the program can pause, and which pauses would be refused: for 
 advice      the error for a conversation that no longer fits the code, and a migration for it
 """
 
-from .advice import explained
+from .advice import with_advice
 from .outline import Outline
 
-__all__ = ["Outline", "explained"]
+__all__ = ["Outline", "with_advice"]

@@ -22,17 +22,18 @@ import textwrap
 from collections.abc import Collection, Iterator
 from typing import Any
 
-from .._compiler import PAUSING_FUNCTIONS, Local, Refusal, Stop, callee_of, loop_key
+from .._code import callee_of
+from .._compiler import PAUSING_FUNCTIONS, Local, PausePoint, Refusal, loop_key
 from .._errors import AutogramsError, CannotResolve, FailedMigration, FormatError, ResumeError
 from .._pausing import CallRestorer, Mismatch, OutdatedInstance
-from .._values import Names
+from .._values import References
 
 # Stands where the user must decide. No such name exists, so a migration that still has it raises.
 _FILL_IN = "FILL_IN"
 _RESTART = 'restart the program with bot.restart(id) or Autogram(on_code_change="restart")'
 
 
-def explained(error: ResumeError, conversation_id: str | None, *, restarts: bool) -> ResumeError:
+def with_advice(error: ResumeError, conversation_id: str | None, *, restarts: bool) -> ResumeError:
     """Return the error to give the user in place of `error`, which restoring has raised.
 
     It names the conversation and says what to do. `restarts` says that the bot will deal with the
@@ -98,7 +99,7 @@ def _decorator_line(function: str, arguments: str) -> str:
 def _for_call(call: CallRestorer) -> str:
     """Return the migration, or the `was=`, for a call that does not fit its function."""
     function, point = call.function, call.point
-    if isinstance(function.rewritten.sites, Refusal):
+    if isinstance(function.rewritten.awaits, Refusal):
         return ""  # No migration helps a function that cannot be rewritten.
     comments, body, arguments = list[str](), list[str](), list[str]()
     if point is None and (point := _point_under_old_name(call)):
@@ -144,7 +145,7 @@ def _old_name(call: CallRestorer) -> str:
     return call.wait.function.rpartition(".")[2]
 
 
-def _point_under_old_name(call: CallRestorer) -> Stop | None:
+def _point_under_old_name(call: CallRestorer) -> PausePoint | None:
     """Return the await that a `was=` would find.
 
     This is for a root that was renamed. Such a function is found whatever it is called, but the
@@ -156,7 +157,7 @@ def _point_under_old_name(call: CallRestorer) -> Stop | None:
     return call.point_if_renamed(old_name)
 
 
-def _suggest_await(call: CallRestorer) -> tuple[Stop | None, list[str], str]:
+def _suggest_await(call: CallRestorer) -> tuple[PausePoint | None, list[str], str]:
     """Return the await to resume at, comments on that choice, and the arguments of `resume_at`."""
     match _likeliest_points(call):
         case []:
@@ -172,7 +173,7 @@ def _suggest_await(call: CallRestorer) -> tuple[Stop | None, list[str], str]:
             return points[0], comments, _FILL_IN
 
 
-def _what_to_check(call: CallRestorer, point: Stop) -> Iterator[str]:
+def _what_to_check(call: CallRestorer, point: PausePoint) -> Iterator[str]:
     yield (
         f"# Check that the await at line {point.line} of the new code waits for the same thing as "
         "the paused one."
@@ -195,24 +196,24 @@ def _how_to_keep_old_await(call: CallRestorer, label: str) -> Iterator[str]:
     yield f"#         await {callee}(..., label={label!r})"
 
 
-def _likeliest_points(call: CallRestorer) -> list[Stop]:
+def _likeliest_points(call: CallRestorer) -> list[PausePoint]:
     """Return the await that the stored one has most likely become; or all that are as likely."""
     if call.point:
         return [call.point]
     if call.rejected_point:
         return [] if call.wait_mismatch(call.rejected_point) else [call.rejected_point]
     rewritten, old, wait = call.function.rewritten, call.saved.position, call.wait
-    points = [point for point in rewritten.stops if not call.wait_mismatch(point)]
+    points = [point for point in rewritten.pause_points if not call.wait_mismatch(point)]
     suspects = {x.number for x in getattr(call.point_error, "likely", ())} if old.call else set()
     nearby = old.numbers_nearby(rewritten.positions)
     inner = call.inner.wrapper.__name__ if call.inner else None
 
-    def has_fitting_callee(point: Stop) -> bool:
+    def has_fitting_callee(point: PausePoint) -> bool:
         has_name = callee_of(point.node.value) in (*wait.callees, inner)
         is_known = call.callee_at(point) is not None  # Then `wait_mismatch` has vouched for it.
         return has_name or is_known or old.has_same_callee(point.position)
 
-    def evidence(point: Stop) -> tuple[bool, bool, float]:
+    def evidence(point: PausePoint) -> tuple[bool, bool, float]:
         text = (point.literal_text or ast.unparse(point.node.value)).lower()
         asked = (wait.event or wait.question or "")[:200].lower()
         likeness = difflib.SequenceMatcher(None, asked, text[:200]).ratio()
@@ -229,11 +230,11 @@ def _likeliest_points(call: CallRestorer) -> list[Stop]:
     return [best, *rivals]
 
 
-def _text_of(point: Stop) -> str:
+def _text_of(point: PausePoint) -> str:
     return point.position.label or point.literal_text or ast.unparse(point.node.value)
 
 
-def _resume_arguments(call: CallRestorer, point: Stop) -> str:
+def _resume_arguments(call: CallRestorer, point: PausePoint) -> str:
     """Return the arguments with which `resume_at` finds and accepts `point`."""
     text = _text_of(point)
     matches = call.points_for(text)
@@ -250,7 +251,7 @@ def _resume_arguments(call: CallRestorer, point: Stop) -> str:
     return ", ".join(arguments)
 
 
-def _guard(call: CallRestorer, point: Stop | None) -> str:
+def _guard(call: CallRestorer, point: PausePoint | None) -> str:
     """Return a condition that holds for calls that are paused where this one is, and no others."""
     wait, label = call.wait, call.saved.position.label
     if label:
@@ -262,7 +263,7 @@ def _guard(call: CallRestorer, point: Stop | None) -> str:
         callee = call.callee_at(point)
         row = PAUSING_FUNCTIONS.get(callee) if isinstance(callee, str) else None
         is_fixed_question = row and row.shows_text and point.literal_text
-        shares_line = sum(x.line == point.line for x in call.function.rewritten.stops) > 1
+        shares_line = sum(x.line == point.line for x in call.function.rewritten.pause_points) > 1
         if is_fixed_question or shares_line:
             return f"{guard} and call.question == {wait.question!r}"
     return guard
@@ -271,7 +272,7 @@ def _guard(call: CallRestorer, point: Stop | None) -> str:
 # The locals.
 
 
-def _lines_for_locals(call: CallRestorer, point: Stop) -> tuple[list[str], list[str]]:
+def _lines_for_locals(call: CallRestorer, point: PausePoint) -> tuple[list[str], list[str]]:
     """Return the lines that convert classes, and those that set missing or unloadable locals."""
     instances, lines, missing = list[OutdatedInstance](), [], call.missing_locals(point)
     for local in point.locals:
@@ -309,10 +310,10 @@ def _lines_for_locals(call: CallRestorer, point: Stop) -> tuple[list[str], list[
     by_class: dict[str, list[OutdatedInstance]] = {}
     for instance in instances:
         by_class.setdefault(instance.label, []).append(instance)
-    return [_conversion(group, call.decoder.names) for group in by_class.values()], lines
+    return [_conversion(group, call.decoder.references) for group in by_class.values()], lines
 
 
-def _lines_for_outdated_locals(call: CallRestorer, point: Stop) -> Iterator[str]:
+def _lines_for_outdated_locals(call: CallRestorer, point: PausePoint) -> Iterator[str]:
     """Yield the lines that replace an old list of tools, or an iterator over an edited list."""
     for key in call.outdated_locals(point):
         if key.startswith(".") or key in call.saved.loops:
@@ -386,7 +387,7 @@ def _are_range_loops(call: CallRestorer, new: str, old: str) -> bool:
     return was_range and callees == {"range"}
 
 
-def _likely_value(call: CallRestorer, point: Stop, local: Local) -> str:
+def _likely_value(call: CallRestorer, point: PausePoint, local: Local) -> str:
     """Return the source of the local's value, or a blank to fill in.
 
     The value is copied only if it is a literal, a global constant or a lambda, and the function
@@ -416,10 +417,10 @@ def _blank(local: Local) -> str:
 # Classes that have changed.
 
 
-def _conversion(instances: list[OutdatedInstance], names: Names) -> str:
+def _conversion(instances: list[OutdatedInstance], references: References) -> str:
     """Return the `call.convert(...)` for `instances`, which are all of one class."""
     instance = instances[-1]
-    cls, replacement = instance.cls or _likely_new_class(instance, names), _FILL_IN
+    cls, replacement = instance.cls or _likely_new_class(instance, references), _FILL_IN
     if instance.kind == "enum" and cls and not instance.cls:  # The enum was renamed.
         replacement = f"{cls.__qualname__}[old]"
     elif instance.kind == "enum":
@@ -441,9 +442,11 @@ def _conversion(instances: list[OutdatedInstance], names: Names) -> str:
     return f"call.convert({instance.label.partition(':')[2]!r}, lambda old: {replacement})"
 
 
-def _likely_new_class(instance: OutdatedInstance, names: Names) -> type | None:
+def _likely_new_class(instance: OutdatedInstance, references: References) -> type | None:
     """Return the class that a lost one was renamed to, if just one has its members or fields."""
-    classes: list[Any] = [x for x in names.code_beside(instance.label) if isinstance(x, type)]
+    classes: list[Any] = [
+        x for x in references.program.code_beside(instance.label) if isinstance(x, type)
+    ]
     if instance.kind == "enum":
         enums = [x for x in classes if issubclass(x, enum.Enum)]
         found = [x for x in enums if x.__members__.keys() >= set(instance.members())]

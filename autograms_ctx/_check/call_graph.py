@@ -12,8 +12,8 @@ from collections.abc import Collection, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from .. import _program
-from .._code import is_program_code, value_of_name
-from .._compiler import PAUSING_FUNCTIONS, Refusal, own_nodes, verified_syntax
+from .._code import is_program_code, own_nodes, value_of_name
+from .._compiler import PAUSING_FUNCTIONS, Refusal, verified_syntax
 from .._pausing import Resumable
 from .._program import Root, checkpoint
 from .._public import is_ours

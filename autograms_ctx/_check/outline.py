@@ -72,7 +72,7 @@ class Outline:
             or self._hides_its_call(function)
         ):
             yield function.place(), UNDECORATED
-        elif isinstance(sites := function.refusal or resumable.rewritten.sites, Refusal):
+        elif isinstance(sites := function.refusal or resumable.rewritten.awaits, Refusal):
             yield function.place(), sites
         else:
             for pause in self._pauses_among(function, sites.refused):
@@ -109,7 +109,7 @@ class Outline:
                     unstorable.add(name)
                     others.remove(name)
         unstorable.difference_update(others)  # Another assignment may have replaced it by then.
-        for point in resumable.rewritten.stops:
+        for point in resumable.rewritten.pause_points:
             for local in point.locals:
                 if point.line in lines and local.required and local.name in unstorable:
                     what = f"{local.name} is needed afterwards"

@@ -15,7 +15,7 @@ from .._arguments import check_id
 from .._bot import Autogram, AutogramResult
 from .._context import MemoryObject, conversation_of
 from .._errors import LimitError, ModelError
-from .._history import Attachment, ToolUse, check_within
+from .._history import Attachment, ToolUse, check_attachments
 from .loading import arguments_checked, load_attachment, load_bot, load_deps, load_model, load_store
 from .printing import (
     UsageError,
@@ -116,7 +116,7 @@ class _Chat:
     def _attach(self, name: str) -> None:
         try:
             attached = (*self._attached, load_attachment(name, self._bot.limits))
-            check_within(attached, self._bot.limits)
+            check_attachments(attached, self._bot.limits)
         except (UsageError, LimitError) as error:
             self._failed = True
             return print_error(error)

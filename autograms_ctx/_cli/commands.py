@@ -18,14 +18,7 @@ from .._bot import Autogram
 from .._check import Outline
 from .._context import MemoryObject, conversation_of
 from .._errors import AutogramsError, ResumeError
-from .._history import (
-    Attachment,
-    StoredCall,
-    ToolUse,
-    UserMessage,
-    attachments_of,
-    is_said,
-)
+from .._history import Attachment, StoredCall, ToolUse, UserMessage, is_said
 from ..testing import simulate
 from .chat import chat
 from .loading import arguments_checked, load_bot, load_deps, load_store
@@ -228,7 +221,7 @@ def _history_as_json(memory: MemoryObject) -> list[dict[str, Any]]:
             row = {"kind": "call", **_call_as_json(entry.call), **result}
         else:
             continue
-        rows.append(row | {"attachments": list(map(_file_as_json, attachments_of(entry)))})
+        rows.append(row | {"attachments": list(map(_file_as_json, entry.attachments))})
     return rows
 
 

@@ -13,16 +13,7 @@ from datetime import UTC, datetime
 from .._code import own_line
 from .._context import MemoryObject, conversation_of
 from .._errors import AutogramsError
-from .._history import (
-    Attachment,
-    StoredCall,
-    ToolCall,
-    ToolResult,
-    ToolUse,
-    UserMessage,
-    attachments_of,
-    is_said,
-)
+from .._history import Attachment, StoredCall, ToolCall, ToolResult, ToolUse, UserMessage, is_said
 from .._state import PausedLoop
 
 _CONTROL = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
@@ -95,7 +86,7 @@ def print_history(memory: MemoryObject) -> None:
         elif isinstance(entry, ToolUse):
             print_labelled("call", _call_text(entry.call))
             print_labelled("  failed" if entry.result.is_error else "  returned", entry.result.text)
-        for file in attachments_of(entry):
+        for file in entry.attachments:
             print(f"  attached: {describe_file(file)}")
 
 

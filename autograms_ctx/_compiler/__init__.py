@@ -75,7 +75,6 @@ The files, in reading order
     changes             whether a deploy has left it safe to resume
 """
 
-from .._code import alternatives, callee_of, first_argument, mangle, own_nodes  # OLD FORM
 from .changes import CallChanges
 from .function_syntax import FunctionSyntax, syntax_of
 from .hashing import Renames, digest, loop_key
@@ -83,7 +82,7 @@ from .numbering import CURRENT_VERSION
 from .pausing_functions import PAUSING_FUNCTIONS, functions_waiting_for
 from .positions import LostPosition, Position
 from .refusals import GENERATOR, OTHER_TASK, UNDECORATED, WITH, Refusal
-from .rewriting import Local, Rewritten, Stop, rewrite_function
+from .rewriting import Local, PausePoint, Rewritten, rewrite_function
 from .source import read_lines, verified_syntax
 
 __all__ = [
@@ -97,19 +96,14 @@ __all__ = [
     "FunctionSyntax",
     "Local",
     "LostPosition",
+    "PausePoint",
     "Position",
     "Refusal",
     "Renames",
     "Rewritten",
-    "Stop",
-    "alternatives",
-    "callee_of",
     "digest",
-    "first_argument",
     "functions_waiting_for",
     "loop_key",
-    "mangle",
-    "own_nodes",
     "read_lines",
     "rewrite_function",
     "syntax_of",

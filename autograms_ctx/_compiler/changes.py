@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from .positions import Position
-from .rewriting import Rewritten, Stop
+from .rewriting import PausePoint, Rewritten
 from .steps import AFTER, BEFORE, LIST_ITEM, Timing, read_steps
 from .surroundings import Surroundings
 
@@ -51,7 +51,7 @@ class CallChanges:
     """
 
     def __init__(
-        self, stack: Sequence[tuple[Rewritten, Position, Stop | None]], depth: int
+        self, stack: Sequence[tuple[Rewritten, Position, PausePoint | None]], depth: int
     ) -> None:
         """`stack` has each call's function, stored position and await, the outermost first.
 

@@ -73,7 +73,7 @@ class Local:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Stop:
+class PausePoint:
     """An await at which the function can pause."""
 
     number: int  # What the rewritten function jumps by. It is not `position.number`, nor stored.
@@ -106,20 +106,20 @@ class Stop:
 class Rewritten:
     """One function's new code, and its awaits as one format version describes them."""
 
-    sites: PausableAwaits | Refusal  # A refusal if the whole function could not be rewritten.
+    awaits: PausableAwaits | Refusal  # A refusal if the whole function could not be rewritten.
     code: CodeType | None = None  # None if it cannot pause anywhere, and so runs as it was written.
     positions: tuple[Position, ...] = ()  # Of all awaits that the rules count, even refused ones.
-    stops: tuple[Stop, ...] = ()  # The awaits that can pause.
+    pause_points: tuple[PausePoint, ...] = ()  # The awaits that can pause.
     syntax: FunctionSyntax | None = None
     # One for each await that can pause. Empty under an older version's rules, or with renames.
     surroundings: tuple[Surroundings, ...] = ()
 
-    def stop_at(self, old: Position) -> Stop:
+    def pause_point_for(self, old: Position) -> PausePoint:
         """Return today's await for a stored position, or raise `CannotResolve`."""
-        if isinstance(self.sites, Refusal):
-            raise CannotResolve(f"the function can no longer pause: {self.sites.cause}")
+        if isinstance(self.awaits, Refusal):
+            raise CannotResolve(f"the function can no longer pause: {self.awaits.cause}")
         position = find_position(old, self.positions)
-        for point in self.stops:
+        for point in self.pause_points:
             if point.position is position:
                 return point
         raise CannotResolve(
@@ -129,7 +129,7 @@ class Rewritten:
 
     def refusal_at(self, line: int) -> Refusal:
         """Return why the function cannot pause at the await on `line`."""
-        return self.sites if isinstance(self.sites, Refusal) else self.sites.refusal_at(line)
+        return self.awaits if isinstance(self.awaits, Refusal) else self.awaits.refusal_at(line)
 
     def from_the_top(self, old: FunctionType, helpers: object, owner: object) -> FunctionType:
         """Return the new code as a function with the globals, closure and defaults of `old`.
@@ -156,13 +156,13 @@ class Rewritten:
         new.__kwdefaults__ = (new.__kwdefaults__ or {}) | dict.fromkeys(keywords)
         return lambda reentry: new(**{SAVED: reentry})
 
-    def stop_in(self, variables: Mapping[str, Any], awaited: object) -> Stop | None:
+    def pause_point_in(self, variables: Mapping[str, Any], awaited: object) -> PausePoint | None:
         """Return the await that a suspended frame is at, or None if that await cannot pause.
 
         `variables` are the frame's locals, and `awaited` is what its coroutine is waiting for.
         """
         can_pause = variables.get(AWAITED) is awaited
-        return self.stops[int(variables[AWAIT_NUMBER]) - 1] if can_pause else None
+        return self.pause_points[int(variables[AWAIT_NUMBER]) - 1] if can_pause else None
 
     @staticmethod
     def notes_in(variables: Mapping[str, Any]) -> Any:
@@ -186,14 +186,14 @@ def rewrite_function(
     code = function.__code__
     source = _source(code, code.co_filename, code.co_qualname, text)
     if isinstance(source, Refusal):
-        return Rewritten(sites=source)
+        return Rewritten(awaits=source)
     # These two depend on more than the text, so they are looked up each time, and key the cache.
     suppress = suppress_blocks(function, source.node)
     needs_surroundings = version == CURRENT_VERSION and not renames
     try:
         module = module_of(text, function.__globals__) if needs_surroundings else None
     except RecursionError as error:
-        return Rewritten(sites=_unprepared(error))
+        return Rewritten(awaits=_unprepared(error))
     return _rewrite(source, version, renames, suppress, module)
 
 
@@ -222,7 +222,7 @@ def _rewrite(
         with _without_warnings():
             return _run_steps(source, version, renames, suppress, module)
     except Exception as error:
-        return Rewritten(sites=_unprepared(error))
+        return Rewritten(awaits=_unprepared(error))
 
 
 @contextlib.contextmanager
@@ -254,7 +254,7 @@ def _run_steps(
     # Even a function that cannot pause must be rewritten if it has `except*`: see `jumps`.
     if not (awaits.allowed or any(isinstance(part, ast.TryStar) for part in ast.walk(node))):
         refused = positions_in(node, rules, renames) if awaits.refused else {}
-        return Rewritten(sites=awaits, positions=tuple(refused.values()))
+        return Rewritten(awaits=awaits, positions=tuple(refused.values()))
 
     hasher = AstHasher(renames)
     lowered = Lowering(awaits, hasher)
@@ -278,7 +278,7 @@ def _run_steps(
         original, needed = statement.original, needs[statement.number]
         kept = variables.to_keep(needed)
         points.append(
-            Stop(
+            PausePoint(
                 number=statement.number,
                 position=positions[original],
                 node=original,
@@ -299,10 +299,10 @@ def _run_steps(
         every_local=sorted(syntax.locals),
     )
     return Rewritten(
-        sites=awaits,
+        awaits=awaits,
         code=source.compile(rewritten),
         positions=tuple(positions.values()),
-        stops=tuple(points),
+        pause_points=tuple(points),
         syntax=syntax,
         surroundings=tuple(surroundings.values()),
     )

@@ -19,7 +19,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Coroutine, Sequence
 from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
-from .._pausing import Reentry
+from .._pausing import RestoredCall
 from .._state import PausedBuiltin
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -43,7 +43,7 @@ class Restoring(NamedTuple):
     """What a built-in frame is given to go on with, besides its state."""
 
     values: Sequence[Any]  # Those of `values()`. One that no longer loads is its `ResumeError`.
-    caller: Reentry  # The user's function that awaits the frame, as today's code has it.
+    caller: RestoredCall  # The user's function that awaits the frame, as today's code has it.
     # If this turn is not for the innermost wait but for one that a handler has interrupted, what
     # is to happen at that wait.
     outer_outcome: Outcome | None = None

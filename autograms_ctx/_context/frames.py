@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, TypeVar
 from .._errors import NoMemoryError
 from .._limits import DEFAULT_LIMITS, Limits
 from .._llm import Model, Summarizer
-from .._observing import Report
+from .._observing import Span
 from .._pausing import Resumable
 from .._prompts import Prompt, rebased
 from .._state import Conversation
@@ -141,7 +141,7 @@ class InFrame:
     inside sets `goes_on`.
     """
 
-    def __init__(self, frame: Frame, span: Report[Any] | None = None) -> None:
+    def __init__(self, frame: Frame, span: Span[Any] | None = None) -> None:
         self.frame = self._start = frame
         self.span, self.goes_on = span, False
 

@@ -14,7 +14,7 @@ from .._arguments import check_text, describe, is_async_or_generator
 from .._errors import CannotResolve, ResumeError, TurnError, UnstorableError
 from .._history import log_lock
 from .._prompts import BASE_PROMPT, Prompt, PromptFunction, functions_in, prompt_text
-from .._values import Names
+from .._values import References
 from .turn import ActiveTurn
 
 GivesPrompt = Callable[[], str]
@@ -68,7 +68,7 @@ def add_function(turn: ActiveTurn, function: GivesPrompt) -> PromptFunction:
     owner, method = function, ""
     if isinstance(function, MethodType):
         owner, method = function.__self__, _attribute_of(function)  # type: ignore[assignment]
-    name = turn.names.lasting_name(owner)
+    name = turn.references.lasting_name(owner)
     if name is None or (method and getattr(owner, method, None) != function):
         raise UnstorableError(
             f"A prompt function is stored by its name, and no name leads to {_label(function)}. "
@@ -110,7 +110,7 @@ def _find_for_turn(stored: PromptFunction, turn: ActiveTurn) -> Any:
             "every turn: bot.reply(text, deps=...), and likewise to send_event() and run_timers()."
         )
     try:
-        return _find(stored, turn.names)
+        return _find(stored, turn.references)
     except ResumeError:
         # Only `apply(func=)` leaves the program paused while it runs. Any other turn has already
         # checked the paused scopes, with `find_prompt_functions`.
@@ -121,8 +121,8 @@ def _find_for_turn(stored: PromptFunction, turn: ActiveTurn) -> Any:
 
 def find_prompt_functions(turn: ActiveTurn) -> None:
     """Raise `ResumeError` if a prompt function that the program may need is gone. Call none."""
-    conversation, names = turn.conversation, turn.names
-    conversation.saved.alias_root_module(names)
+    conversation, references = turn.conversation, turn.references
+    conversation.saved.alias_root_module(references)
     scopes = conversation.pause.scopes if conversation.pause else ()
     for scope in (*scopes, None):
         for stored in functions_in([scope.prompt if scope else conversation.start_prompt]):
@@ -130,17 +130,17 @@ def find_prompt_functions(turn: ActiveTurn) -> None:
             if stored == BASE_PROMPT or (stored.path[0] == "@deps" and turn.deps is None):
                 continue
             try:
-                _find(stored, names)
+                _find(stored, references)
             except ResumeError as error:
                 if scope:
                     error.function, error.line = scope.function, scope.line
                 raise
 
 
-def _find(stored: PromptFunction, names: Names) -> Any:
+def _find(stored: PromptFunction, references: References) -> Any:
     """Return today's function of that name, or raise `ResumeError`."""
     try:
-        found = names.resolve(stored.label, stored.path)
+        found = references.resolve(stored.label, stored.path)
         if callable(found := getattr(found, stored.method, None) if stored.method else found):
             return found
         reason = "it is no longer a function"

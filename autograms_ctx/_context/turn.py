@@ -16,11 +16,11 @@ from .._history import ToolUse, log_lock
 from .._json import utf8_size
 from .._limits import Limits, exceeded
 from .._llm import NO_USAGE, Usage
-from .._observing import Watch
+from .._observing import TurnObservers
 from .._pausing import Resumable, Run, Unwind
 from .._prompts import Prompt
 from .._state import Conversation, Pause
-from .._values import Names
+from .._values import References
 from .output import Output
 
 # For each state, the events that can happen and where they lead. DROPPED is also the end of a turn
@@ -80,7 +80,7 @@ class ActiveTurn:
     clock: Callable[[], float]
     status: TurnStatus
     output: Output
-    watch: Watch
+    observers: TurnObservers
     run: Run  # Steps the program's coroutine.
     root: Resumable | None  # The root function, if that is decorated.
     base_prompt: Callable[[], str] | None  # The bot's system prompt, if that is a function.
@@ -88,7 +88,7 @@ class ActiveTurn:
     keeps_deadlines: bool  # Whether anything could find the conversation when a deadline is due.
     messages_before: int  # The index in the log after the last user message of earlier turns.
     public: object = field(init=False)  # The `Turn` that `get_turn()` returns.
-    names: Names = field(init=False)  # Finds the objects that are stored by name.
+    references: References = field(init=False)  # Finds the objects that are stored by name.
     stale_prompts: list[str] = field(init=False)  # Why some prompts could not follow a deploy.
     started: float = field(default_factory=time.monotonic)
 
@@ -162,4 +162,4 @@ class ActiveTurn:
     def end(self) -> None:
         """Break the cycles that lead back here, so that `deps` does not wait for the collector."""
         self.output.close()
-        del self.run, self.public, self.names
+        del self.run, self.public, self.references

@@ -5,15 +5,7 @@
 - `log`: the entries in order, each on a track that says which scopes can see it.
 """
 
-from .attachments import (
-    Attachment,
-    base64_of,
-    check_attachments,
-    check_within,
-    note_for,
-    url_of,
-    with_notes,
-)
+from .attachments import Attachment, base64_of, check_attachments, note_for, url_of, with_notes
 from .entries import (
     SAFE_NAME,
     BotMessage,
@@ -26,7 +18,6 @@ from .entries import (
     ToolResult,
     ToolUse,
     UserMessage,
-    attachments_of,
     is_said,
     read_arguments,
     size_of,
@@ -47,10 +38,8 @@ __all__ = [
     "ToolResult",
     "ToolUse",
     "UserMessage",
-    "attachments_of",
     "base64_of",
     "check_attachments",
-    "check_within",
     "is_said",
     "log_lock",
     "note_for",

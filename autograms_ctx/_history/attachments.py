@@ -73,7 +73,7 @@ class Attachment:
         return f"Attachment({self.media_type!r}, {content}, name={self.name!r})"
 
 
-def check_attachments(attachments: object, limits: Limits | None = None) -> tuple[Attachment, ...]:
+def check_attachments(attachments: object, limits: Limits) -> tuple[Attachment, ...]:
     """Return `attachments` as a tuple, after checking their type, number and sizes."""
     if attachments in (None, ()):
         return ()
@@ -83,12 +83,11 @@ def check_attachments(attachments: object, limits: Limits | None = None) -> tupl
     for file in files:
         if not isinstance(file, Attachment):
             raise TypeError(f"Each attachment must be an Attachment, not {describe(file)}.")
-    if limits:
-        check_within(files, limits)
+    _check_limits(files, limits)
     return files
 
 
-def check_within(files: Sequence[Attachment], limits: Limits) -> None:
+def _check_limits(files: Sequence[Attachment], limits: Limits) -> None:
     """Raise `LimitError` if there are too many `files`, or if one of them is too big."""
     if len(files) > limits.attachments:
         raise exceeded(limits, "attachments", f"There are {len(files):,} attachments")

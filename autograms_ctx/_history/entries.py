@@ -212,7 +212,3 @@ def size_of(entry: Entry) -> int:
 def is_said(entry: Entry) -> TypeGuard[UserMessage | BotMessage]:
     """Return whether `entry` is a message that the user really sent or received."""
     return isinstance(entry, UserMessage | BotMessage) and not entry.is_echo
-
-
-def attachments_of(entry: Entry) -> tuple[Attachment, ...]:
-    return entry.attachments

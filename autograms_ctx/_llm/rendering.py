@@ -10,16 +10,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from .._history import (
-    Attachment,
-    BotMessage,
-    ToolCall,
-    ToolUse,
-    UserMessage,
-    attachments_of,
-    note_for,
-    with_notes,
-)
+from .._history import Attachment, BotMessage, ToolCall, ToolUse, UserMessage, note_for, with_notes
 from .._json import load_json
 from .model import AssistantItem, Item, UserItem
 from .wording import INSTRUCTION, NO_INPUT, EntryText, as_instruction, result_text, user_text
@@ -271,7 +262,7 @@ def _history_line(worded: EntryText, shown: Sequence[Attachment]) -> str:
         case _:
             asked = worded.input.removeprefix(INSTRUCTION)
             label, text = "Note", "\n".join(filter(None, [asked, worded.output]))
-    if shown and (attachments := attachments_of(worded.entry)):
+    if shown and (attachments := worded.entry.attachments):
         notes = [
             f"[Attachment {shown.index(one) + 1}]" if one in shown else note_for(one)
             for one in attachments

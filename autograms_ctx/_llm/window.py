@@ -24,7 +24,6 @@ from .._history import (
     Thought,
     ToolUse,
     UserMessage,
-    attachments_of,
     log_lock,
     size_of,
 )
@@ -283,7 +282,7 @@ class Window:
         """Count the files of those types in the newest user message, and in results since."""
         later = 0
         for entry in self.log.visible(self.tracks):
-            count = sum(file.media_type in media_types for file in attachments_of(entry))
+            count = sum(file.media_type in media_types for file in entry.attachments)
             if isinstance(entry, UserMessage):
                 return count, later
             later += count

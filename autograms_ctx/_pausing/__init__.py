@@ -20,7 +20,7 @@ The life of a pause, file by file
     runtime      A `Run` steps the program's `Resumable` functions until one awaits a `Suspension`.
     saving       `capture` reads the suspended coroutines, and `save` encodes their locals.
     saved        The result is a `Saved`: plain data, which goes into the store as JSON.
-    restoring    In a later turn, a `Restorer` turns that into a `Reentry` for each function.
+    restoring    In a later turn, a `Restorer` turns that into a `RestoredCall` for each function.
 
 To restore one call, perhaps after a deploy
 
@@ -32,31 +32,40 @@ To restore one call, perhaps after a deploy
 
 from .calls import CallRestorer
 from .conversions import OutdatedInstance
-from .locating import Standing
+from .locating import ExpectedWait
 from .migration import PausedCall
 from .restoring import Mismatch, Restorer, read_data
-from .runtime import Dropped, Edits, Reentry, Resumable, Run, Suspension, Unwind, checked_edits
+from .runtime import (
+    DeployOptions,
+    Dropped,
+    RestoredCall,
+    Resumable,
+    Run,
+    Suspension,
+    Unwind,
+    check_deploy_options,
+)
 from .saved import NOTHING, Saved
 from .saving import capture, refuse, save, write_data
 
 __all__ = [
     "NOTHING",
     "CallRestorer",
+    "DeployOptions",
     "Dropped",
-    "Edits",
+    "ExpectedWait",
     "Mismatch",
     "OutdatedInstance",
     "PausedCall",
-    "Reentry",
+    "RestoredCall",
     "Restorer",
     "Resumable",
     "Run",
     "Saved",
-    "Standing",
     "Suspension",
     "Unwind",
     "capture",
-    "checked_edits",
+    "check_deploy_options",
     "read_data",
     "refuse",
     "save",

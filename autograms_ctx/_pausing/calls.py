@@ -17,13 +17,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from .._code import value_of_name
-from .._compiler import CallChanges, FunctionSyntax, Local, Stop, callee_of, own_nodes
+from .._code import callee_of, own_nodes, value_of_name
+from .._compiler import CallChanges, FunctionSyntax, Local, PausePoint
 from .._errors import CannotResolve
 from .._values import edited_list, lost_items
 from .conversions import ConversionError, ConvertingDecoder
 from .locating import (
-    Standing,
+    ExpectedWait,
     callee_at,
     event_mismatch,
     find_point,
@@ -31,7 +31,7 @@ from .locating import (
     unchanged_point,
     wait_mismatch,
 )
-from .runtime import Reentry, Resumable
+from .runtime import RestoredCall, Resumable
 from .saved import SavedCall
 
 _NO_VALUE = inspect.Parameter.empty
@@ -43,7 +43,7 @@ class Placement:
 
     saved: SavedCall
     function: Resumable
-    point: Stop | None = None  # None until its await is found, or a migration has chosen one.
+    point: PausePoint | None = None  # None until its await is found, or a migration has chosen one.
 
     @property
     def is_untouched(self) -> bool:
@@ -56,7 +56,7 @@ class CallRestorer:
     """Fits one stored call to today's code. A migration may change its await and its locals."""
 
     def __init__(
-        self, stack: Sequence[Placement], depth: int, wait: Standing, decoder: ConvertingDecoder
+        self, stack: Sequence[Placement], depth: int, wait: ExpectedWait, decoder: ConvertingDecoder
     ) -> None:
         """Look for the await of the call `stack[depth]`. The outermost call has the depth 0."""
         self._stack, self.depth, self._placement = stack, depth, stack[depth]
@@ -65,7 +65,7 @@ class CallRestorer:
         self.wait, self.decoder = wait, decoder
 
         self.point_error: CannotResolve | None = None  # Why no await was found.
-        self.rejected_point: Stop | None = None  # It was found, but waits for something else.
+        self.rejected_point: PausePoint | None = None  # It was found, but waits for something else.
         self._is_edited = False  # The function's source has changed since the pause.
 
         self.stored_locals = dict(self.saved.locals)  # By key, the part of each undecoded local.
@@ -76,7 +76,7 @@ class CallRestorer:
         self._locate()
 
     @property
-    def point(self) -> Stop | None:
+    def point(self) -> PausePoint | None:
         """The await at which the call will go on, if that is known."""
         return self._placement.point
 
@@ -86,7 +86,7 @@ class CallRestorer:
         assert self.function.rewritten.syntax is not None
         return self.function.rewritten.syntax
 
-    def restore(self) -> Reentry:
+    def restore(self) -> RestoredCall:
         """Return the call, ready to go on. Raise `CannotResolve` if it does not fit."""
         if (point := self.point) is None:
             assert self.point_error is not None
@@ -96,7 +96,7 @@ class CallRestorer:
                 f"{_describe(ambiguous[0])} cannot be told from another that was stored with it, "
                 "now that one of the nested statements around the await is gone"
             )
-        restored = Reentry(self.function, point)
+        restored = RestoredCall(self.function, point)
         if not self._is_stack_untouched():
             if cause := self.unsafe_edit(point):
                 raise CannotResolve(cause)
@@ -133,29 +133,29 @@ class CallRestorer:
         else:
             self._placement.point = point
 
-    def choose_point(self, point: Stop, *, accepts_moved_statements: bool) -> None:
+    def choose_point(self, point: PausePoint, *, accepts_moved_statements: bool) -> None:
         """Go on at `point`, on the word of a migration that the answer means the same there."""
         self._placement.point = point
         self.is_migrated = self._is_point_chosen = True
         self._accepts_moved_statements = accepts_moved_statements
 
-    def callee_at(self, point: Stop) -> str | Resumable | None:
+    def callee_at(self, point: PausePoint) -> str | Resumable | None:
         """Return what `point` awaits: the name of a library function, or a decorated function."""
         return callee_at(self.function, point)
 
-    def wait_mismatch(self, point: Stop) -> str:
+    def wait_mismatch(self, point: PausePoint) -> str:
         """Return why `point` cannot take the outcome that the call waits for, or ""."""
         return wait_mismatch(self.function, point, self.wait, self.inner, strict=True)
 
-    def event_mismatch(self, point: Stop) -> str:
+    def event_mismatch(self, point: PausePoint) -> str:
         """Return how `point` names another event than the call waits for, or ""."""
         return event_mismatch(self.function, point, self.wait)
 
-    def points_for(self, text: str) -> list[Stop]:
+    def points_for(self, text: str) -> list[PausePoint]:
         """Return the awaits that `resume_at(text)` could send the call to."""
         return [x for x in points_with_text(self.function, text) if not self.wait_mismatch(x)]
 
-    def point_if_renamed(self, old_name: str) -> Stop | None:
+    def point_if_renamed(self, old_name: str) -> PausePoint | None:
         """Return the await that would be found if the function had `was=old_name`."""
         with suppress(CannotResolve):
             renames = {self.function.wrapper.__name__: old_name}
@@ -164,20 +164,20 @@ class CallRestorer:
 
     # 2. Whether it is safe to go on there.
 
-    def unsafe_edit(self, point: Stop) -> str:
+    def unsafe_edit(self, point: PausePoint) -> str:
         """Return why a deploy has made it unsafe to go on at `point`, or ""."""
         if (cause := self.moved_statement(point)) or self._is_point_chosen:
             return cause
         return self._changes(point).new_meaning(self.wait.question)
 
-    def moved_statement(self, point: Stop) -> str:
+    def moved_statement(self, point: PausePoint) -> str:
         """Return which statement would run twice or never if the call went on at `point`, or ""."""
         return "" if self._accepts_moved_statements else self._changes(point).moved_step()
 
     def _is_stack_untouched(self) -> bool:
         return all(placement.is_untouched for placement in self._stack)
 
-    def _changes(self, point: Stop) -> CallChanges:
+    def _changes(self, point: PausePoint) -> CallChanges:
         """Return what a deploy has changed, supposing that this call goes on at `point`."""
         calls = [
             (x.function.rewritten, x.saved.position, point if x is self._placement else x.point)
@@ -206,7 +206,7 @@ class CallRestorer:
             what = _describe(local) if local.key.startswith(".") else f"the variable {local.key}"
             raise CannotResolve(f"{what} cannot be loaded: {error}") from error.__cause__
 
-    def missing_locals(self, point: Stop) -> list[Local]:
+    def missing_locals(self, point: PausePoint) -> list[Local]:
         """Return the locals that the function needs after `point`, and that have no value."""
         return [
             local
@@ -216,12 +216,12 @@ class CallRestorer:
             and self._value_for_new_local(point, local) is _NO_VALUE
         ]
 
-    def unused_keys(self, point: Stop) -> list[str]:
+    def unused_keys(self, point: PausePoint) -> list[str]:
         """Return the stored keys that are neither needed after `point` nor variables any more."""
         known = self.syntax.locals | {local.key for local in point.locals}
         return [key for key in self.stored_locals if key not in known]
 
-    def ambiguous_locals(self, point: Stop) -> list[Local]:
+    def ambiguous_locals(self, point: PausePoint) -> list[Local]:
         """Return the hidden locals whose stored value may belong to another hidden local.
 
         The iterators of two nested `for _ in ...` loops would have the same key, so the inner one
@@ -232,7 +232,7 @@ class CallRestorer:
         stored = (local for local in point.locals if local.key in self.stored_locals)
         return [local for local in stored if local.key.rstrip("'") in unused]
 
-    def outdated_locals(self, point: Stop) -> dict[str, str]:
+    def outdated_locals(self, point: PausePoint) -> dict[str, str]:
         """Return why, by key, for each local that loads but that a deploy has made wrong."""
         causes, stored = {}, self.stored_locals
         parts = {local.key: stored[local.key] for local in point.locals if local.key in stored}
@@ -261,7 +261,7 @@ class CallRestorer:
     def _must_have_value(self, local: Local) -> bool:
         return local.required and local.key not in self.saved.unset
 
-    def _value_for_new_local(self, point: Stop, local: Local) -> object:
+    def _value_for_new_local(self, point: PausePoint, local: Local) -> object:
         """Return the value of a local that was not stored, if it is certain; or `_NO_VALUE`."""
         if local.callee:  # An edit has wrapped the await in a call, as in `int(await reply())`.
             callee = value_of_name(self.function.function, local.callee)
@@ -272,7 +272,7 @@ class CallRestorer:
         is_new = default is not _NO_VALUE and self._is_new_parameter(point, local.name)
         return default if is_new else _NO_VALUE
 
-    def _default_at(self, point: Stop, local: Local) -> object:
+    def _default_at(self, point: PausePoint, local: Local) -> object:
         """Return the default of a parameter, unless it may be assigned to before `point`."""
         parameter = inspect.signature(self.function.function).parameters.get(local.variable)
         is_assigned = any(
@@ -284,7 +284,7 @@ class CallRestorer:
         )
         return _NO_VALUE if parameter is None or is_assigned else parameter.default
 
-    def _is_new_parameter(self, point: Stop, name: str) -> bool:
+    def _is_new_parameter(self, point: PausePoint, name: str) -> bool:
         """Return whether the stored call was surely not given this parameter, under any name."""
         if any(not key.startswith(".") for key in self.unused_keys(point)):
             return False  # One of those variables may be this parameter, under its old name.
@@ -298,7 +298,7 @@ class CallRestorer:
     def _parameters_passed(self) -> set[str] | None:
         """Return the parameters that the caller may pass, or None if its source does not show."""
         if self.depth == 0:
-            anchors = self.decoder.names.anchors
+            anchors = self.decoder.references.anchors
             is_plain_root = self.function.wrapper is anchors.get("@root")
             return set() if is_plain_root and "@arguments" not in anchors else None
         caller = self._stack[self.depth - 1].point

@@ -12,7 +12,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from .._errors import CannotResolve
-from .._values import Decoder, Node, references
+from .._values import Decoder, Node, child_nodes
 
 # The tags of the nodes whose first part is a class of the user's.
 _TAGS_WITH_FIELDS = ("instance", "namedtuple")
@@ -54,7 +54,7 @@ class ConvertingDecoder:
     """
 
     def __init__(self, nodes: list[Node], decoder: Decoder) -> None:
-        self.nodes, self._decoder, self.names = nodes, decoder, decoder.names
+        self.nodes, self._decoder, self.references = nodes, decoder, decoder.references
         self.conversions: dict[str, Callable[[Any], object]] = {}  # By the class's stored name.
 
     def value(self, part: Any) -> Any:
@@ -118,13 +118,13 @@ class ConvertingDecoder:
         nodes, objects = self.nodes, self._decoder.objects
         if type(part) is not tuple or part[0] in objects:
             return
-        seen, stack = {part[0]}, [(part[0], references(nodes[part[0]]))]
+        seen, stack = {part[0]}, [(part[0], child_nodes(nodes[part[0]]))]
         while stack:
             number, children = stack[-1]
             child = next((n for n in children if n not in seen and n not in objects), None)
             if child is not None:
                 seen.add(child)
-                stack.append((child, references(nodes[child])))
+                stack.append((child, child_nodes(nodes[child])))
                 continue
             stack.pop()
             match nodes[number]:

@@ -14,21 +14,20 @@ from dataclasses import dataclass
 from types import FunctionType
 from typing import Any
 
-from .._code import value_of
+from .._code import first_argument, value_of
 from .._compiler import (
     CURRENT_VERSION,
     PAUSING_FUNCTIONS,
     LostPosition,
+    PausePoint,
     Position,
     Renames,
     Rewritten,
-    Stop,
-    first_argument,
     functions_waiting_for,
 )
 from .._errors import CannotResolve
 from .._public import is_ours
-from .._values import Names, UnresolvedReference
+from .._values import References, UnresolvedReference
 from .._wrappers import resumable_of, resumables_inside, without_tool
 from .runtime import Resumable, renamed_functions
 from .saved import SavedCall
@@ -38,21 +37,21 @@ _MOST_COMBINATIONS = 32  # Of earlier names. Each costs a rewrite of the functio
 # The function.
 
 
-def find_function(call: SavedCall, stored_name: str, names: Names) -> Resumable:
+def find_function(call: SavedCall, stored_name: str, references: References) -> Resumable:
     """Return the function in which `call` goes on: the one of its name, or one with that `was=`.
 
     Both can exist, as when `refund_v1` has `was="refund"` and there is also a new `refund`. Then
     the one that still has the stored code wins. The root is stored without a name, so `stored_name`
     says what the function was called.
     """
-    label, named, old = call.function[0], names.find_paused(call.function), call.position
+    label, named, old = call.function[0], references.find_paused(call.function), call.position
     function: Resumable | None = resumable_of(named)
     if function and (not renamed_functions or unchanged_point(function, old)):
         return function
     if isinstance(named, UnresolvedReference):
         raise CannotResolve(f"the function {stored_name} belongs to deps, and this turn has none")
     name = label.partition(":")[2] or stored_name
-    renamed = map(resumable_of, names.formerly_called(name, label))
+    renamed = map(resumable_of, references.program.formerly_called(name, label))
     candidates = list(dict.fromkeys(filter(None, [function, *renamed])))
     if not candidates:
         what = name if label else "the root function"
@@ -72,7 +71,7 @@ def find_function(call: SavedCall, stored_name: str, names: Names) -> Resumable:
     return unchanged[0] if unchanged else function or (fitting or candidates)[-1]
 
 
-def likely_successors(call: SavedCall, names: Names) -> list[Resumable] | None:
+def likely_successors(call: SavedCall, references: References) -> list[Resumable] | None:
     """Return what the function of `call`, which was not found, may have been renamed to.
 
     Return None if no `was=` could help: the call is the root's, or a function still has its name.
@@ -80,7 +79,7 @@ def likely_successors(call: SavedCall, names: Names) -> list[Resumable] | None:
     label, old = call.function[0], call.position
     if not (name := label.partition(":")[2]):
         return None
-    functions = [x for x in map(resumable_of, names.code_beside(label)) if x]
+    functions = [x for x in map(resumable_of, references.program.code_beside(label)) if x]
     if any(x.wrapper.__qualname__ == name for x in functions):
         return None
     bare = name.rpartition(".")[2]
@@ -107,11 +106,11 @@ def _has_position(
 # The await.
 
 
-def unchanged_point(function: Resumable, old: Position) -> Stop | None:
+def unchanged_point(function: Resumable, old: Position) -> PausePoint | None:
     """Return the await at position `old` if the function has not been edited since, or None."""
     rules = old.rules
     rewritten = function.rewritten if rules == CURRENT_VERSION else function.rewritten_by(rules)
-    for point in rewritten.stops:
+    for point in rewritten.pause_points:
         if point.position.number == old.number and point.position.source == old.source:
             return point
     return None
@@ -119,7 +118,7 @@ def unchanged_point(function: Resumable, old: Position) -> Stop | None:
 
 def find_point(
     function: Resumable, old: Position, supposing: Mapping[str, str] | None = None
-) -> Stop:
+) -> PausePoint:
     """Return the await of an edited function that `old` means now, or raise `CannotResolve`.
 
     A position is made of digests of source text, which change when a function in that text is
@@ -127,13 +126,13 @@ def find_point(
     today's names to more earlier ones, to see whether a `was=` would help.
     """
     earlier = _earlier_names(function) | {name: [was] for name, was in (supposing or {}).items()}
-    found, errors = dict[int, Stop](), list[CannotResolve]()
+    found, errors = dict[int, PausePoint](), list[CannotResolve]()
     for renames in _combinations(earlier):
         rewritten = function.rewritten_by(old.rules, renames)
         if _has_same_source(rewritten, old):
-            return rewritten.stop_at(old)
+            return rewritten.pause_point_for(old)
         try:
-            point = rewritten.stop_at(old)
+            point = rewritten.pause_point_for(old)
         except CannotResolve as error:
             errors.append(error.with_traceback(None))
         else:
@@ -151,13 +150,13 @@ def find_point(
     return found.popitem()[1]
 
 
-def points_with_text(function: Resumable, text: str) -> list[Stop]:
+def points_with_text(function: Resumable, text: str) -> list[PausePoint]:
     """Return the awaits that `resume_at(text)` means, in source order.
 
     Those are the awaits with `text` as their label; or else with `text` as their whole call or
     first argument; or else with `text` anywhere in them.
     """
-    points = sorted(function.rewritten.stops, key=lambda x: (x.line, x.node.col_offset))
+    points = sorted(function.rewritten.pause_points, key=lambda x: (x.line, x.node.col_offset))
     wanted = text.replace('"', "'")
     return (
         [x for x in points if x.position.label == text]
@@ -237,7 +236,7 @@ _WAITING_FOR = {
 
 
 @dataclass(slots=True)
-class Standing:
+class ExpectedWait:
     """What one stored call waits for, and where, as the conversation's own record has it."""
 
     function: str
@@ -263,7 +262,7 @@ class Standing:
         return _WAITING_FOR.get(self.waits_for) or f"in {(*self.callees, self.waits_for)[0]}()"
 
 
-def callee_at(function: Resumable, point: Stop) -> "str | Resumable | None":
+def callee_at(function: Resumable, point: PausePoint) -> "str | Resumable | None":
     """Return what `point` awaits: the name of a library function, or a decorated function.
 
     Return None if it is neither, or if only the running program could tell.
@@ -276,7 +275,12 @@ def callee_at(function: Resumable, point: Stop) -> "str | Resumable | None":
 
 
 def wait_mismatch(
-    function: Resumable, point: Stop, wait: Standing, inner: Resumable | None, *, strict: bool
+    function: Resumable,
+    point: PausePoint,
+    wait: ExpectedWait,
+    inner: Resumable | None,
+    *,
+    strict: bool,
 ) -> str:
     """Return how `point` waits for something other than `wait`, or "" if the source shows nothing.
 
@@ -297,7 +301,7 @@ def wait_mismatch(
     return f"the conversation waits in {old}(), but {where} now calls {new}()"
 
 
-def event_mismatch(function: Resumable, point: Stop, wait: Standing) -> str:
+def event_mismatch(function: Resumable, point: PausePoint, wait: ExpectedWait) -> str:
     """Return how `point` names another event than `wait`, or "" if it could be the same event."""
     call = point.node.value
     if wait.event is None or not isinstance(call, ast.Call):

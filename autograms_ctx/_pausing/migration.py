@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, MutableMapping
 from typing import Any
 
 from .._arguments import check_text, check_whole, describe
-from .._compiler import Stop
+from .._compiler import PausePoint
 from .calls import CallRestorer
 from .locating import points_with_text
 
@@ -88,7 +88,7 @@ class PausedCall:
             raise TypeError(f"convert takes a class's name and a function, not {describe(make)}.")
         self._call.decoder.conversions[check_text(class_name, "The class's name")] = make
 
-    def _find_await(self, text: str, occurrence: int | None) -> Stop:
+    def _find_await(self, text: str, occurrence: int | None) -> PausePoint:
         call = self._call
         if not (matches := points_with_text(call.function, text)):
             name = call.function.wrapper.__qualname__

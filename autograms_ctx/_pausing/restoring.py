@@ -18,12 +18,12 @@ from .._errors import (
     ResumeError,
     TurnError,
 )
-from .._values import Decoder, Names, watch_copies
+from .._values import Decoder, References
 from .calls import CallRestorer, Placement
 from .conversions import ConversionError, ConvertingDecoder
-from .locating import Standing, find_function, likely_successors
+from .locating import ExpectedWait, find_function, likely_successors
 from .migration import PausedCall
-from .runtime import Reentry, Resumable
+from .runtime import RestoredCall, Resumable
 from .saved import Saved
 from .saving import replace_shared
 
@@ -51,16 +51,16 @@ class Mismatch:
 class Restorer:
     """Decodes one `Saved` into one graph of objects, so an object that was shared stays shared.
 
-    For a program that is to go on, call these in order: `read_stack`, `read_held`,
-    `take_up`, `read_shared`. The last can also be called alone, without the program's code.
+    For a program that is to go on, call these in order: `read_stack`, `read_builtin_values`,
+    `prepare_to_run`, `read_shared`. The last can also be called alone, without the program's code.
     """
 
-    def __init__(self, saved: Saved, names: Names) -> None:
-        """`names` finds the program's functions, classes and globals."""
-        saved.alias_root_module(names)
-        self._saved, self._decoder = saved, Decoder(saved.nodes, names)
+    def __init__(self, saved: Saved, references: References) -> None:
+        """`references` finds the program's functions, classes and globals."""
+        saved.alias_root_module(references)
+        self._saved, self._decoder = saved, Decoder(saved.nodes, references)
 
-    def read_stack(self, waits: Sequence[Standing]) -> list[Reentry]:
+    def read_stack(self, waits: Sequence[ExpectedWait]) -> list[RestoredCall]:
         """Return each paused call, ready to go on, the outermost first.
 
         `waits` says what each call waits for. None of the program runs, except for migrations.
@@ -74,7 +74,7 @@ class Restorer:
             except CannotResolve:
                 pass
             stack = _restore_with_migrations(calls, waits)
-            for part in itertools.chain([saved.shared], *saved.held):
+            for part in itertools.chain([saved.shared], *saved.builtin_values):
                 decoder.convert_under(part)
             return stack
         except AutogramsError:
@@ -82,7 +82,7 @@ class Restorer:
         except Exception as error:
             raise _public_error(_PROGRAM, error) from _root_cause(error)
 
-    def read_held(self) -> list[list[Any]]:
+    def read_builtin_values(self) -> list[list[Any]]:
         """Return the objects of each built-in frame that keeps any.
 
         An object that no longer loads is given as its `ResumeError`. The frame decides what that
@@ -98,30 +98,31 @@ class Restorer:
                     return failure
                 raise failure from error
 
-        return [list(map(value, parts)) for parts in self._saved.held]
+        return [list(map(value, parts)) for parts in self._saved.builtin_values]
 
-    def take_up(self, stack: Sequence[Reentry]) -> None:
+    def prepare_to_run(self, stack: Sequence[RestoredCall]) -> None:
         """Finish restoring `stack`, once all of its values are decoded.
 
         This checks that the turn has the deps that the program was paused with, and gives the stack
         its ContextVars. Where a shared object had to be restored as a copy, it notes the copy's
         state, so that a turn that changes the copy can be refused.
         """
-        decoder, names = self._decoder, self._decoder.names
+        decoder, references = self._decoder, self._decoder.references
         parts = decoder.context_parts(self._saved.kept if stack else 0)
         variables = [self._value(part) for part in parts]
-        if names.other_deps:
+        if references.shared.other_deps:
             raise TurnError(
-                f"The paused program holds {names.other_deps}, and this turn's deps have another "
-                "value there. Send the turn with the conversation's own deps, as Autogram(deps=fn) "
-                "does. If they differ from turn to turn, call get_deps() after the pause, or "
+                f"The paused program holds {references.shared.other_deps}, and this turn's deps "
+                "have another value there. Send the turn with the conversation's own deps, as "
+                "Autogram(deps=fn) does. "
+                "If they differ from turn to turn, call get_deps() after the pause, or "
                 "inside the tool."
             )
         if stack:
             stack[0].context = variables
-            names.context_variables = {variable for variable, _ in variables}
-            names.own = decoder.objects.values()
-            watch_copies(self._saved.nodes, decoder)
+            references.context_variables = {variable for variable, _ in variables}
+            references.shared.own = decoder.objects.values()
+            decoder.watch_copies()
 
     def read_shared(self, into: dict[str, Any] | None = None) -> Any:
         """Return the shared value, such as `user_globals`. With `into`, fill that dict with it."""
@@ -144,11 +145,11 @@ class Restorer:
 
 def read_data(data: Saved | None) -> Any:
     """Return a fresh copy of the value that `write_data` was given."""
-    return Restorer(data, Names()).read_shared() if data else None
+    return Restorer(data, References()).read_shared() if data else None
 
 
 def _locate_calls(
-    saved: Saved, waits: Sequence[Standing], decoder: ConvertingDecoder
+    saved: Saved, waits: Sequence[ExpectedWait], decoder: ConvertingDecoder
 ) -> list[CallRestorer]:
     """Find each stored call's function and await in today's code.
 
@@ -157,16 +158,18 @@ def _locate_calls(
     stack = []
     for depth, (call, wait) in enumerate(zip(saved.stack, waits, strict=True)):
         try:
-            stack.append(Placement(call, find_function(call, wait.function, decoder.names)))
+            stack.append(Placement(call, find_function(call, wait.function, decoder.references)))
         except CannotResolve as error:
-            successors = likely_successors(call, decoder.names)
+            successors = likely_successors(call, decoder.references)
             name = "" if successors is None else call.function[0].partition(":")[2]
             mismatch = Mismatch(lost_function=name, successors=successors or ())
             raise _mismatch_error(waits, depth, error, mismatch) from error.__cause__
     return [CallRestorer(stack, depth, wait, decoder) for depth, wait in enumerate(waits)]
 
 
-def _restore_with_migrations(calls: list[CallRestorer], waits: Sequence[Standing]) -> list[Reentry]:
+def _restore_with_migrations(
+    calls: list[CallRestorer], waits: Sequence[ExpectedWait]
+) -> list[RestoredCall]:
     """Run the migration of each call that does not fit, at most once. Then restore all calls."""
     # Look at all calls again after each migration. Its conversions may have mended another call.
     # And a statement that has moved between two calls shows only once both awaits are known.
@@ -194,7 +197,7 @@ def _problem_of(call: CallRestorer) -> CannotResolve | None:
     return None
 
 
-def _migrate(call: CallRestorer, waits: Sequence[Standing]) -> None:
+def _migrate(call: CallRestorer, waits: Sequence[ExpectedWait]) -> None:
     assert call.function.migrate is not None
     try:
         call.function.migrate(PausedCall(call))
@@ -210,7 +213,7 @@ def _migrate(call: CallRestorer, waits: Sequence[Standing]) -> None:
 
 
 def _mismatch_error(
-    waits: Sequence[Standing],
+    waits: Sequence[ExpectedWait],
     depth: int,
     error: CannotResolve,
     mismatch: Mismatch,

@@ -2,7 +2,7 @@
 
 A `Run` steps a coroutine inside the caller's task, until it returns or awaits a `Suspension`. A
 `Resumable` is a decorated function, which can start at its top, or at an await if it is given a
-`Reentry`. `Helpers` has what the rewritten code of such a function calls.
+`RestoredCall`. `Helpers` has what the rewritten code of such a function calls.
 """
 
 import contextlib
@@ -21,10 +21,10 @@ from typing import Any, NamedTuple
 from .._arguments import describe, is_async_or_generator
 from .._compiler import (
     CURRENT_VERSION,
+    PausePoint,
     Refusal,
     Renames,
     Rewritten,
-    Stop,
     read_lines,
     rewrite_function,
 )
@@ -191,17 +191,17 @@ _source_lines: dict[tuple[CodeType, int], list[str]] = {}
 renamed_functions: weakref.WeakSet["Resumable"] = weakref.WeakSet()  # All that have a `was=`.
 
 
-class Edits(NamedTuple):
+class DeployOptions(NamedTuple):
     """The decorator's arguments for calls that were paused in older code."""
 
     was: tuple[str, ...] = ()  # The function's earlier names.
     migrate: Callable[[Any], object] | None = None
 
 
-_NO_OPTIONS = Edits()
+_NO_OPTIONS = DeployOptions()
 
 
-def checked_edits(was: object, migrate: Any) -> Edits:
+def check_deploy_options(was: object, migrate: Any) -> DeployOptions:
     """Validate the `was=` and `migrate=` that a user has given."""
     names = () if was is None else was if isinstance(was, list | tuple) else (was,)
     for name in names:
@@ -213,7 +213,7 @@ def checked_edits(was: object, migrate: Any) -> Edits:
         raise TypeError(
             f"migrate must be a plain `def` that takes a PausedCall, not {describe(migrate)}."
         )
-    return Edits(tuple(names), migrate)
+    return DeployOptions(tuple(names), migrate)
 
 
 class Resumable:
@@ -226,7 +226,7 @@ class Resumable:
     comes to lead to a new `Resumable`, which is the `latest` of the old one.
     """
 
-    def __init__(self, function: Any, deploys: Edits = _NO_OPTIONS) -> None:
+    def __init__(self, function: Any, deploys: DeployOptions = _NO_OPTIONS) -> None:
         self.function, self.was, self.migrate = function, deploys.was, deploys.migrate
         self.wrapper: Any = None
         self.options: dict[str, Any] = {}  # Functions given to the decorator, such as `on_message`.
@@ -278,7 +278,7 @@ class Resumable:
         had the earlier names in `renames`.
         """
         if self._lines is None:
-            return Rewritten(sites=_NOT_A_COROUTINE)
+            return Rewritten(awaits=_NOT_A_COROUTINE)
         return rewrite_function(self.function, "".join(self._lines), version, renames)
 
     @functools.cached_property
@@ -289,7 +289,7 @@ class Resumable:
         return self.rewritten.from_the_top(self.function, Helpers, self)
 
     @functools.cached_property
-    def resume(self) -> Callable[["Reentry"], Coroutine[Any, Any, Any]]:
+    def resume(self) -> Callable[["RestoredCall"], Coroutine[Any, Any, Any]]:
         """The function in the form that starts at an await."""
         return self.rewritten.from_an_await(self.function, Helpers, self)
 
@@ -312,7 +312,7 @@ def _with_filename(code: CodeType, file: str) -> CodeType:
     return code.replace(co_filename=file, co_consts=tuple(constants))
 
 
-class Reentry:
+class RestoredCall:
     """A paused call that is ready to go on in today's code.
 
     The rewritten function is given this object. It sets its locals from `values`, jumps to the
@@ -321,7 +321,7 @@ class Reentry:
 
     then: Callable[[], Awaitable[Any]]  # Set this before `resume`.
 
-    def __init__(self, function: Resumable, stop: Stop) -> None:
+    def __init__(self, function: Resumable, stop: PausePoint) -> None:
         self.function, self.stop, self.number = function, stop, stop.number
         self.values: dict[str, Any] = {}
         # Whether a deploy has changed the text of the await's `tools=`; None if that is not known.

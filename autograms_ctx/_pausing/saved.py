@@ -13,8 +13,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from .._compiler import CURRENT_VERSION, Position
-from .._json import NotKnown, dump_json, each, keyed, listed, typed, utf8_size
-from .._values import Names, Node, Path, read_part, read_table, references
+from .._json import FromLaterRelease, dump_json, each, keyed, listed, typed, utf8_size
+from .._values import Node, Path, References, child_nodes, read_part, read_table
 
 
 @dataclass(slots=True, kw_only=True)
@@ -44,7 +44,7 @@ class SavedCall:
     def read(document: Any, node_count: int) -> "SavedCall":
         """Undo `document`. The locals may refer only to the first `node_count` nodes."""
         if (kind := typed(document["kind"], str)) != "call":
-            raise NotKnown(f"a paused frame of the kind {kind!r:.40}")
+            raise FromLaterRelease(f"a paused frame of the kind {kind!r:.40}")
         _, name, fields, parts, unset, loops = keyed(
             document, "kind", "function", "position", locals={}, unset=[], loops={}
         )
@@ -52,7 +52,7 @@ class SavedCall:
         newer_fields = (str,) * (9 if len(fields) > 11 else 3 if len(fields) > 7 else 0)
         position = Position(*listed(fields, int, str, int, str, str, str, str, *newer_fields))
         if not 1 <= position.rules <= CURRENT_VERSION:
-            raise NotKnown(f"a position of version {position.rules}")
+            raise FromLaterRelease(f"a position of version {position.rules}")
         if len(function := each(name, str)) < 2:
             raise ValueError("a paused function has no name")
         parts = {key: read_part(part, node_count) for key, part in parts.items()}
@@ -69,7 +69,7 @@ class Saved:
     root_module: str  # The name that the root function's module had, in case it is renamed.
     stack: Sequence[SavedCall] = ()  # The outermost call first.
     # For each built-in frame that keeps objects, such as a tool loop, the parts of those objects.
-    held: Sequence[list[Any]] = ()
+    builtin_values: Sequence[list[Any]] = ()
     kept: int = 0  # How many nodes belong to the stack and the built-in frames.
     shared: Any = None  # A part, or None for an empty dict.
     nodes: list[Node]
@@ -81,8 +81,8 @@ class Saved:
             "root_module": self.root_module,
             "stack": [*map(SavedCall.document, self.stack)],
         }
-        if self.held:
-            document["held"] = self.held
+        if self.builtin_values:
+            document["held"] = self.builtin_values
         if self.nodes:
             return {**document, "kept": self.kept, "shared": self.shared, "nodes": self.nodes}
         return {**document, "shared": self.shared}
@@ -99,27 +99,29 @@ class Saved:
     @staticmethod
     def read(document: Any) -> "Saved":
         """Undo `document`, or raise if it is malformed. No code that it names is looked up."""
-        module, stack, shared, held, kept, rows = keyed(
+        module, stack, shared, builtin_values, kept, rows = keyed(
             document, "root_module", "stack", "shared", held=[], kept=0, nodes=[]
         )
         count = len(nodes := read_table(rows))
         shared = read_part(shared, count)
-        held = [[read_part(part, count) for part in parts] for parts in each(held, list)]
+        builtin_values = [
+            [read_part(part, count) for part in parts] for parts in each(builtin_values, list)
+        ]
         if not 0 <= typed(kept, int) <= count:
             raise ValueError("the stored values are malformed")
         return Saved(
             root_module=typed(module, str),
             stack=[SavedCall.read(call, count) for call in typed(stack, list)],
-            held=held,
+            builtin_values=builtin_values,
             kept=kept,
             shared=shared,
             nodes=nodes,
         )
 
-    def alias_root_module(self, names: Names) -> None:
-        """Let `names` find the root's module by the name that it had when this was stored."""
-        if self.root_module != names.root_module:
-            names.alias(self.root_module, names.anchors.get("@root"))
+    def alias_root_module(self, references: References) -> None:
+        """Let `references` find the root's module by the name that it had when this was stored."""
+        if self.root_module != references.root_module:
+            references.program.alias(self.root_module, references.anchors.get("@root"))
 
     def without_stack(self) -> "Saved":
         """Return the shared value alone. This decodes nothing, so it works if the code is gone."""
@@ -128,7 +130,7 @@ class Saved:
         # Collect the nodes that the shared value reaches, and number them again from 0.
         reached, new_numbers = [self.shared[0]], {self.shared[0]: 0}
         for number in reached:
-            for child in references(self.nodes[number]):
+            for child in child_nodes(self.nodes[number]):
                 if child not in new_numbers:
                     new_numbers[child] = len(reached)
                     reached.append(child)

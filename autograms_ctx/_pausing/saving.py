@@ -11,10 +11,10 @@ from dataclasses import dataclass
 from types import CellType, CodeType, CoroutineType
 from typing import Any
 
-from .._compiler import GENERATOR, UNDECORATED, WITH, Local, Refusal, Stop
+from .._compiler import GENERATOR, UNDECORATED, WITH, Local, PausePoint, Refusal
 from .._errors import CannotEncode, PauseError, TooBig, UnstorableError
 from .._limits import Limits, exceeded
-from .._values import Decoder, Encoder, KeptValues, Names, Path, marks_of, refuse_changed_copies
+from .._values import Decoder, Encoder, KeptValues, Path, References
 from .runtime import NotSuppress, Resumable
 from .saved import NOTHING, Saved, SavedCall
 
@@ -37,7 +37,7 @@ class SuspendedCall:
     """A running call of one of the user's functions, which is suspended at an await."""
 
     function: Resumable
-    stop: Stop
+    stop: PausePoint
     values: dict[str, Any]  # The locals that it needs after the await, by name.
     variables: Mapping[str, Any]  # All of its locals, needed or not.
     rebound_cells: dict[
@@ -85,7 +85,7 @@ def _read_frame(frame: Any, awaited: object, function: Resumable | None) -> Susp
     if function is None or code is not getattr(function.start, "__code__", None):
         raise refuse(code, frame.f_lineno, UNDECORATED)
     variables = frame.f_locals
-    if (stop := function.rewritten.stop_in(variables, awaited)) is None:
+    if (stop := function.rewritten.pause_point_in(variables, awaited)) is None:
         raise refuse(code, frame.f_lineno, function.rewritten.refusal_at(frame.f_lineno))
     values = {}
     for local in stop.locals:
@@ -124,54 +124,54 @@ def _is_exception(local: Local) -> bool:
 def save(
     shared: Any,
     name: str,
-    names: Names,
+    references: References,
     *,
-    room: float = math.inf,
+    budget: float = math.inf,
     stack: Sequence[SuspendedCall] = (),
-    held: Sequence[tuple[SuspendedCall, _LabelledValues]] = (),
+    builtin_values: Sequence[tuple[SuspendedCall, _LabelledValues]] = (),
     last_use: bool = False,
 ) -> Saved:
     """Encode `stack` together with the value `shared`, which errors call `name`.
 
-    Raises `TooBig` if the result would take more than `room` bytes. `held` has the
+    Raises `TooBig` if the result would take more than `budget` bytes. `builtin_values` has the
     objects of each built-in frame, with the call that awaits the frame. `last_use` promises that
     the stack will not run on, so that its iterators may be used up to see what they hold.
     """
-    refuse_changed_copies(names)
-    names.forget(shared)
+    references.shared.refuse_changed_copies()
+    references.begin_pause(shared)
     paths = []
     for call in stack:
         try:
-            paths.append(names.add_paused(call.function.wrapper))
+            paths.append(references.add_paused(call.function.wrapper))
         except CannotEncode as error:
             raise call.refuse(f"the paused function is {error}", error.remedy) from None
     # All the functions are added first, as a local may hold an object that any of them names.
-    objects = [value for _, values in held for _, value in values]
-    kept = KeptValues(stack, objects, names)
-    encoder = Encoder(names, room, last_use)
+    objects = [value for _, values in builtin_values for _, value in values]
+    kept = KeptValues(stack, objects, references)
+    encoder = Encoder(references, budget, last_use)
     calls = _save_calls(stack, paths, encoder)
-    parts = [_save_builtin(call, values, encoder) for call, values in held]
+    parts = [_save_builtin(call, values, encoder) for call, values in builtin_values]
     kept.add_context_variables(encoder)
     try:
-        saved = _add_shared(encoder, names.root_module, calls, parts, shared, name)
+        saved = _add_shared(encoder, references.root_module, calls, parts, shared, name)
     except UnstorableError as error:
         if stack:
             cause, _, remedy = str(error).partition(". ")
             raise stack[-1].refuse(cause, remedy) from None
         raise
-    _check_size(saved, room)
+    _check_size(saved, budget)
     kept.refuse_lost_writes(encoder)
     return saved
 
 
 def replace_shared(old: Saved, decoder: Decoder, shared: Any, name: str, budget: float) -> Saved:
     """Return the stack of `old`, with `shared` in place of the value that `decoder` has read."""
-    encoder = Encoder(decoder.names, budget)
+    encoder = Encoder(decoder.references, budget)
     try:
         encoder.keep(old.nodes[: old.kept], decoder.objects)
     except CannotEncode as error:
         raise _unstorable(name, error) from None
-    saved = _add_shared(encoder, old.root_module, old.stack, old.held, shared, name)
+    saved = _add_shared(encoder, old.root_module, old.stack, old.builtin_values, shared, name)
     _check_size(saved, budget)
     return saved
 
@@ -181,7 +181,7 @@ def write_data(data: object, limits: Limits, limit: str, what: str) -> Saved | N
     if data is None:
         return None
     try:
-        return save(data, "data", Names(), room=getattr(limits, limit))
+        return save(data, "data", References(), budget=getattr(limits, limit))
     except TooBig:
         raise exceeded(limits, limit, f"{what} is too big") from None
 
@@ -219,7 +219,7 @@ def _save_call(call: SuspendedCall, path: Path, encoder: Encoder) -> SavedCall:
                 if local.required:
                     raise _unstorable_local(call, local, error) from None
     for local in call.stop.locals:
-        if marks := marks_of(call.values.get(local.name), parts.get(local.key), encoder.nodes):
+        if marks := encoder.loop_checks(call.values.get(local.name), parts.get(local.key)):
             loops[local.key] = marks
     return SavedCall(
         function=path, position=call.stop.position, locals=parts, unset=tuple(unset), loops=loops
@@ -241,7 +241,7 @@ def _add_shared(
     encoder: Encoder,
     module: str,
     stack: Sequence[SavedCall],
-    held: Sequence[list[Any]],
+    builtin_values: Sequence[list[Any]],
     shared: Any,
     name: str,
 ) -> Saved:
@@ -261,7 +261,7 @@ def _add_shared(
     return Saved(
         root_module=module,
         stack=stack,
-        held=held,
+        builtin_values=builtin_values,
         kept=kept,
         shared=part,
         nodes=encoder.nodes,

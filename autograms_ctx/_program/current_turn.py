@@ -12,7 +12,7 @@ from .._context import ActiveTurn, current_frame, frame_var
 from .._errors import TooBig, TurnError
 from .._limits import Limits, exceeded
 from .._pausing import save
-from .._values import Decoder, Names, digesting
+from .._values import Decoder, References, digesting
 
 
 class Turn:
@@ -150,7 +150,7 @@ def digest_values(values: tuple[object, ...], limits: Limits) -> str:
     """A digest that is the same for equal values, in any process."""
     try:
         with digesting():
-            saved = save(values, "In key_for(), parts", Names(), room=limits.state_bytes)
+            saved = save(values, "In key_for(), parts", References(), budget=limits.state_bytes)
     except TooBig:
         raise exceeded(limits, "state_bytes", "The parts of a key are too big") from None
     nodes, digests = saved.nodes, dict[int, str]()
@@ -162,7 +162,7 @@ def digest_values(values: tuple[object, ...], limits: Limits) -> str:
             "key_for() cannot use a value that contains itself. Pass what identifies the "
             "operation, such as its name, an id and an amount."
         ) from None
-    decoder = Decoder(nodes, Names())
+    decoder = Decoder(nodes, References())
     for number in order:
         tag, *parts = nodes[number]
         if tag in _NUMBERS:

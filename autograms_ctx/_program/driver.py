@@ -13,7 +13,7 @@ from types import MethodType
 from typing import Any
 
 from .._arguments import describe
-from .._compiler import Stop
+from .._compiler import PausePoint
 from .._context import (
     ActiveTurn,
     BuiltinFrame,
@@ -26,7 +26,7 @@ from .._context import (
 from .._errors import PauseError, TooBig
 from .._pausing import Resumable, Saved, Unwind, capture, save
 from .._state import GLOBALS, CheckpointWait, Pause, PausedScope, Stack
-from .._values import module_of, refuse_changed_copies
+from .._values import module_of
 from .._wrappers import resumable_inside, resumable_of
 from .pausing import PauseRequest
 from .scopes import resume_call
@@ -83,7 +83,7 @@ class Snapshot:
     pause: Pause
     saved: Saved
     is_move: bool
-    awaits: list[tuple[Resumable, Stop]]  # Where each function stands, the outermost first.
+    awaits: list[tuple[Resumable, PausePoint]]  # Where each function stands, the outermost first.
 
 
 CommitCheckpoint = Callable[[ActiveTurn, Snapshot], Awaitable[None]]
@@ -126,7 +126,7 @@ async def drive(turn: ActiveTurn, commit_checkpoint: CommitCheckpoint) -> Snapsh
         return await _step(turn, commit_checkpoint)
     except (Exception, Unwind, BaseExceptionGroup):
         if turn.status.failure is None:
-            refuse_changed_copies(turn.names)  # That may be why the program has raised.
+            turn.references.shared.refuse_changed_copies()  # That may be why it has raised.
             raise
         failure = turn.status.failure  # What doomed the turn counts, whatever the program raised.
     raise failure
@@ -192,7 +192,7 @@ def _snapshot(turn: ActiveTurn, request: PauseRequest) -> Snapshot:
         for call, frame in zip(stack, reversed(frames), strict=True)
     )
     pause = Pause(scopes, request.wait, states)
-    held = [
+    builtin_values = [
         (stack[state.depth - 1], builtin.values())
         for builtin, state in zip(builtins, states, strict=True)
         if state.has_values
@@ -200,10 +200,10 @@ def _snapshot(turn: ActiveTurn, request: PauseRequest) -> Snapshot:
     saved = save(
         turn.conversation.user_globals,
         GLOBALS,
-        turn.names,
-        room=turn.budget(pause),
+        turn.references,
+        budget=turn.budget(pause),
         stack=stack,
-        held=held,
+        builtin_values=builtin_values,
         last_use=not isinstance(request.wait, CheckpointWait),
     )
     return Snapshot(pause, saved, request.is_move, [(x.function, x.stop) for x in stack])

@@ -280,7 +280,7 @@ class ModelCall:
         self, request: ModelRequest, on_text: Callable[[str], None] | None
     ) -> ModelResponse:
         if turn := self.frame.session.within:
-            return await turn.watch.generate(self._model, request, on_text)
+            return await turn.observers.generate(self._model, request, on_text)
         return await self._model.generate(request, on_text)
 
     def _check_length(self, chars: int) -> None:
@@ -347,8 +347,6 @@ class ModelCall:
         if turn is None or turn.status.is_over:
             return math.inf
         return (turn.started + turn.limits.turn_seconds - time.monotonic()) / 2
-
-
 
 
 def _not_empty(text: str, response: ModelResponse) -> str:

@@ -42,7 +42,7 @@ from .._prompts import (
 )
 from .._public import is_ours
 from .._state import Conversation
-from .._values import Names
+from .._values import References
 from .._wrappers import without_decorators
 from .current_turn import digest
 
@@ -52,21 +52,23 @@ _NO_BASE = (
 )
 
 
-def follow_deploy(conversation: Conversation, base: str | GivesPrompt, names: Names) -> list[str]:
+def follow_deploy(
+    conversation: Conversation, base: str | GivesPrompt, references: References
+) -> list[str]:
     """Replace each part of the conversation's prompts with what today's code gives for it.
 
     `base` is the bot's `system_prompt`. Return a reason for each old text that stays although the
     code may have changed it. `check_stored` logs those.
     """
-    conversation.saved.alias_root_module(names)
-    stale = find_old_sources(conversation, base, names)
+    conversation.saved.alias_root_module(references)
+    stale = find_old_sources(conversation, base, references)
     if not conversation.moves and not conversation.start_prompt:  # New: it takes the bot's prompt.
         conversation.set_prompt((BotText(""),), is_own=False)
     today: dict[PromptPart, PromptPart] = {}
     in_use = {part for prompt in _prompts_in_use(conversation) for part in parts_of(prompt)}
     for part in dict.fromkeys(x for prompt in conversation.prompts for x in parts_of(prompt)):
         if isinstance(part, SourceText):
-            new = _todays_text(part, names)
+            new = _todays_text(part, references)
             if new is None and part in in_use:
                 stale.append(_unmatched(part))
             today[part] = new or part
@@ -101,9 +103,9 @@ def _set_prompts(conversation: Conversation, prompts: list[Prompt]) -> None:
         conversation.pause = replace(pause, scopes=tuple(scopes))
 
 
-def _todays_text(old: SourceText, names: Names) -> SourceText | None:
+def _todays_text(old: SourceText, references: References) -> SourceText | None:
     """Return what the statement that gave `old` gives now; None if it is gone, or is ambiguous."""
-    today = {x.part.outline[x.part.number]: x.part for x in _sources_in(old.function, names)}
+    today = {x.part.outline[x.part.number]: x.part for x in _sources_in(old.function, references)}
     if (key := old.outline[old.number]) in today:
         return today[key]
     place, _, argument = key.partition(":")
@@ -157,22 +159,22 @@ class _Source(NamedTuple):
     lines: range
 
 
-def source_of(text: str, caller: FrameType, names: Names) -> SourceText | None:
+def source_of(text: str, caller: FrameType, references: References) -> SourceText | None:
     """Return `text` with its source, if `caller` is giving it as a literal or a constant."""
-    name, root = caller.f_code.co_qualname, _function_at(_ROOT, names)
+    name, root = caller.f_code.co_qualname, _function_at(_ROOT, references)
     if root and root.__globals__ is caller.f_globals and root.__code__.co_qualname == name:
         path: tuple[str, ...] = _ROOT
     else:
         path = _path(caller.f_globals, name)
-    for source in _sources_in(path, names):
+    for source in _sources_in(path, references):
         if caller.f_lineno in source.lines and source.part.text == text:
             return source.part
     return None
 
 
-def _sources_in(path: tuple[str, ...], names: Names) -> list[_Source]:
+def _sources_in(path: tuple[str, ...], references: References) -> list[_Source]:
     """Return the statements of the function at `path`, and of functions defined inside it."""
-    if (function := _function_at(path, names)) is None:
+    if (function := _function_at(path, references)) is None:
         return []
     code, namespace = function.__code__, function.__globals__
     if path != _ROOT:  # It may have been found under an earlier name.
@@ -195,9 +197,9 @@ def _path(namespace: dict[str, Any], qualname: str) -> tuple[str, ...]:
     return namespace.get("__name__", ""), *("." + step for step in steps)
 
 
-def _function_at(path: tuple[str, ...], names: Names) -> FunctionType | None:
+def _function_at(path: tuple[str, ...], references: References) -> FunctionType | None:
     try:
-        found = without_decorators(names.resolve("", path))
+        found = without_decorators(references.resolve("", path))
     except CannotResolve:
         return None
     return found if type(found) is FunctionType else None
@@ -360,7 +362,7 @@ _UNKNOWN_SOURCE = (
 
 
 def find_old_sources(
-    conversation: Conversation, base: str | GivesPrompt, names: Names
+    conversation: Conversation, base: str | GivesPrompt, references: References
 ) -> list[str]:
     """Give sources to the prompts of a conversation in format 1 or 2, where they are certain.
 
@@ -382,7 +384,7 @@ def find_old_sources(
     prompts = [new]
     # From here on, `old` and `new` are the caller's prompt, without its sources and with them.
     for scope, path in zip(scopes, paths, strict=True):
-        statements, inherited = _sources_in(path, names), parts_of(new)
+        statements, inherited = _sources_in(path, references), parts_of(new)
         new, old = _with_sources(scope.prompt, old, new, statements), scope.prompt
         prompts.append(new)
         has_data = any(isinstance(x, str) and x not in inherited for x in parts_of(new))
@@ -392,7 +394,7 @@ def find_old_sources(
             stale.append(_UNKNOWN_SOURCE.format(scope.function))
     last = prompts[1] if scopes else _with_sources(conversation.prompt, old, new, [])
     _set_prompts(conversation, [prompts[0], last, *prompts[1:]])
-    found = [getattr(_function_at(path, names), "__qualname__", None) for path in paths]
+    found = [getattr(_function_at(path, references), "__qualname__", None) for path in paths]
     if found == [scope.function for scope in scopes]:
         conversation.prompt_format = 3
     return stale

@@ -60,7 +60,7 @@ def _part(frame: Frame, given: object) -> PromptPart:
         )
     if not isinstance(given, str):
         return add_function(turn, given)
-    return source_of(given, sys._getframe(2), turn.names) or given
+    return source_of(given, sys._getframe(2), turn.references) or given
 
 
 def _set_prompt(frame: Frame, prompt: Prompt) -> None:

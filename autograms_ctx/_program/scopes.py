@@ -14,7 +14,14 @@ from typing import Any, Literal, TypeVar, get_args, overload
 from .._arguments import describe
 from .._context import Frame, InFrame, current_frame, may_pause
 from .._limits import exceeded
-from .._pausing import Edits, PausedCall, Reentry, Resumable, Unwind, checked_edits
+from .._pausing import (
+    DeployOptions,
+    PausedCall,
+    RestoredCall,
+    Resumable,
+    Unwind,
+    check_deploy_options,
+)
 from .._state import PausedScope
 
 Handler = Callable[[str], Awaitable[bool | None] | bool | None]
@@ -65,26 +72,28 @@ def autograms_function(
     For conversations that were paused in older code, `was` has the function's earlier name or
     names, and `migrate(call)` mends a `PausedCall` that no longer fits.
     """
-    edits = checked_edits(was, migrate)
+    deploys = check_deploy_options(was, migrate)
     if callable(conv_scope) or isinstance(conv_scope, classmethod | property):
-        return _decorate(conv_scope, "global", on_message, edits)
+        return _decorate(conv_scope, "global", on_message, deploys)
     if not isinstance(conv_scope, str):
         raise TypeError(f"conv_scope must be a str, not {describe(conv_scope)}.")
     if conv_scope not in get_args(ConvScope):
         raise ValueError(f'conv_scope must be "global", "normal" or "local", not {conv_scope!r}.')
     return functools.partial(
-        _decorate, conv_scope=str.__str__(conv_scope), on_message=on_message, edits=edits
+        _decorate, conv_scope=str.__str__(conv_scope), on_message=on_message, deploys=deploys
     )
 
 
-def _decorate(function: Any, conv_scope: str, on_message: Handler | None, edits: Edits) -> Any:
+def _decorate(
+    function: Any, conv_scope: str, on_message: Handler | None, deploys: DeployOptions
+) -> Any:
     if isinstance(function, staticmethod | classmethod):
-        return type(function)(_decorate(function.__func__, conv_scope, on_message, edits))
+        return type(function)(_decorate(function.__func__, conv_scope, on_message, deploys))
     if isinstance(function, type) or not callable(function):
         raise TypeError(
             f"@autograms_function goes directly on a function or method, not {describe(function)}."
         )
-    resumable = Resumable(function, edits)
+    resumable = Resumable(function, deploys)
 
     def begin(*args: Any, **kwargs: Any) -> tuple[InFrame, Callable[[], Any]]:
         latest = resumable.latest
@@ -136,7 +145,7 @@ def _new_frame(function: Resumable, conv_scope: str) -> Frame:
     return caller.calling(function, conv_scope, caller.given_prompt, tracks)
 
 
-def _begin_again(call: Reentry, stored: PausedScope) -> tuple[InFrame, Callable[[], Any]]:
+def _begin_again(call: RestoredCall, stored: PausedScope) -> tuple[InFrame, Callable[[], Any]]:
     frame = current_frame().calling(call.function, stored.conv_scope, stored.prompt, stored.tracks)
     return _scope(frame, resumed=True), call.resume
 
@@ -147,7 +156,9 @@ def _scope(frame: Frame, *, resumed: bool) -> InFrame:
     assert function is not None
     if turn is None:
         return InFrame(frame)
-    return InFrame(frame, turn.watch.scope(function.function, frame.conv_scope, resumed=resumed))
+    return InFrame(
+        frame, turn.observers.scope(function.function, frame.conv_scope, resumed=resumed)
+    )
 
 
 class Escape(Unwind):
@@ -162,7 +173,7 @@ def _coroutine(begin: _Begin) -> Any:
         scope, body = begin(*args, **kwargs)
         turn, function = scope.frame.session.turn, scope.frame.function
         if turn and function and not turn.status.is_over:
-            turn.names.baseline.note(function.function)
+            turn.references.turn_start.record(function.function)
         try:
             with scope:
                 result = await body()
@@ -176,7 +187,7 @@ def _coroutine(begin: _Begin) -> Any:
 
 
 # `await resume_call(entry, stored)` goes on with a paused call, in the scope that it had.
-resume_call: Callable[[Reentry, PausedScope], Any] = may_pause(_coroutine(_begin_again))
+resume_call: Callable[[RestoredCall, PausedScope], Any] = may_pause(_coroutine(_begin_again))
 WRAPPER_CODE: CodeType = resume_call.__code__  # The wrappers of all coroutines share it.
 
 

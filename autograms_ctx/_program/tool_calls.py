@@ -14,7 +14,7 @@ from .._history import (
     ToolCall,
     ToolResult,
     ToolUse,
-    check_within,
+    check_attachments,
     read_arguments,
     with_notes,
 )
@@ -137,7 +137,7 @@ def result_for(
         return ToolResult(call.name, text, id=call.id), error
     text = cut_result(text, limits.tool_result_chars)
     try:
-        check_within(attachments, limits)
+        check_attachments(attachments, limits)
     except LimitError as error:  # The tool has run, so the model must still hear of it.
         logger.warning("The attachments from the tool %s were left out. %s", call.name, error)
         text, attachments = with_notes(text, attachments[: limits.attachments]), ()

@@ -26,14 +26,13 @@ from typing import Any, Self
 
 from typing_extensions import override
 
-from .._code import value_of
-from .._compiler import callee_of
+from .._code import callee_of, value_of
 from .._context import BuiltinFrame, InFrame, Outcome, Restoring, current_frame
 from .._errors import ModelError, PauseError, ResumeError, ToolError, TurnError
 from .._history import StoredCall, ToolCall, ToolUse
 from .._limits import exceeded
 from .._llm import Model
-from .._pausing import Dropped, Reentry, Saved, Unwind
+from .._pausing import Dropped, RestoredCall, Saved, Unwind
 from .._state import CheckpointWait, LoopValues, PausedLoop, ToolLoopFunction, unfinished_call
 from .._tools import (
     Tool,
@@ -44,7 +43,7 @@ from .._tools import (
     is_toolset,
     known_tools,
     list_tools,
-    refitted,
+    recheck_arguments,
 )
 from .current_turn import get_turn
 from .model_call import ATTEMPTS, ModelCall
@@ -265,7 +264,7 @@ class ToolLoop(BuiltinFrame, state=PausedLoop):
         if not (turn and call):
             return InFrame(frame)
         known = resumed or call.name in (self._offered or ())
-        return InFrame(frame, turn.watch.tool(call.public(), known=known, resumed=resumed))
+        return InFrame(frame, turn.observers.tool(call.public(), known=known, resumed=resumed))
 
     def _result(
         self, block: InFrame, call: StoredCall, outcome: object
@@ -451,7 +450,7 @@ class ToolLoop(BuiltinFrame, state=PausedLoop):
         session.output.tell(use.result)
 
 
-def lost_approval(stored: PausedLoop, values: Sequence[Any], caller: Reentry) -> str | None:
+def lost_approval(stored: PausedLoop, values: Sequence[Any], caller: RestoredCall) -> str | None:
     """Why a call that waits for its approval could not run, if that is certain before its turn."""
     if stored.stage != "approve":
         return None
@@ -462,14 +461,15 @@ def lost_approval(stored: PausedLoop, values: Sequence[Any], caller: Reentry) ->
             return None
         if (found := tool_named(tools, name)) is None:
             return f"there is no longer a tool {name!r}"
-        arguments = loop.arguments
-        wrong = ["they no longer load"] if arguments is None else refitted(found, arguments)[1]
+        wrong = ["they no longer load"]
+        if loop.arguments is not None:
+            _, wrong = recheck_arguments(found, loop.arguments)
     except Exception:  # A tool or a default needs what only a turn has, such as its deps.
         return None
     return f"its arguments no longer fit {name!r}: {'; '.join(wrong)}" if wrong else None
 
 
-def _have_changed(caller: Reentry, tools: Sequence[Any]) -> bool:
+def _have_changed(caller: RestoredCall, tools: Sequence[Any]) -> bool:
     """Whether the loop may have a tool that today's code would not give it."""
     if caller.has_new_tools:
         return True

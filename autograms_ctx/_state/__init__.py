@@ -19,7 +19,7 @@ from .conversation import (
     UnfinishedTurns,
     copy_globals,
 )
-from .outbox import EMPTY_OUTBOX, Delivery, earliest, retry_after, retry_delay
+from .outbox import Outbox, Retry, earliest
 from .pauses import (
     LoopValues,
     Pause,
@@ -42,14 +42,13 @@ from .redaction import Redaction
 from .waits import CheckpointWait, EventWait, ReplyWait, TimeWait, Wait
 
 __all__ = [
-    "EMPTY_OUTBOX",
     "GLOBALS",
     "CheckpointWait",
     "Conversation",
-    "Delivery",
     "EventWait",
     "Failure",
     "LoopValues",
+    "Outbox",
     "Pause",
     "PausedBuiltin",
     "PausedHandler",
@@ -57,6 +56,7 @@ __all__ = [
     "PausedScope",
     "Redaction",
     "ReplyWait",
+    "Retry",
     "Stack",
     "TimeWait",
     "ToolLoopFunction",
@@ -69,8 +69,6 @@ __all__ = [
     "have_same_content",
     "read_json",
     "read_records",
-    "retry_after",
-    "retry_delay",
     "state_checksum",
     "unfinished_call",
     "write_json",

@@ -24,10 +24,10 @@ from typing import Any, ClassVar, Literal, NamedTuple
 from .._errors import ResumeError
 from .._history import Log, Receipt, UserMessage, log_lock
 from .._llm import NO_USAGE, Usage
-from .._pausing import NOTHING, Reentry, Restorer, Saved, save
+from .._pausing import NOTHING, RestoredCall, Restorer, Saved, save
 from .._prompts import Prompt, PromptTexts, prompt_text
-from .._values import Names
-from .outbox import EMPTY_OUTBOX, Delivery, Retry, earliest
+from .._values import References
+from .outbox import Delivery, Outbox, Retry, earliest
 from .pauses import Pause
 from .waits import EventWait, ReplyWait, Wait
 
@@ -118,7 +118,7 @@ class KeptEvent:
 class Stack(NamedTuple):
     """A paused program, decoded and ready to go on. The outermost comes first in both lists."""
 
-    calls: list[Reentry]
+    calls: list[RestoredCall]
     builtin_values: list[list[Any]]  # What each of the pause's built-in frames keeps.
 
 
@@ -145,7 +145,7 @@ class Conversation:
         self.last_failure: Failure | None = None
         self.failed_ids = RecentNotes()  # By a failed turn's id, the last move that its sender saw.
         self.unfinished = UnfinishedTurns()
-        self.outbox = EMPTY_OUTBOX
+        self.outbox = Outbox()
         self.timer_retry: Retry | None = None  # While the turn of a deadline keeps failing.
 
         # The rest belongs to this object in this process, and no commit changes it.
@@ -333,24 +333,26 @@ class Conversation:
     def user_globals(self) -> dict[str, Any]:
         with log_lock:
             if self.decoded_globals is None:
-                return self.decode_globals(Names())
+                return self.decode_globals(References())
             return self.decoded_globals
 
-    def decode_globals(self, names: Names, into: dict[str, Any] | None = None) -> dict[str, Any]:
+    def decode_globals(
+        self, references: References, into: dict[str, Any] | None = None
+    ) -> dict[str, Any]:
         """Decode `user_globals`, and leave the paused program as it is."""
-        restorer = Restorer(self.saved, names)
+        restorer = Restorer(self.saved, references)
         values: dict[str, Any] = restorer.read_shared(into)
         self._restorer, self.decoded_globals = restorer, values
         return values
 
-    def take_stack(self, names: Names) -> Stack:
+    def take_stack(self, references: References) -> Stack:
         """Decode everything, for a program that is about to run. On an error nothing changes."""
-        restorer, pause = Restorer(self.saved, names), self.pause
+        restorer, pause = Restorer(self.saved, references), self.pause
         calls = restorer.read_stack(pause.expected_waits() if pause else [])
-        builtins = pause.with_values(restorer.read_held()) if pause else []
+        builtins = pause.with_values(restorer.read_builtin_values()) if pause else []
         for frame, values in builtins:
             frame.check_values(values)
-        restorer.take_up(calls)
+        restorer.prepare_to_run(calls)
         self.decoded_globals = restorer.read_shared()
         self.saved, self.pause, self._restorer = NOTHING, None, None
         return Stack(calls, [values for _, values in builtins])
@@ -360,7 +362,7 @@ class Conversation:
         if self.decoded_globals is None:
             return self.saved
         if self._restorer is None:
-            return save(self.decoded_globals, GLOBALS, Names(), room=budget)
+            return save(self.decoded_globals, GLOBALS, References(), budget=budget)
         return self._restorer.save_again(self.decoded_globals, GLOBALS, budget)
 
     def set_saved(self, saved: Saved) -> None:
@@ -385,7 +387,7 @@ class Conversation:
             new = self.copy()
             new.decoded_globals = copy_globals(self.decoded_globals)
         new.forget_ended_scopes()
-        new.outbox = EMPTY_OUTBOX  # Those results are for this conversation's user alone.
+        new.outbox = Outbox()  # Those results are for this conversation's user alone.
         return new
 
     def snapshot(self) -> tuple[Saved, object]:
@@ -406,7 +408,7 @@ class Conversation:
             held.clear()
             self.decoded_globals = None
             with suppress(ResumeError):  # The commit stands. The next reader gets this error.
-                self.decode_globals(Names(), into=held)
+                self.decode_globals(References(), into=held)
 
 
 def same_values(earlier: Saved, later: Saved) -> bool:
@@ -414,7 +416,7 @@ def same_values(earlier: Saved, later: Saved) -> bool:
     if earlier is later or earlier.text() == later.text():
         return True
     reread = Conversation().copy(earlier)
-    reread.decode_globals(Names())  # That can change the order of a set.
+    reread.decode_globals(References())  # That can change the order of a set.
     return reread.current_saved().text() == later.text()
 
 

@@ -1,8 +1,8 @@
 """Format version 3: a conversation as plain data, and back. It also reads version 2.
 
 A conversation is stored as the *entries* of its log, and a *state* that has all else. A reader
-raises `ValueError` for damage, and `NotKnown` for a key or a kind that only a later release could
-have written. `records.py` turns both into a `FormatError`.
+raises `ValueError` for damage, and `FromLaterRelease` for a key or a kind that only a later
+release could have written. `records.py` turns both into a `FormatError`.
 """
 
 import base64
@@ -27,7 +27,7 @@ from .._history import (
     UserMessage,
     base64_of,
 )
-from .._json import NotKnown, each, keyed, listed, typed
+from .._json import FromLaterRelease, each, keyed, listed, typed
 from .._llm import NO_USAGE, Usage
 from .._pausing import NOTHING, Saved
 from .._prompts import (
@@ -107,7 +107,7 @@ def read_entries(rows: Any, log: Log) -> None:
 
 def _read_entry(row: list[Any], log: Log) -> Entry:
     if (kind := typed(row[0], str)) not in _KINDS:
-        raise NotKnown(f"an entry of the kind {kind!r:.40}")
+        raise FromLaterRelease(f"an entry of the kind {kind!r:.40}")
     _, track, text, details = row if len(row) > 3 else [*row, {}]
     track, text = typed(track, int), typed(text, str)
     if kind == "receipt":
@@ -306,7 +306,7 @@ def _read_notes(rows: Any) -> RecentNotes:
 def _read_failure(row: Any) -> Failure:
     time, kind, error = listed(row, float, str, str)
     if kind not in (*get_args(TurnKind), "delivery"):
-        raise NotKnown(f"a turn of the kind {kind!r:.40}")
+        raise FromLaterRelease(f"a turn of the kind {kind!r:.40}")
     return Failure(time=time, kind=kind, error=error)
 
 
@@ -352,14 +352,14 @@ def _read_pause(state: dict[str, Any], saved: Saved, outer_prompt: Prompt) -> Pa
     if len(saved.stack) != len(scopes) or bool(scopes) != (wait is not None):
         raise ValueError("the paused functions and their scopes do not match")
     if wait is None:
-        if saved.held:
+        if saved.builtin_values:
             raise ValueError("it has the values of a built-in frame, and is not paused")
         return None
     builtins = tuple(map(_read_builtin, typed(state["builtins"], list)))
     if not all(0 < frame.depth <= len(scopes) for frame in builtins):
         raise ValueError("a built-in frame stands outside the paused functions")
     pause = Pause(scopes, _read_wait(wait), builtins, typed(state["has_failed"], bool))
-    for frame, values in pause.with_values(saved.held):
+    for frame, values in pause.with_values(saved.builtin_values):
         if isinstance(frame, PausedLoop):
             LoopValues.read(values)  # It raises if some are missing.
     return pause
@@ -418,7 +418,7 @@ def _write_fields(value: Wait | PausedBuiltin) -> dict[str, Any]:
 
 def _read_fields(document: Any, kinds: Mapping[str, type[T]], what: str) -> T:
     if (kind := typed(document["kind"], str)) not in kinds:
-        raise NotKnown(f"{what} of the kind {kind!r:.40}")
+        raise FromLaterRelease(f"{what} of the kind {kind!r:.40}")
     cls: Any = kinds[kind]
     stored = _fields_of(cls)
     keyed(document, "kind", **stored)
@@ -461,7 +461,7 @@ def _read_value(value: Any, annotation: Any, what: str) -> Any:
             return tuple(_read_value(x, get_args(option)[0], what) for x in typed(value, list))
         if get_origin(option) is Literal and type(value) is str:
             if value not in get_args(option):
-                raise NotKnown(f"{what} {value!r:.40}")
+                raise FromLaterRelease(f"{what} {value!r:.40}")
             return value
     raise ValueError(f"it has {what} {describe(value)}")
 

@@ -103,10 +103,3 @@ class Outbox:
     def _replacing(self, new: Delivery, retry: Retry | None) -> "Outbox":
         items = (new if item.message_id == new.message_id else item for item in self.items)
         return Outbox(tuple(items), retry)
-
-    def adding(self, item: Delivery) -> "Outbox":
-        return self.with_result(item.message_id, item.due)
-
-
-EMPTY_OUTBOX = Outbox()
-retry_after, retry_delay = Retry.after_failure, Retry.delay

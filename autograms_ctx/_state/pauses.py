@@ -16,7 +16,7 @@ from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 from .._errors import ResumeError
 from .._history import StoredCall, ToolResult, ToolUse
-from .._pausing import Saved, Standing
+from .._pausing import ExpectedWait, Saved
 from .._prompts import Prompt
 from .waits import CheckpointWait, EventWait, Redactor, ReplyWait, Wait
 
@@ -227,9 +227,9 @@ class Pause:
         values = iter(stored)
         return [(frame, next(values) if frame.has_values else []) for frame in self.builtins]
 
-    def expected_waits(self) -> list[Standing]:
+    def expected_waits(self) -> list[ExpectedWait]:
         """What each of the user's functions awaits, so that today's code can be checked for it."""
-        expected: list[Standing] = []
+        expected: list[ExpectedWait] = []
         question: str | None = None
         for depth in range(len(self.scopes), 0, -1):
             # What stands inside this function, from the innermost out. The last is what it awaits.
@@ -242,7 +242,7 @@ class Pause:
             waits_for = awaited.kind if isinstance(awaited, Wait) else awaited
             event = awaited.name if isinstance(awaited, EventWait) else None
             scope = self.scopes[depth - 1]
-            expected.append(Standing(scope.function, scope.line, waits_for, event, question))
+            expected.append(ExpectedWait(scope.function, scope.line, waits_for, event, question))
         return expected[::-1]
 
     # Tool loops, and what becomes of their calls after a failure.

@@ -23,7 +23,7 @@ from typing import Any
 from .._arguments import describe
 from .._errors import AutogramsError, FormatError
 from .._history import Log
-from .._json import NotKnown, dump_json, each, keyed, load_json, typed
+from .._json import FromLaterRelease, dump_json, each, keyed, load_json, typed
 from .._pausing import NOTHING
 from .conversation import Conversation, same_values
 from .format_1 import upgrade_entries, upgrade_state, upgrade_values
@@ -251,7 +251,7 @@ def _reading(what: str) -> Iterator[None]:
         yield
     except FormatError:
         raise
-    except NotKnown as error:
+    except FromLaterRelease as error:
         message = f"{what} has {error}, which this release does not know. Upgrade autograms-ctx."
         raise FormatError(message) from None
     except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:

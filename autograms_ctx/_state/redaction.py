@@ -35,7 +35,7 @@ from .._history import (
 from .._pausing import NOTHING, Saved
 from .._prompts import Prompt, functions_in
 from .._public import public_path
-from .._values import Decoder, Names, Node, keys_of, redact_table
+from .._values import Decoder, Node, References, keys_of, redact_table
 from .conversation import Conversation
 from .pauses import LoopValues, Pause, PausedLoop, redact_wait
 
@@ -73,14 +73,17 @@ _IN_OLD_PROMPT = (
 class Redaction:
     """One pass of `change` over a conversation, which drops the attachments that `drops` picks.
 
-    It is the `Redactor` that waits and built-in frames are given. `names` serves to try whether
-    changed values still load, as far as their code is at hand.
+    It is the `Redactor` that waits and built-in frames are given. `references` serves to try
+    whether changed values still load, as far as their code is at hand.
     """
 
     def __init__(
-        self, change: Callable[[str], str], drops: Callable[[Attachment], bool] | None, names: Names
+        self,
+        change: Callable[[str], str],
+        drops: Callable[[Attachment], bool] | None,
+        references: References,
     ) -> None:
-        self._change, self._drops, self._names = change, drops, names
+        self._change, self._drops, self._references = change, drops, references
         self._done = {"": ""}  # So that equal texts stay equal, even if `change` counts its calls.
 
     def of(self, old: Conversation) -> Conversation:
@@ -255,13 +258,13 @@ class Redaction:
         files = {n: None if self._is_dropped(x) else self._attachment(x) for n, x in found.items()}
         new = _put_attachments(saved, files)
         spared = _structure_of(new.nodes, found)
-        for frame, values in pause.with_values(saved.held) if pause else ():
+        for frame, values in pause.with_values(saved.builtin_values) if pause else ():
             if isinstance(frame, PausedLoop):  # The names of a tool's parameters are no content.
                 spared += keys_of(saved.nodes, LoopValues.read(values).arguments)
         # A variable that is just a string or a number has no node, so these go into a list.
         loose = [saved.shared, *(x for call in saved.stack for x in call.locals.values())]
         table = [*new.nodes, ("list", *loose)]
-        *nodes, (_, shared, *rest) = redact_table(table, self.text, spared, self._names)
+        *nodes, (_, shared, *rest) = redact_table(table, self.text, spared, self._references)
         if pause and _would_change(_held_by_calls(saved, pause), saved.nodes, nodes, self.text):
             raise CannotRedact(*_IN_CALL)
         parts = iter(rest)
@@ -272,7 +275,7 @@ class Redaction:
 def _held_by_calls(saved: Saved, pause: Pause) -> list[Any]:
     """What open tool calls will act on: their tools and arguments, and the locals inside them."""
     inside = saved.stack[pause.loops[0].depth :] if pause.loops else ()
-    frames = pause.with_values(saved.held)
+    frames = pause.with_values(saved.builtin_values)
     held = [part for frame, parts in frames if isinstance(frame, PausedLoop) for part in parts]
     return held + [part for call in inside for part in call.locals.values()]
 
@@ -313,7 +316,7 @@ def _file_text(media_type: str, data: bytes) -> tuple[str, str] | None:
 
 def _stored_attachments(nodes: list[Node]) -> dict[int, Attachment]:
     """The attachments that a program keeps in its variables, by the numbers of their nodes."""
-    name, decoder = ("name", "", *(public_path(Attachment) or ())), Decoder(nodes, Names())
+    name, decoder = ("name", "", *(public_path(Attachment) or ())), Decoder(nodes, References())
     return {
         number: decoder.value((number,))
         for number, node in enumerate(nodes)

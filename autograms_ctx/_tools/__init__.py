@@ -18,7 +18,7 @@ from .tools import (
     is_toolset,
     known_tools,
     list_tools,
-    refitted,
+    recheck_arguments,
     result_of,
     tool,
 )
@@ -35,7 +35,7 @@ __all__ = [
     "is_toolset",
     "known_tools",
     "list_tools",
-    "refitted",
+    "recheck_arguments",
     "result_of",
     "tool",
 ]

@@ -160,7 +160,7 @@ class Tool(StoredTool, Generic[P, R]):
         A plain `def` runs in a worker thread. If the function has been edited since `validate`, and
         the values no longer fit it, this raises `ToolError` at once.
         """
-        values, problems = refitted(self, values)
+        values, problems = recheck_arguments(self, values)
         if problems:
             raise ToolError(
                 f"The tool has changed since it was called, and did not run: {'; '.join(problems)}."
@@ -191,7 +191,7 @@ class Tool(StoredTool, Generic[P, R]):
         return f"<Tool {self._name}>"
 
 
-def refitted(tool: Tool, values: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
+def recheck_arguments(tool: Tool, values: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
     """Check validated arguments against today's function, which a deploy may have changed.
 
     Return the arguments with the defaults of any new parameters, and a line for each problem.

@@ -93,21 +93,3 @@ __all__ = [
     "start_notes",
     "storable",
 ]
-
-# OLD FORM begin
-from .loops import loop_checks as marks_of
-
-Names = References
-references = child_nodes
-
-
-def refuse_changed_copies(names: References) -> None:
-    names.shared.refuse_changed_copies()
-
-
-def watch_copies(nodes: list[Node], decoder: Decoder) -> None:
-    decoder.watch_copies()
-
-
-__all__ += ["Names", "marks_of", "references", "refuse_changed_copies", "watch_copies"]
-# OLD FORM end

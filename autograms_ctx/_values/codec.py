@@ -88,8 +88,6 @@ class Encoder:
         self._owners: dict[int, int] = {}  # By the id of a `__dict__`, the node of its object.
         self._queue: list[_Queued] = []
 
-    room: Any = property(lambda self: self.budget)  # OLD FORM
-
     def add(self, value: object) -> Any:
         """Add `value` and all that it holds, and return the part that stands for it.
 
@@ -428,8 +426,6 @@ class Decoder:
         self.objects: dict[int, Any] = {}  # What has been made, by its node's number.
         self.references = references
         self._nodes = nodes
-
-    names: Any = property(lambda self: self.references)  # OLD FORM
 
     def value(self, part: Any, into: Any = None) -> Any:
         """Return the object that `part` stands for. `into` is filled in place of a new one."""

@@ -18,7 +18,8 @@ from collections.abc import Collection, Iterable, Iterator
 from types import CellType, CodeType, FunctionType
 from typing import Any
 
-from .._compiler import FunctionSyntax, alternatives, callee_of
+from .._code import alternatives, callee_of
+from .._compiler import FunctionSyntax
 from .._wrappers import without_our_decorator
 from .contents import (
     LARGE,

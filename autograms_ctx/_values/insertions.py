@@ -16,7 +16,7 @@ import itertools
 from collections.abc import Iterator
 from typing import Any
 
-from .._compiler import alternatives, callee_of
+from .._code import alternatives, callee_of
 from .contents import LARGE, container_class, from_both_ends, is_code, is_key, is_large, parts_of
 from .paths import NO_STEP, children, is_a, item_step
 from .reader import (

@@ -17,7 +17,8 @@ from contextvars import ContextVar
 from types import CellType, FunctionType, MethodType
 from typing import Any, NamedTuple, Protocol
 
-from .._compiler import FunctionSyntax, Local, Rewritten, Stop, alternatives
+from .._code import alternatives
+from .._compiler import FunctionSyntax, Local, PausePoint, Rewritten
 from .._errors import CannotEncode, PauseError
 from .._wrappers import resumable_of
 from .codec import ContextValue, Encoder, can_be_stored
@@ -45,10 +46,10 @@ from .tracing import Tracer, TurnNotes
 
 
 class Call(Protocol):
-    """One function that stands at an await. `_pausing.runtime.Activation` describes the members."""
+    """One function that stands at an await. `_pausing.saving.SuspendedCall` has the details."""
 
     function: Any
-    stop: Stop
+    stop: PausePoint
     values: dict[str, Any]
     variables: Mapping[str, Any]
     rebound_cells: dict[str, CellType]

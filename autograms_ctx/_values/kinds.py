@@ -16,7 +16,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from .._errors import CannotEncode, CannotResolve
-from .._json import NotKnown
+from .._json import FromLaterRelease
 from .._wrappers import ToolWrapper
 
 # The table
@@ -57,7 +57,7 @@ def _read_node(node: object, count: int) -> Node:
         if len(node) < 2 or not all(type(step) is str for step in node):
             raise ValueError("a name is not text")
     elif _kind_with_tag(node[0]) is None:
-        raise NotKnown(f"a value of the type {node[0]!r:.40}")
+        raise FromLaterRelease(f"a value of the type {node[0]!r:.40}")
     return tuple([read_part(part, count) for part in node])
 
 

@@ -23,8 +23,8 @@ from dataclasses import dataclass, field
 from types import BuiltinMethodType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple, Protocol
 
-from .._code import is_program_code
-from .._compiler import FunctionSyntax, alternatives, callee_of, mangle, syntax_of
+from .._code import alternatives, callee_of, is_program_code, mangle
+from .._compiler import FunctionSyntax, syntax_of
 from .._errors import CannotResolve
 from .._public import is_ours
 from .._wrappers import resumable_of, without_decorators, without_our_decorator

@@ -293,23 +293,3 @@ class References:
                 self.program.alias(module, without_tool(found[0]))
             return found[0]
         return _local_classes.get(f"{module}:{name}")
-
-    # OLD FORM begin
-    def forget(self, never: object) -> None:
-        self.begin_pause(never)
-
-    def alias(self, module: str, function: Any) -> None:
-        self.program.alias(module, function)
-
-    def code_beside(self, label: str) -> list[Any]:
-        return self.program.code_beside(label)
-
-    def formerly_called(self, name: str, label: str) -> list[Any]:
-        return self.program.formerly_called(name, label)
-
-    baseline: Any = property(lambda self: types.SimpleNamespace(note=self.turn_start.record))
-    other_deps: Any = property(lambda self: self.shared.other_deps)
-    own: Any = property(None, lambda self, x: setattr(self.shared, "own", x))
-    searches: Any = property(None, lambda self, x: setattr(self.program, "searches", x))
-    deps_are_per_call: Any = property(None, lambda s, x: setattr(s.shared, "deps_are_per_call", x))
-    # OLD FORM end

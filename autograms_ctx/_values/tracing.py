@@ -31,7 +31,7 @@ class FunctionNotes:
     def __init__(self, turn: "TurnNotes") -> None:
         # By the expression's number, and then by the value's id: the value, or `NOT_A_KEY`.
         self.values: dict[int, dict[int, Any]] = defaultdict(dict)
-        self.entries: list[Any] = []  # The `Reentry` of each call that was resumed.
+        self.entries: list[Any] = []  # The `RestoredCall` of each call that was resumed.
         self.turn = weakref.ref(turn)
 
     def note(self, number: int, value: Any) -> Any:

@@ -5,16 +5,17 @@ import pytest
 from autograms_ctx._compiler import jumps, liveness, lowering, rewriting
 from autograms_ctx._pausing.runtime import Helpers
 from tests.pausing import differential
+from tests.support.services import sized
 
 
 def test_pausing_changes_nothing(tmp_path):
-    mismatches, pauses = differential.compare(range(300), tmp_path)
+    mismatches, pauses = differential.compare(range(sized(40, 300)), tmp_path)
     assert mismatches == []
-    assert pauses > 800
+    assert pauses > sized(106, 800)
 
 
 def test_in_fresh_processes(tmp_path, pythons):
-    paths = [differential.write(seed, tmp_path) for seed in range(300, 330)]
+    paths = [differential.write(seed, tmp_path) for seed in range(300, sized(306, 330))]
     effects = differential.run_across_processes(paths, pythons, tmp_path, rounds=6)
     assert effects == {path: differential.run_plainly(path) for path in paths}
 
