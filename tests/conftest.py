@@ -1,13 +1,15 @@
 import gc
 import os
 import sys
+import zlib
+from collections import defaultdict
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
 from tests.support import services
-from tests.support.services import need
+from tests.support.services import need, sized
 
 # No test may reach a provider, whatever the developer's shell has set.
 os.environ.update(OPENAI_BASE_URL="http://127.0.0.1:9/v1", ANTHROPIC_BASE_URL="http://127.0.0.1:9")
@@ -38,6 +40,29 @@ def pytest_xdist_auto_num_workers(config):
         return 0
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return min((cores or 1) + 1, 8)
+
+
+LOOPS = {"asyncio", "trio"}
+STORES = {"memory", "sqlite", "postgres", "redis"}
+
+
+def pytest_collection_modifyitems(config, items):
+    """In a quick run of folders, take each case on one event loop and one store, not on all.
+
+    The choice varies from case to case, and is the same in every run. The tests of the stores
+    themselves keep every store.
+    """
+    if sized(quick=False, full=True) or not any(Path(x).is_dir() for x in config.args):
+        return
+    cases = defaultdict(list)
+    for item in items:
+        settings = LOOPS if item.path.parent.name == "stores" else LOOPS | STORES
+        values = item.callspec.params.values() if hasattr(item, "callspec") else ()
+        case = [id(x) for x in values if not (type(x) is str and x in settings)]
+        cases[item.nodeid.partition("[")[0], *case].append(item)
+    kept = {same[zlib.crc32(same[0].nodeid.encode()) % len(same)] for same in cases.values()}
+    config.hook.pytest_deselected(items=[item for item in items if item not in kept])
+    items[:] = [item for item in items if item in kept]
 
 
 def pytest_collection_finish():
