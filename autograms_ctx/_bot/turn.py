@@ -1,6 +1,7 @@
 """One turn: wait for the conversation, work on a copy, and commit it whole or not at all.
 
-Read `Transaction` from top to bottom. `_take_turn` has the steps in order.
+Read `Transaction` from top to bottom. `_take_turn` has the steps in order, and `_run_program` those
+that take the program from one pause to the next.
 
 Invariants
 
@@ -193,10 +194,10 @@ class Transaction:
         """The steps of a turn. Returns None if an overdue deadline must have its turn first."""
         cause, backend = self._cause, self._backend
 
-        # 1. Take the lease, and read a working copy.
+        # Take the lease, and read a working copy.
         conversation = await backend.begin()
 
-        # 2. See whether the turn is refused, or can be answered without running anything.
+        # See whether the turn is refused, or can be answered without running anything.
         if receipt := self._receipt(conversation):
             memory = backend.memory_for_caller(conversation)
             return self._streamed(replay(receipt, conversation.log, memory, cause.message_id))
@@ -211,12 +212,12 @@ class Transaction:
             result.replayed = not shortcut.has_changes
             return self._streamed(result)
 
-        # 3. Note what to go back to if the turn fails.
+        # Note what to go back to if the turn fails.
         seen = cause.seen_turn(conversation, backend)
         rollback = Rollback(conversation=conversation.copy(), id=cause.id, seen_turn=seen)
         self._rollback = rollback
 
-        # 4. Run. The deps are closed before the commit, so a turn whose deps fail to close fails.
+        # Run. The deps are closed before the commit, so a turn whose deps fail to close fails.
         async with self._settings.deps_for(cause.deps, backend.conversation_id) as deps:
             session, turn = self.open(conversation, deps)
             self._time.deadline = turn.started + self._limits.turn_seconds
@@ -231,7 +232,7 @@ class Transaction:
             finally:
                 turn.end()
 
-        # 5. Commit.
+        # Commit.
         await self._commit(conversation)
         result.memory = backend.memory_for_caller(conversation)
         return result

@@ -19,6 +19,7 @@ class PausingFunction(NamedTuple):
 
     wait: str | None  # The `kind` of the wait that it ends in. None if only its tools can pause.
     first_parameter: str = ""  # The parameter that says what is asked or awaited.
+    asks_user: bool = False  # It waits for a message from the user.
     takes_tools: bool = False
     shows_text: bool = False  # The user is shown its first argument word for word.
     # Stored digests recognise these functions by name alone. If a new row such as `confirm` were
@@ -28,9 +29,9 @@ class PausingFunction(NamedTuple):
 
 
 PAUSING_FUNCTIONS = {
-    "reply": PausingFunction("reply", "text", shows_text=True, is_in_digests=True),
+    "reply": PausingFunction("reply", "text", asks_user=True, shows_text=True, is_in_digests=True),
     "reply_instruction": PausingFunction(
-        "reply", "instruction", takes_tools=True, is_in_digests=True
+        "reply", "instruction", asks_user=True, takes_tools=True, is_in_digests=True
     ),
     "wait_for_event": PausingFunction("event", "name", is_in_digests=True),
     "wait_until": PausingFunction("time", "when", is_in_digests=True),

@@ -123,8 +123,8 @@ class Rewritten:
             if point.position is position:
                 return point
         raise CannotResolve(
-            "the await that was paused is gone from the places that can pause: it now stands where "
-            "a pause is refused, such as in a `with` block"
+            "the await that was paused is gone: in the new code it stands where a pause is "
+            "refused, such as in a `with` block"
         )
 
     def refusal_at(self, line: int) -> Refusal:

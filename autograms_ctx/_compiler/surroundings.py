@@ -95,7 +95,7 @@ def _question_arguments(call: ast.expr) -> list[ast.expr]:
         return []
     if (row := row_in_digests(call)) and row.wait:
         first = first_argument(call, row.first_parameter)
-        return [first] if first and row.wait == "reply" else []
+        return [first] if first and row.asks_user else []
     return [*call.args, *(k.value for k in call.keywords if k.arg not in ("label", "tools"))]
 
 

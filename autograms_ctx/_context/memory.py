@@ -14,7 +14,7 @@ from collections.abc import (
 )
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 from .._arguments import check_flag, check_text, describe
 from .._history import Attachment, UserMessage, check_attachments
@@ -25,6 +25,7 @@ from .._pausing import read_data
 from .._state import (
     Conversation,
     Failure,
+    WaitKind,
     copy_globals,
     read_json,
     write_json,
@@ -53,12 +54,12 @@ class Waiting:
     and `deadline` is the earlier of the two deadlines.
 
     Attributes:
-        kind: Whether the program waits for the user's reply, an event or a time.
+        kind: "reply" if it waits for the user, "event" or "time".
         event: The name of the event that it waits for, or None.
         deadline: When the wait ends by itself, in seconds on the bot's clock; or None.
     """
 
-    kind: Literal["reply", "event", "time"]
+    kind: WaitKind
     event: str | None = None
     deadline: float | None = None
 
@@ -146,7 +147,7 @@ class MemoryObject:
         if not (pause and waits):
             return None
         event = pause.events[0].name if pause.events else None
-        return Waiting(kind=cast(Any, waits[-1].kind), event=event, deadline=pause.deadline)
+        return Waiting(kind=cast(WaitKind, waits[-1].kind), event=event, deadline=pause.deadline)
 
     @property
     def stack(self) -> tuple[Scope, ...]:

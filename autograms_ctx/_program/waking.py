@@ -33,6 +33,7 @@ from .._history import BotMessage, UserMessage
 from .._pausing import Saved, Unwind, read_data
 from .._state import CheckpointWait, Pause, PausedHandler, ReplyWait, Wait
 from .pausing import PauseRequest
+from .prompts import extract_last_attachments
 from .scopes import Handler, handler_of
 from .speaking import say
 
@@ -108,17 +109,20 @@ async def _on_message(wait: Wait, text: str, *, crossed: bool) -> Any:
 
 
 @may_pause
-async def _give_to_wait(wait: Wait, text: str, *, crossed: bool, is_move: bool) -> str | None:
+async def _give_to_wait(wait: Wait, text: str, *, crossed: bool, is_move: bool) -> object:
     """No handler has dealt with the message. It ends the wait, or gets the wait's reminder."""
     if isinstance(wait, CheckpointWait):
         await _on_retry(wait)
         return None
-    if not _is_abandoned() and (crossed or not isinstance(wait, ReplyWait)):
+    answer = None
+    if isinstance(wait, ReplyWait) and not crossed:
+        answer = wait.answer(text, tuple(extract_last_attachments()))
+    if answer is None and not _is_abandoned():
         if not isinstance(wait, ReplyWait):
             await say(wait.reminder)
         await _wait_again(wait, is_move=is_move)
     _end(wait)
-    return text
+    return answer
 
 
 @may_pause

@@ -39,7 +39,7 @@ from .records import (
     write_records,
 )
 from .redaction import Redaction
-from .waits import CheckpointWait, EventWait, ReplyWait, TimeWait, Wait
+from .waits import CheckpointWait, EventWait, ReplyWait, TimeWait, Wait, WaitKind
 
 __all__ = [
     "GLOBALS",
@@ -64,6 +64,7 @@ __all__ = [
     "TurnKind",
     "UnfinishedTurns",
     "Wait",
+    "WaitKind",
     "copy_globals",
     "earliest",
     "have_same_content",

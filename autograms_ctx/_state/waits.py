@@ -1,21 +1,26 @@
-"""What a paused program can be waiting for. All that differs between kinds of wait is in this file.
+"""What a paused program can be waiting for, and how each kind of wait behaves.
 
 To add a kind:
 
-1. Subclass `Wait` here. Its fields are stored under their names, so never rename one.
-2. In `_program/waits.py`, write the function that a program awaits, and export it.
-3. Give that function a row in the table of `_compiler/pausing_functions.py`.
+1. Subclass `Wait` here, add its `kind` to `WaitKind`, and list the class in this folder's door.
+   Its fields are stored under their names, so never rename one.
+2. In `_program/waits.py`, write the function that a program awaits. Export that from the door of
+   `_program`, from `functional.py` and from the package's `__init__.py`.
+3. Give the function a row in the table of `_compiler/pausing_functions.py`.
 
-Any wait can be ended by its `deadline`. A subclass of `ReplyWait` is also ended by a user's
-message, and one of `EventWait` by `send_event`. Anything else needs a cause in `_bot/causes.py`.
+Any wait can be ended by its `deadline`. For a wait that a user's message ends, subclass `ReplyWait`
+and override `answer`. For one that `send_event` ends, subclass `EventWait`. Only a wait that needs
+a new method of `Autogram` needs a cause in `_bot/causes.py`.
 """
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field, replace
-from typing import ClassVar, Protocol, Self
+from typing import ClassVar, Literal, Protocol, Self
 
-from .._history import StoredCall
+from .._history import Attachment, StoredCall
 from .._pausing import Saved
+
+WaitKind = Literal["reply", "event", "time"]  # Those that `memory.waiting` shows.
 
 
 class Redactor(Protocol):
@@ -88,6 +93,10 @@ class ReplyWait(Wait):
     @property
     def timeout_message(self) -> str:
         return "The user did not answer in time."
+
+    def answer(self, text: str, attachments: tuple[Attachment, ...]) -> object | None:
+        """What the await returns for the user's message. With None, the question is asked again."""
+        return text
 
     def redacted(self, redactor: Redactor) -> Self:
         return replace(self, question=redactor.text(self.question))

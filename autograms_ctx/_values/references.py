@@ -270,9 +270,7 @@ class References:
         with suppress(CannotResolve):
             if has_token(path):
                 return self.shared.find(path, has_copy=True)
-            if path == plain_path(
-                path
-            ):  # Otherwise it has format 2's tokens, and the copy is used.
+            if path == plain_path(path):  # With format 2's tokens in it, the copy is used.
                 return self.program.follow(path)
         return None
 

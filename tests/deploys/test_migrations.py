@@ -126,7 +126,7 @@ async def test_an_await_that_can_no_longer_pause(site):
     await site.deploy(root("await reply('?')")).say("hi")
     error = await site.deploy(root("with open(__file__):\n await reply('?')")).refusal()
     assert error.cause.startswith(
-        "the await that was paused is gone from the places that can pause"
+        "the await that was paused is gone: in the new code it stands where a pause is refused"
     )
 
 
