@@ -59,12 +59,13 @@ class Rollback:
     seen_turn: int  # The last move that the turn's sender knew of.
     is_unconfirmed: bool = False  # The checkpoint's commit may not have got through.
     message: UserMessage | None = None  # The turn's message, unless `conversation` has it.
-    is_repeat: bool = False  # It has no id, but is just like the last, whose turn had failed.
-    has_abandoned_calls: bool = False  # It has put an end to the calls of an earlier failed turn.
+    is_repeat: bool = False  # `message` has no id, but equals the last one, whose turn failed.
+    has_abandoned_calls: bool = False  # `message` has ended the calls of an earlier failed turn.
     has_given_up: bool = False  # This was the last attempt at the turn of a deadline.
     is_full: bool = False  # There is no room for all that the turn has added.
 
     def move_to(self, checkpoint: Conversation, *, is_move: bool) -> None:
+        """From now on, go back to `checkpoint`, which is about to be committed."""
         self.conversation, self.message, self.is_unconfirmed = checkpoint, None, True
         self.has_abandoned_calls &= not is_move
 
@@ -125,7 +126,11 @@ class Rollback:
         )
 
     def _mark_failed_call(self, failure: Failure) -> None:
-        """A paused tool has failed after its wait. A repeat may end that wait, but no deadline."""
+        """Note that a paused tool has failed after its wait ended.
+
+        The message or event that ended the wait may be repeated. But it came in time, so the wait
+        must no longer time out.
+        """
         if pause := self.conversation.pause:
             wait = pause.wait
             if failure.kind != "timer" and wait.timeout_message is not None:
@@ -133,6 +138,7 @@ class Rollback:
             self.conversation.pause = replace(pause, wait=wait, has_failed=True)
 
     def _keep_message(self, message: UserMessage) -> None:
+        """Log the failed turn's message, so that the calls which it led to have their cause."""
         conversation = self.conversation
         conversation.pause = conversation.add_message(
             message, conversation.pause, is_repeat=self.is_repeat
@@ -155,7 +161,7 @@ class Rollback:
 # 2. Otherwise the cleanup runs, and the turn commits before it next asks a model to write.
 # 3. If the turn fails before that commit, `Rollback` ends the program.
 
-_Block = ast.Try | ast.With  # No other `with` than `suppress` can be around a pause.
+_Block = ast.Try | ast.With  # The only `with` that may be around a pause is `suppress`.
 
 
 def watch_cleanups(turn: ActiveTurn, stack: Iterable[tuple[Resumable, PausePoint]]) -> None:

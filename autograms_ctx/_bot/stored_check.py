@@ -38,7 +38,7 @@ async def check_stored(
         if on_progress:
             on_progress(done, len(ids))
         await anyio.lowlevel.checkpoint()  # A store in memory never waits.
-    for cause, found in check.stale_prompts.items():  # No error, as they go on with the old text.
+    for cause, found in check.stale_prompts.items():  # No error: these keep their old prompt.
         what = f"{len(found)} of the conversations, such as {found[0]!r}, will keep an old prompt"
         logger.warning("%s: %s", what, cause)
     return errors
@@ -78,14 +78,14 @@ class _Check:
     def _restore(
         self, conversation: Conversation, backend: StoreBackend, deps: object
     ) -> ResumeError | None:
+        """Open a turn and restore its program as a message would, but run and commit nothing."""
         settings, backend.identity = self._settings, ""
         message = Message("", settings.limits, deps=deps)
         _, turn = Transaction(settings, backend, message).open(conversation, deps)
         for cause in dict.fromkeys(turn.stale_prompts):
             self.stale_prompts.setdefault(cause, []).append(turn.conversation_id)
-        turn.references.shared.deps_are_per_call = (
-            False  # Whose deps a turn will bring is not known here.
-        )
+        # It is not known here whether a turn will bring deps of its own, or use the bot's.
+        turn.references.shared.deps_are_per_call = False
         turn.references.assumed = () if self._deps else ("@deps",)
         turn.references.program.searches = self._searches.setdefault(type(deps), {})
         try:
@@ -107,7 +107,7 @@ def _unreadable(id: str, message: str) -> ResumeError:
 
 
 def _warn_of_lost_approvals(pause: Pause, stack: Stack, id: str | None) -> None:
-    """These are no errors: the conversation goes on, and the model is told."""
+    """Log each call that could not run once approved. That is no error: the model is told."""
     for frame, values in zip(pause.builtins, stack.builtin_values, strict=True):
         caller = stack.calls[frame.depth - 1]
         if isinstance(frame, PausedLoop) and (cause := lost_approval(frame, values, caller)):

@@ -39,8 +39,8 @@ _AT_ONCE = 100  # How many conversations one worker serves at a time.
 # no other conversation.
 _TURN_SECONDS, _DELIVER_SECONDS = 5, 1
 _POLL_SECONDS = 0.5
-_LONGEST_CLAIM = 60.0
-_UNREADABLE_SECONDS = 300.0
+_LONGEST_CLAIM = 60.0  # In seconds. Other workers leave a claimed conversation alone for so long.
+_UNREADABLE_SECONDS = 300.0  # Until a conversation that cannot be read is looked at again.
 _STORE_RETRY_SECONDS = 2
 
 
@@ -75,6 +75,7 @@ class Timers:
             )
         self._settings, self._cache, self._index = settings, cache, cache.index
         self._deliver, self._deps, self._limits = deliver, deps, settings.limits
+        # Which conversations take up one of the `_AT_ONCE` places, and until when.
         self._counts_until: dict[str, float] = {}
         self._under_way: set[str] = set()  # Skipped if claimed again: `_settle` will set the index.
         self._served = 0
@@ -228,6 +229,7 @@ class Timers:
     async def _record(
         self, backend: StoreBackend, visit: _Visit, *, may_send: bool
     ) -> Conversation | None:
+        """Under the lease, note any failure. Then take a result to send, or set the index."""
         try:
             conversation = await backend.begin(visit.sender)
         except FormatError:
@@ -263,7 +265,7 @@ class Timers:
             conversation.last_failure = Failure(time=now, kind="delivery", error=error)
 
     def _note_turn_error(self, conversation: Conversation, visit: _Visit, now: float) -> None:
-        """Record a failure that the turn could not, as when `deps` raises. It is then still due."""
+        """Record a failure that left the timer due with no retry set, as when `deps` raises."""
         error, visit.turn_error = visit.turn_error, None
         if error and not visit.cannot_resume and conversation.is_timer_due(now):
             seconds = self._limits.retry_seconds

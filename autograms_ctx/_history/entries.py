@@ -4,7 +4,7 @@ Copies of a log share their entries, so never change one. Every entry has a `tra
 which scopes can see it (see `log`), and `attachments`, which may be empty.
 
 A new kind of entry also needs a stored form in `_state/format_3.py`, a case in
-`_state/redaction.py`, and a way to be shown to a model in `_llm/rendering.py`.
+`_state/redaction.py`, and a way to be shown to a model in `_llm/wording.py`.
 """
 
 import json

@@ -151,7 +151,7 @@ def _begin_again(call: RestoredCall, stored: PausedScope) -> tuple[InFrame, Call
 
 
 def _scope(frame: Frame, *, resumed: bool) -> InFrame:
-    """In a turn, observers are told of it."""
+    """Return the block that a call runs in. In a turn, observers are told of the call."""
     turn, function = frame.session.within, frame.function
     assert function is not None
     if turn is None:
@@ -186,7 +186,7 @@ def _coroutine(begin: _Begin) -> Any:
     return scoped
 
 
-# `await resume_call(entry, stored)` goes on with a paused call, in the scope that it had.
+# `await resume_call(call, stored)` goes on with a paused call, in the scope that it had.
 resume_call: Callable[[RestoredCall, PausedScope], Any] = may_pause(_coroutine(_begin_again))
 WRAPPER_CODE: CodeType = resume_call.__code__  # The wrappers of all coroutines share it.
 

@@ -180,7 +180,7 @@ class ToolLoop(BuiltinFrame, state=PausedLoop):
         return text
 
     async def _commit_first(self) -> None:
-        """See `must_commit`."""
+        """Commit before the model is asked, because a `finally` has run: see `must_commit`."""
         self.state.stage = "checkpoint"
         with self._inside("", None):
             await self._commit(is_optional=True)
