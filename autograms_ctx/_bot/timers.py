@@ -76,7 +76,7 @@ class Timers:
         self._settings, self._cache, self._index = settings, cache, cache.index
         self._deliver, self._deps, self._limits = deliver, deps, settings.limits
         # Which conversations take up one of the `_AT_ONCE` places, and until when.
-        self._counts_until: dict[str, float] = {}
+        self._places: dict[str, float] = {}
         self._under_way: set[str] = set()  # Skipped if claimed again: `_settle` will set the index.
         self._served = 0
 
@@ -114,17 +114,17 @@ class Timers:
                 await self._start(tasks, [id for id in ids if id not in self._under_way])
                 await anyio.sleep_until(next_look)
 
-    def _count(self, id: str, seconds: float) -> None:
-        self._counts_until[id] = anyio.current_time() + seconds
+    def _hold_place(self, id: str, seconds: float) -> None:
+        self._places[id] = anyio.current_time() + seconds
 
-    def _room(self) -> int:
+    def _free_places(self) -> int:
         now = anyio.current_time()
-        self._counts_until = {id: end for id, end in self._counts_until.items() if end > now}
-        return _AT_ONCE - len(self._counts_until)
+        self._places = {id: end for id, end in self._places.items() if end > now}
+        return _AT_ONCE - len(self._places)
 
     async def _claim(self, due_by: float | None) -> tuple[list[str], bool]:
         """Wait for room, and claim due conversations to fill it. Also says if more may be due."""
-        while (room := self._room()) <= 0:
+        while (room := self._free_places()) <= 0:
             await anyio.sleep(_POLL_SECONDS / 10)
         now = self._settings.now()
         due_by = now if due_by is None else due_by
@@ -136,15 +136,14 @@ class Timers:
         """Serve `ids`, and wait a moment for them, so that the next claim is a large one too."""
         if ids:
             for id in ids:
-                self._count(id, _TURN_SECONDS)
+                self._hold_place(id, _TURN_SECONDS)
             tasks.start_soon(self._serve_all, ids, done := anyio.Event())
             with anyio.move_on_after(_POLL_SECONDS):
                 await done.wait()
 
     async def _serve_all(self, ids: list[str], done: anyio.Event) -> None:
-        with _logged(
-            "Conversation %r and any others that are due will be looked at again.", ids[0]
-        ):
+        message = "Conversation %r and any others that are due will be looked at again."
+        with _logged(message, ids[0]):
             async with (
                 new_sender(self._cache.store, self._limits) as sender,
                 anyio.create_task_group() as tasks,
@@ -157,7 +156,7 @@ class Timers:
         id, count = visit.id, 0
         with self._step(id, _TURN_SECONDS, "The timer of conversation %r failed.") as errors:
             if not await self._fire(visit):
-                self._counts_until.pop(id, None)
+                self._places.pop(id, None)
                 return
         visit.turn_error, is_served = next(iter(errors), None), bool(visit.fresh)
         visit.cannot_resume = isinstance(visit.turn_error, ResumeError)
@@ -169,13 +168,13 @@ class Timers:
                 is_served = True
             visit.send_error, count = next(iter(errors), None), count + 1
         self._served += is_served
-        self._counts_until.pop(id, None)
+        self._places.pop(id, None)
 
     @contextmanager
     def _step(self, id: str, seconds: float, message: str) -> Iterator[list[BaseException]]:
         """A block that runs the application's code. It gives a list, which gets any error."""
         self._under_way.add(id)
-        self._count(id, seconds)
+        self._hold_place(id, seconds)
         try:
             with _logged(message, id) as errors:
                 yield errors
@@ -219,7 +218,7 @@ class Timers:
     async def _settle(self, visit: _Visit, *, may_send: bool) -> Conversation | None:
         """Commit how the visit has gone. Returns the conversation if there is a result to send."""
         backend = self._backend(visit.id)
-        self._count(visit.id, _TURN_SECONDS)
+        self._hold_place(visit.id, _TURN_SECONDS)
         with _logged("Conversation %r will be looked at again, as this failed.", visit.id):
             async with Ticket(backend, self._limits):
                 work = self._record(backend, visit, may_send=may_send)
