@@ -16,7 +16,8 @@ from collections.abc import Collection, Iterable, Iterator
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
-_OUR_PACKAGE = __name__.partition(".")[0]
+from ._public import PACKAGE
+
 _OUR_FOLDER = os.path.join(os.path.dirname(__file__), "")
 _LIBRARIES = (_OUR_FOLDER, *(sysconfig.get_path(name) for name in ("stdlib", "purelib")), "<frozen")
 
@@ -39,7 +40,7 @@ def is_program_code(module: object, file: str | None, root_module: str) -> bool:
     function, which is in `root_module`, counts wherever it is.
     """
     package = str(module).partition(".")[0]
-    return package == root_module.partition(".")[0] != _OUR_PACKAGE or not is_library(file)
+    return package == root_module.partition(".")[0] != PACKAGE or not is_library(file)
 
 
 def own_line(error: BaseException) -> str:

@@ -91,7 +91,7 @@ def prompt_text(prompt: Prompt, texts: PromptTexts) -> str:
 
 def appended(prompt: Prompt, *parts: PromptPart) -> Prompt:
     """Return `prompt` followed by `parts`. It stays a plain `str` while all of them are."""
-    for part in joined(parts):
+    for part in _joined(parts):
         if isinstance(prompt, str) and isinstance(part, str):
             prompt = f"{prompt}\n{part}" if prompt else part
         else:
@@ -108,7 +108,7 @@ def rebased(prompt: Prompt, old_start: Prompt, new_start: Prompt) -> Prompt:
     return appended(new_start, *lines[len(old) :]) if lines[: len(old)] == old else prompt
 
 
-def joined(lines: Iterable[PromptPart]) -> list[PromptPart]:
+def _joined(lines: Iterable[PromptPart]) -> list[PromptPart]:
     """Undo `lines_of`: make one part of each run of plain strings."""
     parts: list[PromptPart] = []
     for is_plain, group in groupby(lines, lambda line: isinstance(line, str)):

@@ -120,10 +120,9 @@ class Rollback:
             return _TIMED_OUT
         if turn.has_cleaned_up:
             return _CLEANED_UP
-        is_its_own = isinstance(error, Exception) and not isinstance(error, ModelError | StoreError)
-        return (
-            _FAILS_AGAIN if self.has_abandoned_calls and turn.has_left_loop and is_its_own else ""
-        )
+        if not isinstance(error, Exception) or isinstance(error, ModelError | StoreError):
+            return ""  # A cancellation or an outage is no fault of the program's.
+        return _FAILS_AGAIN if self.has_abandoned_calls and turn.has_left_loop else ""
 
     def _mark_failed_call(self, failure: Failure) -> None:
         """Note that a paused tool has failed after its wait ended.
@@ -238,4 +237,4 @@ def _blocks_around(function: Resumable, stop: PausePoint) -> list[_Block]:
     parents, path = function.rewritten.syntax.parents, list[ast.AST]([stop.node])
     while parent := parents.get(path[-1]):
         path.append(parent)
-    return [node for node in reversed(path) if isinstance(node, ast.Try | ast.With)]
+    return [node for node in reversed(path) if isinstance(node, _Block)]

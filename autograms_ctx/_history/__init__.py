@@ -5,7 +5,15 @@
 - `log`: the entries in order, each on a track that says which scopes can see it.
 """
 
-from .attachments import Attachment, base64_of, check_attachments, note_for, url_of, with_notes
+from .attachments import (
+    Attachment,
+    base64_of,
+    check_attachments,
+    label_for,
+    note_for,
+    url_of,
+    with_notes,
+)
 from .entries import (
     SAFE_NAME,
     BotMessage,
@@ -41,6 +49,7 @@ __all__ = [
     "base64_of",
     "check_attachments",
     "is_said",
+    "label_for",
     "log_lock",
     "note_for",
     "read_arguments",

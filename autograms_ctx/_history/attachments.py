@@ -12,7 +12,7 @@ from .._arguments import check_text, describe
 from .._limits import Limits, exceeded
 
 _MEDIA_TYPE = re.compile(r"[a-z0-9][\w!#$&^.+-]{0,126}/[a-z0-9][\w!#$&^.+-]{0,126}", re.ASCII)
-_MAX_NAME_IN_NOTE = 200
+_MAX_NAME_IN_LABEL = 200
 _SIGNATURES = {  # The bytes that each kind of file starts with.
     "image/png": re.compile(rb"\x89PNG\r\n"),
     "image/jpeg": re.compile(rb"\xff\xd8\xff"),
@@ -107,10 +107,15 @@ def url_of(attachment: Attachment) -> str:
     return attachment.url or f"data:{attachment.media_type};base64,{base64_of(attachment)}"
 
 
+def label_for(attachment: Attachment) -> str:
+    """Return the type and any name on one short line, as in "image/png, cat.png"."""
+    name = " ".join((attachment.name or "").split())[:_MAX_NAME_IN_LABEL]
+    return f"{attachment.media_type}, {name}" if name else attachment.media_type
+
+
 def note_for(attachment: Attachment) -> str:
     """Return the line of text that a model is sent in place of a file that it cannot be shown."""
-    name = " ".join((attachment.name or "").split())[:_MAX_NAME_IN_NOTE]
-    return f"[Attachment, not shown: {attachment.media_type}{f', {name}' if name else ''}]"
+    return f"[Attachment, not shown: {label_for(attachment)}]"
 
 
 def with_notes(text: str, attachments: Sequence[Attachment]) -> str:

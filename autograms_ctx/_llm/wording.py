@@ -21,6 +21,7 @@ from .._history import (
     ToolResult,
     ToolUse,
     UserMessage,
+    label_for,
     with_notes,
 )
 
@@ -223,8 +224,7 @@ def _quote_files(holder: _Holder, max_chars: int) -> _Holder:
 
 def _file_as_text(file: Attachment, max_chars: int) -> str:
     """Return the start of a text file under a heading, or say why it cannot be shown."""
-    name = " ".join((file.name or "").split())[:200]
-    heading = f"Attached file ({file.media_type}{f', {name}' if name else ''})"
+    heading = f"Attached file ({label_for(file)})"
     try:
         text = io.TextIOWrapper(io.BytesIO(file.data or b""), "utf-8-sig").read(max_chars + 1)
     except UnicodeError:

@@ -16,6 +16,8 @@ from .prompts import log_thought_turn
 from .speaking import speak
 from .tool_loop import ToolLoop, must_commit
 
+T = TypeVar("T")
+
 
 @may_pause
 async def say_instruction(
@@ -41,9 +43,6 @@ async def say_instruction(
     if tools is not None or must_commit():
         return await ToolLoop.begin("say_instruction", call, tools).run()
     return await speak(call)
-
-
-T = TypeVar("T")
 
 
 @may_pause

@@ -14,6 +14,8 @@ from .._limits import Limits, exceeded
 from .._pausing import save
 from .._values import Decoder, References, digesting
 
+T = TypeVar("T")
+
 
 class Turn:
     """What `get_turn()` returns."""
@@ -60,9 +62,6 @@ class Turn:
         part must be storable, or this raises `UnstorableError`.
         """
         return digest(self.key, digest_values(parts, self._active.limits))
-
-
-T = TypeVar("T")
 
 
 def get_turn() -> Turn:

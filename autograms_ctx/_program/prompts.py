@@ -5,7 +5,7 @@ All work on the current scope, in a turn or outside one. None of them calls a mo
 
 import sys
 
-from .._arguments import check_text
+from .._arguments import check_flag, check_text
 from .._context import (
     Frame,
     GivesPrompt,
@@ -87,8 +87,7 @@ def get_turn_history(
         conv_only: Leave out thoughts and tool calls.
     """
     frame, instruction = current_frame(), check_text(instruction, "instruction")
-    if not isinstance(conv_only, bool):
-        raise TypeError(f"conv_only must be True or False, not {conv_only!r}.")
+    check_flag(conv_only, "conv_only")
     window = Window(
         log=frame.session.conversation.log,
         tracks=frame.tracks,
