@@ -40,9 +40,8 @@ class SuspendedCall:
     stop: PausePoint
     values: dict[str, Any]  # The locals that it needs after the await, by name.
     variables: Mapping[str, Any]  # All of its locals, needed or not.
-    rebound_cells: dict[
-        str, CellType
-    ]  # Variables that a closure shares, and that may be set again.
+    # The variables that a closure shares, and that may be set again.
+    rebound_cells: dict[str, CellType]
 
     def keeps(self, local: Local) -> bool:
         """Return whether a value is to be stored for `local`."""

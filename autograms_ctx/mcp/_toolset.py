@@ -145,9 +145,8 @@ class MCPToolset(StoredByName):
         except Exception as error:
             if isinstance(error, RequestFailed) and error.may_have_run:
                 error.connection.retire()
-            self._next_listing = (
-                time.monotonic() + self._retry_seconds
-            )  # The first retry is at once.
+            # The first retry is at once. After that the delay doubles, from one second.
+            self._next_listing = time.monotonic() + self._retry_seconds
             self._retry_seconds = min(2 * self._retry_seconds or 1, _FRESH_SECONDS)
             message = "The MCP server %r did not list its tools (%s). Going on with the %d known."
             logger.warning(message, self._name, error, len(self._tools))
@@ -167,9 +166,7 @@ class MCPToolset(StoredByName):
         return listed
 
     def _tools_of(self, listed: list[Any]) -> tuple[Tool, ...]:
-        """Make our tools from the server's descriptions. One that is unusable is logged and
-        skipped.
-        """
+        """Make our tools from the server's descriptions. Log and skip any that is unusable."""
         tools: dict[str, Tool] = {}
         for spec in listed:
             if self._include is None or spec.name in self._include:

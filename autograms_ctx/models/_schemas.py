@@ -23,9 +23,8 @@ _MOST_ITEMS = 100  # A server's grammar spells out each repetition.
 # The schema of an answer. The model reads all of the original in its instruction.
 
 _PLAIN = {"type", "enum", "const", "$ref", "required", "title", "description", "minimum", "maximum"}
-_NEEDS_ESCAPE = re.compile(
-    r'["\\\x00-\x1f]'
-)  # OpenAI's strict mode takes no key or choice with one.
+# OpenAI's strict mode takes no key or choice that has one of these characters.
+_NEEDS_ESCAPE = re.compile(r'["\\\x00-\x1f]')
 
 
 def openai_schema(original: _Schema) -> _Schema:

@@ -267,9 +267,8 @@ class _File(ForkAware):
             db, self._db = self._db, None
             if db and self._pid == os.getpid():
                 db.close()
-            elif (
-                db
-            ):  # The connection is the parent's: C code forked without running Python's hooks.
+            elif db:
+                # The connection is the parent's: C code forked without running Python's hooks.
                 never_close(db)
 
     def close_if_idle(self) -> None:
@@ -473,9 +472,8 @@ def _claim_due(db: sqlite3.Connection, now: float, until: float, limit: int) -> 
     # Look first, so that an idle worker takes no write lock.
     if not (_has_due_table(db) and db.execute(_SELECT_DUE, (now, 1)).fetchall()):
         return []
-    with _write_transaction(
-        db, durable=False
-    ):  # If a power cut undoes a claim, the entry is due again.
+    # If a power cut undoes a claim, the entry is due again. So a claim need not be durable.
+    with _write_transaction(db, durable=False):
         rows = db.execute(_SELECT_DUE, (now, limit)).fetchall()
         db.executemany(
             "UPDATE due SET at = ? WHERE conversation = ?", [(until, key) for key, _ in rows]

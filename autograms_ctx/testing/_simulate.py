@@ -165,9 +165,8 @@ class _Conversation:
         self._transcript: list[tuple[str, str]] = []
         self._model_calls = self.turns = 0
         self._tool_steps: dict[int, int] = {}  # The steps of each running tool loop, by its depth.
-        self.unsent: dict[
-            str, str
-        ] = {}  # Events that had no sample: each name, by its wait's place.
+        # The name of each awaited event that no sample matched, by the place of its wait.
+        self.unsent: dict[str, str] = {}
 
     def _answer(self, request: ModelRequest) -> str | list[ToolCall]:
         """Answer as the stand-in for every model."""
