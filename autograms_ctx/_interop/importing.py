@@ -110,6 +110,7 @@ def _read_message(fields: Mapping[str, Any], where: str) -> tuple[str, list[Part
         raise ValueError(f"{where} has no 'content', only: {', '.join(map(str, fields))}.")
     if role == "tool" and "parts" not in fields:
         return role, [read_result(fields, where)]
+    # With no refusal, an empty content is still passed on, so that one such as 0 is an error.
     content = fields.get("content") or fields.get("refusal") or fields.get("content")
     parts = read_parts(content, where, "parts" if "parts" in fields else "content")
     if calls:  # LangChain has each call both in the list and among the parts.

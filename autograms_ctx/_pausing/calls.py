@@ -47,7 +47,7 @@ class Placement:
 
     @property
     def is_untouched(self) -> bool:
-        """Whether the await is surely as it was stored. Formats 1 and 2 store too little."""
+        """Whether the await is surely unchanged. Never so in formats 1 and 2, which lack `then`."""
         old = self.saved.position
         return self.point is not None and self.point.position == old and bool(old.then)
 

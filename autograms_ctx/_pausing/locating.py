@@ -216,7 +216,10 @@ def _leads_to(value: Any, resumable: Resumable) -> bool:
 
 
 def _combinations(earlier: Mapping[str, list[str]]) -> Iterator[Renames]:
-    """Yield each set of names that may have been in use together: today's, then the oldest on."""
+    """Yield each set of names that may have been in use together.
+
+    Today's names come first, as no renames. The other sets follow, starting with the oldest names.
+    """
     choices = [[(name, old) for old in (*olds, name)] for name, olds in sorted(earlier.items())]
     yield ()
     for choice in itertools.islice(itertools.product(*choices), _MOST_COMBINATIONS):

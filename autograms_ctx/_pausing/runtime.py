@@ -246,7 +246,8 @@ class Resumable:
         self._wrapper_dict = vars(wrapper)
         if self.was:
             renamed_functions.add(self)
-        # Keep to the old wrapper. That of a method is no global, and `is_behind` adopts it later.
+        # Autoreload discards `wrapper` and keeps the old one, so look that up among the globals.
+        # A method's old wrapper is not there. `is_behind` adopts it on first seeing it.
         if self._is_autoreloaded:
             self.wrapper = self.function.__globals__.get(wrapper.__qualname__, wrapper)
 

@@ -59,8 +59,8 @@ def capture(
     """Return the user's calls that are suspended in `coroutine`, the outermost first.
 
     `functions` has the decorated functions that are running, the innermost first, and is used up.
-    Each coroutine must run the next of those, or be one of the library's that a pause may be in.
-    `library_code` has the ids of the code objects of the library's.
+    Each coroutine must run the next of those, unless the `id` of its code is in `library_code`:
+    the library's own coroutines that a pause may pass through.
     """
     stack: list[SuspendedCall] = []
     ends_in_library = False
@@ -70,7 +70,7 @@ def capture(
             function = functions.pop() if functions else None
             stack.append(_read_frame(coroutine.cr_frame, coroutine.cr_await, function))
         coroutine = coroutine.cr_await
-    if not ends_in_library:  # Something that is no coroutine stands before the library's wait.
+    if not ends_in_library:  # The chain ended at another awaitable, such as a generator.
         raise stack[-1].refuse(*GENERATOR)
     _forget_unread_exceptions(stack)
     if stack and 2 * len(stack) + _SPARE_FRAMES > sys.getrecursionlimit():

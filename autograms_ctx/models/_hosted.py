@@ -42,7 +42,7 @@ SHORT_IDS = "call ids of nine characters"  # Mistral takes no others.
 CACHE_KEY = "prompt_cache_key"
 CACHE_MARKS = "cache marks"
 
-# An error that names an option turns it off. It may also turn one of these on.
+# An error that names an option turns it off. If it names one of these while off, it turns it on.
 _EITHER_WAY = {MAX_COMPLETION_TOKENS, SKIP_SIGNATURE, BLANK_REASONING, SHORT_IDS}
 
 # The words that name each option. If an error names several, the first of them is changed.
@@ -170,7 +170,8 @@ class HostedModel(Adapter):
         answer = await self._ask_with_reasoning(self._prepare(request, tag), on_text)
         calls = without_repeats(answer.calls) if request.tools else []
         answer.calls = with_given_names(calls, request)
-        # Note the ids that `prepare` would replace. Kimi reads the tool's name from its long ids.
+        # Record the ids that `prepare` would otherwise replace in later requests. A model must get
+        # its own ids back: Kimi, for one, reads the tool's name from them.
         if odd := [c.id for c in calls if c.id and not self._api_limits.call_id.fullmatch(c.id)]:
             answer.opaque["ids"] = sendable(odd)
         answer.opaque = answer.opaque and tag | answer.opaque

@@ -180,6 +180,7 @@ class OpenAIModel(HostedModel):
 
 def _cache_key(request: ModelRequest) -> str:
     """Return a key that is the same for all requests of a conversation, and that hides its id."""
+    # With no id, use the first two messages. Cutting the items first saves rendering all the rest.
     shared = request.conversation_id or replace(request, items=request.items[:2]).messages[:2]
     return hashlib.sha256(json.dumps(shared, default=str).encode()).hexdigest()[:32]
 

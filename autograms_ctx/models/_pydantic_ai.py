@@ -20,7 +20,8 @@ from ._schemas import strict_schema
 
 _IMAGES = ("image/png", "image/jpeg", "image/webp", "image/gif")
 _MARKS = ("id", "provider_name", "provider_details")  # What a provider knows a part by.
-_USABLE = {"stop": "stop", "tool_call": "stop", "length": "length"}  # By finish reason.
+# Pydantic AI's finish reasons for an answer that can be used, each with its name in `_adapter`.
+_USABLE = {"stop": "stop", "tool_call": "stop", "length": "length"}
 _NEEDS_REASON = "openai_chat_streaming_requires_finish_reason"
 _LIKE_A_KEY = re.compile(r"(?<![\w-])(?=[\w-]*\d)[\w-]*[^\W_]{20}[\w-]*")
 
@@ -63,8 +64,8 @@ class PydanticAIModel(Adapter):
             )
         self._model: Any = pydantic_ai.models.infer_model(model)
         classes, profile = _classes_of(self._model), self._model.profile
-        # Two of Pydantic AI's defaults are not safe: OpenAI keeps each response, and a stream that
-        # just stops is a whole answer.
+        # We override two of Pydantic AI's defaults: it lets OpenAI store each response, and it
+        # takes a stream that stops with no finish reason for a whole answer.
         private = {"openai_store": False} if "OpenAIResponsesModel" in classes else {}
         self._needs_reason = "OpenAIChatModel" in classes and profile.get(_NEEDS_REASON, True)
         self._settings = {**private, **(self._model.settings or {}), **(settings or {})}
@@ -273,7 +274,10 @@ def _supports(profile: Mapping[str, Any]) -> frozenset[str]:
 
 
 def _kept(parts: Iterable[Any]) -> list[dict[str, Any]]:
-    """Return what the log lacks of an answer. That is stored, so it has a form of our own."""
+    """Return an answer's reasoning, and the provider's marks on its parts, as opaque data.
+
+    This is stored with the conversation, so its form is ours and not Pydantic AI's.
+    """
     from pydantic_core import to_jsonable_python
 
     kept = []

@@ -1,4 +1,4 @@
-"""A JSON Schema in the form that a provider accepts. No adapter changes a schema anywhere else.
+"""A JSON Schema in the form that a provider accepts. All our changes to a schema are here.
 
 There are two kinds: the schema of an answer, which the server enforces, and that of a tool's
 parameters. Either is only ever loosened here, because the library validates what the model writes

@@ -100,7 +100,8 @@ class SQLiteStore(BaseStore, ForkAware):
         if (name := os.fspath(path)) in ("", ":memory:") or "://" in name:
             raise ValueError("SQLiteStore takes a file's path. For no file, use InMemoryStore().")
         self._path = os.path.abspath(os.path.expanduser(name))
-        # By process id: no thread survives a fork, and one made by C code skips `_after_fork`.
+        # Keyed by process id, since no thread survives a fork. Clearing this in `_after_fork` is
+        # not enough: a fork made by C code does not call it.
         self._threads: dict[int, _FileThread] = {}
         self._read_slots = PerLoop(lambda: anyio.Semaphore(_MAX_QUEUED_READS, fast_acquire=True))
         ForkAware.__init__(self)
