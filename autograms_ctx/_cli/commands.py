@@ -193,6 +193,9 @@ async def _print_stored(location: str, id: str | None, as_json: bool) -> None:
 def _conversation_as_json(id: str, memory: MemoryObject) -> dict[str, object]:
     # Not `memory.pending`, which decodes the question's data, and may need the bot's code for that.
     wait = conversation_of(memory, "memory").reply_wait
+    usage = dataclasses.asdict(memory.usage)
+    if not usage["cached_tokens"]:
+        del usage["cached_tokens"]
     return {
         "id": id,
         "turn": memory.turn,
@@ -203,9 +206,7 @@ def _conversation_as_json(id: str, memory: MemoryObject) -> dict[str, object]:
         "pending": wait.question if wait else None,
         "waiting": memory.waiting and dataclasses.asdict(memory.waiting),
         "stack": [scope._asdict() for scope in memory.stack],
-        "usage": {
-            x: n for x, n in dataclasses.asdict(memory.usage).items() if n or x != "cached_tokens"
-        },
+        "usage": usage,
     }
 
 

@@ -18,7 +18,7 @@ from .._llm import (
     name_of,
     supported_by,
 )
-from ._preparing import check_not_edited, has_calls
+from ._preparing import TOOLS, check_not_edited, has_calls
 
 
 class FallbackModel:
@@ -60,7 +60,7 @@ class FallbackModel:
         """
         check_not_edited(request)
         first, *others = self.models
-        waiting = [model for model in others if not request.tools or "tools" in supported_by(model)]
+        waiting = [model for model in others if not request.tools or TOOLS in supported_by(model)]
         model, spent, failures, has_streamed = first, NO_USAGE, list[str](), False
 
         def hear(piece: str) -> None:
@@ -110,7 +110,7 @@ def _input_tokens(model: Model) -> float:
 def _fitted_to(model: Model, request: ModelRequest) -> ModelRequest:
     """Return a copy in which the calls and attachments that `model` does not take are in words."""
     takes, items = supported_by(model), list(request.items)
-    if not takes or (has_calls(request) and "tools" not in takes):
+    if not takes or (has_calls(request) and TOOLS not in takes):
         items = ModelRequest(request.messages).items
     limit_attachments(items, takes)
     return replace(request, items=items)

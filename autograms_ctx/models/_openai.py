@@ -88,6 +88,7 @@ class OpenAIModel(HostedModel):
         check_key(api_key)
         with extra("openai", "OpenAIModel"):
             import openai
+        self._is_chat = api == "chat"
         self._set_up(openai, f"openai-{api}", extra_body, cache)
         self._server_options.takes[SKIP_SIGNATURE] = "gemini" in family
         self._server_options.takes[BLANK_REASONING] = "deepseek" in family
@@ -111,14 +112,14 @@ class OpenAIModel(HostedModel):
     @override
     def _answer_constraint(self, schema: dict[str, Any]) -> dict[str, Any]:
         named = openai_schema(schema)
-        if self._api_limits is RESPONSES:
+        if not self._is_chat:
             return {"format": {"type": "json_schema", **named}}
         return {"type": "json_schema", "json_schema": named}
 
     @override
     def _wanted(self, request: ModelRequest, streamed: bool) -> Options:
         caching = frozenset([CACHE_KEY, CACHE_MARKS] if self._sends_cache_controls else [])
-        if self._api_limits is RESPONSES:
+        if not self._is_chat:
             return caching | frozenset([ENCRYPTED] if request.tools else [])
         uses = {
             MAX_COMPLETION_TOKENS: request.max_tokens or self.max_tokens,
@@ -136,7 +137,7 @@ class OpenAIModel(HostedModel):
         options: Options,
         on_text: OnText,
     ) -> RawAnswer:
-        limit, is_chat = request.max_tokens or self.max_tokens, self._api_limits is not RESPONSES
+        limit, is_chat = request.max_tokens or self.max_tokens, self._is_chat
         marked, functions = CACHE_MARKS in options, list(map(function_definition, request.tools))
         body: dict[str, Any] = {
             "model": self.name,

@@ -150,7 +150,7 @@ def prepare(request: ModelRequest, limits: ApiLimits, supports: Collection[str])
 
 def _item(item: Item, limits: ApiLimits, space: _AttachmentSpace, own_ids: Collection[str]) -> Item:
     if not (item.attachments if isinstance(item, UserItem) else item.calls):
-        text = sendable(item.text) if item.text.strip() else ""
+        text = _sendable_text(item.text)  # Most of a long history is such text, and needs no copy.
         return item if text == item.text else replace(item, text=text)
     if isinstance(item, UserItem):
         text, files = _content(item.text, item.attachments, space)
@@ -164,8 +164,13 @@ def _item(item: Item, limits: ApiLimits, space: _AttachmentSpace, own_ids: Colle
         calls.insert(0, ToolCall(name, _as_json(call.arguments), call_id))
         text = text or ("" if files else NO_OUTPUT)
         results.insert(0, ToolResult(name, text, result.is_error, files, call_id))
-    text = sendable(item.text) if item.text.strip() else ""
+    text = _sendable_text(item.text)
     return AssistantItem(text=text, calls=tuple(calls), results=tuple(results), opaque=item.opaque)
+
+
+def _sendable_text(text: str) -> str:
+    """Return `text` as it is to be sent. Providers refuse a text that is only white space."""
+    return str(sendable(text)) if text.strip() else ""
 
 
 def _content(
