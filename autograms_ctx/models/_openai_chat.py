@@ -49,7 +49,9 @@ def chat_messages(request: ModelRequest, options: Options) -> list[Any]:
 
 def _assistant(item: AssistantItem, options: Options) -> dict[str, Any]:
     """Return the message for `item`, with the reasoning and the signatures that it came with."""
-    message: dict[str, Any] = {"role": "assistant", "content": item.text or None}
+    message: dict[str, Any] = {"role": "assistant", "content": item.text}
+    if item.calls and not item.text:  # The API takes a null content only beside calls.
+        message["content"] = None
     opaque = item.opaque or {}
     if BLANK_REASONING in options:
         message["reasoning_content"] = ""

@@ -197,3 +197,9 @@ async def test_a_url_in_an_error_names_no_option(gpt, server):
     with pytest.raises(ModelError, match="No credit"):
         await answer(gpt, streamed=True)
     assert len(server.bodies) == 1
+
+
+async def test_an_empty_answer_among_given_messages_is_sent_as_text(gpt, server):
+    messages = [user("Hi."), assistant(""), user("Hello?")]
+    await gpt.generate(ModelRequest(messages))
+    assert server.bodies[0]["messages"] == messages
