@@ -16,7 +16,7 @@ from typing_extensions import override
 from .._arguments import check_flag, check_id, check_text, check_whole
 from .._context import ActiveTurn, frame_var
 from .._errors import LimitError, NotWaitingError, logger
-from .._history import Attachment, UserMessage, check_attachments
+from .._history import Attachment, Entry, UserMessage, check_attachments
 from .._limits import Limits, exceeded
 from .._observing import TurnObservers
 from .._pausing import Saved, write_data
@@ -73,6 +73,10 @@ class Cause:
     def seen_turn(self, conversation: Conversation, backend: Backend) -> int:
         """The last move that the sender knew of."""
         return conversation.moves
+
+    def new_entries(self, conversation: Conversation) -> list[Entry]:
+        """What the turn is sure to add to the log. If that is too much, it is refused at once."""
+        return []
 
     def wake(
         self, turn: ActiveTurn, pause: Pause | None, stack: Stack, rollback: Rollback
@@ -153,6 +157,12 @@ class Message(Cause):
         return conversation.moves - backend.arrival.crosses(conversation)
 
     @override
+    def new_entries(self, conversation: Conversation) -> list[Entry]:
+        if self.earlier_attempt(conversation):
+            return []
+        return [UserMessage(0, self.text, self._attachments)]
+
+    @override
     def wake(
         self, turn: ActiveTurn, pause: Pause | None, stack: Stack, rollback: Rollback
     ) -> Waking | None:
@@ -205,7 +215,7 @@ def _uses_answer(pause: Pause, stack: Stack) -> bool:
     is_asked_by_library = any(frame.depth == len(pause.scopes) for frame in pause.builtins)
     innermost = stack.calls[-1]
     syntax = innermost.function.rewritten.syntax
-    is_statement = syntax is not None and isinstance(syntax.parents[innermost.stop.node], ast.Expr)
+    is_statement = syntax is not None and isinstance(syntax.parents[innermost.point.node], ast.Expr)
     return is_approval or is_asked_by_library or not is_statement
 
 
@@ -320,7 +330,7 @@ def _doing(pause: Pause | None) -> str:
     if pause is None:
         doing = "its program is not paused"
     elif pause.events or not isinstance(pause.wait, CheckpointWait):
-        doing = f"it waits for {(*pause.events, pause.wait)[0].description}"
+        doing = f"it waits for {(pause.events[0] if pause.events else pause.wait).description}"
     else:
         return (
             "a turn has failed after a checkpoint. It goes on with any message, even an empty one, "

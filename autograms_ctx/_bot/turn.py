@@ -132,7 +132,8 @@ class Transaction:
         self._observers = TurnObservers(observers, id, lambda: status.failure)
         self.on_chunk: Callable[[StreamEvent], None] | None = None  # A stream sets it.
         # A deadline that had passed when a message or an event came fires before it.
-        self._arrived = settings.clock() if isinstance(cause, Message | Event) else None
+        self._follows_deadlines = isinstance(cause, Message | Event)
+        self._arrived = settings.clock() if self._follows_deadlines else None
         self._rollback: Rollback | None = None  # Once it is clear that something is to run.
         self._active: ActiveTurn | None = None  # Once it runs.
         self._ids = cause.ids  # All that the turn answers: also those of failed turns before it.
@@ -216,6 +217,8 @@ class Transaction:
         seen = cause.seen_turn(conversation, backend)
         rollback = Rollback(conversation=conversation.copy(), id=cause.id, seen_turn=seen)
         self._rollback = rollback
+        if not backend.has_room(cause.new_entries(conversation)):
+            raise too_large(self._limits)
 
         # Run. The deps are closed before the commit, so a turn whose deps fail to close fails.
         async with self._settings.deps_for(cause.deps, backend.conversation_id) as deps:
@@ -256,7 +259,7 @@ class Transaction:
     def _is_after_deadline(self, conversation: Conversation) -> bool:
         """Whether the program's deadline had passed when this message or event arrived."""
         deadline = conversation.pause.deadline if conversation.pause else None
-        if deadline is None or self._arrived is None or self._cause.is_retry(conversation):
+        if deadline is None or not self._follows_deadlines or self._cause.is_retry(conversation):
             return False
         if self._cause.seen_at_first_attempt(conversation) == conversation.moves:
             return False  # Its first attempt came in time.
@@ -339,11 +342,10 @@ class Transaction:
             settings.fill_in_defaults(conversation, turn.references)
 
         waking = cause.wake(turn, pause, stack, rollback)
-        self._check_room(turn)
         ids, said = conversation.unfinished
         self._ids = tuple({x.key: x._replace(is_taken=True) for x in (*ids, *cause.ids)}.values())
         turn.output.deliver_again(said)
-        watch_cleanups(turn, [(call.function, call.stop) for call in stack.calls])
+        watch_cleanups(turn, [(call.function, call.point) for call in stack.calls])
 
         program = resume(stack, waking) if waking else start(settings.root.function)
         snapshot = await self._drive(turn, program, Frame(session, conversation.start_prompt, (0,)))
@@ -359,7 +361,6 @@ class Transaction:
     ) -> None:
         """Run a function with the paused program's prompt and history. It cannot pause."""
         conversation, pause = turn.conversation, turn.conversation.pause
-        self._check_room(turn)
         turn.side_id = cause.message_id or os.urandom(16).hex()
         conversation.decode_globals(turn.references)
         self._settings.fill_in_defaults(conversation, turn.references)
@@ -444,7 +445,8 @@ class Transaction:
 
     async def _commit_checkpoint(self, turn: ActiveTurn, snapshot: Snapshot) -> None:
         assert self._rollback is not None
-        self._check_room(turn)
+        if not self._has_room(turn):
+            raise too_large(self._limits)
         if snapshot.is_move:
             turn.check()
             turn.begin_move(loop.key_suffix for loop in snapshot.pause.loops)
@@ -496,10 +498,6 @@ class Transaction:
         return self._backend.has_room(
             turn.conversation.log.since(len(self._rollback.conversation.log))
         )
-
-    def _check_room(self, turn: ActiveTurn) -> None:
-        if not self._has_room(turn):
-            raise too_large(self._limits)
 
     def _too_slow(self) -> Exception:
         is_committing = self.status.state == "COMMITTING"

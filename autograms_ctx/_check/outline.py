@@ -16,7 +16,7 @@ from .._wrappers import decorator_layers
 from .call_graph import LIBRARY_FUNCTIONS, CallGraph, Place, ProgramFunction, has_any
 
 _WAITS = [function for function, row in LIBRARY_FUNCTIONS.items() if row.wait]
-_QUESTIONS = [function for function, row in LIBRARY_FUNCTIONS.items() if row.wait == "reply"]
+_QUESTIONS = [function for function, row in LIBRARY_FUNCTIONS.items() if row.asks_user]
 _STARTS_A_TASK = {"gather", "create_task", "ensure_future", "wait_for", "shield", "start_soon"}
 _NESTED = Refusal(
     "it is in a function that is defined inside a paused one", "Move that function out."

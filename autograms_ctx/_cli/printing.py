@@ -60,7 +60,7 @@ def describe_wait(memory: MemoryObject) -> str:
         with suppress(ValueError, OverflowError, OSError):  # The time is beyond any calendar.
             when = f"{datetime.fromtimestamp(waiting.deadline, UTC):%Y-%m-%d %H:%M:%S} UTC"
         parts.append(f"until {when}")
-    if parts and waiting and waiting.kind == "reply":
+    if parts and memory.pending:
         parts.insert(0, "for the user")
     return f"Waiting {', '.join(parts)}." if parts else ""
 

@@ -27,7 +27,8 @@ F = TypeVar("F", bound=Callable[..., Any])
 # Stands in for an await that was paused: the await returns or raises what this does.
 Outcome = Callable[[], Coroutine[Any, Any, Any]]
 
-pausable_code: set[int] = set()  # The ids of those coroutines' code objects.
+# The ids of the code of the library's coroutines that may be on a paused stack.
+pausable_code: set[int] = set()
 
 
 def may_pause(function: F) -> F:

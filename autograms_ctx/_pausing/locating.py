@@ -293,8 +293,8 @@ def wait_mismatch(
     callee, stored = callee_at(function, point), wait.callees
     if callee is None or callee in stored or (not stored and callee is inner):
         return ""
-    askers = functions_waiting_for("reply")
-    may_have_asked = not stored or stored == askers
+    askers = {name: row.wait for name, row in PAUSING_FUNCTIONS.items() if row.asks_user}
+    may_have_asked = not stored or wait.waits_for in askers.values()
     may_ask = isinstance(callee, Resumable) or callee in askers
     if may_have_asked and may_ask and not strict:
         return ""

@@ -322,8 +322,8 @@ class RestoredCall:
 
     then: Callable[[], Awaitable[Any]]  # Set this before `resume`.
 
-    def __init__(self, function: Resumable, stop: PausePoint) -> None:
-        self.function, self.stop, self.number = function, stop, stop.number
+    def __init__(self, function: Resumable, point: PausePoint) -> None:
+        self.function, self.point, self.number = function, point, point.number
         self.values: dict[str, Any] = {}
         # Whether a deploy has changed the text of the await's `tools=`; None if that is not known.
         self.has_new_tools: bool | None = False

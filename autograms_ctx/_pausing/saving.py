@@ -37,7 +37,7 @@ class SuspendedCall:
     """A running call of one of the user's functions, which is suspended at an await."""
 
     function: Resumable
-    stop: PausePoint
+    point: PausePoint
     values: dict[str, Any]  # The locals that it needs after the await, by name.
     variables: Mapping[str, Any]  # All of its locals, needed or not.
     # The variables that a closure shares, and that may be set again.
@@ -50,7 +50,7 @@ class SuspendedCall:
 
     def refuse(self, cause: str, remedy: str) -> PauseError:
         """Return the error that refuses a pause at this call's await."""
-        return refuse(self.function.function.__code__, self.stop.line, Refusal(cause, remedy))
+        return refuse(self.function.function.__code__, self.point.line, Refusal(cause, remedy))
 
 
 def capture(
@@ -84,17 +84,17 @@ def _read_frame(frame: Any, awaited: object, function: Resumable | None) -> Susp
     if function is None or code is not getattr(function.start, "__code__", None):
         raise refuse(code, frame.f_lineno, UNDECORATED)
     variables = frame.f_locals
-    if (stop := function.rewritten.pause_point_in(variables, awaited)) is None:
+    if (point := function.rewritten.pause_point_in(variables, awaited)) is None:
         raise refuse(code, frame.f_lineno, function.rewritten.refusal_at(frame.f_lineno))
     values = {}
-    for local in stop.locals:
+    for local in point.locals:
         if type(variables.get(local.variable)) is NotSuppress:
-            raise refuse(code, stop.line, WITH)
+            raise refuse(code, point.line, WITH)
         if local.variable in variables and not local.repeatable:
             values[local.name] = variables[local.variable]
-    cells = stop.rebound_cells(variables)
+    cells = point.rebound_cells(variables)
     return SuspendedCall(
-        function=function, stop=stop, values=values, variables=variables, rebound_cells=cells
+        function=function, point=point, values=values, variables=variables, rebound_cells=cells
     )
 
 
@@ -106,7 +106,7 @@ def _forget_unread_exceptions(stack: list[SuspendedCall]) -> None:
     """
     is_read_further_in = False
     for call in reversed(stack):
-        for local in call.stop.locals:
+        for local in call.point.locals:
             if _is_exception(local) and not (local.required or is_read_further_in):
                 call.values[local.name] = None
         syntax = call.function.rewritten.syntax
@@ -201,14 +201,14 @@ def _save_calls(
     for call, path in zip(stack, paths, strict=True):
         calls.append(_save_call(call, path, encoder))
         for name, cell in call.rebound_cells.items():
-            if name not in call.stop.nonlocals:
+            if name not in call.point.nonlocals:
                 del encoder.unshareable[id(cell)]
     return calls
 
 
 def _save_call(call: SuspendedCall, path: Path, encoder: Encoder) -> SavedCall:
     parts, unset, loops = {}, [], {}
-    for local in call.stop.locals:
+    for local in call.point.locals:
         if local.name not in call.values:
             unset.append(local.key)
         elif call.keeps(local):
@@ -217,11 +217,11 @@ def _save_call(call: SuspendedCall, path: Path, encoder: Encoder) -> SavedCall:
             except CannotEncode as error:
                 if local.required:
                     raise _unstorable_local(call, local, error) from None
-    for local in call.stop.locals:
+    for local in call.point.locals:
         if marks := encoder.loop_checks(call.values.get(local.name), parts.get(local.key)):
             loops[local.key] = marks
     return SavedCall(
-        function=path, position=call.stop.position, locals=parts, unset=tuple(unset), loops=loops
+        function=path, position=call.point.position, locals=parts, unset=tuple(unset), loops=loops
     )
 
 

@@ -186,7 +186,7 @@ def _snapshot(turn: ActiveTurn, request: PauseRequest) -> Snapshot:
             function=call.function.wrapper.__qualname__,
             conv_scope=frame.conv_scope,
             prompt=frame.given_prompt,
-            line=call.stop.line,
+            line=call.point.line,
             tracks=frame.tracks,
         )
         for call, frame in zip(stack, reversed(frames), strict=True)
@@ -206,4 +206,4 @@ def _snapshot(turn: ActiveTurn, request: PauseRequest) -> Snapshot:
         builtin_values=builtin_values,
         last_use=not isinstance(request.wait, CheckpointWait),
     )
-    return Snapshot(pause, saved, request.is_move, [(x.function, x.stop) for x in stack])
+    return Snapshot(pause, saved, request.is_move, [(x.function, x.point) for x in stack])

@@ -473,7 +473,7 @@ def _have_changed(caller: RestoredCall, tools: Sequence[Any]) -> bool:
     """Whether the loop may have a tool that today's code would not give it."""
     if caller.has_new_tools:
         return True
-    keywords = getattr(caller.stop.node.value, "keywords", ())
+    keywords = getattr(caller.point.node.value, "keywords", ())
     given = next((keyword.value for keyword in keywords if keyword.arg == "tools"), None)
     listed = given and value_of(caller.function.function, given)
     if isinstance(listed, list | tuple):  # A decorator may have filled it.

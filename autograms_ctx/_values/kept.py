@@ -49,7 +49,7 @@ class Call(Protocol):
     """One function that stands at an await. `_pausing.saving.SuspendedCall` has the details."""
 
     function: Any
-    stop: PausePoint
+    point: PausePoint
     values: dict[str, Any]
     variables: Mapping[str, Any]
     rebound_cells: dict[str, CellType]
@@ -94,7 +94,7 @@ class KeptValues:
         if not (
             any(map(_may_be_shared, values))
             or _foreign_context_variables(notes)
-            or any(call.stop.rebound for call in stack)
+            or any(call.point.rebound for call in stack)
         ):
             return  # Most pauses keep only strings and numbers, and need no tracer.
         tracer, kept = Tracer(references, notes.functions), list[_Kept]()
@@ -102,7 +102,7 @@ class KeptValues:
             reader = tracer.readers[call.function]
             reader.add_locals(call.variables)
             kept += [
-                _Kept(call.values[x.name], reader, x) for x in call.stop.locals if call.keeps(x)
+                _Kept(call.values[x.name], reader, x) for x in call.point.locals if call.keeps(x)
             ]
         self._refuse_escaped_closures(tracer)
         codes = [call.function.function.__code__ for call in stack]
@@ -121,7 +121,7 @@ class KeptValues:
     def _refuse_escaped_closures(self, tracer: Tracer) -> None:
         for call in self._stack:
             reader = tracer.readers[call.function]
-            if call.stop.rebound and (name := escaped_variable(reader, call.rebound_cells)):
+            if call.point.rebound and (name := escaped_variable(reader, call.rebound_cells)):
                 raise call.refuse(
                     f"a nested function that is kept elsewhere shares the variable {name!r}",
                     "Pass it the value as an argument, or keep the value in user_globals.",
@@ -154,7 +154,7 @@ class KeptValues:
             target = subject_of(kept.value)
             in_locals = sum(item is target for each in stack for item in each.values.values())
             if encoder.uses(target) + in_locals < 2:
-                call = next(x for x in stack if any(kept.local is y for y in x.stop.locals))
+                call = next(x for x in stack if any(kept.local is y for y in x.point.locals))
                 raise call.refuse(
                     f"it would go on with a copy of `{ast.unparse(source)}`, as it cannot be told "
                     "where that object is kept",

@@ -100,7 +100,7 @@ class Tracer:
             notes={nodes[number]: values for number, values in notes.values.items()},
         )
         for entry in notes.entries:
-            for local in entry.stop.locals:
+            for local in entry.point.locals:
                 if local.name in entry.values and local.origin:
                     # A name with a dot is a temporary, which holds a part of a half-done statement.
                     place = local.origin if local.name.startswith(".") else local.name
