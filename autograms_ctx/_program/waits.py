@@ -1,7 +1,7 @@
 """The functions that wait: for the user, an event or a time, or for a commit in mid-turn.
 
-A coroutine of these ends with the turn that it pauses. In the next turn, `waking.py` gives the
-outcome to a new run of its caller. `_state/waits.py` says how to add a kind of wait.
+When the turn ends at a wait, the waiting coroutine ends with it. In the next turn, `waking.py`
+gives the outcome to a new run of its caller. `_state/waits.py` says how to add a kind of wait.
 """
 
 from collections.abc import AsyncIterable

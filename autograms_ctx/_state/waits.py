@@ -8,6 +8,9 @@ To add a kind:
    `_program`, from `functional.py` and from the package's `__init__.py`.
 3. Give the function a row in the table of `_compiler/pausing_functions.py`.
 
+Give the function a `label=`, as `reply` has. Stored digests ignore wording only in the functions
+that they have always known, so a new function's await is otherwise lost when its text is reworded.
+
 Any wait can be ended by its `deadline`. For a wait that a user's message ends, subclass `ReplyWait`
 and override `answer`. For one that `send_event` ends, subclass `EventWait`. Only a wait that needs
 a new method of `Autogram` needs a cause in `_bot/causes.py`.
@@ -95,7 +98,7 @@ class ReplyWait(Wait):
         return "The user did not answer in time."
 
     def answer(self, text: str, attachments: tuple[Attachment, ...]) -> object | None:
-        """What the await returns for the user's message. With None, the question is asked again."""
+        """What the await returns for a message that no handler has taken. None asks again."""
         return text
 
     def redacted(self, redactor: Redactor) -> Self:
