@@ -6,7 +6,7 @@ from collections import defaultdict
 from pathlib import Path
 
 import pytest
-from hypothesis import settings
+from hypothesis import given, settings, strategies
 
 from tests.support import services
 from tests.support.services import need, sized
@@ -67,6 +67,8 @@ def pytest_collection_modifyitems(config, items):
 
 def pytest_collection_finish():
     """Spare each later `gc.collect()` the modules and test items, which live to the end anyway."""
+    # Hypothesis sets itself up at its first test, with a check that cannot see frozen objects.
+    given(strategies.none())(lambda value: None)()
     gc.collect()
     gc.freeze()
 
