@@ -24,6 +24,7 @@ class Instant:
     calls = 0
 
     async def generate(self, request, on_text=None):
+        assert request.messages  # A model that takes text has them made.
         self.calls += 1
         return ModelResponse(f"{self.calls:a<200}")
 
