@@ -2,14 +2,17 @@
 
 To add a kind:
 
-1. Subclass `Wait` here, add its `kind` to `WaitKind`, and list the class in this folder's door.
-   Its fields are stored under their names, so never rename one.
-2. In `_program/waits.py`, write the function that a program awaits. Export that from the door of
-   `_program`, from `functional.py` and from the package's `__init__.py`.
+1. Subclass `Wait` here, give it a `kind` that no other wait has, and add that to `WaitKind` and to
+   the docstring of `Waiting`. List the class in this folder's door. Its fields are stored under
+   their names, so never rename one. A paused conversation keeps their values through a deploy.
+2. In `_program/waits.py`, write the function that a program awaits, with `wait_for_event` as the
+   pattern. Export it from the door of `_program`, from `functional.py` and from the package's
+   `__init__.py`.
 3. Give the function a row in the table of `_compiler/pausing_functions.py`.
 
-Give the function a `label=`, as `reply` has. Stored digests ignore wording only in the functions
-that they have always known, so a new function's await is otherwise lost when its text is reworded.
+If the function takes a text, let it take a `label=` too, as `reply` does. Only the functions in
+`WORDING_FUNCTIONS` may have their text reworded while a conversation is paused at them. For any
+other, the rewording is a `ResumeError` unless the program has passed a label.
 
 Any wait can be ended by its `deadline`. For a wait that a user's message ends, subclass `ReplyWait`
 and override `answer`. For one that `send_event` ends, subclass `EventWait`. Only a wait that needs
