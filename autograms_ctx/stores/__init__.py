@@ -15,13 +15,14 @@ import re
 from .._public import publish
 from ._memory import InMemoryStore
 from ._postgres import PostgresStore
-from ._protocol import DueIndex, Record, Store, Version
+from ._protocol import DueIndex, MessageStore, Record, Store, Version
 from ._redis import RedisStore
 from ._sqlite import SQLiteStore
 
 __all__ = [
     "DueIndex",
     "InMemoryStore",
+    "MessageStore",
     "PostgresStore",
     "Record",
     "RedisStore",

@@ -1,5 +1,6 @@
 """What the library asks of a place that keeps conversations."""
 
+from collections.abc import Collection, Mapping
 from typing import NamedTuple, Protocol, runtime_checkable
 
 
@@ -127,3 +128,80 @@ class DueIndex(Protocol):
         The cost must not grow with the number of entries. Idle workers call this about twice a
         second, so when nothing is due it should neither write nor take a write lock.
         """
+
+
+@runtime_checkable
+class MessageStore(DueIndex, Protocol):
+    """What a `Store` adds for `submit`, `serve`, `follow` and `find`, and for large attachments.
+
+    Each id gets an inbox, files, and the names of the events that it waits for. `delete` and
+    `prune` remove all three with the conversation, and `commit` leaves them alone, also with
+    `replace`. `prune` spares an id whose inbox has a record. Keys are 1 to 128 ASCII letters,
+    digits and hyphens. Each write is atomic and durable. A method that takes a `holder` raises
+    `ConflictError`, and changes nothing, if the lease is not that holder's.
+
+    `autograms_ctx.testing.MessageStoreConformance` tests these promises.
+    """
+
+    # The inbox: records in order of arrival, each under a key. It also has at most one *entry* in
+    # an index of its own, which works like the due index, and says when a worker should look at it.
+
+    async def post(
+        self, id: str, key: str, record: str, files: Mapping[str, bytes], at: float, limit: int
+    ) -> str | None:
+        """Add `record` to the end of the inbox, and store `files`. Needs no lease, waits for none.
+
+        If the inbox has no entry, its entry becomes `at`. An unknown id is created as `acquire`
+        would create it, with a random epoch and no lease.
+
+        Returns the record that is now under `key`. If there was one already, nothing changes.
+        Otherwise, if the inbox has `limit` records, nothing changes and the result is None.
+        """
+
+    async def inbox(self, id: str, limit: int) -> list[str]:
+        """Return the first `limit` records of the inbox. Needs no lease and waits for none."""
+
+    async def rewrite_inbox(self, id: str, holder: str, records: Mapping[str, str]) -> None:
+        """Replace the records under these keys, each in its place. Ignore a key that has none."""
+
+    async def claim_inboxes(self, now: float, until: float, limit: int) -> list[str]:
+        """Do for the inboxes' entries what `claim_due` does for the due index."""
+
+    async def settle(
+        self, id: str, holder: str, done: Collection[str], at: float | None, due: float | None
+    ) -> bool:
+        """End a worker's visit in one atomic step, and return whether the inbox has records left.
+
+        1. Remove the records under the keys `done`. Their files stay.
+        2. If any record is left, set the inbox's entry to `at`. Otherwise, or for None, clear it.
+           A `post` at the same moment must come wholly before this call, or wholly after it.
+        3. Do what `set_due(id, holder, due)` does, and end the lease.
+        4. If the version is `Version(holder, 0)` and no record is left, delete the id.
+        """
+
+    # Files: the bytes of attachments, which the records refer to by key.
+
+    async def write_files(self, id: str, holder: str, files: Mapping[str, bytes | None]) -> None:
+        """Store each file, or with None remove it. A key always comes with the same bytes."""
+
+    async def read_file(self, id: str, key: str) -> bytes | None:
+        """Return the file, or None if there is none. Needs no lease, and reads no other file."""
+
+    async def file_keys(self, id: str) -> list[str]:
+        """Return the keys of all the id's files, in any order, without reading the files."""
+
+    # The event index. A name is any string of 1 to 256 characters. If you add this index to a store
+    # that has conversations already, mark the names of each of them as *unknown*.
+
+    async def set_events(self, id: str, holder: str | None, names: Collection[str]) -> None:
+        """Replace the id's names. With no `holder`, do so only if its names are unknown."""
+
+    async def find_events(self, name: str, *, prefix: bool) -> dict[str, bool]:
+        """Find the ids that have `name`, or with `prefix` any name that starts with it.
+
+        Each is given as True. Also give, as False, each id whose names are unknown. The cost must
+        not grow with the number of other ids.
+        """
+
+    async def versions(self, ids: Collection[str]) -> dict[str, Version]:
+        """Return the version of each of these that is not absent, in as few requests as you can."""
