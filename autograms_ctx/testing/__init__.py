@@ -1,15 +1,18 @@
 """For testing programs, and stores of your own.
 
-_models       models that answer from a script or a function
-_play         `play`, which runs scripted conversations
-_simulate     `simulate`, which runs random ones
-_conformance  the test suites for a store
-_plugin       the pytest fixture `autograms_memory`
+_models               models that answer from a script or a function
+_play                 `play`, which runs scripted conversations
+_simulate             `simulate`, which runs random ones
+_suite                what the test suites for a store share
+_conformance          the suites for `Store` and `DueIndex`
+_message_conformance  the suite for `MessageStore`
+_plugin               the pytest fixture `autograms_memory`
 """
 
 from .._program import intercept_models
 from .._public import publish
 from ._conformance import DueIndexConformance, StoreConformance
+from ._message_conformance import MessageStoreConformance
 from ._models import FunctionModel, ScriptedModel
 from ._play import Advance, Event, Transcript, play
 from ._simulate import Finding, Simulation, simulate
@@ -20,6 +23,7 @@ __all__ = [
     "Event",
     "Finding",
     "FunctionModel",
+    "MessageStoreConformance",
     "ScriptedModel",
     "Simulation",
     "StoreConformance",

@@ -1,93 +1,29 @@
 """The promises of the `Store` and `DueIndex` protocols, as tests that users run on their stores."""
 
 import math
-import sys
-from collections.abc import Awaitable, Callable
-from typing import Any, Protocol
-from unittest import SkipTest
+from typing import Protocol
 
 import anyio
 
 from .._bot import Autogram
 from .._errors import ConflictError
 from .._program import autograms_function, reply
-from ..stores import DueIndex, Record, Store, Version
+from ..stores import DueIndex, Store, Version
+from ._suite import (
+    AWKWARD_IDS,
+    NEVER,
+    SHORT_LEASE,
+    TIMES,
+    Stalled,
+    Suite,
+    commit_turn,
+    on_new_store,
+    take,
+    take_timed,
+)
 
-_ATTEMPTS = 10
-_ATTEMPT_SECONDS = 120  # An attempt at a test that takes longer counts as hung.
-_LONG_LEASE = 2 * _ATTEMPT_SECONDS  # It cannot expire during an attempt.
-_SHORT_LEASE = 0.3  # For tests that wait for it to expire.
 _RENEWED_LEASE = 2
 _RELEASE_SECONDS = 4  # A release that takes longer may be given up, and the lease left to expire.
-# Ids that a careless store would confuse with each other, or fail on.
-_AWKWARD_IDS = [
-    *("a", "A", "a ", "a\0", "a\0b", "\ud83d\ude00", "\U0001f600", "\udc00", "é", "e\u0301", "%"),
-    *("1", "01", "'; DROP TABLE turns; --", '"', "\\", "a:b", "{a}", "*", "\U0001f600" * 256),
-]
-
-_Body = Callable[[Any, Any], Awaitable[None]]
-
-
-class _Stalled(Exception):
-    """The machine stood still for long enough to explain a failure, so the test proved nothing."""
-
-
-class _Suite:
-    """What a user's subclass of a suite fills in."""
-
-    backend = "asyncio"
-
-    def make_store(self, lease_seconds: float) -> Store:
-        """Return an empty store. It is called once in each test, inside the test's event loop."""
-        raise NotImplementedError(f"Give {type(self).__name__} a make_store method.")
-
-
-def _on_new_store(lease_seconds: float = _LONG_LEASE) -> Callable[[_Body], Any]:
-    """Turn an async method that takes a store into a plain test, which needs no pytest plugin.
-
-    The method is tried again whenever it raises `_Stalled`.
-    """
-
-    def decorate(body: _Body) -> Any:
-        async def run(self: _Suite) -> None:
-            store = self.make_store(lease_seconds)
-            try:
-                for _ in range(_ATTEMPTS):
-                    with anyio.fail_after(_ATTEMPT_SECONDS):
-                        try:
-                            return await body(self, store)
-                        except _Stalled:
-                            await store.delete("a")
-                raise SkipTest(f"the machine or the store stalled in all {_ATTEMPTS} attempts")
-            finally:
-                await store.aclose()
-
-        def test(self: _Suite) -> None:
-            anyio.run(run, self, backend=self.backend)
-
-        return test
-
-    return decorate
-
-
-async def _take_timed(store: Store, id: str, holder: str) -> tuple[Record, float]:
-    """Wait for the lease. Returns the record, and the earliest that the lease can have begun."""
-    for _ in range(2000):
-        asked = anyio.current_time()
-        if record := await store.acquire(id, holder, None):
-            return record, asked
-        await anyio.sleep(0.01)
-    raise AssertionError(f"the lease on {id!r} never came free")
-
-
-async def _take(store: Store, id: str, holder: str) -> Record:
-    return (await _take_timed(store, id, holder))[0]
-
-
-async def _append(store: Store, id: str, holder: str, turn: str, replace: bool = False) -> None:
-    """Do what a turn does: take the lease, commit, and release."""
-    read = (await _take(store, id, holder)).version
-    await store.commit(id, holder, read, f"after {turn}", turn, replace=replace, release=True)
 
 
 # The store
@@ -112,7 +48,7 @@ async def _parrot() -> None:
         heard = await reply(heard)
 
 
-class StoreConformance(_Suite):
+class StoreConformance(Suite):
     """Tests for a store. Subclass it under a name that pytest collects, and give it `make_store`:
 
     ```
@@ -127,29 +63,29 @@ class StoreConformance(_Suite):
         backend (str): What the tests run on: "asyncio" unless you set it to "trio".
     """
 
-    @_on_new_store()
+    @on_new_store()
     async def test_an_id_is_absent_until_its_first_commit(self, store: Store) -> None:
         assert await store.read("a", None) is None
         assert await store.acquire("a", "h1", None) == (("h1", 0), "", [])
         await store.release("a", "h1")
         assert (await store.read("a", None), await store.conversations()) == (None, [])
-        await _append(store, "a", "h2", "one")
+        await commit_turn(store, "a", "h2", "one")
         assert await store.read("a", None) == (("h1", 1), "after one", ["one"])
 
-    @_on_new_store()
+    @on_new_store()
     async def test_a_reader_gets_only_the_turns_that_it_lacks(self, store: Store) -> None:
         turns = [f'{n} é\U0001f600 "\\' for n in range(12)]
         for number, turn in enumerate(turns):
-            await _append(store, "a", f"h{number}", turn)
+            await commit_turn(store, "a", f"h{number}", turn)
         for epoch, count, start in ("h0", 9, 9), ("h0", 12, 12), ("h0", 13, 0), ("other", 9, 0):
             expected = ("h0", 12), f"after {turns[-1]}", turns[start:]
             assert await store.read("a", Version(epoch, count)) == expected
             assert await store.acquire("a", "reader", Version(epoch, count)) == expected
             await store.release("a", "reader")
 
-    @_on_new_store()
+    @on_new_store()
     async def test_one_holder_at_a_time(self, store: Store) -> None:
-        read = (await _take(store, "a", "h1")).version
+        read = (await take(store, "a", "h1")).version
         await store.release("a", "stranger")
         await store.commit("a", "h1", read, "state", "turn", replace=False, release=False)
         assert await store.acquire("a", "h2", None) is None
@@ -158,33 +94,33 @@ class StoreConformance(_Suite):
         await store.release("a", "h1")
         assert await store.acquire("a", "h2", None)
 
-    @_on_new_store()
+    @on_new_store()
     async def test_a_commit_names_its_version_and_its_lease(self, store: Store) -> None:
-        await _append(store, "a", "h1", "one")
-        read = (await _take(store, "a", "h2")).version
+        await commit_turn(store, "a", "h1", "one")
+        read = (await take(store, "a", "h2")).version
         for replace in (False, True):
             assert await _is_commit_refused(store, "h2", Version("h1", 0), replace)
             assert await _is_commit_refused(store, "h2", Version("other", 1), replace)
             assert await _is_commit_refused(store, "stranger", read, replace)
 
-    @_on_new_store(_SHORT_LEASE)
+    @on_new_store(SHORT_LEASE)
     async def test_a_lease_expires_and_its_holder_is_then_refused(self, store: Store) -> None:
-        read = (await _take(store, "a", "stalled")).version
-        _, taken = await _take_timed(store, "a", "next")
+        read = (await take(store, "a", "stalled")).version
+        _, taken = await take_timed(store, "a", "next")
         await store.renew("a", "stalled")
         await store.release("a", "stalled")
         assert await _is_commit_refused(store, "stalled", read)
         try:
             await store.commit("a", "next", read, "state", "turn", replace=False, release=True)
         except ConflictError:  # A store may refuse an expired lease that no one else has taken.
-            if anyio.current_time() - taken >= _SHORT_LEASE:
-                raise _Stalled from None
+            if anyio.current_time() - taken >= SHORT_LEASE:
+                raise Stalled from None
             raise
 
-    @_on_new_store(_RENEWED_LEASE)
+    @on_new_store(_RENEWED_LEASE)
     async def test_a_renewed_lease_lasts(self, store: Store) -> None:
         extended = anyio.current_time()
-        await _take(store, "a", "h1")
+        await take(store, "a", "h1")
         for _ in range(25):
             await anyio.sleep(_RENEWED_LEASE / 20)
             renewing = anyio.current_time()
@@ -193,55 +129,55 @@ class StoreConformance(_Suite):
             # A stall is measured from the renewal before this one, as a store need not revive an
             # expired lease. Half a lease counts as one, as a store's clock may have whole seconds.
             if taken is not None and anyio.current_time() - extended >= _RENEWED_LEASE / 2:
-                raise _Stalled
+                raise Stalled
             assert taken is None, "a lease was taken over although it had just been renewed"
             extended = renewing
 
-    @_on_new_store()
+    @on_new_store()
     async def test_replacing_or_deleting_changes_the_epoch(self, store: Store) -> None:
         for number in range(2):
-            await _append(store, "a", f"h{number}", "old")
-        await _append(store, "a", "h2", "new", replace=True)
+            await commit_turn(store, "a", f"h{number}", "old")
+        await commit_turn(store, "a", "h2", "new", replace=True)
         assert await store.read("a", Version("h0", 1)) == (("h2", 1), "after new", ["new"])
-        read = (await _take(store, "a", "h3")).version
+        read = (await take(store, "a", "h3")).version
         for _ in range(2):
             await store.delete("a")
         assert await _is_commit_refused(store, "h3", read)
-        await _append(store, "a", "h4", "again")
+        await commit_turn(store, "a", "h4", "again")
         assert await store.read("a", read) == (("h4", 1), "after again", ["again"])
 
-    @_on_new_store()
+    @on_new_store()
     async def test_pruning_spares_the_recent_and_the_busy(self, store: Store) -> None:
         for id in ("busy", "idle"):
-            await _append(store, id, f"first {id}", "turn")
-        await _take(store, "never committed", "h")
+            await commit_turn(store, id, f"first {id}", "turn")
+        await take(store, "never committed", "h")
         await store.release("never committed", "h")
-        await _take(store, "busy", "h")
+        await take(store, "busy", "h")
         assert await store.prune(3600) == 0
         assert await store.conversations() == ["busy", "idle"]
         assert await store.prune(0) == 1
         assert (await store.conversations(), await store.read("idle", None)) == (["busy"], None)
 
-    @_on_new_store()
+    @on_new_store()
     async def test_contending_writers_lose_nothing(self, store: Store) -> None:
         async with anyio.create_task_group() as tasks:
             for number in range(20):
-                tasks.start_soon(_append, store, "a", f"h{number}", str(number))
+                tasks.start_soon(commit_turn, store, "a", f"h{number}", str(number))
         record = await store.read("a", None)
         assert record and sorted(map(int, record.turns)) == list(range(20))
 
-    @_on_new_store()
+    @on_new_store()
     async def test_any_id_and_any_text_come_back_exactly(self, store: Store) -> None:
-        for id in _AWKWARD_IDS:
+        for id in AWKWARD_IDS:
             for text in ("", id):
                 await Autogram(_parrot, store=store).reply(text, conversation_id=id)
         await store.aclose()
-        assert await store.conversations() == sorted(_AWKWARD_IDS)
-        for id in _AWKWARD_IDS:
+        assert await store.conversations() == sorted(AWKWARD_IDS)
+        for id in AWKWARD_IDS:
             memory = await Autogram(_parrot, store=store).load(id)
             assert memory and [m["content"] for m in memory.to_messages()] == ["hello", id, id]
 
-    @_on_new_store()
+    @on_new_store()
     async def test_a_cancelled_turn_leaves_the_conversation_free(self, store: Store) -> None:
         bot, slowest = Autogram(_parrot, store=store), 0.0
         for step in range(30):
@@ -250,10 +186,10 @@ class StoreConformance(_Suite):
                 await bot.reply("maybe", conversation_id="a")
             slowest = max(slowest, anyio.current_time() - began)
         try:
-            await _take(store, "a", "next")
+            await take(store, "a", "next")
         except AssertionError:
             if slowest >= _RELEASE_SECONDS:
-                raise _Stalled from None
+                raise Stalled from None
             raise
         await store.release("a", "next")
         _, memory = await bot.reply("surely", conversation_id="a")
@@ -261,9 +197,6 @@ class StoreConformance(_Suite):
 
 
 # The due index
-
-_TIMES = [-1e300, -1.5, 0.0, 5e-324, 0.1 + 0.2, 1_800_000_000.1234567, 2.0**53 + 2, 1e300]
-_NEVER = sys.float_info.max
 
 
 class _Indexed(Store, DueIndex, Protocol):
@@ -274,7 +207,7 @@ async def _commit_with_entry(
     store: _Indexed, id: str, at: float | None, holder: str = "sleeper"
 ) -> None:
     """Do what a turn with a deadline does: set the entry in the index, and then commit."""
-    read = (await _take(store, id, holder)).version
+    read = (await take(store, id, holder)).version
     await store.set_due(id, holder, at)
     await store.commit(id, holder, read, "state", "turn", replace=False, release=True)
 
@@ -291,17 +224,17 @@ async def _is_set_due_refused(store: _Indexed, id: str, holder: str) -> bool:
 
 async def _is_only_entry(store: _Indexed, id: str, at: float) -> bool:
     """Whether the index has only this entry, at exactly the time `at`. It claims the entry."""
-    early = await store.claim_due(math.nextafter(at, -math.inf), _NEVER, 10)
-    on_time = await store.claim_due(at, _NEVER, 10)
+    early = await store.claim_due(math.nextafter(at, -math.inf), NEVER, 10)
+    on_time = await store.claim_due(at, NEVER, 10)
     return (early, on_time, await _claim_all(store)) == ([], [id], [])
 
 
 async def _claim_all(store: _Indexed) -> list[str]:
-    """Claim every entry that is before `_NEVER`, which moves it there, and return the ids."""
-    return await store.claim_due(math.nextafter(_NEVER, 0), _NEVER, 1000)
+    """Claim every entry that is before `NEVER`, which moves it there, and return the ids."""
+    return await store.claim_due(math.nextafter(NEVER, 0), NEVER, 1000)
 
 
-class DueIndexConformance(_Suite):
+class DueIndexConformance(Suite):
     """Tests for a store that has the `DueIndex`. Subclass it as you do `StoreConformance`:
 
     ```
@@ -316,14 +249,14 @@ class DueIndexConformance(_Suite):
         backend (str): What the tests run on: "asyncio" unless you set it to "trio".
     """
 
-    @_on_new_store()
+    @on_new_store()
     async def test_nothing_is_due_without_an_entry(self, store: _Indexed) -> None:
         assert await _claim_all(store) == []
-        await _append(store, "a", "h1", "turn")
+        await commit_turn(store, "a", "h1", "turn")
         await _commit_with_entry(store, "b", None)
         assert await _claim_all(store) == []
 
-    @_on_new_store()
+    @on_new_store()
     async def test_a_claim_takes_the_earliest_up_to_its_limit(self, store: _Indexed) -> None:
         for id, at in {"a": 4.0, "b": 0.0, "c": 11.0, "d": 10.0, "e": -1.0, "f": 2.0}.items():
             await _commit_with_entry(store, id, at)
@@ -331,110 +264,110 @@ class DueIndexConformance(_Suite):
         assert await store.claim_due(10.0, 20.0, 3) == ["a", "d"]
         assert await store.claim_due(10.0, 20.0, 3) == []
 
-    @_on_new_store()
+    @on_new_store()
     async def test_the_limit_holds_among_equal_times(self, store: _Indexed) -> None:
         for id in "abc":
             await _commit_with_entry(store, id, 1.0)
         first, second = [await store.claim_due(1.0, 2.0, 2) for _ in range(2)]
         assert (len(first), sorted(first + second)) == (2, ["a", "b", "c"])
 
-    @_on_new_store()
+    @on_new_store()
     async def test_an_id_has_one_entry(self, store: _Indexed) -> None:
         for number, at in enumerate((5.0, 1.0, 9.0, 9.0)):
             await _commit_with_entry(store, "a", at, f"h{number}")
         assert await _is_only_entry(store, "a", 9.0)
 
-    @_on_new_store()
+    @on_new_store()
     async def test_none_clears_the_entry(self, store: _Indexed) -> None:
         for id in "ab":
             await _commit_with_entry(store, id, 1.0)
         await _commit_with_entry(store, "a", None, "waker")
         assert await _is_only_entry(store, "b", 1.0)
 
-    @_on_new_store()
+    @on_new_store()
     async def test_a_time_that_is_set_is_kept_exactly(self, store: _Indexed) -> None:
-        await _take(store, "a", "h")
-        for at in _TIMES:
+        await take(store, "a", "h")
+        for at in TIMES:
             await store.set_due("a", "h", at)
             assert await _is_only_entry(store, "a", at), at
 
-    @_on_new_store()
+    @on_new_store()
     async def test_a_claimed_entry_is_due_again_at_exactly_until(self, store: _Indexed) -> None:
         await _commit_with_entry(store, "a", now := -1e301)
-        for until in _TIMES:
+        for until in TIMES:
             assert await store.claim_due(now, until, 10) == ["a"], now
-            assert await store.claim_due(math.nextafter(until, -math.inf), _NEVER, 10) == [], until
+            assert await store.claim_due(math.nextafter(until, -math.inf), NEVER, 10) == [], until
             now = until
         assert await _is_only_entry(store, "a", now)
 
-    @_on_new_store()
+    @on_new_store()
     async def test_an_entry_needs_no_commit(self, store: _Indexed) -> None:
-        await _take(store, "a", "failed")
+        await take(store, "a", "failed")
         await store.set_due("a", "failed", 1.0)
         await store.release("a", "failed")
         assert (await store.read("a", None), await store.conversations()) == (None, [])
         assert await store.claim_due(1.0, 2.0, 10) == ["a"]
-        assert await _take(store, "a", "waker") == (("failed", 0), "", [])
+        assert await take(store, "a", "waker") == (("failed", 0), "", [])
         await store.set_due("a", "waker", None)
         assert await _claim_all(store) == []
 
-    @_on_new_store()
+    @on_new_store()
     async def test_only_the_holder_changes_an_entry(self, store: _Indexed) -> None:
         await _commit_with_entry(store, "a", 5.0, "h1")
         assert await _is_set_due_refused(store, "a", "h1")
-        await _take(store, "a", "h2")
+        await take(store, "a", "h2")
         assert await _is_set_due_refused(store, "a", "h1")
         assert await _is_set_due_refused(store, "unknown", "h2")
         assert await _is_only_entry(store, "a", 5.0)
 
-    @_on_new_store(_SHORT_LEASE)
+    @on_new_store(SHORT_LEASE)
     async def test_a_holder_that_was_taken_over_sets_no_entry(self, store: _Indexed) -> None:
-        await _take(store, "a", "stalled")
-        await _take(store, "a", "next")
+        await take(store, "a", "stalled")
+        await take(store, "a", "next")
         assert await _is_set_due_refused(store, "a", "stalled")
         assert await _claim_all(store) == []
 
-    @_on_new_store()
+    @on_new_store()
     async def test_a_claim_leaves_the_lease_and_the_records_alone(self, store: _Indexed) -> None:
         await _commit_with_entry(store, "a", 1.0)
-        before = await _take(store, "a", "h1")
+        before = await take(store, "a", "h1")
         assert await store.claim_due(1.0, 9.0, 10) == ["a"]
         assert (await store.acquire("a", "h2", None), await store.read("a", None)) == (None, before)
         await store.set_due("a", "h1", 2.0)
         await store.commit("a", "h1", before.version, "state", "turn", replace=False, release=True)
         assert await _is_only_entry(store, "a", 2.0)
 
-    @_on_new_store()
+    @on_new_store()
     async def test_a_commit_leaves_the_entry_alone(self, store: _Indexed) -> None:
         await _commit_with_entry(store, "a", 1.0)
         for replace in (False, True):
-            await _append(store, "a", f"h{replace}", "turn", replace)
+            await commit_turn(store, "a", f"h{replace}", "turn", replace)
             assert await store.prune(0) == 0
         assert await _is_only_entry(store, "a", 1.0)
 
-    @_on_new_store()
+    @on_new_store()
     async def test_deleting_clears_the_entry(self, store: _Indexed) -> None:
         for id in "ab":
             await _commit_with_entry(store, id, 1.0)
         await store.delete("b")
         assert await _is_only_entry(store, "a", 1.0)
-        await _append(store, "b", "again", "turn")
+        await commit_turn(store, "b", "again", "turn")
         assert (await store.prune(0), await store.conversations()) == (1, ["a"])
 
-    @_on_new_store()
+    @on_new_store()
     async def test_pruning_spares_an_id_until_its_entry_is_cleared(self, store: _Indexed) -> None:
         for id, at in {"overdue": -1.0, "claimed": -2.0, "far": 1e300, "awake": None}.items():
             await _commit_with_entry(store, id, at)
         assert await store.claim_due(-2.0, 0.0, 10) == ["claimed"]
         assert await store.prune(0) == 1
         assert await store.conversations() == ["claimed", "far", "overdue"]
-        await _take(store, "far", "waker")
+        await take(store, "far", "waker")
         await store.set_due("far", "waker", None)
         await store.release("far", "waker")
         assert (await store.prune(3600), await store.prune(0)) == (0, 1)
         assert await _claim_all(store) == ["overdue", "claimed"]
 
-    @_on_new_store()
+    @on_new_store()
     async def test_contending_claims_get_different_ids(self, store: _Indexed) -> None:
         ids, claimed = [str(number) for number in range(30)], []
         for id in ids:
@@ -451,9 +384,9 @@ class DueIndexConformance(_Suite):
                 tasks.start_soon(work)
         assert sorted(claimed, key=int) == ids
 
-    @_on_new_store()
+    @on_new_store()
     async def test_entries_of_any_id_outlast_closing(self, store: _Indexed) -> None:
-        for number, id in enumerate(_AWKWARD_IDS):
+        for number, id in enumerate(AWKWARD_IDS):
             await _commit_with_entry(store, id, float(number))
         await store.aclose()
-        assert await _claim_all(store) == _AWKWARD_IDS
+        assert await _claim_all(store) == AWKWARD_IDS

@@ -190,7 +190,7 @@ class PruningSleepers(InMemoryStore):
 
 class ClaimingInTwoSteps(InMemoryStore):
     async def claim_due(self, now, until, limit):
-        ids = [id for time, id in reversed(self._due) if -time <= now][:limit]
+        ids = [id for id, time in self._due.times.items() if time <= now][:limit]
         await anyio.lowlevel.checkpoint()
         await super().claim_due(now, until, limit)
         return ids
