@@ -3,10 +3,11 @@
 _protocol  what the library asks of a store
 _shared    the base class, checks and encodings of the four stores
 _memory    `InMemoryStore`, the default, and the plainest statement of the rules
-_sqlite    `SQLiteStore`
+_sqlite    `SQLiteStore`, with `_sqlite_file` for its thread and connection, and its SQL in
+           `_sqlite_tables`, `_sqlite_conversations` and `_sqlite_messages`
 _server    what the two stores on a server share: time-outs, the order of calls, paged reads
 _postgres  `PostgresStore`
-_redis     `RedisStore`
+_redis     `RedisStore`, with its keys and its Lua in `_redis_script`
 """
 
 import os

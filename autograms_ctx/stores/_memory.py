@@ -1,7 +1,6 @@
 """`InMemoryStore`, the default store."""
 
 import math
-import os
 import time
 from bisect import bisect_left, insort
 from collections.abc import Collection, Mapping
@@ -12,7 +11,17 @@ from typing_extensions import override
 
 from .._concurrency import ForkAware
 from ._protocol import Record, Version
-from ._shared import BaseStore, check_claim, check_due, check_idle, conflict, turns_known
+from ._shared import (
+    BaseStore,
+    check_claim,
+    check_due,
+    check_idle,
+    check_limit,
+    check_post,
+    conflict,
+    random_token,
+    turns_known,
+)
 
 
 @dataclass(slots=True, kw_only=True)
@@ -161,15 +170,17 @@ class InMemoryStore(BaseStore, ForkAware):
     async def post(
         self, id: str, key: str, record: str, files: Mapping[str, bytes], at: float, limit: int
     ) -> str | None:
+        at, limit = check_post(at, limit)
         with self._lock:
-            row = self._rows.get(id) or _Row(epoch=os.urandom(12).hex(), touched=time.monotonic())
+            row = self._rows.get(id) or _Row(epoch=random_token(), touched=time.monotonic())
             if key not in row.inbox and len(row.inbox) < limit:
-                self._inboxes.set(id, self._inboxes.times.get(id, check_due(at)))
+                self._inboxes.set(id, self._inboxes.times.get(id, at))
                 self._rows[id], row.inbox[key] = row, record
                 row.files.update(files)
             return row.inbox.get(key)
 
     async def inbox(self, id: str, limit: int) -> list[str]:
+        limit = check_limit(limit)
         with self._lock:
             row = self._rows.get(id)
             return list(islice(row.inbox.values(), limit)) if row else []

@@ -1,146 +1,33 @@
-"""`RedisStore`, and the Lua script that it runs on the server.
-
-Each operation is one run of the script, and so is atomic. Under the store's prefix, with each id in
-hex, the keys are:
-
-- `c:ID`, a hash of a conversation's version, state, lease and last commit;
-- `t:ID`, the list of its turn records;
-- `touched`, a sorted set of all ids, by the time of their last commit;
-- `listed`, a sorted set of the ids that have had a commit;
-- `due`, the due index, a sorted set by deadline;
-- `schema`, the version of this layout.
-"""
+"""`RedisStore`, which keeps conversations in one Redis server."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from itertools import chain
 from typing import Any
 
 from typing_extensions import override
 
 from .._arguments import check_text, check_whole, extra
+from .._errors import StoreError
 from ._protocol import Record, Version
+from ._redis_script import SCRIPT
 from ._server import LEASE_WAIT_SECONDS, PAGE_BYTES, WAIT_SECONDS, ServerStore
 from ._shared import (
-    NEVER_IDLE,
     SCHEMA,
     check_claim,
     check_due,
     check_idle,
+    check_limit,
+    check_post,
     check_schema,
     conflict,
     id_bytes,
     id_text,
+    random_token,
 )
 
 _IDS_PER_PAGE = 1000  # Redis serves nobody else during a script, so ids are gone through in pages.
-
-# Returns {'ok', results...}, {'no'} for a refusal, or {'schema', version} for a newer database.
-_SCRIPT = """
-local row, turns, touched, listed, schema, due = unpack(KEYS)
--- `epoch` and `count` are the caller's Version. Some actions have more arguments, from the 8th on.
-local our_schema, action, id, holder, seconds, epoch, count = unpack(ARGV, 1, 7)
-local found_schema = tonumber(redis.call('GET', schema) or 0)
-if found_schema > tonumber(our_schema) then return {'schema', found_schema} end
-
-local clock = redis.call('TIME')
-local now = clock[1] + clock[2] / 1e6
-local function exact(time) return string.format('%.6f', time) end  -- Lua would round it.
-
-local fields = redis.call('HMGET', row, 'epoch', 'turns', 'holder', 'expires', 'last')
--- Redis evicts each key by itself. If the list of turns is gone, the row counts as gone too.
-if fields[1] and redis.call('LLEN', turns) < tonumber(fields[2]) then fields = {} end
-local stored_epoch, stored_count, last_commit = fields[1], fields[2], fields[5]
-local is_held = fields[3] == holder
-local is_free = tonumber(fields[4] or 0) <= now
-
--- The state, and one page of the turns that the caller lacks.
-local function record()
-    local page, bytes_left = {}, tonumber(ARGV[8])
-    local is_known = stored_epoch == epoch and tonumber(count) <= tonumber(stored_count)
-    -- The index counts from the end, as the list may begin with an evicted conversation's turns.
-    local first = (is_known and count or 0) - stored_count
-    if epoch == '*' then first = 0 end
-    for index = first, -1 do
-        table.insert(page, redis.call('LINDEX', turns, index))
-        bytes_left = bytes_left - #page[#page]
-        if bytes_left <= 0 then break end
-    end
-    return {'ok', stored_epoch, stored_count, redis.call('HGET', row, 'state') or '', page}
-end
-local function extend_lease()
-    redis.call('HSET', row, 'holder', holder, 'expires', exact(now + seconds))
-end
-local function release() redis.call('HDEL', row, 'holder', 'expires') end
-local function touch()
-    redis.call('ZADD', touched, exact(redis.call('ZSCORE', due, id) and NEVER_IDLE or now), id)
-end
--- Its result is 1 if the id had a commit, and otherwise 0.
-local function delete()
-    redis.call('DEL', row, turns)
-    redis.call('ZREM', due, id)
-    redis.call('ZREM', touched, id)
-    return {'ok', redis.call('ZREM', listed, id)}
-end
-
-if action == 'acquire' and (is_held or is_free) then
-    if not stored_epoch then
-        -- A server that is out of memory refuses only a script's first write, and never a deletion.
-        -- So this write comes first.
-        redis.call('SETNX', schema, our_schema)
-        delete()  -- Whatever an eviction has left.
-        stored_epoch, stored_count = holder, '0'
-        redis.call('HSET', row, 'epoch', holder, 'turns', 0)
-        touch()
-    end
-    extend_lease()
-    return record()
-elseif action == 'commit' then
-    local state, turn, replace, ends_lease = unpack(ARGV, 8, 11)
-    local mark = holder .. ' ' .. epoch .. ' ' .. count .. ' ' .. redis.sha1hex(state .. turn)
-    if last_commit == mark then return {'ok'} end  -- The client has retried a commit that worked.
-    if not (is_held and stored_epoch == epoch and stored_count == count) then return {'no'} end
-    redis.call('HSET', row, 'state', state, 'last', mark)
-    if replace == '1' then
-        redis.call('DEL', turns)
-        redis.call('HSET', row, 'epoch', holder, 'turns', 0)
-    end
-    redis.call('RPUSH', turns, turn)
-    redis.call('HINCRBY', row, 'turns', 1)
-    touch()
-    redis.call('ZADD', listed, 0, id)
-    if ends_lease == '1' then release() end
-    return {'ok'}
-elseif action == 'renew' and is_held then extend_lease()
-elseif action == 'release' and is_held then release()
-elseif action == 'read' and tonumber(stored_count or 0) > 0 then return record()
-elseif action == 'delete' then return delete()
-elseif action == 'list' then  -- One page of the ids that come after `id`.
-    return {'ok', redis.call('ZRANGEBYLEX', listed, '(' .. id, '+', 'LIMIT', 0, ARGV[8])}
-elseif action == 'idle' then  -- One page of the ids that are idle for `seconds`, and a cursor.
-    local page_size, cursor = unpack(ARGV, 8, 9)
-    local next_cursor, page = unpack(redis.call('ZSCAN', touched, cursor, 'COUNT', page_size))
-    local idle = {}
-    for i = 1, #page, 2 do
-        if tonumber(page[i + 1]) <= now - seconds then table.insert(idle, page[i]) end
-    end
-    return {'ok', idle, next_cursor}
-elseif action == 'prune' and is_free then  -- Delete `id` if it is still idle.
-    if tonumber(redis.call('ZSCORE', touched, id) or now) <= now - seconds then return delete() end
-elseif action == 'set due' and is_held then  -- Due times stay text here, as Lua would round them.
-    redis.call('ZADD', due, ARGV[8], id)
-    touch()
-    return {'ok'}
-elseif action == 'clear due' and is_held then
-    if redis.call('ZREM', due, id) == 1 then touch() end
-    return {'ok'}
-elseif action == 'claim due' then
-    local due_by, due_again, limit = unpack(ARGV, 8, 10)
-    local taken = redis.call('ZRANGEBYSCORE', due, '-inf', due_by, 'LIMIT', 0, limit)
-    for _, name in ipairs(taken) do redis.call('ZADD', due, due_again, name) end
-    return {'ok', taken}
-end
-return {'no'}
-""".replace("NEVER_IDLE", str(NEVER_IDLE))
+_RETRY_SECONDS = 2 * WAIT_SECONDS  # By then a call is over, with all of its retries.
 
 
 class RedisStore(ServerStore):
@@ -186,15 +73,17 @@ class RedisStore(ServerStore):
         version: Version | None = None,
         *,
         more: Sequence[bytes | float | str] = (),
+        more_keys: Sequence[str] = (),
         seconds: float | None = None,
         is_new: bool = False,
     ) -> list[Any] | None:
         """Run one action of the script. Returns its results, or None if it refused.
 
-        `more` are the action's own arguments. `seconds` defaults to the length of a lease.
+        `more` and `more_keys` are the action's own. `seconds` defaults to the length of a lease.
         """
-        name = id_bytes(id).hex()
-        keys = [f"c:{name}", f"t:{name}", "touched", "listed", "schema", "due"]
+        name = _hex(id)
+        keys = [f"c:{name}", f"t:{name}", f"i:{name}", f"o:{name}", f"f:{name}"]
+        keys += "touched", "listed", "schema", "due", "inboxes", "events", "unknown", *more_keys
         keys = [f"{self._prefix}:{key}" for key in keys]
         seconds = self.lease_seconds if seconds is None else seconds
         arguments = [SCHEMA, action, name, holder, seconds, *(version or ("", 0)), *more]
@@ -260,15 +149,97 @@ class RedisStore(ServerStore):
         return count
 
     async def set_due(self, id: str, holder: str, at: float | None) -> None:
-        if (at := check_due(at)) is None:
-            done = await self._run("clear due", id, holder)
-        else:
-            done = await self._run("set due", id, holder, more=[at])
-        if done is None:
-            raise conflict(id)
+        await self._run_as_holder("set due", id, holder, [_time_or_empty(at)])
 
     async def claim_due(self, now: float, until: float, limit: int) -> list[str]:
         return _ids(await self._run("claim due", more=check_claim(now, until, limit)))
+
+    async def post(
+        self, id: str, key: str, record: str, files: Mapping[str, bytes], at: float, limit: int
+    ) -> str | None:
+        more: list[bytes | float | str] = [*check_post(at, limit), random_token(), key]
+        more += record.encode(), *self._file_arguments(id, files)
+        results = await self._run("post", id, more=more, is_new=True)
+        if results is None:
+            return None
+        return str(results[0]) if results else record
+
+    async def inbox(self, id: str, limit: int) -> list[str]:
+        return _first(await self._run("inbox", id, more=[check_limit(limit)]))
+
+    async def rewrite_inbox(self, id: str, holder: str, records: Mapping[str, str]) -> None:
+        more = [text.encode() for text in chain(*records.items())]
+        await self._run_as_holder("rewrite inbox", id, holder, more)
+
+    async def claim_inboxes(self, now: float, until: float, limit: int) -> list[str]:
+        return _ids(await self._run("claim inboxes", more=check_claim(now, until, limit)))
+
+    async def settle(
+        self, id: str, holder: str, done: Collection[str], at: float | None, due: float | None
+    ) -> bool:
+        more, keys = [_time_or_empty(at), _time_or_empty(due), *done], [f"settled:{random_token()}"]
+        results = await self._run(
+            "settle", id, holder, more=more, more_keys=keys, seconds=_RETRY_SECONDS
+        )
+        if results is None:
+            raise conflict(id)
+        return bool(results[0])
+
+    async def write_files(self, id: str, holder: str, files: Mapping[str, bytes | None]) -> None:
+        removed = [key for key, data in files.items() if data is None]
+        added = {key: data for key, data in files.items() if data is not None}
+        more = len(removed), *removed, *self._file_arguments(id, added)
+        await self._run_as_holder("write files", id, holder, more)
+
+    async def read_file(self, id: str, key: str) -> bytes | None:
+        files = f"{self._prefix}:f:{_hex(id)}"
+        data: bytes | None = await self._call_server(
+            id, lambda client: client.read_bytes(files, key), WAIT_SECONDS, is_new=True
+        )
+        return data
+
+    async def file_keys(self, id: str) -> list[str]:
+        return _first(await self._run("file keys", id))
+
+    async def set_events(self, id: str, holder: str | None, names: Collection[str]) -> None:
+        more = list(map(_hex, names))
+        if holder is None:
+            await self._run("set unknown events", id, more=more)
+        else:
+            await self._run_as_holder("set events", id, holder, more)
+
+    async def find_events(self, name: str, *, prefix: bool) -> dict[str, bool]:
+        start = _hex(name) if prefix else f"{_hex(name)}:"
+        unknown, members = await self._run("find events", more=[start], is_new=True) or ((), ())
+        found = {_from_hex(member.rpartition(":")[2]): True for member in members}
+        return dict.fromkeys(map(_from_hex, unknown), False) | found
+
+    async def versions(self, ids: Collection[str]) -> dict[str, Version]:
+        ids, found = list(ids), {}
+        for start in range(0, len(ids), _IDS_PER_PAGE):
+            page = ids[start : start + _IDS_PER_PAGE]
+            keys = [f"{kind}:{name}" for name in map(_hex, page) for kind in "ct"]
+            results = _first(await self._run("versions", more_keys=keys, is_new=True))
+            for id, fields in zip(page, results, strict=True):
+                if fields:
+                    found[id] = Version(fields[0], int(fields[1]))
+        return found
+
+    async def _run_as_holder(
+        self, action: str, id: str, holder: str, more: Sequence[bytes | float | str]
+    ) -> None:
+        if await self._run(action, id, holder, more=more) is None:
+            raise conflict(id)
+
+    def _file_arguments(self, id: str, files: Mapping[str, bytes]) -> list[str | bytes]:
+        """Return each file's key and bytes, or refuse the files if the server might."""
+        if (size := sum(map(len, files.values()))) > self._largest_commit:
+            raise StoreError(
+                f"RedisStore takes up to {self._largest_commit:,} bytes of files at once, and "
+                f"conversation {id!r} was given {size:,}. Nothing was changed. Store fewer "
+                "attachments at a time."
+            )
+        return [part for key, data in files.items() for part in (key, data)]
 
 
 class _Client:
@@ -288,14 +259,26 @@ class _Client:
                 socket_timeout=WAIT_SECONDS,
                 retry=Retry(NoBackoff(), 1),  # A pooled connection may have died in a restart.
             )
-        self._script = self._client.register_script(_SCRIPT)
+        self._script = self._client.register_script(SCRIPT)
         self.size = size
         self._pool_is_full = redis.exceptions.MaxConnectionsError
 
     async def run(self, keys: list[str], arguments: list[object]) -> Any:
+        return await self._when_pool_allows(lambda: self._script(keys, arguments))
+
+    async def read_bytes(self, key: str, field: str) -> Any:
+        """Read a field of a hash as bytes, even if the user's client decodes its replies.
+
+        This does without the script, which would copy a large value twice.
+        """
+        return await self._when_pool_allows(
+            lambda: self._client.execute_command("HGET", key, field, NEVER_DECODE=True)
+        )
+
+    async def _when_pool_allows(self, call: Callable[[], Awaitable[Any]]) -> Any:
         while True:  # Until `_call_server` times out.
             try:
-                return await self._script(keys, arguments)
+                return await call()
             except self._pool_is_full:  # The user's pool is smaller, or is busy elsewhere.
                 await asyncio.sleep(0.01)
 
@@ -313,6 +296,22 @@ def _decoded(reply: Any) -> Any:
     return reply.decode() if isinstance(reply, bytes) else reply
 
 
+def _first(results: list[Any] | None) -> list[Any]:
+    """Return the list that is the first of an action's results."""
+    return results[0] if results else []
+
+
 def _ids(results: list[Any] | None) -> list[str]:
-    """Decode the list of ids that is the first of an action's results."""
-    return [id_text(bytes.fromhex(name)) for name in results[0]] if results else []
+    return list(map(_from_hex, _first(results)))
+
+
+def _hex(text: str) -> str:
+    return id_bytes(text).hex()
+
+
+def _from_hex(name: str) -> str:
+    return id_text(bytes.fromhex(name))
+
+
+def _time_or_empty(at: float | None) -> float | str:
+    return "" if (at := check_due(at)) is None else at

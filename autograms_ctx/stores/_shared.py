@@ -1,5 +1,6 @@
 """What the library's four stores share: a base class, checks of arguments, and the form of ids."""
 
+import os
 import sys
 from typing import Self
 
@@ -9,9 +10,10 @@ from ._protocol import Version
 
 SCHEMA = 1  # The version of the tables and keys. The records in them have a version of their own.
 # The durable stores keep, as `touched`, the time of each conversation's last commit, and `prune`
-# goes by that alone. While a conversation has an entry in the due index, `touched` is this time in
-# the year 9999, so it never looks idle. `prune` cannot ask the index instead: a database may not
-# have one yet, and a PostgreSQL role may have no right to read it. The value is in stored data.
+# goes by that alone. While a conversation has an entry in the due index or a record in its inbox,
+# `touched` is this time in the year 9999, so it never looks idle. `prune` cannot ask those tables
+# instead: a database may not have them yet, and a PostgreSQL role may have no right to read them.
+# The value is in stored data.
 NEVER_IDLE = 253_370_764_800
 
 
@@ -59,8 +61,16 @@ def check_claim(now: float, until: float, limit: int) -> tuple[float, float, int
     now, until = _check_time(now, "now"), _check_time(until, "until")
     if until <= now:
         raise ValueError(f"until must be after now, but {until!r} is not after {now!r}.")
+    return now, until, check_limit(limit)
+
+
+def check_post(at: float, limit: int) -> tuple[float, int]:
+    return _check_time(at, "at"), check_limit(limit)
+
+
+def check_limit(limit: int) -> int:
     check_whole(limit, "limit", 0)
-    return now, until, min(limit, 2**31 - 1)  # The largest limit that every database accepts.
+    return min(limit, 2**31 - 1)  # The largest limit that every database accepts.
 
 
 def _check_time(time: object, name: str) -> float:
@@ -78,6 +88,10 @@ def check_schema(found: int, where: str) -> None:
             f"{where} has schema version {found}, and this release knows up to {SCHEMA}. "
             "Upgrade autograms-ctx."
         )
+
+
+def random_token() -> str:
+    return os.urandom(12).hex()
 
 
 def id_bytes(id: str) -> bytes:

@@ -140,7 +140,7 @@ async def test_the_entry_of_an_evicted_conversation_is_claimed_and_cleared(redis
         await store.set_due("a", "waker", None)
         await store.release("a", "waker")
         assert (await store.claim_due(9.0, 10.0, 10), await store.prune(0)) == ([], 0)
-        assert await client.keys() == [b"autograms:schema"]
+        assert sorted(await client.keys()) == [b"autograms:events", b"autograms:schema"]
 
 
 async def test_each_redis_prefix_has_its_own_index(redis):

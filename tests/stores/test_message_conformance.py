@@ -3,13 +3,35 @@
 import anyio
 import pytest
 
-from autograms_ctx.stores import InMemoryStore
+from autograms_ctx.stores import InMemoryStore, SQLiteStore
 from autograms_ctx.testing import MessageStoreConformance
+from tests.support.services import open_store
 
 
 class TestInMemory(MessageStoreConformance):
     def make_store(self, lease_seconds):
         return InMemoryStore(lease_seconds=lease_seconds)
+
+
+@pytest.mark.parametrize("location", ["sqlite", "redis"], indirect=True)
+class TestDurable(MessageStoreConformance):
+    @pytest.fixture(autouse=True)
+    def _location(self, location):
+        self.location = location
+
+    def make_store(self, lease_seconds):
+        return open_store(self.location, lease_seconds=lease_seconds)
+
+
+class TestSQLiteOnTrio(MessageStoreConformance):
+    backend = "trio"
+
+    @pytest.fixture(autouse=True)
+    def _path(self, tmp_path):
+        self.path = tmp_path / "chats.db"
+
+    def make_store(self, lease_seconds):
+        return SQLiteStore(self.path, lease_seconds=lease_seconds)
 
 
 class SettlingInTwoSteps(InMemoryStore):
