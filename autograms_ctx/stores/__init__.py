@@ -6,7 +6,7 @@ _memory    `InMemoryStore`, the default, and the plainest statement of the rules
 _sqlite    `SQLiteStore`, with `_sqlite_file` for its thread and connection, and its SQL in
            `_sqlite_tables`, `_sqlite_conversations` and `_sqlite_messages`
 _server    what the two stores on a server share: time-outs, the order of calls, paged reads
-_postgres  `PostgresStore`
+_postgres  `PostgresStore`, with its `_postgres_sql`, `_postgres_tables` and `_postgres_pool`
 _redis     `RedisStore`, with its keys and its Lua in `_redis_script`
 """
 
