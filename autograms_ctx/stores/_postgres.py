@@ -71,12 +71,10 @@ class PostgresStore(ServerStore):
             if holder is not None:
                 if not (taken := await pool.rows(sql.ACQUIRE, values)):
                     return None
-                epoch, turns, state = taken[0]
+                epoch, turns, state, records = taken[0]
                 version = Version(epoch.decode(), turns)
-                if state is not None and turns_known(version, known) == turns:
-                    return Record(version, state.decode(), [])
-            # The turns need a second statement. Within `ACQUIRE` they would come from a snapshot
-            # taken before it waited for the row's lock, and so could lack the last commit.
+                if state is not None and turns_known(version, known) + len(records) == turns:
+                    return Record(version, state.decode(), [r.decode() for r in records])
             for epoch, turns, state, records in await pool.rows(sql.READ, values):
                 version = Version(epoch.decode(), turns)
                 return Record(version, state.decode(), [r.decode() for r in records])

@@ -25,7 +25,7 @@ async def _execute(cursor: Any, query: str, values: object = None, *, binary: bo
 
 async def _fetch(cursor: Any, query: str, values: Values | None) -> list[Any]:
     await _execute(cursor, query, values, binary=True)
-    return await cursor.fetchall() if cursor.description else []
+    return await cursor.fetchall() if cursor.pgresult.nfields else []
 
 
 class Pool:
@@ -161,7 +161,8 @@ class Pool:
             connection = await self._connection()
             was_autocommit = connection.autocommit  # In a user's pool it may be off.
             try:
-                await connection.set_autocommit(True)
+                if not was_autocommit:
+                    await connection.set_autocommit(True)
                 return await work(connection.cursor(row_factory=self._psycopg.rows.tuple_row))
             except (errors.SerializationFailure, errors.DeadlockDetected):
                 pass
@@ -174,8 +175,9 @@ class Pool:
                     raise
                 await self.drop_idle()
             finally:
-                with suppress(self._psycopg.Error):  # The pool discards a broken connection.
-                    await connection.set_autocommit(was_autocommit)
+                if not was_autocommit:
+                    with suppress(self._psycopg.Error):  # The pool discards a broken connection.
+                        await connection.set_autocommit(False)
                 await self._pool.putconn(connection)
 
     async def _connection(self) -> Any:

@@ -27,13 +27,17 @@ _EXPIRY = "clock_timestamp() + make_interval(secs => %(lease)s)"
 # psycopg gives `text` as bytes from a SQL_ASCII database and as str from others. This is bytes.
 _EPOCH = "convert_to(epoch, 'UTF8')"
 # The row stays locked until the answer is sent. So that a frozen worker cannot keep it locked, the
-# answer must fit in a socket's buffer: a large state is left out, and fetched by `READ`.
+# answer must fit in a socket's buffer. It has the state if that is small, and the small ones among
+# the next few turns that the snapshot has. If that is not everything, `READ` follows.
 ACQUIRE = f"""
     INSERT INTO autograms_conversations AS c (id, epoch, holder, expires)
     VALUES (%(id)s, %(holder)s, %(holder)s, {_EXPIRY})
     ON CONFLICT (id) DO UPDATE SET holder = excluded.holder, expires = excluded.expires
     WHERE c.holder = excluded.holder OR c.expires <= clock_timestamp()
-    RETURNING {_EPOCH}, turns, CASE WHEN octet_length(state) <= 16384 THEN state END"""
+    RETURNING {_EPOCH}, turns, CASE WHEN octet_length(state) <= 16384 THEN state END, ARRAY(
+        SELECT record FROM autograms_turns t WHERE t.id = c.id AND c.epoch = %(epoch)s
+        AND number > %(turns)s AND number <= %(turns)s::bigint + 8 AND octet_length(record) <= 4096
+        ORDER BY number)"""
 RENEW = f"UPDATE autograms_conversations SET expires = {_EXPIRY} {_HELD}"
 RELEASE = f"UPDATE autograms_conversations SET {_NO_LEASE} {_HELD}"
 # The state and one page of the turns that the reader lacks. The CASE is `turns_known` in SQL.

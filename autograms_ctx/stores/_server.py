@@ -7,6 +7,7 @@ import time
 from abc import abstractmethod
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import nullcontext
+from functools import partial
 from typing import Any, Protocol, TypeVar
 from urllib.parse import unquote
 
@@ -184,13 +185,18 @@ class _CallQueue:
         if time.monotonic() - max(began, self._last_answer) > seconds:
             self._slots.release()
             raise _NoAnswer
-        task = self._start(id, lambda: call(self._client))
-        task.add_done_callback(self._free_slot)
+        task = start_asyncio_task(self._in_order(id, call))
+        loop = task.get_loop()
+        # This is `asyncio.wait` with a time-out, at half the cost.
+        woken = loop.create_future()
+        timer = loop.call_later(seconds, _wake, woken)
+        task.add_done_callback(partial(self._end_call, woken))
         try:
-            await asyncio.wait([task], timeout=seconds)
+            await woken
         finally:
-            if not (task.done() or task.get_loop().is_closed()):
-                task.get_loop().call_later(_GRACE_SECONDS, self._stop, task)
+            timer.cancel()
+            if not (task.done() or loop.is_closed()):
+                loop.call_later(_GRACE_SECONDS, self._stop, task)
                 self._abandoned[task] = id
                 task.add_done_callback(self._abandoned.pop)
         if not task.done():
@@ -200,12 +206,14 @@ class _CallQueue:
 
     async def aclose(self) -> None:
         """Close the client once the abandoned calls are over, even if the caller stops waiting."""
-        task = self._start(None, self._client.aclose)
+        task = _start_quietly(self._in_order(None, lambda client: client.aclose()))
         await asyncio.wait([task])
         task.result()
 
-    def _start(self, id: str | None, call: Callable[[], Awaitable[T]]) -> asyncio.Task[T]:
-        """Start a task that makes `call` once the abandoned calls about `id` are over."""
+    def _in_order(
+        self, id: str | None, call: Callable[[Any], Awaitable[T]]
+    ) -> Coroutine[Any, Any, T]:
+        """Return a coroutine that makes `call` once the abandoned calls about `id` are over."""
         earlier = [task for task, other_id in self._abandoned.items() if id in (other_id, None)]
 
         async def in_order() -> T:
@@ -213,14 +221,15 @@ class _CallQueue:
                 await asyncio.wait(earlier)
             if self._dropping_idle and not self._dropping_idle.done():
                 await asyncio.wait([self._dropping_idle])
-            return await call()
+            return await call(self._client)
 
-        return _start_quietly(in_order())
+        return in_order()
 
-    def _free_slot(self, task: asyncio.Task[Any]) -> None:
-        if not (task.cancelled() or task.exception()):
+    def _end_call(self, woken: asyncio.Future[None], task: asyncio.Task[Any]) -> None:
+        if not (task.cancelled() or task.exception()):  # Asking keeps asyncio from logging it.
             self._last_answer = time.monotonic()
         self._slots.release()
+        _wake(woken)
 
     def _stop(self, task: asyncio.Task[Any]) -> None:
         """If the call is still running, cancel it and drop the idle connections."""
@@ -228,6 +237,11 @@ class _CallQueue:
             _cancel_until_done(task)
             if self._dropping_idle is None or self._dropping_idle.done():
                 self._dropping_idle = _start_quietly(self._client.drop_idle())
+
+
+def _wake(woken: asyncio.Future[None]) -> None:
+    if not woken.done():
+        woken.set_result(None)
 
 
 def _start_quietly(work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
