@@ -137,14 +137,15 @@ _POST = f"""
         ON CONFLICT (id) DO UPDATE
         SET due = coalesce(i.due, excluded.due), size = i.size + 1, posted = i.posted + 1
         WHERE i.size < %(limit)s RETURNING id, posted),
-    added AS (INSERT INTO autograms_inbox SELECT id, posted, %(key)s, %(record)s FROM counted)"""
+    added AS (INSERT INTO autograms_inbox SELECT id, %(key)s, posted, %(record)s FROM counted)"""
 _POSTED = "SELECT EXISTS (SELECT FROM counted), earlier, is_full FROM seen"
 POST = f"{_POST} {_POSTED}"
 POST_WITH_FILES = f"{_POST}, {_STORE_FILES.format(source='counted')} {_POSTED}"
 # The planner expects a short inbox, and would sort all of it. A limit that it cannot see makes it
 # follow the index.
 INBOX = """
-    SELECT record FROM autograms_inbox WHERE id = %(id)s ORDER BY number LIMIT (SELECT %(limit)s)"""
+    SELECT record FROM autograms_inbox WHERE id = %(id)s AND number > 0
+    ORDER BY number LIMIT (SELECT %(limit)s)"""
 REWRITE_INBOX = f"""
     WITH {_LOCK},
     rewritten AS (

@@ -37,10 +37,13 @@ CREATE TABLE {schema}autograms_inboxes (
     due float8, size bigint NOT NULL, posted bigint NOT NULL);
 CREATE INDEX autograms_inboxes_order ON {schema}autograms_inboxes (due) WHERE due IS NOT NULL;
 """,
+    # Every number is above 0. The condition keeps a search by key from using this index, with which
+    # it would read the whole inbox.
     "autograms_inbox": """\
 CREATE TABLE {schema}autograms_inbox (
-    id bytea REFERENCES {schema}autograms_conversations ON DELETE CASCADE, number bigint,
-    key bytea NOT NULL, record bytea NOT NULL, PRIMARY KEY (id, number), UNIQUE (key, id));
+    id bytea REFERENCES {schema}autograms_conversations ON DELETE CASCADE, key bytea,
+    number bigint NOT NULL, record bytea NOT NULL, PRIMARY KEY (id, key));
+CREATE INDEX autograms_inbox_order ON {schema}autograms_inbox (id, number) WHERE number > 0;
 """,
     # EXTERNAL turns compression off. Most attachments are compressed already.
     "autograms_files": """\

@@ -7,7 +7,8 @@ import pytest
 
 from autograms_ctx import Autogram
 from autograms_ctx.stores import PostgresStore
-from autograms_ctx.testing import StoreConformance
+from autograms_ctx.testing import MessageStoreConformance, StoreConformance
+from tests.support.services import sized
 from tests.support.talk import contents
 
 
@@ -38,6 +39,18 @@ async def test_no_turn_of_contending_workers_fails(url, own_pool):
 
 @pytest.mark.parametrize("url", ["pgbouncer", "serializable"], indirect=True)
 class TestConformance(StoreConformance):
+    @pytest.fixture(autouse=True)
+    def _url(self, url):
+        self.url = url
+
+    def make_store(self, lease_seconds):
+        return PostgresStore(self.url, lease_seconds=lease_seconds)
+
+
+@pytest.mark.parametrize(
+    "url", sized(["pgbouncer"], ["pgbouncer", "serializable", "SQL_ASCII"]), indirect=True
+)
+class TestMessageConformance(MessageStoreConformance):
     @pytest.fixture(autouse=True)
     def _url(self, url):
         self.url = url
