@@ -5,7 +5,6 @@ no lock. No setting or prepared statement outlives a transaction, because behind
 PgBouncer the next transaction may run on another connection.
 """
 
-import os
 from collections.abc import Awaitable, Callable, Collection, Mapping
 from contextlib import suppress
 from typing import Any, TypeVar
@@ -17,11 +16,19 @@ from . import _postgres_sql as sql
 from ._postgres_pool import Pool, Values
 from ._protocol import Record, Version
 from ._server import LEASE_WAIT_SECONDS, WAIT_SECONDS, ServerStore
-from ._shared import check_claim, check_due, check_idle, id_bytes, id_text, turns_known
+from ._shared import (
+    check_claim,
+    check_due,
+    check_idle,
+    check_limit,
+    check_post,
+    id_bytes,
+    id_text,
+    random_token,
+    turns_known,
+)
 
 T = TypeVar("T")
-
-_LARGEST_LIMIT = 2**63 - 1
 
 
 class PostgresStore(ServerStore):
@@ -162,9 +169,9 @@ class PostgresStore(ServerStore):
         self, id: str, key: str, record: str, files: Mapping[str, bytes], at: float, limit: int
     ) -> str | None:
         query = sql.POST_WITH_FILES if files else sql.POST
-        values = {"id": id_bytes(id), "epoch": os.urandom(12).hex(), **_file_values(files)}
+        values = {"id": id_bytes(id), "epoch": random_token(), **_file_values(files)}
         values |= {"key": key.encode(), "record": record.encode()}
-        values |= {"at": check_due(at), "limit": limit}
+        values["at"], values["limit"] = check_post(at, limit)
 
         async def add(pool: Pool) -> str | None:
             while True:  # Again only if another post has just taken the key, or the last place.
@@ -178,7 +185,7 @@ class PostgresStore(ServerStore):
         return await self._use_added(id, add)
 
     async def inbox(self, id: str, limit: int) -> list[str]:
-        records = await self._read_added(sql.INBOX, id, limit=min(limit, _LARGEST_LIMIT))
+        records = await self._read_added(sql.INBOX, id, limit=check_limit(limit))
         return [record.decode() for record in records]
 
     async def rewrite_inbox(self, id: str, holder: str, records: Mapping[str, str]) -> None:

@@ -13,7 +13,6 @@ class TestInMemory(MessageStoreConformance):
         return InMemoryStore(lease_seconds=lease_seconds)
 
 
-@pytest.mark.parametrize("location", ["sqlite", "redis"], indirect=True)
 class TestDurable(MessageStoreConformance):
     @pytest.fixture(autouse=True)
     def _location(self, location):

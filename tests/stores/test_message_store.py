@@ -9,11 +9,10 @@ import pytest
 import pytest_asyncio
 
 from autograms_ctx import ConflictError, StoreError
-from autograms_ctx.stores import InMemoryStore, MessageStore, RedisStore, SQLiteStore
+from autograms_ctx.stores import InMemoryStore, MessageStore, PostgresStore, RedisStore, SQLiteStore
 from tests.support.services import open_store
 
 pytestmark = pytest.mark.asyncio
-durable = pytest.mark.parametrize("location", ["sqlite", "redis"], indirect=True)
 MANY = 5000
 
 
@@ -25,7 +24,7 @@ async def fill(store, id="a"):
     await store.set_events(id, "h", ["paid"])
 
 
-@pytest.mark.parametrize("cls", [InMemoryStore, SQLiteStore, RedisStore])
+@pytest.mark.parametrize("cls", [InMemoryStore, SQLiteStore, PostgresStore, RedisStore])
 @pytest.mark.parametrize(
     ("method", "arguments", "error", "words"),
     [
@@ -40,15 +39,14 @@ async def fill(store, id="a"):
 async def test_bad_arguments_are_refused_before_the_store_is_opened(
     request, cls, method, arguments, error, words
 ):
-    if cls is RedisStore:
-        request.getfixturevalue("redis")
+    if service := {PostgresStore: "postgres", RedisStore: "redis"}.get(cls):
+        request.getfixturevalue(service)
     store = cls() if cls is InMemoryStore else cls("no/such/place")
     assert isinstance(store, MessageStore)
     with pytest.raises(error, match=words):
         await getattr(store, method)(*arguments)
 
 
-@durable
 async def test_calls_take_tens_of_thousands_of_values(location):
     many = list(map(str, range(40_000)))
     async with open_store(location) as store:
@@ -58,7 +56,6 @@ async def test_calls_take_tens_of_thousands_of_values(location):
         assert await store.settle("a", "h", [*many, "k"], 1.0, None) is False
 
 
-@durable
 async def test_workers_that_post_and_settle_lose_and_repeat_nothing(location):
     async def send(store, name):
         for number in range(15):

@@ -48,7 +48,7 @@ class TestConformance(StoreConformance):
 
 
 @pytest.mark.parametrize(
-    "url", sized(["pgbouncer"], ["pgbouncer", "serializable", "SQL_ASCII"]), indirect=True
+    "url", sized(["serializable"], ["pgbouncer", "serializable", "SQL_ASCII"]), indirect=True
 )
 class TestMessageConformance(MessageStoreConformance):
     @pytest.fixture(autouse=True)
