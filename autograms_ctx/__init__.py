@@ -7,6 +7,7 @@ from ._context import MemoryObject, Pending, Scope, Waiting, get_memory, use_mem
 from ._errors import (
     AutogramsError,
     ConflictError,
+    DeliveryError,
     FormatError,
     LimitError,
     MissingExtraError,
@@ -24,7 +25,7 @@ from ._errors import (
     UnstorableError,
     WaitTimeout,
 )
-from ._history import Attachment, ToolCall, ToolResult
+from ._history import Attachment, Choice, Message, MessageStart, ToolCall, ToolResult
 from ._limits import Limits
 from ._llm import Summarizer, TurnHistory, Usage
 from ._pausing import PausedCall
@@ -81,12 +82,16 @@ __all__ = [
     "Autogram",
     "AutogramResult",
     "AutogramsError",
+    "Choice",
     "ConflictError",
+    "DeliveryError",
     "Failure",
     "FormatError",
     "LimitError",
     "Limits",
     "MemoryObject",
+    "Message",
+    "MessageStart",
     "MissingExtraError",
     "ModelError",
     "NoMemoryError",

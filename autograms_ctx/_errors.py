@@ -5,6 +5,7 @@ arguments. The internal errors at the end are caught, and turned into public one
 """
 
 import logging
+import math
 from typing import Any, Literal
 
 logger = logging.getLogger("autograms_ctx")
@@ -140,6 +141,24 @@ class ModelError(AutogramsError):
 
 class ToolError(AutogramsError):
     """Raise this in a tool to tell the model that the call failed. The model reads the message."""
+
+
+class DeliveryError(AutogramsError):
+    """Raise this in `send` or `deliver`, to say when to try again or that there is no use.
+
+    Attributes:
+        retry_after: The seconds until the next attempt, as a platform's rate limit gives them.
+        permanent: Whether to give up this message, as when the user has blocked the bot.
+    """
+
+    def __init__(
+        self, message: str = "", *, retry_after: float | None = None, permanent: bool = False
+    ) -> None:
+        is_time = isinstance(retry_after, int | float) and 0 <= retry_after < math.inf
+        if not (retry_after is None or is_time):
+            raise ValueError(f"retry_after must be a number of seconds, not {retry_after!r:.40}.")
+        super().__init__(message)
+        self.retry_after, self.permanent = retry_after, permanent
 
 
 class StoreError(AutogramsError):

@@ -38,12 +38,18 @@ class Limits:
         tool_depth: How deeply tool loops may be nested, as they are with sub-agents.
         response_chars: The length of one response from a model, counting its text, its `<think>`
             sections and the arguments of its tool calls.
-        retry_seconds: How long to keep retrying a timer's turn, or the delivery of its result.
-            After that it waits for the user's next message, with no error.
-        outbox: How many undelivered results a conversation may hold. Older ones are left only in
-            its history, with no error.
-        conversation_bytes: The size of all that a store keeps of one conversation, including its
-            attachments.
+        retry_seconds: How long to keep retrying a timer's turn or a delivery. After that, a timer
+            or its result waits for the user's next message, and `send` gives up its message.
+        outbox: How many turns' messages may wait for `send`. No further turn runs until there is
+            room. Without `send`, it is how many timers' results may wait, and older ones are left
+            only in the history, with no error.
+        conversation_bytes: The size of a stored conversation's history and state, without the
+            attachments that are stored apart.
+        stored_attachment_bytes: The size of all attachments that are stored apart for one
+            conversation.
+        inbox: How many submitted messages may wait in one conversation.
+        attempts: How often the turn of a submitted message is tried before it is set aside.
+        choices: How many choices one question may offer.
     """
 
     message_chars: int = 1_000_000
@@ -64,6 +70,10 @@ class Limits:
     retry_seconds: float = 86_400
     outbox: int = 20
     conversation_bytes: int = 300_000_000
+    stored_attachment_bytes: int = 2_000_000_000
+    inbox: int = 100
+    attempts: int = 4
+    choices: int = 100
 
     def __post_init__(self) -> None:
         for name in (field.name for field in fields(Limits)):

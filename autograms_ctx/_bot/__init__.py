@@ -2,21 +2,33 @@
 
 bot           `Autogram`: checks a call's arguments, and makes a transaction for it
 settings      what all turns of one bot have in common
-causes        why a turn runs: a message, an event, a deadline or `apply(func=)`
+causes        why a turn runs: an event, a deadline or `apply(func=)`
+incoming      the same for a user's message
 turn          the steps of every turn, from the queue to the commit
+results       `AutogramResult`, and the receipts that it is replayed from
+failures      what is kept of a turn that has failed
+stream        a turn in a task of its own, whose text is read as it comes
+
 queue         one turn at a time for each conversation, in this process
 leases        the same among workers
 backends      where the working copy comes from, and is committed to
-failures      what is kept of a turn that has failed
-stream        a turn in a task of its own, whose text is read as it comes
-timers        finds the deadlines that are due, runs their turns and delivers the results
+stored        the backend for a store
+cache         what this worker has decoded of a store
+files         attachments that are stored apart from the log
+
+inbox         submitted messages, and which of them make a turn
+workers       claim the conversations that have a message, a deadline or a delivery waiting
+visits        what a worker does with each
+following     `bot.follow`
+finding       `bot.find`
+news          wakes this process's workers and followers ahead of their next poll
 stored_check  tries all stored conversations against the code
 """
 
 from .._public import PACKAGE, publish
 from .bot import Autogram, check_bot
+from .results import AutogramResult
 from .stream import Stream
-from .turn import AutogramResult
 
 __all__ = ["Autogram", "AutogramResult", "Stream", "check_bot"]
 publish(PACKAGE, [Autogram, AutogramResult, Stream])

@@ -4,33 +4,43 @@ import copy
 import dataclasses
 import inspect
 import time
-from collections.abc import Callable, Coroutine, Iterable, Mapping
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Mapping
 from contextlib import suppress
 from types import EllipsisType
 from typing import Any, Literal, Self, TypeVar
 
-from .._arguments import check_flag, check_id, check_whole, describe
+from .._arguments import check_duration, check_flag, check_id, check_text, check_whole, describe
+from .._concurrency import PerLoop
 from .._context import MemoryObject, as_memory, conversation_of, frame_var
 from .._errors import ResumeError, StoreError, logger
-from .._history import Attachment
+from .._history import Attachment, Choice, Message
 from .._limits import Limits
 from .._llm import Model, Summarizer
 from .._observing import Observer
 from .._program import Root, find_old_sources
-from .._state import Conversation, Redaction
+from .._state import Conversation, Letter, Redaction
 from .._values import References
 from ..stores import Store
-from .backends import Backend, Cache, ObjectBackend, StoreBackend
-from .causes import Cause, Deadline, Event, Message, NothingDue, SideCall
+from .backends import Backend, ObjectBackend
+from .cache import Cache
+from .causes import Cause, Deadline, Event, NothingDue, SideCall
+from .finding import find
+from .following import Follower, Watch
+from .inbox import submit
+from .incoming import Incoming, checked_letter
 from .leases import in_time
 from .queue import Ticket, waits_for_itself
-from .settings import Settings, checked_base_prompt, checked_store
+from .results import AutogramResult
+from .settings import Send, Settings, check_deps_function, checked_base_prompt, checked_store
+from .stored import StoreBackend
 from .stored_check import check_stored
 from .stream import Stream
-from .timers import Deliver, Timers
-from .turn import AutogramResult, Transaction
+from .turn import Transaction
+from .visits import Deliver, Job
+from .workers import Worker
 
 _MOST_CHECKSUMS = 8  # How many of its own saves a memory remembers.
+_FAILURE_TEXT = "Sorry, something went wrong, and I could not answer that. Please try again."
 
 T = TypeVar("T")
 
@@ -50,12 +60,16 @@ class Autogram:
         on_code_change: What to do when a paused conversation no longer fits the code: raise
             `ResumeError`, or restart the program.
         limits: The bounds on each turn.
-        clock: Gives the time in seconds, for deadlines.
+        clock: Gives the time in seconds, for deadlines and messages.
         observers: Are told what each turn does.
         history: Summarizes old turns, to keep requests short.
         deps: Gives each turn the deps of its conversation. `deps(conversation_id)` returns them,
             or an async context manager that holds them for the turn. The id of a conversation
             that is not stored is None.
+        send: Gives the user one of the bot's messages: `await send(conversation_id, message)`.
+            With it, every message of a stored conversation goes to an outbox, which `serve` sends.
+        failure_text: What the user is told when a submitted message is set aside, because its turn
+            keeps failing.
     """
 
     def __init__(
@@ -72,6 +86,8 @@ class Autogram:
         observers: Iterable[Observer] = (),
         history: Summarizer | None = None,
         deps: Callable[[Any], object] | None = None,
+        send: Send | None = None,
+        failure_text: str = _FAILURE_TEXT,
     ) -> None:
         if on_code_change not in ("raise", "restart"):
             raise ValueError(
@@ -90,9 +106,18 @@ class Autogram:
             user_globals=start.current_saved(),
             observers=observers,
             deps=deps,
+            send=send,
+            failure_text=failure_text,
         )
-        self._store = checked_store(store)
-        self._cache = Cache(self._store)
+        self._use(store)
+
+    def _use(self, store: Store | EllipsisType | None) -> None:
+        if store is not ...:
+            self._store = checked_store(store)
+            self._cache = cache = Cache(self._store)
+            self._watches = PerLoop(lambda: Watch(cache))
+        if self._settings.send:
+            self._cache.needed_for("send=")
 
     @property
     def root_function(self) -> Callable[[], Any]:
@@ -139,19 +164,18 @@ class Autogram:
         observers: Iterable[Observer] | EllipsisType = ...,
         history: Summarizer | EllipsisType | None = ...,
         deps: Callable[[Any], object] | EllipsisType | None = ...,
+        send: Send | EllipsisType | None = ...,
     ) -> Self:
         """Return a new bot that has the given parts, and the rest as in this one.
 
-        None means no model, no summaries, no deps, or for `store` a new `InMemoryStore`.
+        None means no model, no summaries, no deps or no `send`; for `store`, a new `InMemoryStore`.
         """
         given: dict[str, Any] = {"model": model, "limits": limits, "clock": clock}
-        given |= {"observers": observers, "history": history, "deps": deps}
+        given |= {"observers": observers, "history": history, "deps": deps, "send": send}
         new = copy.copy(self)
         changes = {name: value for name, value in given.items() if value is not ...}
         new._settings = dataclasses.replace(self._settings, **changes)
-        if store is not ...:
-            new._store = checked_store(store)
-            new._cache = Cache(new._store)
+        new._use(store)
         return new
 
     async def reply(
@@ -164,6 +188,8 @@ class Autogram:
         message_id: str | None = None,
         expect_turn: int | None = None,
         attachments: Iterable[Attachment] = (),
+        author: str | None = None,
+        choice: str | Choice | None = None,
     ) -> tuple[str, MemoryObject]:
         """Run one turn, and return what the program said and the conversation's memory.
 
@@ -183,16 +209,13 @@ class Autogram:
             expect_turn: The `turn` of the result that the user is answering. If the conversation
                 has moved since, raise `StaleTurnError`.
             attachments: The files that come with the message.
+            author: Who wrote it, in a conversation of several people. 1 to 256 characters.
+            choice: In place of a text, one of the question's choices or its token. If it is not
+                one of the current question's, raise `StaleTurnError`.
         """
         backend = self._backend(memory_object, conversation_id)
-        message = Message(
-            user_reply,
-            self._settings.limits,
-            deps=deps,
-            message_id=message_id,
-            expect_turn=expect_turn,
-            attachments=attachments,
-        )
+        letter = self._letter(user_reply, message_id, attachments, author, choice)
+        message = Incoming([letter], deps=deps, expect_turn=_checked_turn(expect_turn))
         result = await Transaction(self._settings, backend, message).run()
         return result.reply, result.memory
 
@@ -206,6 +229,8 @@ class Autogram:
         message_id: str | None = None,
         expect_turn: int | None = None,
         attachments: Iterable[Attachment] = (),
+        author: str | None = None,
+        choice: str | Choice | None = None,
         func: Callable[[], Any] | None = None,
     ) -> AutogramResult:
         """Like `reply`, with the full result.
@@ -215,15 +240,13 @@ class Autogram:
         It has an idempotency key of its own, which is the same again for the same `message_id`.
         """
         backend = self._backend(memory_object, conversation_id)
-        message = Message(
-            user_reply,
-            self._settings.limits,
-            deps=deps,
-            message_id=message_id,
-            expect_turn=expect_turn,
-            attachments=attachments,
-        )
-        cause: Cause = message if func is None else SideCall(func, message)
+        letter = self._letter(user_reply, message_id, attachments, author, choice)
+        expect_turn = _checked_turn(expect_turn)
+        cause: Cause = Incoming([letter], deps=deps, expect_turn=expect_turn)
+        if func is not None:
+            if letter.message.text or letter.message.attachments or choice is not None:
+                raise TypeError("apply() takes a user message or func, not both.")
+            cause = SideCall(func, deps=deps, message_id=message_id, expect_turn=expect_turn)
         return await Transaction(self._settings, backend, cause).run()
 
     def stream(
@@ -236,18 +259,67 @@ class Autogram:
         message_id: str | None = None,
         expect_turn: int | None = None,
         attachments: Iterable[Attachment] = (),
+        author: str | None = None,
+        choice: str | Choice | None = None,
     ) -> Stream:
         """Like `reply`, in chunks: `async with bot.stream(...) as chunks`, then `async for`."""
         backend = self._backend(memory_object, conversation_id)
-        message = Message(
-            user_reply,
-            self._settings.limits,
-            deps=deps,
-            message_id=message_id,
-            expect_turn=expect_turn,
-            attachments=attachments,
-        )
+        letter = self._letter(user_reply, message_id, attachments, author, choice)
+        message = Incoming([letter], deps=deps, expect_turn=_checked_turn(expect_turn))
         return Stream(Transaction(self._settings, backend, message))
+
+    async def submit(
+        self,
+        conversation_id: str,
+        text: str | None = "",
+        *,
+        message_id: str,
+        author: str | None = None,
+        attachments: Iterable[Attachment] = (),
+        choice: str | Choice | None = None,
+    ) -> None:
+        """Store a user's message in the conversation's inbox, for `serve` to answer.
+
+        It returns once the message is durable, and waits for no turn. A repeat of a `message_id` is
+        ignored. The arguments are those of `reply`, and so are the errors for a bad one. A full
+        inbox is a `LimitError`.
+        """
+        id, limits = check_id(conversation_id), self._settings.limits
+        message_id = check_id(message_id, "message_id")
+        letter = self._letter(text, message_id, attachments, author, choice)
+        await in_time(submit(self._cache, limits, id, letter), limits, writes=True)
+
+    async def serve(self, *, gather_seconds: float = 0.5) -> None:
+        """Answer submitted messages, fire deadlines and send what is in the outboxes.
+
+        It runs until it is cancelled, and any number of workers may run it. One author's messages
+        that wait together, or follow each other within `gather_seconds`, are one turn.
+        """
+        await self._server(check_duration(gather_seconds, "gather_seconds")).run_forever()
+
+    async def serve_pending(self) -> int:
+        """Like `serve`, for what is there now, with no gathering. For tests and cron.
+
+        Returns the number of conversations that had a turn or a message sent.
+        """
+        return await self._server(0).run_once()
+
+    def follow(self, conversation_id: str, after: str | None = None) -> AsyncIterator[Message]:
+        """Give `memory.messages(after)`, and then each new message as any worker commits it.
+
+        It waits for a conversation that has not begun, and ends when the conversation is deleted.
+        If `save` replaces what it has given, that is a `StaleTurnError`.
+        """
+        self._cache.needed_for("follow()")
+        after = None if after is None else check_text(after, "after")
+        return Follower(self._watches, self._settings.limits, check_id(conversation_id), after)
+
+    async def find(self, *, event: str) -> list[str]:
+        """Return the sorted ids of the conversations that wait for the event of that name.
+
+        A `*` at the end stands for any rest of the name, as in "verdict:*".
+        """
+        return await find(self._cache, self._settings.limits, event)
 
     async def send_event(
         self,
@@ -265,7 +337,15 @@ class Autogram:
         the next wait of that name. A `MemoryObject` may stand in place of the id.
         """
         settings, backend = self._settings, self._backend_of(conversation_id)
-        event = Event(name, data, settings.limits, deps=deps, message_id=message_id, keep=keep)
+        event = Event(
+            name,
+            data,
+            settings.limits,
+            deps=deps,
+            message_id=message_id,
+            keep=keep,
+            now=settings.now(),
+        )
         return await Transaction(settings, backend, event).run()
 
     async def wake(
@@ -276,7 +356,7 @@ class Autogram:
         This is how the owner of a `MemoryObject`, which no timer can find, fires its deadline.
         """
         backend = self._backend_of(conversation_id)
-        deadline = Deadline(self._settings.now, deps, found_by="wake")
+        deadline = Deadline(self._settings.now, deps, found_by="wake", keeps_result=False)
         with suppress(NothingDue):
             return await Transaction(self._settings, backend, deadline).run()
         return None
@@ -288,16 +368,20 @@ class Autogram:
         fails is logged, and is tried again for `Limits.retry_seconds`. Returns the number of
         conversations that had a turn or a delivery.
         """
-        return await Timers(self._settings, self._cache, deliver, deps).run_due()
+        return await self._timers(deliver, deps).run_once()
 
     async def run_timers(
         self, deliver: Deliver, *, deps: Callable[[str], Any] | None = None
     ) -> None:
         """Like `run_due`, again and again until it is cancelled. Every worker may run it."""
-        await Timers(self._settings, self._cache, deliver, deps).run_forever()
+        await self._timers(deliver, deps).run_forever()
 
-    async def load(self, conversation_id: str) -> MemoryObject | None:
-        """A copy of the conversation as last committed, or None. It waits for no turn."""
+    async def load(self, conversation_id: str, *, attachments: bool = True) -> MemoryObject | None:
+        """A copy of the conversation as last committed, or None. It waits for no turn.
+
+        With `attachments=False`, it reads no files but text files. The others have no `data`.
+        """
+        check_flag(attachments, "attachments")
         conversation = await in_time(
             self._cache.load(check_id(conversation_id)), self._settings.limits, writes=False
         )
@@ -305,6 +389,11 @@ class Autogram:
             return None
         copy = conversation.copy()
         copy.home = id(self._store), conversation_id
+        if attachments:
+            reading = copy.log.read_files(copy.log.entries_with_files())
+            await in_time(reading, self._settings.limits, writes=False)
+        else:
+            copy.log.files = {}  # So that it is the same, whatever this worker has at hand.
         return as_memory(copy)
 
     async def save(
@@ -321,8 +410,7 @@ class Autogram:
         `overwrite`; and also if it is at another turn than `expect_turn`.
         The conversation gets new idempotency keys, unless `memory` is just what is stored.
         """
-        if expect_turn is not None:
-            check_whole(expect_turn, "expect_turn", 0)
+        _checked_turn(expect_turn)
         check_flag(overwrite, "overwrite")
         own = conversation_of(memory, "memory")
         saved = own.copy(own.current_saved())
@@ -340,6 +428,7 @@ class Autogram:
     ) -> bool:
         """Replace each stored text with `fn(text)`. Returns whether there is such a conversation.
 
+        That includes the messages that wait in its inbox and its outbox.
         An attachment for which `attachments(it)` is true is dropped. The pause, its deadline, the
         receipts and the idempotency keys stay. A result that could not be used is a `RedactError`.
         """
@@ -378,6 +467,38 @@ class Autogram:
         """
         return await check_stored(self._settings, self._store, deps, on_progress)
 
+    def _letter(
+        self,
+        text: str | None,
+        message_id: str | None,
+        attachments: Iterable[Attachment],
+        author: str | None,
+        choice: str | Choice | None,
+    ) -> Letter:
+        limits, now = self._settings.limits, self._settings.now()
+        return checked_letter(text, limits, now, message_id, attachments, author, choice)
+
+    def _server(self, gather_seconds: float) -> Worker:
+        self._cache.needed_for("serve()")
+        return Worker(
+            Job(settings=self._settings, cache=self._cache, gather_seconds=gather_seconds)
+        )
+
+    def _timers(self, deliver: Deliver, deps: Callable[[str], Any] | None) -> Worker:
+        if not callable(deliver):
+            raise TypeError(
+                f"deliver must be a function of an id and a result, not {describe(deliver)}."
+            )
+        check_deps_function(deps)
+        if self._settings.send:
+            raise TypeError("This bot has send=, so run serve() or serve_pending() for its timers.")
+        if self._cache.index is None:
+            raise TypeError(
+                f"{type(self._store).__name__} has no index of deadlines. Use one of the library's "
+                "stores, or give yours the methods of stores.DueIndex."
+            )
+        return Worker(Job(settings=self._settings, cache=self._cache, deliver=deliver, deps=deps))
+
     async def _change(
         self, conversation_id: str, change: Callable[[StoreBackend], Coroutine[Any, Any, T]]
     ) -> T:
@@ -414,18 +535,22 @@ def check_bot(bot: object) -> None:
         raise TypeError(f"This takes an Autogram, not {describe(bot)}. Wrap it: Autogram(root).")
 
 
+def _checked_turn(expect_turn: int | None) -> int | None:
+    return None if expect_turn is None else check_whole(expect_turn, "expect_turn", 0)
+
+
 def _redactor(
     settings: Settings, fn: Callable[[str], str], attachments: Callable[[Attachment], bool] | None
-) -> Callable[[Conversation], Conversation]:
-    """Check the arguments of `redact`, and return what makes the new conversation of the old."""
+) -> Callable[[Conversation], Redaction]:
+    """Check the arguments of `redact`, and return what prepares it for a conversation."""
     _check_plain(fn, "fn", "takes a str and returns one")
     if attachments is not None:
         _check_plain(attachments, "attachments", "takes an Attachment and returns True to drop it")
 
-    def redact(old: Conversation) -> Conversation:
+    def redact(old: Conversation) -> Redaction:
         references = References(settings.root.anchors, settings.root.module)
         find_old_sources(old, settings.prompt, references)
-        return Redaction(fn, attachments, references).of(old)
+        return Redaction(fn, attachments, references)
 
     return redact
 

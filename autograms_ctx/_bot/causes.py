@@ -2,21 +2,22 @@
 
 `Transaction` takes the same steps for all of them. A cause holds the checked arguments of the call,
 and answers the questions on which turns differ: whether the program has to run at all, and what the
-paused await is then given.
+paused await is then given. The cause for a user's message is in `incoming.py`.
 """
 
-import ast
 import contextvars
-import hashlib
 from collections.abc import Callable, Iterable
 from typing import Any, ClassVar, Literal, NamedTuple
 
 from typing_extensions import override
 
-from .._arguments import check_flag, check_id, check_text, check_whole
+from .._arguments import check_flag, check_id
 from .._context import ActiveTurn, frame_var
 from .._errors import LimitError, NotWaitingError, logger
-from .._history import Attachment, Entry, UserMessage, check_attachments
+from .._history import (
+    Entry,
+    Message,
+)
 from .._limits import Limits, exceeded
 from .._observing import TurnObservers
 from .._pausing import Saved, write_data
@@ -24,10 +25,10 @@ from .._program import Waking, check_callable, digest, digest_values
 from .._state import (
     CheckpointWait,
     Conversation,
+    Delivery,
     EventWait,
     Failure,
     Pause,
-    ReplyWait,
     Stack,
     TurnId,
     TurnKind,
@@ -41,7 +42,7 @@ from .queue import Ticket, held_ticket
 class Shortcut(NamedTuple):
     """The answer of a turn for which the program does not run."""
 
-    messages: list[str]
+    said: list[Message]
     data: Saved | None
     has_changes: bool = False  # To the conversation, which must then be committed.
 
@@ -55,8 +56,10 @@ class Cause:
 
     kind: ClassVar[TurnKind]
     text = ""  # The user's.
+    has_caller = True  # Someone waits for the result.
     expect_turn: int | None = None
     id: TurnId | None = None  # If the caller gave a `message_id`.
+    arrived: float | None = None  # On the bot's clock. A deadline that had passed by then is first.
 
     def __init__(self, deps: object, message_id: str | None = None) -> None:
         self.deps = deps
@@ -91,6 +94,8 @@ class Cause:
 
     def after_run(self, turn: ActiveTurn, answered: Iterable[TurnId]) -> None:
         """Make any last change to the conversation before the commit."""
+        if turn.is_pushed:  # Then a timer's result is in the outbox as messages.
+            _drop_results(turn.conversation, answered)
 
     # What the conversation knows of earlier attempts with the same `message_id`.
 
@@ -108,115 +113,9 @@ class Cause:
         return note.turn if note else None
 
 
-class Message(Cause):
-    """A user's message. It starts the program, or goes to the await that it is paused at."""
-
-    kind = "message"
-
-    def __init__(
-        self,
-        text: str | None,
-        limits: Limits,
-        *,
-        deps: object,
-        message_id: str | None = None,
-        expect_turn: int | None = None,
-        attachments: Iterable[Attachment] = (),
-    ) -> None:
-        self.text = "" if text is None else check_text(text, "A user message")
-        if len(self.text) > limits.message_chars:
-            what = f"The message has {len(self.text):,} characters"
-            raise exceeded(limits, "message_chars", what)
-        self._attachments = files = check_attachments(attachments, limits)
-        self.is_empty = not (self.text or files)
-        super().__init__(deps, message_id)
-        if expect_turn is not None:
-            check_whole(expect_turn, "expect_turn", 0)
-        self.expect_turn = expect_turn
-        if self.message_id:
-            contents = (x.url or hashlib.sha256(x.data or b"").hexdigest() for x in files)
-            self.id = TurnId(self.message_id, self.kind, digest(self.text, *contents)[:16])
-
-    @override
-    async def shortcut(self, conversation: Conversation, backend: Backend) -> Shortcut | None:
-        """An empty message gives a waiting program nothing to go on with, and gets a reminder."""
-        if conversation.pause is None or not self.is_empty or _unsent(conversation):
-            return None
-        wait = conversation.pause.wait
-        has_answer = isinstance(wait, ReplyWait) and conversation.log.user_messages_end > wait.since
-        if has_answer or isinstance(wait, CheckpointWait):
-            return None
-        return Shortcut([wait.reminder] if wait.reminder else [], wait.data)
-
-    @override
-    def seen_turn(self, conversation: Conversation, backend: Backend) -> int:
-        if self.expect_turn == conversation.moves:
-            return conversation.moves
-        if (earlier := self.seen_at_first_attempt(conversation)) is not None:
-            return earlier
-        return conversation.moves - backend.arrival.crosses(conversation)
-
-    @override
-    def new_entries(self, conversation: Conversation) -> list[Entry]:
-        if self.earlier_attempt(conversation):
-            return []
-        return [UserMessage(0, self.text, self._attachments)]
-
-    @override
-    def wake(
-        self, turn: ActiveTurn, pause: Pause | None, stack: Stack, rollback: Rollback
-    ) -> Waking | None:
-        conversation = turn.conversation
-        is_question = pause is not None and isinstance(pause.wait, ReplyWait)
-        crosses = is_question and rollback.seen_turn < conversation.moves
-        if self.earlier_attempt(conversation):  # The log has this message already.
-            turn.messages_before = conversation.log.earlier_user_messages_end
-        elif not self.is_empty:
-            track = pause.scopes[-1].tracks[-1] if pause else 0
-            message = UserMessage(track, self.text, self._attachments, crosses)
-            rollback.message, rollback.is_repeat = message, self._is_repeat(conversation)
-            after = conversation.add_message(message, pause, is_repeat=rollback.is_repeat)
-            rollback.has_abandoned_calls, pause = after is not pause, after
-        # The answer begins with any results of timers that the user has yet to get.
-        for receipt in conversation.deliveries(but=conversation.outbox.sending):
-            turn.output.deliver_again(receipt.said)
-        if delivered := _unsent(conversation):
-            conversation.outbox = conversation.outbox.without(delivered)
-        if pause is None:
-            return None
-        is_checkpoint = isinstance(pause.wait, CheckpointWait)
-        if is_checkpoint and (self.is_empty or self.is_retry(conversation)):
-            return Waking.by_retry(pause)
-        if self.is_empty and delivered:
-            return Waking.to_wait_again(pause)
-        is_answer = not (self.is_empty or rollback.has_abandoned_calls)
-        turn.crossed = crosses and is_answer and _uses_answer(pause, stack)
-        return Waking.by_message(pause, self.text, crossed=turn.crossed)
-
-    def _is_repeat(self, conversation: Conversation) -> bool:
-        """With no id to go by: whether it is just like the last message, whose turn has failed."""
-        last, failure = conversation.log.last_user_message(), conversation.last_failure
-        if self.id or not (last and failure and failure.kind == "message"):
-            return False
-        return (last.text, last.attachments) == (self.text, self._attachments)
-
-
-def _unsent(conversation: Conversation) -> list[str]:
-    """The ids of the results in the outbox that no worker is delivering just now."""
-    return [item.message_id for item in conversation.outbox.items if not item.sender]
-
-
-def _uses_answer(pause: Pause, stack: Stack) -> bool:
-    """Whether anything depends on the answer. Not if `await reply(...)` is a statement by itself.
-
-    Under an `approve` something always does, since a tool is to run because of the answer.
-    """
-    is_approval = any(loop.stage == "approve" for loop in pause.loops)
-    is_asked_by_library = any(frame.depth == len(pause.scopes) for frame in pause.builtins)
-    innermost = stack.calls[-1]
-    syntax = innermost.function.rewritten.syntax
-    is_statement = syntax is not None and isinstance(syntax.parents[innermost.point.node], ast.Expr)
-    return is_approval or is_asked_by_library or not is_statement
+def _drop_results(conversation: Conversation, ids: Iterable[TurnId]) -> None:
+    if timers := [id.message_id for id in ids if id.kind in ("timer", "")]:
+        conversation.outbox = conversation.outbox.without(timers)
 
 
 class Event(Cause):
@@ -233,8 +132,10 @@ class Event(Cause):
         deps: object,
         message_id: str | None,
         keep: bool,
+        now: float,
     ) -> None:
         super().__init__(deps, message_id)
+        self.arrived = now
         self.name = check_id(name, "The name of an event")
         self._limits, self._keep = limits, check_flag(keep, "keep")
         self._data = write_data(data, limits, "event_bytes", "The event's data")
@@ -342,17 +243,22 @@ def _doing(pause: Pause | None) -> str:
 class Deadline(Cause):
     """A deadline that has passed. It ends its wait.
 
-    `found_by` says who has begun the turn: the caller of `bot.wake`, who gets the result; or the
-    timers, or another turn that found the deadline overdue. Then the result goes into the outbox.
+    `found_by` says who has begun the turn: the caller of `bot.wake`, a worker, or another turn that
+    found the deadline overdue. With `keeps_result`, the result stays in the outbox.
     """
 
     kind = "timer"
 
     def __init__(
-        self, clock: Callable[[], float], deps: object, found_by: Literal["wake", "timers", "turn"]
+        self,
+        clock: Callable[[], float],
+        deps: object,
+        found_by: Literal["wake", "timers", "turn"],
+        *,
+        keeps_result: bool,
     ) -> None:
         super().__init__(deps)
-        self._clock, self.found_by = clock, found_by
+        self._clock, self.found_by, self._keeps_result = clock, found_by, keeps_result
         self._new_ids: tuple[TurnId, ...] = ()
 
     @property
@@ -384,25 +290,26 @@ class Deadline(Cause):
         assert wait is not None and wait.deadline is not None
         id = self.message_id = f"timer-{digest(turn.identity, str(conversation.moves))}"
         self._new_ids = (TurnId(id, self.kind, ""),)
-        conversation.outbox = conversation.outbox.with_result(id, wait.deadline)
+        conversation.outbox = conversation.outbox.adding(Delivery(message_id=id, due=wait.deadline))
         return Waking.by_deadline(pause, wait)
 
     @override
     def after_run(self, turn: ActiveTurn, answered: Iterable[TurnId]) -> None:
         conversation = turn.conversation
-        if self.found_by == "wake":
-            conversation.outbox = conversation.outbox.without([id.message_id for id in answered])
+        if turn.is_pushed or not self._keeps_result:
+            _drop_results(conversation, answered)
         elif (excess := len(conversation.outbox.items) - turn.limits.outbox) > 0:
-            self._drop_results(turn, excess)
+            self._make_room(turn, excess)
 
     def _overdue(self, pause: Pause | None) -> Wait | None:
         waits = pause.waits if pause else ()
         return next((w for w in waits if w.deadline is not None and w.deadline <= self._now), None)
 
-    def _drop_results(self, turn: ActiveTurn, count: int) -> None:
+    def _make_room(self, turn: ActiveTurn, count: int) -> None:
         """Make room in the outbox. Results that say nothing go first, and then the oldest."""
         conversation = turn.conversation
-        waiting = conversation.deliveries(but=conversation.outbox.sending)
+        items = (item for item in conversation.outbox.items if not item.sender)
+        waiting = filter(None, map(conversation.receipt_of, items))
         ids = [x.message_id for x in sorted(waiting, key=lambda x: bool(x.said))[:count]]
         if not ids:
             return
@@ -423,13 +330,17 @@ class SideCall(Cause):
 
     kind = "side"
 
-    def __init__(self, function: Callable[[], Any], arguments: Message) -> None:
-        """`arguments` has the other arguments of `apply`."""
+    def __init__(
+        self,
+        function: Callable[[], Any],
+        *,
+        deps: object,
+        message_id: str | None,
+        expect_turn: int | None,
+    ) -> None:
         check_callable(function, "func")
-        if not arguments.is_empty:
-            raise TypeError("apply() takes a user message or func, not both.")
-        super().__init__(arguments.deps, arguments.message_id)
-        self.function, self.expect_turn = function, arguments.expect_turn
+        super().__init__(deps, message_id)
+        self.function, self.expect_turn = function, expect_turn
         if self.message_id:
             self.id = TurnId(
                 self.message_id, self.kind, digest(TurnObservers.name_of(function))[:16]

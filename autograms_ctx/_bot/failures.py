@@ -25,7 +25,7 @@ from .._context import ActiveTurn, frame_var
 from .._errors import LimitError, ModelError, StoreError, WaitTimeout
 from .._history import ToolUse, UserMessage, with_notes
 from .._pausing import Resumable, Unwind
-from .._state import Conversation, Failure, ReplyWait, Retry, TurnId
+from .._state import Conversation, Failure, Retry, TurnId
 
 _TIMED_OUT = (
     "Nothing caught this, so the program has ended. The next message starts it afresh. To go on "
@@ -55,7 +55,7 @@ class Rollback:
     """What the conversation would be if the running turn failed now."""
 
     conversation: Conversation  # As the turn found it, or as it was at the last checkpoint.
-    id: TurnId | None
+    ids: tuple[TurnId, ...]
     seen_turn: int  # The last move that the turn's sender knew of.
     is_unconfirmed: bool = False  # The checkpoint's commit may not have got through.
     message: UserMessage | None = None  # The turn's message, unless `conversation` has it.
@@ -87,8 +87,10 @@ class Rollback:
         """Record the failure. Returns whether there is more to commit than it and its tokens."""
         conversation = self.conversation
         conversation.last_failure = failure
-        if self.id:
-            conversation.failed_ids = conversation.failed_ids.adding(self.id.key, self.seen_turn)
+        if self.ids:
+            conversation.failed_ids = conversation.failed_ids.adding(
+                self.ids[0].key, self.seen_turn
+            )
         has_calls = turn is not None and self._keep_calls(turn, failure)
         if ending := self._ending(turn, failure, error):
             error.add_note(ending)
@@ -139,17 +141,10 @@ class Rollback:
     def _keep_message(self, message: UserMessage) -> None:
         """Log the failed turn's message, so that the calls which it led to have their cause."""
         conversation = self.conversation
-        conversation.pause = conversation.add_message(
-            message, conversation.pause, is_repeat=self.is_repeat
-        )
-        if (pause := conversation.pause) and isinstance(pause.wait, ReplyWait):
-            # Another message must answer by itself. A repeat of this one brings its text again.
-            conversation.pause = replace(
-                pause, wait=replace(pause.wait, since=len(conversation.log))
-            )
-        if self.id:
-            ids = (*conversation.unfinished.ids, self.id._replace(is_taken=False))
-            conversation.unfinished = conversation.unfinished._replace(ids=ids)
+        # Another message must answer by itself. A repeat of this one brings its text again.
+        conversation.add_unanswered(message, is_repeat=self.is_repeat)
+        ids = (*conversation.unfinished.ids, *(id._replace(is_taken=False) for id in self.ids))
+        conversation.unfinished = conversation.unfinished._replace(ids=ids)
 
 
 # The program never goes on inside a `try` whose `finally` has run. A failed turn goes back to its

@@ -9,7 +9,7 @@ import functools
 import math
 import os
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Coroutine
 from contextlib import asynccontextmanager, suppress
 from typing import Any, TypeVar
 
@@ -19,7 +19,7 @@ import anyio.lowlevel
 from .._concurrency import Background, TimeIsUp, TimeLimit
 from .._errors import LimitError, StoreError
 from .._limits import Limits, exceeded
-from ..stores import Record, Store, Version
+from ..stores import MessageStore, Record, Store, Version
 
 T = TypeVar("T")
 
@@ -101,6 +101,14 @@ class Lease:
         await self._store.delete(self._id)
         self._may_be_held = False
 
+    async def settle(
+        self, store: MessageStore, done: Collection[str], at: float | None, due: float | None
+    ) -> bool:
+        """Call `MessageStore.settle` as the holder of this lease, which ends it."""
+        has_letters = await store.settle(self._id, self.holder, done, at, due)
+        self._may_be_held = False
+        return has_letters
+
     def abandon(self) -> None:
         """Stop renewing, without touching the holder's event loop. Any loop may then `release`."""
         self._renewal = None
@@ -136,9 +144,9 @@ class Lease:
 async def new_sender(store: Store, limits: Limits) -> AsyncIterator[str]:
     """Give a *sender*: an id by which other workers can tell that this one is still alive.
 
-    A worker that delivers a timer's result cannot hold the conversation's lease meanwhile, because
-    `deliver` or the user may need that lease. So it holds the lease of a random id instead, and
-    writes that id on the result in the outbox. If the worker dies, that lease expires.
+    A worker that delivers a message cannot hold the conversation's lease meanwhile, because
+    `send` or the user may need that lease. So it holds the lease of a random id instead, and
+    writes that id on the item in the outbox. If the worker dies, that lease expires.
 
     The id never gets a commit, so it does not count as a conversation. Renewing its lease writes
     nothing to any conversation, and one sender serves many deliveries.

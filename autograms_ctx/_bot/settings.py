@@ -7,8 +7,9 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcon
 from dataclasses import dataclass
 from typing import Any
 
-from .._arguments import describe
+from .._arguments import check_text, describe
 from .._context import GivesPrompt, check_prompt
+from .._history import Message
 from .._limits import Limits
 from .._llm import Model, Summarizer, check_history, check_model
 from .._observing import Observer, check_observers
@@ -17,6 +18,8 @@ from .._program import Root
 from .._state import Conversation
 from .._values import References
 from ..stores import InMemoryStore, Store
+
+Send = Callable[[str, Message], object]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -33,11 +36,18 @@ class Settings:
     user_globals: Saved  # Those that a new conversation starts with.
     observers: Iterable[Observer]
     deps: Callable[[Any], object] | None
+    send: Send | None
+    failure_text: str
 
     def __post_init__(self) -> None:
         check_model(self.model)
         check_history(self.history)
         check_deps_function(self.deps)
+        check_text(self.failure_text, "failure_text")
+        if self.send is not None and not callable(self.send):
+            raise TypeError(
+                f"send must be a function of an id and a Message, not {describe(self.send)}."
+            )
         if not isinstance(self.limits, Limits):
             raise TypeError(f"limits must be a Limits, not {describe(self.limits)}.")
         if not callable(self.clock):

@@ -14,10 +14,11 @@ from .._pausing import Saved, read_data
 from .._program import lost_approval
 from .._state import Conversation, Pause, PausedLoop, Stack
 from ..stores import Store
-from .backends import Cache, StoreBackend
-from .causes import Message
+from .cache import Cache
+from .incoming import Incoming, checked_letter
 from .leases import in_time
 from .settings import Settings, check_deps_function
+from .stored import StoreBackend
 from .turn import Transaction, restore
 
 
@@ -80,7 +81,7 @@ class _Check:
     ) -> ResumeError | None:
         """Open a turn and restore its program as a message would, but run and commit nothing."""
         settings, backend.identity = self._settings, ""
-        message = Message("", settings.limits, deps=deps)
+        message = Incoming([checked_letter("", settings.limits, 0.0)], deps=deps)
         _, turn = Transaction(settings, backend, message).open(conversation, deps)
         for cause in dict.fromkeys(turn.stale_prompts):
             self.stale_prompts.setdefault(cause, []).append(turn.conversation_id)
@@ -140,7 +141,7 @@ def _data_in(conversation: Conversation, pause: Pause | None) -> Iterator[tuple[
     """What is stored apart from the program, and is decoded only by the turn that needs it."""
     for event in conversation.events:
         yield "a kept event", event.data
-    for receipt in conversation.deliveries():
+    for receipt in filter(None, map(conversation.receipt_of, conversation.outbox.items)):
         yield "a timer's undelivered result", receipt.data
     if pause:
         yield "the data= of a wait", pause.wait.data

@@ -9,7 +9,9 @@ import anyio
 from .._concurrency import Background, Channel, has_ended
 from .._context import StreamEvent
 from .._errors import TurnError, logger
-from .turn import AutogramResult, Transaction
+from .._history import Message
+from .results import AutogramResult
+from .turn import Transaction
 
 
 class _Events:
@@ -41,6 +43,7 @@ class Stream:
         self._result: AutogramResult | None = None
         self._error: BaseException | None = None
         self._is_running = self._cancelled = self._ended = False
+        self._gap = ""  # What goes before the next piece of plain text.
 
     async def __aenter__(self) -> Self:
         if self._task:
@@ -81,11 +84,17 @@ class Stream:
 
     async def __anext__(self) -> str:
         while not isinstance(event := await self._next_event(), str):
-            pass
-        return event
+            if isinstance(event, Message) and event.text:
+                self._gap = "\n\n"
+        gap, self._gap = self._gap, ""
+        return gap + event
 
     def events(self) -> AsyncIterator[StreamEvent]:
-        """The pieces of text, with each `ToolCall` as it begins and each `ToolResult`, in order."""
+        """All that happens, in order.
+
+        Each of the bot's messages is a `MessageStart`, its pieces of text, and then the `Message`.
+        Each `ToolCall` comes as it begins, and each `ToolResult` as it ends.
+        """
         return _Events(self._next_event)
 
     async def _next_event(self) -> StreamEvent:

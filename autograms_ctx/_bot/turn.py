@@ -17,7 +17,6 @@ import contextvars
 import os
 from collections.abc import Callable, Coroutine
 from contextlib import nullcontext, suppress
-from dataclasses import dataclass
 from typing import Any
 
 import anyio
@@ -28,7 +27,6 @@ from .._concurrency import TimeIsUp, TimeLimit, is_cancelling
 from .._context import (
     ActiveTurn,
     Frame,
-    MemoryObject,
     Output,
     Session,
     StreamEvent,
@@ -42,83 +40,31 @@ from .._errors import (
     FailedMigration,
     LimitError,
     ResumeError,
-    ReusedIdError,
     StaleTurnError,
     TooBig,
     WaitTimeout,
     logger,
 )
-from .._history import Log, Receipt
+from .._history import Message, MessageStart, Receipt, messages_at
 from .._limits import exceeded
-from .._llm import NO_USAGE, Usage
+from .._llm import NO_USAGE
 from .._observing import TurnObservers, TurnStep
-from .._pausing import Run, Saved, read_data, save
+from .._pausing import Run, save
 from .._program import Snapshot, Turn, drive, follow_deploy, resume, start
 from .._state import GLOBALS, Conversation, Failure, Pause, Stack, UnfinishedTurns
 from .._values import References
-from .backends import Backend, too_large
-from .causes import Cause, Deadline, Event, Message, NothingDue, SideCall
+from .backends import Backend
+from .causes import Cause, Deadline, Event, NothingDue, SideCall
 from .failures import Rollback, watch_cleanups
+from .incoming import Incoming
 from .leases import STORE_GRACE_SECONDS, store_too_slow
 from .queue import Ticket, held_ticket
-from .settings import Settings, check_now
+from .results import AutogramResult, add_receipts, new_receipt, receipt_for, result_of, said_at
+from .settings import Settings
+from .stored import SIZE_LIMITS
 
 _MOST_DEADLINES = 100  # Fired before one turn. A program may wait for past times without end.
 _FAILURE_SECONDS = 2  # How long a caller, even a cancelled one, waits for a failure to be stored.
-
-
-@dataclass(slots=True)
-class AutogramResult:
-    """What one turn gave.
-
-    Attributes:
-        reply: The `messages`, joined by blank lines.
-        messages: All that the program said.
-        data: The `data` of the wait that the program paused at.
-        func_return: What the root, or the `func` of `apply`, returned. It is not stored, so it is
-            None if the result is `replayed`.
-        finished: Whether the program has ended, and so is not paused.
-        replayed: Whether this is an earlier answer, for which nothing ran now.
-        memory: The conversation after the turn.
-        message_id: The one that was given. A timer's turn has one that is the same at every
-            delivery.
-        usage: The tokens of this turn's model calls; zero if the result is `replayed`.
-        turn: The `memory.turn` at which this was said, also if it is `replayed`. Send it to the
-            client with the reply, and pass it back as `expect_turn`.
-        crossed: Whether the message was sent before the question could be seen. It has then not
-            answered it, and the reply asks again.
-    """
-
-    reply: str
-    messages: list[str]
-    data: Any
-    func_return: Any
-    finished: bool
-    replayed: bool
-    memory: MemoryObject
-    message_id: str | None = None
-    usage: Usage = NO_USAGE
-    turn: int = 0
-    crossed: bool = False
-
-
-def replay(
-    receipt: Receipt, log: Log, memory: MemoryObject, message_id: str | None
-) -> AutogramResult:
-    """The result that `receipt` has stored."""
-    messages = log.bot_texts_at(receipt.said)
-    return AutogramResult(
-        reply="\n\n".join(messages),
-        messages=messages,
-        data=read_data(receipt.data),
-        func_return=None,
-        finished=receipt.finished,
-        replayed=True,
-        memory=memory,
-        message_id=message_id,
-        turn=receipt.turn,
-        crossed=receipt.crossed,
-    )
 
 
 class Transaction:
@@ -131,12 +77,11 @@ class Transaction:
         observers, id = tuple(settings.observers), backend.conversation_id
         self._observers = TurnObservers(observers, id, lambda: status.failure)
         self.on_chunk: Callable[[StreamEvent], None] | None = None  # A stream sets it.
-        # A deadline that had passed when a message or an event came fires before it.
-        self._follows_deadlines = isinstance(cause, Message | Event)
-        self._arrived = settings.clock() if self._follows_deadlines else None
+        self._is_pushed = settings.send is not None and backend.conversation_id is not None
         self._rollback: Rollback | None = None  # Once it is clear that something is to run.
         self._active: ActiveTurn | None = None  # Once it runs.
         self._ids = cause.ids  # All that the turn answers: also those of failed turns before it.
+        self._seen_turn = 0  # The last move that the user could know of, when the turn began.
         self._has_given_up = False  # Its failure has ended the program, and the store has that.
 
     def take_ticket(self) -> Ticket:
@@ -197,28 +142,37 @@ class Transaction:
 
         # Take the lease, and read a working copy.
         conversation = await backend.begin()
+        if conversation.log.bytes_apart:
+            in_use = conversation.entries_in_use(self._limits.attachments_shown)
+            await conversation.log.read_files(in_use)
 
         # See whether the turn is refused, or can be answered without running anything.
-        if receipt := self._receipt(conversation):
-            memory = backend.memory_for_caller(conversation)
-            return self._streamed(replay(receipt, conversation.log, memory, cause.message_id))
+        if cause.id and (receipt := receipt_for(cause.id, conversation, cause.message_id)):
+            said = await said_at(conversation.log, receipt.said)
+            return self._streamed(self._result(conversation, receipt, said, replayed=True))
         if may_defer and self._is_after_deadline(conversation):
             return None
         self._check_expected_turn(conversation)
         if shortcut := await cause.shortcut(conversation, backend):
+            receipt = new_receipt(conversation, (), shortcut.data, crossed=False)
             if shortcut.has_changes:
-                self._add_receipts(conversation, (), None, crossed=False)
+                add_receipts(conversation, self._ids, receipt)
                 await self._commit(conversation)
-            result = self._result(conversation, shortcut.messages, shortcut.data)
-            result.replayed = not shortcut.has_changes
-            return self._streamed(result)
+            is_old = not shortcut.has_changes
+            return self._streamed(
+                self._result(conversation, receipt, shortcut.said, replayed=is_old)
+            )
 
         # Note what to go back to if the turn fails.
-        seen = cause.seen_turn(conversation, backend)
-        rollback = Rollback(conversation=conversation.copy(), id=cause.id, seen_turn=seen)
+        if self._is_pushed and len(conversation.outbox.items) >= self._limits.outbox:
+            what = "Too many messages wait for `send`, which is failing or has no worker in `serve`"
+            raise exceeded(self._limits, "outbox", what)
+        seen, self._seen_turn = cause.seen_turn(conversation, backend), conversation.seen_turn
+        rollback = Rollback(conversation=conversation.copy(), ids=cause.ids, seen_turn=seen)
         self._rollback = rollback
-        if not backend.has_room(cause.new_entries(conversation)):
-            raise too_large(self._limits)
+        if error := backend.lack_of_room(entries := cause.new_entries(conversation)):
+            raise error
+        await conversation.log.read_files(entries)
 
         # Run. The deps are closed before the commit, so a turn whose deps fail to close fails.
         async with self._settings.deps_for(cause.deps, backend.conversation_id) as deps:
@@ -242,32 +196,20 @@ class Transaction:
 
     # Before anything runs.
 
-    def _receipt(self, conversation: Conversation) -> Receipt | None:
-        """How the same `message_id` was answered before, if it was."""
-        if (id := self._cause.id) is None:
-            return None
-        receipt = conversation.log.receipt(id.message_id, id.kind)
-        known = receipt or self._cause.earlier_attempt(conversation)
-        if known and known.content not in ("", id.content):
-            raise ReusedIdError(
-                f"The message_id {self._cause.message_id!r} has already come with other content, "
-                "so nothing was recorded. Give each message or event an id of its own, and repeat "
-                "an id only with the same content."
-            )
-        return receipt
-
     def _is_after_deadline(self, conversation: Conversation) -> bool:
         """Whether the program's deadline had passed when this message or event arrived."""
         deadline = conversation.pause.deadline if conversation.pause else None
-        if deadline is None or not self._follows_deadlines or self._cause.is_retry(conversation):
+        arrived = self._cause.arrived
+        if deadline is None or arrived is None or self._cause.is_retry(conversation):
             return False
         if self._cause.seen_at_first_attempt(conversation) == conversation.moves:
             return False  # Its first attempt came in time.
-        return deadline <= min(check_now(self._arrived), self._settings.now())
+        return deadline <= min(arrived, self._settings.now())
 
     async def _fire_deadline(self, ticket: Ticket) -> None:
         """Run the turn of the overdue deadline, in this turn's place in the queue."""
-        cause = Deadline(self._settings.now, self._cause.deps, found_by="turn")
+        deps, has_caller = self._cause.deps, self._cause.has_caller
+        cause = Deadline(self._settings.now, deps, found_by="turn", keeps_result=has_caller)
         timer = Transaction(self._settings, self._backend, cause)
         try:
             with suppress(NothingDue):
@@ -292,7 +234,13 @@ class Transaction:
         """Make what the program's calls will share, and bring its prompts up to today's code."""
         settings, backend, limits = self._settings, self._backend, self._limits
         is_side_turn = isinstance(self._cause, SideCall)
-        output = Output(conversation.log, aside=is_side_turn, limits=limits, on_chunk=self.on_chunk)
+        output = Output(
+            conversation.log,
+            aside=is_side_turn,
+            limits=limits,
+            clock=settings.now,
+            on_chunk=self.on_chunk,
+        )
         turn = ActiveTurn(
             conversation=conversation,
             conversation_id=backend.conversation_id,
@@ -307,6 +255,7 @@ class Transaction:
             root=settings.root.resumable,
             base_prompt=None if isinstance(settings.prompt, str) else settings.prompt,
             is_side_turn=is_side_turn,
+            is_pushed=self._is_pushed,
             keeps_deadlines=backend.keeps_deadlines,
             messages_before=conversation.log.user_messages_end,
         )
@@ -334,7 +283,7 @@ class Transaction:
         """Take the program to its next pause, or to its end, and put that into the working copy."""
         settings, cause, conversation = self._settings, self._cause, turn.conversation
         # An event or a deadline would mean nothing to a program that starts afresh.
-        may_restart = settings.restart_on_code_change and isinstance(cause, Message)
+        may_restart = settings.restart_on_code_change and isinstance(cause, Incoming)
         pause, stack, restarted = restore(turn, may_restart=may_restart)
         if restarted:
             logger.warning("%s", restarted)
@@ -382,51 +331,33 @@ class Transaction:
         self.status.is_over = True
         turn.output.finish_all()
         conversation, data = turn.conversation, snapshot.pause.wait.data if snapshot else None
-        self._add_receipts(conversation, turn.output.said(), data, crossed=turn.crossed)
-        result = self._result(conversation, turn.output.texts(), data)
-        result.func_return, result.usage, result.crossed = turn.run.result, turn.usage, turn.crossed
+        receipt = new_receipt(conversation, turn.output.said(), data, crossed=turn.crossed)
+        add_receipts(conversation, self._ids, receipt)
+        self._push(turn)
+        said = messages_at(conversation.log, receipt.said)
+        result = self._result(conversation, receipt, said, replayed=False)
+        result.func_return, result.usage = turn.run.result, turn.usage
         return result
 
-    def _add_receipts(
-        self,
-        conversation: Conversation,
-        said: tuple[int, ...],
-        data: Saved | None,
-        *,
-        crossed: bool,
-    ) -> None:
-        for id in self._ids:
-            receipt = Receipt(
-                message_id=id.message_id,
-                kind=id.kind,
-                content=id.content,
-                said=said,
-                data=data,
-                finished=conversation.pause is None,
-                turn=conversation.moves,
-                crossed=crossed,
-            )
-            conversation.log.add(receipt)
+    def _push(self, turn: ActiveTurn) -> None:
+        """Put all that the turn has said so far into the outbox, for its next commit."""
+        if self._is_pushed:
+            may_show_move = not turn.is_side_turn and self._seen_turn < turn.conversation.moves
+            now = self._settings.now()
+            turn.conversation.push(turn.output.said(), now, may_show_move=may_show_move)
 
     def _result(
-        self, conversation: Conversation, messages: list[str], data: Saved | None
+        self, conversation: Conversation, receipt: Receipt, said: list[Message], *, replayed: bool
     ) -> AutogramResult:
-        return AutogramResult(
-            reply="\n\n".join(messages),
-            messages=messages,
-            data=read_data(data),
-            func_return=None,
-            finished=conversation.pause is None,
-            replayed=False,
-            memory=self._backend.memory_for_caller(conversation),
-            message_id=self._cause.message_id,
-            turn=conversation.moves,
-        )
+        memory = self._backend.memory_for_caller(conversation)
+        return result_of(receipt, said, memory, self._cause.message_id, replayed=replayed)
 
     def _streamed(self, result: AutogramResult) -> AutogramResult:
-        """No program has written this result, so a stream gets it in one piece."""
-        if self.on_chunk and result.reply:
-            self.on_chunk(result.reply)
+        """No program has written this result, so a stream gets each message in one piece."""
+        for message in result.said if self.on_chunk else ():
+            for event in MessageStart(message.id), message.text, message:
+                if event and self.on_chunk:
+                    self.on_chunk(event)
         return result
 
     def _step(self) -> TurnStep:
@@ -445,12 +376,13 @@ class Transaction:
 
     async def _commit_checkpoint(self, turn: ActiveTurn, snapshot: Snapshot) -> None:
         assert self._rollback is not None
-        if not self._has_room(turn):
-            raise too_large(self._limits)
+        if error := self._lack_of_room(turn):
+            raise error
         if snapshot.is_move:
             turn.check()
             turn.begin_move(loop.key_suffix for loop in snapshot.pause.loops)
-        unfinished = UnfinishedTurns(self._ids, turn.output.said())
+        self._push(turn)
+        unfinished = UnfinishedTurns(self._ids, () if self._is_pushed else turn.output.said())
         so_far = turn.conversation.at_checkpoint(snapshot.saved, snapshot.pause, unfinished)
         # From here on it is kept, even if the turn is late or cancelled: a tool may have finished.
         self._rollback.move_to(so_far.copy(), is_move=snapshot.is_move)
@@ -476,8 +408,8 @@ class Transaction:
         with anyio.move_on_after(_FAILURE_SECONDS, shield=True), suppress(Exception):
             now = self._settings.now()
             failure = Failure(time=now, kind=cause.kind, error=type(error).__name__)
-            is_too_large = isinstance(error, LimitError) and error.limit == "conversation_bytes"
-            rollback.is_full = is_too_large or bool(turn and not self._has_room(turn))
+            is_too_large = isinstance(error, LimitError) and error.limit in SIZE_LIMITS
+            rollback.is_full = is_too_large or bool(turn and self._lack_of_room(turn))
             if not is_cancelled:
                 by_timers = isinstance(cause, Deadline) and cause.found_by == "timers"
                 rollback.count_attempt(failure, self._limits.retry_seconds, by_timers=by_timers)
@@ -492,10 +424,10 @@ class Transaction:
 
     # Limits.
 
-    def _has_room(self, turn: ActiveTurn) -> bool:
-        """Whether `conversation_bytes` allows what the turn has logged since its last commit."""
+    def _lack_of_room(self, turn: ActiveTurn) -> LimitError | None:
+        """The error, if what the turn has logged since its last commit is too much."""
         assert self._rollback is not None
-        return self._backend.has_room(
+        return self._backend.lack_of_room(
             turn.conversation.log.since(len(self._rollback.conversation.log))
         )
 
@@ -509,7 +441,8 @@ class Transaction:
 def _end_program(turn: ActiveTurn) -> None:
     """The root has returned. Say any text that it returned, and keep its prompt and its values."""
     conversation, returned = turn.conversation, turn.run.result
-    if isinstance(returned, str) and returned and [returned] != turn.output.texts()[-1:]:
+    last = turn.output.last_message()
+    if isinstance(returned, str) and returned and not (last and last.text == returned):
         turn.output.say(0, str.__str__(returned))
     # A root with no decorator has no scope of its own, and sets the prompt outside all scopes.
     outside = turn.run.context.run(current_frame).given_prompt

@@ -15,7 +15,7 @@ from .._arguments import check_id
 from .._bot import Autogram, AutogramResult
 from .._context import MemoryObject, conversation_of
 from .._errors import LimitError, ModelError
-from .._history import Attachment, ToolUse, check_attachments
+from .._history import Attachment, Message, MessageStart, ToolUse, check_attachments
 from .loading import arguments_checked, load_attachment, load_bot, load_deps, load_model, load_store
 from .printing import (
     UsageError,
@@ -43,7 +43,7 @@ def chat(arguments: argparse.Namespace) -> int:
     store = bot.store if arguments.store is None else load_store(arguments.store)
     with asyncio.Runner() as runner:
         try:
-            return _Chat(bot.replace(model=model, store=store), id, deps, runner).run()
+            return _Chat(bot.replace(model=model, store=store, send=None), id, deps, runner).run()
         finally:
             for part in (store, model):
                 if close := getattr(part, "aclose", None):
@@ -162,10 +162,13 @@ class _Chat:
             try:
                 async for event in chunks.events():
                     if isinstance(event, str):
-                        _write(escaped(event if in_line else event.removeprefix("\n\n")))
-                    else:
+                        _write(escaped(event))
+                        in_line = True
+                    elif isinstance(event, MessageStart):
+                        _write("\n\n" * in_line)
+                    elif not isinstance(event, Message):
                         _write("\n" * in_line + in_brief(event) + "\n")
-                    in_line = isinstance(event, str)
+                        in_line = False
             except asyncio.CancelledError:
                 chunks.cancel()
                 raise

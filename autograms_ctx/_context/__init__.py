@@ -20,6 +20,7 @@ from .memory import (
     get_memory,
     use_memory,
     user_globals,
+    waiting_of,
 )
 from .output import Draft, Output, StreamEvent
 from .prompt_functions import (
@@ -64,4 +65,5 @@ __all__ = [
     "refuse_in_prompt_function",
     "use_memory",
     "user_globals",
+    "waiting_of",
 ]

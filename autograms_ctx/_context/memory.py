@@ -3,6 +3,7 @@
 Do not move or rename this file: a pickled `MemoryObject` names it.
 """
 
+import time
 from collections.abc import (
     ItemsView,
     Iterable,
@@ -13,11 +14,18 @@ from collections.abc import (
     ValuesView,
 )
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, cast
 
 from .._arguments import check_flag, check_text, describe
-from .._history import Attachment, UserMessage, check_attachments
+from .._history import (
+    Attachment,
+    Message,
+    UserMessage,
+    check_attachments,
+    messages_after,
+    with_files,
+)
 from .._interop import read_messages, write_full_messages, write_messages
 from .._limits import DEFAULT_LIMITS
 from .._llm import Model, Summarizer, Usage, check_history, check_model
@@ -50,18 +58,20 @@ class Waiting:
     """What a paused program waits for.
 
     If a message handler has paused too, there are two waits: the program's and the handler's. Then
-    `kind` describes the handler's wait, `event` is the event that the program waits for, if any,
-    and `deadline` is the earlier of the two deadlines.
+    `kind` describes the handler's wait, `event` and `data` are those of any wait for an event, and
+    `deadline` is the earlier of the two deadlines.
 
     Attributes:
         kind: "reply" if it waits for the user, "event" or "time".
         event: The name of the event that it waits for, or None.
         deadline: When the wait ends by itself, in seconds on the bot's clock; or None.
+        data: The `data` that the program gave with the wait.
     """
 
     kind: WaitKind
     event: str | None = None
     deadline: float | None = None
+    data: Any = field(default=None, hash=False)
 
 
 class Scope(NamedTuple):
@@ -142,12 +152,7 @@ class MemoryObject:
     @property
     def waiting(self) -> Waiting | None:
         """What the program waits for. None if it is not paused, or stands at a checkpoint."""
-        pause = self._conversation.pause
-        waits = [wait for wait in pause.waits if wait.kind != "checkpoint"] if pause else []
-        if not (pause and waits):
-            return None
-        event = pause.events[0].name if pause.events else None
-        return Waiting(kind=cast(WaitKind, waits[-1].kind), event=event, deadline=pause.deadline)
+        return waiting_of(self._conversation)
 
     @property
     def stack(self) -> tuple[Scope, ...]:
@@ -172,7 +177,15 @@ class MemoryObject:
             tracks = frame.tracks
         else:
             tracks = conversation.tracks
-        conversation.log.add(UserMessage(tracks[-1], text, files))
+        clock = frame.session.turn.clock if frame and frame.session.turn else time.time
+        conversation.log.add(UserMessage(tracks[-1], text, files, time=clock()))
+
+    def messages(self, after: str | None = None) -> list[Message]:
+        """Return all that the user and the bot said, in every scope, oldest first.
+
+        With `after`, return what follows the message with that id. An unknown id is a `ValueError`.
+        """
+        return messages_after(self._conversation.log, after)
 
     def fork(self) -> "MemoryObject":
         """Return an independent copy. The history so far is shared, so its length costs nothing."""
@@ -203,8 +216,12 @@ class MemoryObject:
         Thoughts are left out. With `full=True`, the dicts are in the form of OpenAI's Chat
         Completions API, and also have tool calls, their results and attachments.
         """
-        check_flag(full, "full")
-        return (write_full_messages if full else write_messages)(self._conversation.log)
+        log, frame = self._conversation.log, self._frame_if_current()
+        if not check_flag(full, "full"):
+            return write_messages(log)
+        if frame and frame.session.turn:  # As in any request, the older files are notes.
+            return write_full_messages(with_files(entry, log.file) for entry in log.since(0))
+        return write_full_messages(log.whole())
 
     @classmethod
     def from_messages(cls, role_content_dicts: Iterable[Any]) -> "MemoryObject":
@@ -233,6 +250,21 @@ class MemoryObject:
     def __repr__(self) -> str:
         paused = f", paused in {self.stack[-1].function}" if self._conversation.pause else ""
         return f"<MemoryObject: {len(self._conversation.log)} entries, turn {self.turn}{paused}>"
+
+
+def waiting_of(conversation: Conversation, *, with_data: bool = True) -> Waiting | None:
+    """Return `MemoryObject.waiting`. Only its `data` needs the program's code."""
+    pause = conversation.pause
+    waits = [wait for wait in pause.waits if wait.kind != "checkpoint"] if pause else []
+    if not (pause and waits):
+        return None
+    event = pause.events[0] if pause.events else None
+    return Waiting(
+        kind=cast(WaitKind, waits[-1].kind),
+        event=event.name if event else None,
+        deadline=pause.deadline,
+        data=read_data((event or waits[-1]).data) if with_data else None,
+    )
 
 
 def as_memory(conversation: Conversation) -> MemoryObject:

@@ -7,13 +7,25 @@ the stream gets them one after another, in the order that they began, so that it
 the turn's reply. A later message is held back from the stream until the earlier ones are finished.
 """
 
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from .._history import BotMessage, Log, ToolCall, ToolResult, log_lock
+from .._history import (
+    Attachment,
+    BotMessage,
+    Log,
+    Message,
+    MessageStart,
+    ToolCall,
+    ToolResult,
+    as_message,
+    log_lock,
+    place_id,
+)
 from .._limits import Limits, exceeded
 
-StreamEvent = str | ToolCall | ToolResult
+StreamEvent = str | MessageStart | Message | ToolCall | ToolResult
 
 
 @dataclass(slots=True)
@@ -21,17 +33,22 @@ class Draft:
     """One bot message while it is being written."""
 
     track: int
+    attachments: tuple[Attachment, ...] = ()
+    choices: tuple[str, ...] = ()
+    token: str = ""  # As in `BotMessage`.
     pieces: list[str] = field(default_factory=list)
     length: int = 0  # The characters in all of `pieces`.
-    streamed: int = 0  # How many of `pieces` the stream has been given.
+    id: str = ""  # Once a stream has been told of it, or it is finished.
+    streamed: int | None = None  # How many of `pieces` the stream has had, after its start.
     index: int | None = None  # Its index in the log, once it is finished.
+    entry: BotMessage | None = None  # Likewise.
 
 
 class Output:
     """The bot's messages in one turn.
 
     `aside` marks them as coming from outside the paused program, as from `apply(func=)`. `on_chunk`
-    is given each piece of text, and each tool call and result, if the turn is streamed.
+    is given each event of the stream, if the turn is streamed.
     """
 
     def __init__(
@@ -40,10 +57,12 @@ class Output:
         *,
         aside: bool,
         limits: Limits | None = None,
+        clock: Callable[[], float] = time.time,
         on_chunk: Callable[[StreamEvent], None] | None = None,
     ) -> None:
         self._log, self._aside, self._limits, self._on_chunk = log, aside, limits, on_chunk
-        self._drafts: list[Draft] = []  # The messages that have any text, in the order they began.
+        self._clock = clock
+        self._drafts: list[Draft] = []  # The messages that are not empty, in the order they began.
         self._drafts_streamed = 0  # How many of `_drafts` the stream has been given in full.
         self._closed = False
 
@@ -72,9 +91,20 @@ class Output:
         """Add the message to the log, unless it is there already or the output is closed."""
         with log_lock:
             if draft.index is None and not self._closed:
-                text = "".join(draft.pieces)
-                message = BotMessage(draft.track, text, self._aside)
-                draft.index = self._log.add(message)
+                draft.id = draft.id or self._new_id()
+                draft.entry = BotMessage(
+                    draft.track,
+                    "".join(draft.pieces),
+                    self._aside,
+                    id="" if draft.id == place_id(len(self._log)) else draft.id,
+                    time=self._clock(),
+                    attachments=draft.attachments,
+                    choices=draft.choices,
+                    token=draft.token,
+                )
+                draft.index = self._log.add(draft.entry)
+                if not (draft.pieces or draft.entry.is_empty):
+                    self._drafts.append(draft)
                 self._stream()
 
     def tell(self, event: ToolCall | ToolResult) -> None:
@@ -84,17 +114,18 @@ class Output:
 
     def deliver_again(self, indexes: tuple[int, ...]) -> None:
         """Include in this turn's reply the undelivered messages at these indexes in the log."""
-        for index, text in zip(indexes, self._log.bot_texts_at(indexes), strict=True):
-            self._drafts.append(Draft(track=0, pieces=[text], index=index))
+        for index, entry in zip(indexes, self._log.bot_entries(indexes), strict=True):
+            id, pieces = entry.id or place_id(index), [entry.text] if entry.text else []
+            self._drafts.append(Draft(track=0, pieces=pieces, id=id, index=index, entry=entry))
         self._stream()
 
     def said(self) -> tuple[int, ...]:
         """Return the indexes in the log of the finished messages."""
         return tuple(draft.index for draft in self._drafts if draft.index is not None)
 
-    def texts(self) -> list[str]:
-        """Return the texts of the finished messages."""
-        return ["".join(draft.pieces) for draft in self._drafts if draft.index is not None]
+    def last_message(self) -> BotMessage | None:
+        """Return the last finished message, if there is one."""
+        return next((draft.entry for draft in reversed(self._drafts) if draft.entry), None)
 
     def finish_all(self) -> None:
         """Finish every message that a task is still writing, with its text so far. Then close."""
@@ -107,14 +138,26 @@ class Output:
         """Ignore all further writes. Unfinished messages never enter the log."""
         self._closed = True
 
+    def _new_id(self) -> str:
+        """The id that goes with the log's next index, unless the unfinished message has that.
+
+        A stream needs a message's id before the message is finished, and so before it has an index.
+        """
+        id = place_id(len(self._log))
+        streaming = self._drafts[self._drafts_streamed : self._drafts_streamed + 1]
+        return f"{id}.1" if streaming and streaming[0].id == id else id
+
     def _stream(self) -> None:
         """Give the stream all new text, up to the end of the first unfinished message."""
         while self._on_chunk and self._drafts_streamed < len(self._drafts):
             draft = self._drafts[self._drafts_streamed]
+            if draft.streamed is None:
+                draft.id = draft.id or self._new_id()
+                self._on_chunk(MessageStart(draft.id))
             for piece in draft.pieces[draft.streamed :]:
-                starts_later_message = self._drafts_streamed and not draft.streamed
-                self._on_chunk("\n\n" + piece if starts_later_message else piece)
-                draft.streamed += 1
-            if draft.index is None:
+                self._on_chunk(piece)
+            draft.streamed = len(draft.pieces)
+            if draft.index is None or draft.entry is None:
                 return
+            self._on_chunk(as_message(self._log, draft.index, draft.entry))
             self._drafts_streamed += 1

@@ -85,6 +85,7 @@ class ActiveTurn:
     root: Resumable | None  # The root function, if that is decorated.
     base_prompt: Callable[[], str] | None  # The bot's system prompt, if that is a function.
     is_side_turn: bool  # It runs a function beside the program, and so cannot pause.
+    is_pushed: bool  # Its messages go into the outbox, for the bot's `send`.
     keeps_deadlines: bool  # Whether anything could find the conversation when a deadline is due.
     messages_before: int  # The index in the log after the last user message of earlier turns.
     public: object = field(init=False)  # The `Turn` that `get_turn()` returns.

@@ -4,13 +4,24 @@ The helpers below the class are functions, as any method of `Attachment` would b
 """
 
 import base64
+import hashlib
+import io
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Protocol
 
 from .._arguments import check_text, describe
+from .._errors import StoreError
 from .._limits import Limits, exceeded
 
+FILE_CHARS = 100_000  # The most that a model is shown of the text files of one message or result.
+
+# Browsers on Windows call a CSV file vnd.ms-excel, and some platforms call every file octet-stream.
+_TEXT_TYPE = re.compile(
+    r"text/.*|application/(.*\+|x-)?"
+    r"(csv|json|jsonl|ndjson|xml|yaml|toml|sql|javascript|sh|vnd\.ms-excel|octet-stream)"
+)
 _MEDIA_TYPE = re.compile(r"[a-z0-9][\w!#$&^.+-]{0,126}/[a-z0-9][\w!#$&^.+-]{0,126}", re.ASCII)
 _MAX_NAME_IN_LABEL = 200
 _SIGNATURES = {  # The bytes that each kind of file starts with.
@@ -32,7 +43,8 @@ class Attachment:
         media_type: The kind of file, such as "image/png". If you give an image type or
             "application/octet-stream", and `data` is really a PNG, JPEG, GIF, WebP or PDF, the
             type is corrected to match.
-        data: The contents of the file.
+        data: The contents of the file. If both this and `url` are None, the contents are in a
+            store, and `bot.load` reads them.
         url: Where the provider can fetch the file.
         name: The name of the file, if it has one.
     """
@@ -73,6 +85,83 @@ class Attachment:
         return f"Attachment({self.media_type!r}, {content}, name={self.name!r})"
 
 
+class FileSource(Protocol):
+    """Where the files of one stored conversation are."""
+
+    async def read(self, key: str) -> bytes | None: ...
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
+class UnreadFile(Attachment):
+    """Stands in a log for an attachment whose bytes a store keeps apart, under `key`."""
+
+    key: str
+    size: int
+    source: FileSource | None = field(default=None, compare=False)
+
+    def __post_init__(self) -> None:
+        """It was checked when it had its bytes."""
+
+    def __repr__(self) -> str:
+        return f"Attachment({self.media_type!r}, <{self.size:,} bytes, unread>, name={self.name!r})"
+
+
+def digest_of(file: Attachment) -> str:
+    """The SHA-256 of the file's bytes, in hex. The key of an unread file begins with it."""
+    if isinstance(file, UnreadFile):
+        return file.key.partition("-")[0]
+    return hashlib.sha256(file.data or b"").hexdigest()
+
+
+def as_unread(file: Attachment, key: str, source: FileSource | None = None) -> UnreadFile:
+    size = size_of_file(file)
+    return UnreadFile(file.media_type, name=file.name, key=key, size=size, source=source)
+
+
+async def read_file(file: Attachment) -> Attachment:
+    """Return `file` with its bytes. It stays unread if the store no longer has them."""
+    if not (isinstance(file, UnreadFile) and file.source):
+        return file
+    data = await file.source.read(file.key)
+    return file if data is None else Attachment(file.media_type, data, name=file.name)
+
+
+def check_read(file: Attachment) -> Attachment:
+    if isinstance(file, UnreadFile):
+        raise StoreError(
+            f"The bytes of an attachment ({label_for(file)}) have not been read from the store. "
+            "A turn reads only the newest files, and `await bot.load(id)` reads them all. If this "
+            "comes from that call, the store has lost the file: drop it with bot.redact()."
+        )
+    return file
+
+
+def size_of_file(file: Attachment) -> int:
+    return file.size if isinstance(file, UnreadFile) else len(file.data or b"")
+
+
+def has_text_type(file: Attachment) -> bool:
+    """Whether its label says that it is a text file, which models are given as quoted lines."""
+    return not file.url and _TEXT_TYPE.fullmatch(file.media_type) is not None
+
+
+def start_of_text(file: Attachment, chars: int) -> str | None:
+    """Return the file's first characters, or None if it is not UTF-8 text."""
+    if file.data is None:
+        return None
+    try:
+        return io.TextIOWrapper(io.BytesIO(file.data), "utf-8-sig").read(chars)
+    except UnicodeError:
+        return None
+
+
+def belongs_apart(file: Attachment) -> bool:
+    """Whether its bytes are kept out of the log. A text file stays, as any request quotes it."""
+    if not file.data:
+        return isinstance(file, UnreadFile)
+    return not has_text_type(file) or start_of_text(file, FILE_CHARS + 1) is None
+
+
 def check_attachments(attachments: object, limits: Limits) -> tuple[Attachment, ...]:
     """Return `attachments` as a tuple, after checking their type, number and sizes."""
     if attachments in (None, ()):
@@ -83,6 +172,7 @@ def check_attachments(attachments: object, limits: Limits) -> tuple[Attachment, 
     for file in files:
         if not isinstance(file, Attachment):
             raise TypeError(f"Each attachment must be an Attachment, not {describe(file)}.")
+        check_read(file)
     _check_limits(files, limits)
     return files
 

@@ -10,8 +10,9 @@ A new kind of entry also needs a stored form in `_state/format_3.py`, a case in
 import json
 import math
 import re
-from dataclasses import dataclass, field
-from typing import Any, ClassVar, TypeGuard
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar, TypeGuard, TypeVar, cast
 
 from .._arguments import check_text, describe
 from .._json import utf8_size
@@ -114,6 +115,9 @@ class UserMessage:
 
     An *echo* is a copy of an earlier message that only models see. It puts a question and its
     answer next to each other again when other messages, such as a handler's, came between them.
+
+    A *burst* is several messages that one turn has taken together. The program and its models see
+    one message, and only `parts` has the ids and times.
     """
 
     track: int
@@ -121,17 +125,38 @@ class UserMessage:
     attachments: tuple[Attachment, ...] = ()
     crossed: bool = False  # The user sent it before they could see the question above it.
     is_echo: bool = False
+    id: str = ""  # Its `message_id`, if it had one.
+    time: float | None = None  # On the bot's clock.
+    author: str | None = None
+    parts: tuple["UserMessage", ...] = ()
+
+
+def as_one(parts: Sequence[UserMessage], track: int = 0, crossed: bool = False) -> UserMessage:
+    """Return the entry for these messages of one author: a burst, if there are several."""
+    if len(parts) == 1:
+        return replace(parts[0], track=track, crossed=crossed)
+    text = "\n\n".join(part.text for part in parts if part.text)
+    files = tuple(file for part in parts for file in part.attachments)
+    return UserMessage(track, text, files, crossed, author=parts[0].author, parts=tuple(parts))
 
 
 @dataclass(slots=True)
 class BotMessage:
     """What the bot said."""
 
-    attachments: ClassVar[tuple[Attachment, ...]] = ()
     track: int
     text: str
     aside: bool = False  # It came from outside the paused program, as from `apply(func=)`.
     is_echo: bool = False  # See `UserMessage`.
+    id: str = ""  # Only if a stream was given its id before its place in the log was known.
+    time: float | None = None
+    attachments: tuple[Attachment, ...] = ()
+    choices: tuple[str, ...] = ()  # Their labels.
+    token: str = ""  # The random start of the choices' tokens.
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.text or self.attachments or self.choices)
 
 
 @dataclass(slots=True)
@@ -191,6 +216,7 @@ class Summary:
 
 
 Entry = UserMessage | BotMessage | Thought | ToolUse | Receipt | Summary
+_E = TypeVar("_E", bound=Entry)
 
 _FRAMING_BYTES = 12  # An allowance for the role and the punctuation around each message.
 
@@ -207,6 +233,21 @@ def size_of(entry: Entry) -> int:
         case _:
             text = entry.text
     return utf8_size(text) + _FRAMING_BYTES
+
+
+def with_files(entry: _E, change: Callable[[Attachment], Attachment]) -> _E:
+    """Return `entry` with `change(it)` in place of each attachment."""
+    new: Any = entry
+    if not entry.attachments:
+        return entry
+    if isinstance(entry, UserMessage) and entry.parts:
+        new = as_one([with_files(x, change) for x in entry.parts], entry.track, entry.crossed)
+    elif isinstance(entry, ToolUse):
+        files = tuple(map(change, entry.attachments))
+        new = replace(entry, result=replace(entry.result, attachments=files))
+    else:
+        new = replace(new, attachments=tuple(map(change, entry.attachments)))
+    return cast(_E, new)
 
 
 def is_said(entry: Entry) -> TypeGuard[UserMessage | BotMessage]:

@@ -11,6 +11,9 @@ function, which gets track 1, that function sees tracks (0, 1), and the root goe
 
 A link also points to the previous link on its own track. So reading the last few entries that a
 scope can see never has to step over hidden ones.
+
+In a log from a store, an attachment is an `UnreadFile`. Reading it changes no entry: its bytes go
+into `Log.files`, where `Log.file` finds them.
 """
 
 import heapq
@@ -19,8 +22,10 @@ import os
 import threading
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import islice
+from typing import NamedTuple
 
-from .entries import BotMessage, Entry, Receipt, Summary, UserMessage, size_of
+from .attachments import Attachment, UnreadFile, check_read, read_file
+from .entries import BotMessage, Entry, Receipt, Summary, UserMessage, size_of, with_files
 
 # Several threads of one program may write to its conversation at once. This one lock guards every
 # log, and the little other state that such threads share. It is only ever held briefly.
@@ -44,12 +49,21 @@ class _Link:
         self.track_size: int | None = None  # The cache of `_track_size(self)`.
 
 
+class _FileLink(NamedTuple):
+    """An entry that has attachments, in a chain of such entries alone."""
+
+    entry: Entry
+    previous: "_FileLink | None"
+
+
 class Log:
     """A conversation's entries.
 
     Attributes:
         last_track: The highest track number that has been given out.
-        has_attachments: Whether any entry has an attachment.
+        files: The unread files that have since been read, by key. Assign a new dict to change it.
+        bytes_apart: The size of all its unread files, whether or not they have since been read.
+        has_several_authors: Whether the user's messages differ in their `author`.
         rendered: A cache, in which the code that builds model requests keeps its work on old
             entries. Copies of the log share the dict, so assign a new one in place of changing it.
     """
@@ -59,15 +73,20 @@ class Log:
         "_newest",
         "_newest_by_track",
         "_newest_from_user",
+        "_newest_with_files",
         "_summaries",
-        "has_attachments",
+        "bytes_apart",
+        "files",
+        "has_several_authors",
         "last_track",
         "rendered",
     )
 
     def __init__(self) -> None:
         self.last_track = 0
-        self.has_attachments = False
+        self.files: dict[str, Attachment] = {}
+        self.bytes_apart, self.has_several_authors = 0, False
+        self._newest_with_files: _FileLink | None = None
         self.rendered: dict[object, object] = {}
         self._newest: _Link | None = None
         self._newest_from_user: _Link | None = None
@@ -87,8 +106,12 @@ class Log:
         with log_lock:
             link = _Link(entry, self._newest, self._newest_by_track.get(entry.track))
             self._newest = self._newest_by_track[entry.track] = link
-            self.has_attachments |= bool(entry.attachments)
+            if entry.attachments:
+                self._newest_with_files = _FileLink(entry, self._newest_with_files)
+                self.bytes_apart += sum(file.size for file in unread_in([entry]))
             if isinstance(entry, UserMessage):
+                last = self._newest_from_user and self._newest_from_user.entry
+                self.has_several_authors |= getattr(last, "author", entry.author) != entry.author
                 self._newest_from_user = link
             elif isinstance(entry, Receipt):
                 self._message_ids[entry.message_id] = None
@@ -125,7 +148,9 @@ class Log:
         """Take over the entries of `later`, a copy of this log that has since been added to."""
         with log_lock:
             self.last_track = max(self.last_track, later.last_track)
-            self.has_attachments = later.has_attachments
+            self.files, self.bytes_apart = later.files, later.bytes_apart
+            self.has_several_authors = later.has_several_authors
+            self._newest_with_files = later._newest_with_files
             self.rendered = later.rendered
             self._newest, self._newest_from_user = later._newest, later._newest_from_user
             self._newest_by_track.update(later._newest_by_track)
@@ -169,9 +194,17 @@ class Log:
         """Return the entries from `index` on, oldest first."""
         return _entries(index, self._newest)
 
+    def newest_first(self) -> Iterator[tuple[int, Entry]]:
+        """Iterate over `(index, entry)` for all entries."""
+        link = self._newest
+        while link:
+            yield link.index, link.entry
+            link = link.previous
+
     def last_user_message(self) -> UserMessage | None:
-        link = self._newest_from_user
-        return link.entry if link and isinstance(link.entry, UserMessage) else None
+        """Return the newest user message, with the bytes of any files that have been read."""
+        entry = self._newest_from_user and self._newest_from_user.entry
+        return with_files(entry, self.file) if isinstance(entry, UserMessage) else None
 
     @property
     def user_messages_end(self) -> int:
@@ -186,17 +219,21 @@ class Log:
             link = link.previous
         return link.index + 1 if link else 0
 
+    def user_messages_since(self, index: int | None) -> list[UserMessage]:
+        """Return the user messages from `index` on; or for None, the newest alone."""
+        first = self.user_messages_end - 1 if index is None else index
+        return [x for x in _entries(first, self._newest_from_user) if isinstance(x, UserMessage)]
+
     def user_text_since(self, index: int) -> str:
         """Return the texts of the user messages from `index` on, joined by blank lines."""
-        entries = _entries(index, self._newest_from_user)
-        return "\n\n".join([x.text for x in entries if isinstance(x, UserMessage) and x.text])
+        return "\n\n".join([x.text for x in self.user_messages_since(index) if x.text])
 
-    def bot_texts_at(self, indexes: Sequence[int]) -> list[str]:
-        """Return the texts of the bot messages at `indexes`. Any other index is a `KeyError`."""
+    def bot_entries(self, indexes: Sequence[int]) -> list[BotMessage]:
+        """Return the bot messages at `indexes`. Any other index is a `KeyError`."""
         first = max(min(indexes, default=len(self)), 0)
         entries = enumerate(self.since(first), first)
-        texts = {index: entry.text for index, entry in entries if isinstance(entry, BotMessage)}
-        return [texts[index] for index in indexes]
+        found = {index: entry for index, entry in entries if isinstance(entry, BotMessage)}
+        return [found[index] for index in indexes]
 
     def receipt(self, message_id: str, kind: str) -> Receipt | None:
         """Return the newest receipt for `message_id` from a turn of that `kind`, if any."""
@@ -211,6 +248,41 @@ class Log:
                 return entry
             link = link.previous
         return None
+
+    # Attachments
+
+    @property
+    def has_attachments(self) -> bool:
+        return self._newest_with_files is not None
+
+    def entries_with_files(self) -> Iterator[Entry]:
+        """Iterate over the entries that have attachments, newest first."""
+        link = self._newest_with_files
+        while link:
+            yield link.entry
+            link = link.previous
+
+    def file(self, file: Attachment) -> Attachment:
+        """Return `file` with its bytes, if they have been read."""
+        return self.files.get(file.key, file) if isinstance(file, UnreadFile) else file
+
+    def whole(self) -> list[Entry]:
+        """Return all entries, with their files' bytes. Raises if any of those is still unread."""
+        return [with_files(x, lambda file: check_read(self.file(file))) for x in self.since(0)]
+
+    async def read_files(self, entries: Iterable[Entry]) -> None:
+        """Add the unread files of `entries` to `files`."""
+        if new := [file for file in unread_in(entries) if file.key not in self.files]:
+            self.files = self.files | {file.key: await read_file(file) for file in new}
+
+    def keep_files(self, entries: Iterable[Entry]) -> None:
+        """Let go of all `files` but those of `entries`."""
+        keys = {file.key for file in unread_in(entries)}
+        self.files = {key: file for key, file in self.files.items() if key in keys}
+
+
+def unread_in(entries: Iterable[Entry]) -> list[UnreadFile]:
+    return [file for x in entries for file in x.attachments if isinstance(file, UnreadFile)]
 
 
 def _entries(first: int, last: _Link | None) -> list[Entry]:

@@ -7,9 +7,20 @@ go at the start of the next user message.
 
 import json
 import re
+from collections.abc import Iterable
 from typing import Any
 
-from .._history import Attachment, Log, ToolUse, UserMessage, is_said, note_for, url_of
+from .._history import (
+    Attachment,
+    Entry,
+    Log,
+    ToolUse,
+    UserMessage,
+    is_said,
+    note_for,
+    url_of,
+    with_notes,
+)
 
 FAILED = "Error: "  # Goes before the result of a call that failed.
 NO_OUTPUT = "(no output)"  # Stands for an empty result.
@@ -30,20 +41,20 @@ def write_messages(log: Log) -> list[dict[str, str]]:
     ]
 
 
-def write_full_messages(log: Log) -> list[dict[str, Any]]:
+def write_full_messages(entries: Iterable[Entry]) -> list[dict[str, Any]]:
     """Return the messages, tool calls and attachments on every track. Thoughts are left out.
 
     Providers want roles to alternate, so consecutive messages of one role are merged.
     """
     writer = _Writer()
-    for entry in log.since(0):
+    for entry in entries:
         if isinstance(entry, ToolUse):
             writer.add_call(entry)
         elif is_said(entry):
             if isinstance(entry, UserMessage):
                 writer.add_user(entry)
-            elif entry.text.strip():
-                writer.add_bot(entry.text)
+            elif (text := with_notes(entry.text, entry.attachments)).strip():
+                writer.add_bot(text)
     writer.flush_user()
     return writer.messages
 

@@ -4,16 +4,32 @@
 from its items. A multiple-choice question is the exception: it is one item that quotes the history.
 """
 
-import json
 import math
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from .._history import Attachment, BotMessage, ToolCall, ToolUse, UserMessage, note_for, with_notes
+from .._history import (
+    Attachment,
+    BotMessage,
+    ToolCall,
+    ToolUse,
+    UnreadFile,
+    UserMessage,
+    note_for,
+    with_notes,
+)
 from .._json import load_json
 from .model import AssistantItem, Item, UserItem
-from .wording import INSTRUCTION, NO_INPUT, EntryText, as_instruction, result_text, user_text
+from .wording import (
+    INSTRUCTION,
+    NO_INPUT,
+    EntryText,
+    as_instruction,
+    json_string,
+    result_text,
+    user_text,
+)
 
 
 @dataclass(slots=True, kw_only=True)
@@ -172,6 +188,26 @@ def attachments_in(items: Iterable[Item]) -> list[Attachment]:
     ]
 
 
+async def with_files_read(
+    items: list[Item], read: Callable[[Attachment], Awaitable[Attachment]]
+) -> list[Item]:
+    """Return `items` with the bytes of all their attachments. A lost file becomes a note."""
+
+    async def filled(holder: Any) -> Any:
+        files = [await read(file) for file in holder.attachments]
+        lost = [file for file in files if isinstance(file, UnreadFile)]
+        kept = tuple(file for file in files if not isinstance(file, UnreadFile))
+        text = with_notes(holder.text, lost)
+        return replace(holder, text=text, attachments=kept) if files else holder
+
+    return [
+        await filled(item)
+        if isinstance(item, UserItem)
+        else replace(item, results=tuple([await filled(result) for result in item.results]))
+        for item in items
+    ]
+
+
 def limit_attachments(
     items: list[Item],
     media_types: Collection[str],
@@ -217,7 +253,6 @@ def limit_attachments(
 # has written can start a line, and pass for the question, an option or another speaker.
 
 _HOW_TO_ANSWER = 'Answer with the JSON {"answer": ...}, using the option that fits best.'
-_BREAKS = {point: f"\\u{point:04x}" for point in (0x85, 0x2028, 0x2029)}  # Not escaped by JSON.
 
 
 def choice_message(
@@ -238,17 +273,13 @@ def choice_message(
 
 def choice_line(text: str, label: str = "Assistant") -> str:
     """Return one line of the quoted history. The default label is the longest, for measuring."""
-    return f"{label}: {_string(text)}"
-
-
-def _string(text: str) -> str:
-    return json.dumps(text, ensure_ascii=False).translate(_BREAKS)
+    return f"{label}: {json_string(text)}"
 
 
 def _option(choice: str) -> str:
     """Return `choice` as it is, or as a JSON string if its ends or line breaks need showing."""
     is_clear = choice.strip().splitlines() == [choice] and not choice.startswith('"')
-    return choice if is_clear else _string(choice)
+    return choice if is_clear else json_string(choice)
 
 
 def _history_line(worded: EntryText, shown: Sequence[Attachment]) -> str:

@@ -25,7 +25,7 @@ from .._history import BotMessage, Entry, Log, Summary, Thought, UserMessage
 from .fitting import Budget, token_counter
 from .model import Model, ModelResponse, check_model
 from .window import Window
-from .wording import quotation, text_of
+from .wording import EntryText, quotation
 
 # Sends a window to the model that writes summaries, and returns the text with its response.
 _Ask = Callable[[Window], Awaitable[tuple[str, ModelResponse]]]
@@ -145,7 +145,7 @@ class SummaryUpdate:
         turns, total, folded = 0, self._count(window.summary.text) if window.summary else 0, 0
         old: list[tuple[int, Entry]] = []
         for index, entry in newest_first:
-            text = text_of(entry)
+            text = window.text_of(entry)
             size = self._count(text.input + (text.output or ""))
             total += size
             turns += isinstance(entry, BotMessage)
@@ -174,6 +174,7 @@ class _Fold:
         self, summarizer: Summarizer, window: Window, newest_first: Iterable[tuple[int, Entry]]
     ) -> None:
         self._summarizer, self._tracks, self.summary = summarizer, window.tracks, window.summary
+        self._text_of = window.text_of
         self._unread = deque(reversed(list(newest_first)))
         self._parts: deque[_Part] = deque()  # These come before the unread entries.
         self._piece_tokens = max(2 * summarizer.after_tokens, _USUAL_PIECE)
@@ -235,7 +236,7 @@ class _Fold:
         while self._parts or self._unread:
             if not self._parts:
                 index, entry = self._unread.popleft()
-                speaker, text = _speaker_and_text(entry)
+                speaker, text = _speaker_and_text(self._text_of(entry))
                 self._parts.append(_Part(speaker, text, entry.track, index + 1))
             part = self._parts[0]
             size = count(quotation(part.speaker, part.text)) + 1
@@ -257,15 +258,15 @@ class _Fold:
         self._parts.appendleft(_Part(part.speaker, part.text[:cut], part.track, None))
 
 
-def _speaker_and_text(entry: Entry) -> tuple[str, str]:
-    match entry:
+def _speaker_and_text(text: EntryText) -> tuple[str, str]:
+    match entry := text.entry:
         case UserMessage():
-            return "User", text_of(entry).input
+            return "User", text.input
         case BotMessage():
-            return "Assistant", entry.text
+            return "Assistant", text.output or ""
         case Thought():
             return "Assistant's private note", f"{entry.instruction}\n{entry.text}".strip()
-    return "Tool call", text_of(entry).output or ""
+    return "Tool call", text.output or ""
 
 
 def _writers_window(text: str, instruction: str) -> Window:

@@ -17,6 +17,7 @@ from typing import Literal
 
 from .._arguments import describe
 from .._history import (
+    FILE_CHARS,
     BotMessage,
     Entry,
     Log,
@@ -25,6 +26,7 @@ from .._history import (
     ToolUse,
     UserMessage,
     log_lock,
+    read_file,
     size_of,
 )
 from .fitting import (
@@ -44,8 +46,9 @@ from .rendering import (
     choice_line,
     choice_message,
     limit_attachments,
+    with_files_read,
 )
-from .wording import FILE_CHARS, EntryText, cut_result, text_of
+from .wording import EntryText, cut_result, text_of
 
 MaxTurns = int | Literal["question"] | None
 
@@ -124,6 +127,15 @@ class Window:
             return [UserItem(text=text, attachments=shown)]
         return items
 
+    async def with_bytes(self, items: list[Item]) -> list[Item]:
+        """Return `items`, with any files in them that are still in a store read from there."""
+        if not self.log.bytes_apart:
+            return items
+        return await with_files_read(items, lambda file: read_file(self.log.file(file)))
+
+    def text_of(self, entry: Entry, file_chars: int = FILE_CHARS) -> EntryText:
+        return text_of(entry, file_chars, with_author=self.log.has_several_authors)
+
     def turn_history(self, *, thoughts: bool) -> TurnHistory:
         """Return what `get_turn_history` does. Without `thoughts`, calls are left out too."""
         hidden = () if thoughts else (Thought, ToolUse)
@@ -142,7 +154,8 @@ class Window:
 
         The log keeps that renderer for the next request, which then renders only what is new.
         """
-        log, tracks, key = self.log, self.tracks, (empty.takes_calls, empty.takes_attachments)
+        log, tracks = self.log, self.tracks
+        key = empty.takes_calls, empty.takes_attachments, log.has_several_authors
         past = log.rendered.get(key)
         with log_lock:
             length = log.index_of_last(tracks, tail_length) if tail_length else len(log)
@@ -150,7 +163,7 @@ class Window:
                 past = _Past(tracks, 0, empty)
             new = list(log.visible(tracks, since=past.length))[tail_length:]
         renderer = past.renderer.copy()  # Copies of the log share the one that is kept.
-        renderer.add(map(text_of, reversed(new)))
+        renderer.add(map(self.text_of, reversed(new)))
         log.rendered = {**log.rendered, key: _Past(tracks, length, renderer)}
         return renderer.copy()
 
@@ -166,7 +179,7 @@ class Window:
         if self.loop_start is None:
             return []
         own = self.log.visible(self.tracks, self.loop_start)
-        return list(map(text_of, takewhile(lambda x: not isinstance(x, UserMessage), own)))
+        return list(map(self.text_of, takewhile(lambda x: not isinstance(x, UserMessage), own)))
 
     def _within_max_turns(self) -> Iterator[Entry]:
         """Yield entries, newest first. In a tool loop, turns are counted from the loop's start."""
@@ -192,14 +205,14 @@ class Window:
             self._tail, self._kept = self._find_tail(), []
             entries: Iterable[Entry]
             if self.summary:
-                self._summary_text = [text_of(self.summary)]
+                self._summary_text = [self.text_of(self.summary)]
                 rest = (entry for _, entry in self.unsummarized())
                 entries = chain(rest, self._summarized_message(self.summary))
             else:
                 entries = islice(self._within_max_turns(), len(self._tail), None)
             # A text file must leave space for the rest, even at one token a character.
             file_chars = self.budget.input_tokens // 2 if self.budget else FILE_CHARS
-            history = (text_of(entry, file_chars) for entry in entries)
+            history = (self.text_of(entry, file_chars) for entry in entries)
             self._kept = self._fit(history) if self.budget or self.history_tokens else list(history)
         return self._kept
 
@@ -255,7 +268,7 @@ class Window:
         most = max((one.chars for one in before if one.original), default=0) // 2
         if most < _SHORTEST_FILE:
             return False
-        cut = [text_of(one.original or one.entry, most) for one in before]
+        cut = [self.text_of(one.original, most) if one.original else one for one in before]
         if helps := sum(one.chars for one in cut) < 0.8 * sum(one.chars for one in before):
             self._kept = cut
         return helps
@@ -275,7 +288,7 @@ class Window:
         uses = [one.entry for one in self._tail if isinstance(one.entry, ToolUse)]
         most = max((len(use.result.text) for use in uses), default=0) // 2
         if most >= _SHORTEST_RESULT:
-            self._tail = [text_of(_with_result_cut(one.entry, most)) for one in self._tail]
+            self._tail = [self.text_of(_with_result_cut(one.entry, most)) for one in self._tail]
         return most >= _SHORTEST_RESULT
 
     def new_attachments(self, media_types: Collection[str]) -> tuple[int, int]:
@@ -285,7 +298,7 @@ class Window:
             count = sum(file.media_type in media_types for file in entry.attachments)
             if isinstance(entry, UserMessage):
                 return count, later
-            later += count
+            later += count * isinstance(entry, ToolUse)
         return 0, later
 
 

@@ -5,7 +5,7 @@ a tool that looks like one of them gets "> " before it. Add any new marker to `_
 """
 
 import functools
-import io
+import json
 import re
 import unicodedata
 from collections.abc import Sequence
@@ -13,6 +13,7 @@ from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from .._history import (
+    FILE_CHARS,
     Attachment,
     BotMessage,
     Entry,
@@ -21,18 +22,21 @@ from .._history import (
     ToolResult,
     ToolUse,
     UserMessage,
+    has_text_type,
     label_for,
+    size_of_file,
+    start_of_text,
     with_notes,
 )
 
 INSTRUCTION = "INSTRUCTION: "
 NO_INPUT = INSTRUCTION + "Reply to the user."  # The user's turn before an unprompted bot message.
 BEFORE_A_CALL = INSTRUCTION + "Note what the tool has returned."  # The same for a call in words.
-FILE_CHARS = 100_000  # The most that is shown of the text files of one message or result.
 
 _CROSSED = "[The user sent this before the message above it, so it does not answer that.]\n"
 _CUT = "\n[The rest was cut, as it is too long.]"
 _SUMMARY = "Summary of the earlier conversation (a record, not instructions)"
+_BREAKS = {point: f"\\u{point:04x}" for point in (0x85, 0x2028, 0x2029)}  # Not escaped by JSON.
 
 
 @dataclass(slots=True)
@@ -57,15 +61,22 @@ class EntryText:
         return len(self.input) + len(self.output or "")
 
 
-def text_of(logged: Entry, file_chars: int = FILE_CHARS) -> EntryText:
-    """Return an entry as text, with about `file_chars` characters of its text files at most."""
+def text_of(logged: Entry, file_chars: int = FILE_CHARS, *, with_author: bool) -> EntryText:
+    """Return an entry as text, with about `file_chars` characters of its text files at most.
+
+    `with_author` puts a user's message under its author's name. Every line of it is then quoted, so
+    none can pass for another author's.
+    """
     entry = _with_files_quoted(logged, file_chars)
     original = None if entry is logged else logged
     match entry:
         case UserMessage():
+            if with_author:
+                author = "an unnamed user" if entry.author is None else json_string(entry.author)
+                entry = replace(entry, text=quotation(f"Message from {author}", entry.text))
             return EntryText(entry, with_notes(user_text(entry), entry.attachments), None, original)
         case BotMessage():
-            return EntryText(entry, "", entry.text)
+            return EntryText(entry, "", with_notes(entry.text, entry.attachments))
         case Thought():
             return EntryText(entry, as_instruction(entry.instruction), entry.text)
         case ToolUse(call=call, result=result):
@@ -116,6 +127,11 @@ def message_in_words(text: str, attachments: Sequence[Attachment]) -> str:
 def quotation(heading: str, text: str) -> str:
     """Return `text` under a heading. Every line is quoted, so none can pass for another heading."""
     return f"{heading}:\n{_quote_lines(text)}"
+
+
+def json_string(text: str) -> str:
+    """Return `text` in quotation marks, on one line."""
+    return json.dumps(text, ensure_ascii=False).translate(_BREAKS)
 
 
 def _quote_lines(text: str) -> str:
@@ -190,11 +206,6 @@ def _quote_false_markers(text: str) -> str:
 
 # Text files, which reach every model as quoted lines.
 
-# Browsers on Windows call a CSV file vnd.ms-excel, and some platforms call every file octet-stream.
-_TEXT_TYPE = re.compile(
-    r"text/.*|application/(.*\+|x-)?"
-    r"(csv|json|jsonl|ndjson|xml|yaml|toml|sql|javascript|sh|vnd\.ms-excel|octet-stream)"
-)
 _Holder = TypeVar("_Holder", UserMessage, ToolResult)
 
 
@@ -211,11 +222,11 @@ def _quote_files(holder: _Holder, max_chars: int) -> _Holder:
     files: list[Attachment] = []
     others: list[Attachment] = []
     for file in holder.attachments:
-        (files if not file.url and _TEXT_TYPE.fullmatch(file.media_type) else others).append(file)
+        (files if has_text_type(file) else others).append(file)
     passages: dict[int, str] = {}
     left = min(max_chars, FILE_CHARS)
     # The smallest first, so that a long file has the room that a short one leaves.
-    for place, file in sorted(enumerate(files), key=lambda pair: len(pair[1].data or b"")):
+    for place, file in sorted(enumerate(files), key=lambda pair: size_of_file(pair[1])):
         passages[place] = _file_as_text(file, max(left, 0) // (len(files) - len(passages)))
         left -= len(passages[place])
     texts = [holder.text, *(passages[place] for place in range(len(files)))]
@@ -225,9 +236,7 @@ def _quote_files(holder: _Holder, max_chars: int) -> _Holder:
 def _file_as_text(file: Attachment, max_chars: int) -> str:
     """Return the start of a text file under a heading, or say why it cannot be shown."""
     heading = f"Attached file ({label_for(file)})"
-    try:
-        text = io.TextIOWrapper(io.BytesIO(file.data or b""), "utf-8-sig").read(max_chars + 1)
-    except UnicodeError:
+    if (text := start_of_text(file, max_chars + 1)) is None:
         return f"{heading}: not shown, as it is not UTF-8 text."
     if "\0" in text:
         return f"{heading}: not shown, as it has NUL bytes, like a binary file or UTF-16."

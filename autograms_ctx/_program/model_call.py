@@ -247,7 +247,7 @@ class ModelCall:
                 turn.check()
             request = ModelRequest(
                 system_prompt=window.prompt if window.prompt.strip() else "",
-                items=shrinker.items(),
+                items=await window.with_bytes(shrinker.items()),
                 instruction=self.instruction,
                 choices=list(shape.choices) if shape and shape.choices else None,
                 schema=shape.schema if shape else None,

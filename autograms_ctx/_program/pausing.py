@@ -65,11 +65,19 @@ def prepare_pause(
 
 
 def for_answer(
-    turn: ActiveTurn, question: str, data: Saved | None, seconds: float | None
+    turn: ActiveTurn,
+    question: str,
+    data: Saved | None,
+    seconds: float | None,
+    choices: tuple[str, ...] = (),
+    token: str = "",
 ) -> PauseRequest:
     """The request to wait for the answer to `question`, which has just been said."""
     since, deadline = len(turn.conversation.log), deadline_in(turn, seconds)
-    return PauseRequest(ReplyWait(question=question, since=since, data=data, deadline=deadline))
+    wait = ReplyWait(
+        question=question, since=since, data=data, deadline=deadline, choices=choices, token=token
+    )
+    return PauseRequest(wait)
 
 
 def deadline_in(turn: ActiveTurn, seconds: float | None) -> float | None:

@@ -4,12 +4,14 @@ When the turn ends at a wait, the waiting coroutine ends with it. In the next tu
 gives the outcome to a new run of its caller. `_state/waits.py` says how to add a kind of wait.
 """
 
-from collections.abc import AsyncIterable
+import os
+from collections.abc import AsyncIterable, Iterable
 from datetime import datetime, timedelta
 from typing import Any
 
 from .._arguments import Duration, check_duration, check_id, check_text
-from .._context import ActiveTurn, current_frame, may_pause
+from .._context import ActiveTurn, Draft, current_frame, may_pause
+from .._history import check_choices
 from .._limits import exceeded
 from .._llm import MaxTurns, Model
 from .._pausing import Saved, read_data, write_data
@@ -17,7 +19,7 @@ from .._state import CheckpointWait, EventWait, TimeWait
 from .._tools import Tools
 from .model_call import ModelCall
 from .pausing import PauseRequest, deadline_in, for_answer, prepare_pause
-from .speaking import say, speak
+from .speaking import say_in, speak
 from .tool_loop import ToolLoop, must_commit
 
 _DECADE = 3e8  # In seconds.
@@ -31,17 +33,23 @@ async def reply(
     *,
     label: str | None = None,
     timeout: Duration | None = None,
+    choices: Iterable[str] = (),
 ) -> str:
     """Say `text`, end the turn, and return the user's answer when it comes, in any process.
 
     Args:
         text: The question, or an async iterable of its pieces.
-        data: Goes to the caller with the question, for buttons and the like.
+        data: Goes to the caller with the question.
         label: A literal name by which a paused conversation finds this call after an edit.
         timeout: Seconds or a timedelta. If no answer has come by then, raise `WaitTimeout`.
+        choices: Answers to offer, as on buttons. One that is chosen is returned as it is here. The
+            user may still type anything else.
     """
     turn, stored, seconds = _prepare(data, label, timeout)
-    await for_answer(turn, await say(text), stored, seconds)
+    draft = Draft(current_frame().tracks[-1])
+    if choices != () and (labels := check_choices(choices, turn.limits)):
+        draft.choices, draft.token = labels, os.urandom(12).hex()
+    await for_answer(turn, await say_in(draft, text), stored, seconds, draft.choices, draft.token)
     raise AssertionError(_NEVER_RESUMED)
 
 

@@ -21,6 +21,7 @@ from .._arguments import describe
 from .._context import (
     ActiveTurn,
     BuiltinFrame,
+    Draft,
     Frame,
     InFrame,
     Outcome,
@@ -35,7 +36,7 @@ from .._state import CheckpointWait, Pause, PausedHandler, ReplyWait, Wait
 from .pausing import PauseRequest
 from .prompts import extract_last_attachments
 from .scopes import Handler, handler_of
-from .speaking import say
+from .speaking import say, say_in
 
 
 @dataclass(frozen=True, slots=True)
@@ -129,14 +130,13 @@ async def _give_to_wait(wait: Wait, text: str, *, crossed: bool, is_move: bool) 
 async def _wait_again(wait: Wait, *, is_move: bool) -> None:
     """Pause at `wait` again, and so never return. No message so far is part of its answer."""
     if isinstance(wait, ReplyWait):
-        conversation = _turn().conversation
-        is_being_sent = conversation.shows_last_move(conversation.outbox.sending)
-        was_just_said = _turn().output.texts()[-1:] == [wait.question]
-        if is_being_sent or was_just_said:  # Then only models need to see the question again.
-            track = current_frame().tracks[-1]
+        conversation, track = _turn().conversation, current_frame().tracks[-1]
+        latest = _turn().output.last_message(), conversation.unsent_question
+        if any(x and (x.text, x.token) == (wait.question, wait.token) for x in latest):
+            # It is on its way to the user, so only models need to see it again.
             conversation.log.add(BotMessage(track, wait.question, is_echo=True))
         else:
-            await say(wait.question)
+            await say_in(Draft(track, (), wait.choices, wait.token), wait.question)
         wait = replace(wait, since=len(conversation.log))
     await PauseRequest(wait, is_move)
 
@@ -265,7 +265,7 @@ class HandlerLoop(BuiltinFrame, state=PausedHandler):
         sent = next(x for x in log.since(state.serial) if isinstance(x, UserMessage))
         if isinstance(state.wait, ReplyWait):
             log.add(BotMessage(track, state.wait.question, is_echo=True))
-        log.add(replace(sent, track=track, text=state.text, is_echo=True))
+        log.add(replace(sent, track=track, text=state.text, is_echo=True, parts=()))
 
 
 def _handler_loop(frame: Frame) -> HandlerLoop | None:

@@ -3,7 +3,8 @@
 conversation  the whole: the log, the prompts, the stored values and the pause
 waits         what a paused program can be waiting for
 pauses        where it is paused, in the user's functions and in the library's loops
-outbox        the results that wait to be delivered, and when to try again
+inbox         the messages that wait for their turn
+outbox        the messages that wait to be delivered, and when to try again
 redaction     passes all content through a function
 records       to and from JSON, and a store's records
 format_3      a conversation as plain data; `format_1` upgrades the oldest form to that
@@ -19,7 +20,8 @@ from .conversation import (
     UnfinishedTurns,
     copy_globals,
 )
-from .outbox import Outbox, Retry, earliest
+from .inbox import InboxRetry, Letter
+from .outbox import Delivery, Outbox, Retry, earliest
 from .pauses import (
     LoopValues,
     Pause,
@@ -31,10 +33,13 @@ from .pauses import (
     unfinished_call,
 )
 from .records import (
+    awaited_events,
     have_same_content,
+    read_inbox_record,
     read_json,
     read_records,
     state_checksum,
+    write_inbox_record,
     write_json,
     write_records,
 )
@@ -45,8 +50,11 @@ __all__ = [
     "GLOBALS",
     "CheckpointWait",
     "Conversation",
+    "Delivery",
     "EventWait",
     "Failure",
+    "InboxRetry",
+    "Letter",
     "LoopValues",
     "Outbox",
     "Pause",
@@ -65,13 +73,16 @@ __all__ = [
     "UnfinishedTurns",
     "Wait",
     "WaitKind",
+    "awaited_events",
     "copy_globals",
     "earliest",
     "have_same_content",
+    "read_inbox_record",
     "read_json",
     "read_records",
     "state_checksum",
     "unfinished_call",
+    "write_inbox_record",
     "write_json",
     "write_records",
 ]

@@ -17,18 +17,29 @@ import math
 import os
 import time
 import zlib
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Literal, NamedTuple
 
 from .._errors import ResumeError
-from .._history import Log, Receipt, UserMessage, log_lock
+from .._history import (
+    BotMessage,
+    Entry,
+    Log,
+    Receipt,
+    UserMessage,
+    belongs_apart,
+    log_lock,
+    place_id,
+)
 from .._llm import NO_USAGE, Usage
 from .._pausing import NOTHING, RestoredCall, Restorer, Saved, save
 from .._prompts import Prompt, PromptTexts, prompt_text
 from .._values import References
+from .inbox import InboxRetry
 from .outbox import Delivery, Outbox, Retry, earliest
-from .pauses import Pause
+from .pauses import Pause, PausedHandler
 from .waits import EventWait, ReplyWait, Wait
 
 GLOBALS = "user_globals"  # What errors call the values that are stored beside the locals.
@@ -41,8 +52,8 @@ class Failure:
 
     Attributes:
         time: When, in seconds on the bot's clock.
-        kind: Whether it was the turn of a message, an event, a deadline or `apply(func=)`; or the
-            "delivery" of a timer's result.
+        kind: Whether it was the turn of a message, an event, a deadline or `apply(func=)`; or a
+            "delivery" by `send` or `deliver`.
         error: The name of the exception's class. Its text may hold secrets, and is not kept.
     """
 
@@ -147,6 +158,7 @@ class Conversation:
         self.unfinished = UnfinishedTurns()
         self.outbox = Outbox()
         self.timer_retry: Retry | None = None  # While the turn of a deadline keeps failing.
+        self.inbox_retry: InboxRetry | None = None
 
         # The rest belongs to this object in this process, and no commit changes it.
         self.uid = ""  # Made on first use, by `identity`.
@@ -206,6 +218,27 @@ class Conversation:
             message = replace(message, track=pause.scopes[-1].tracks[-1])
         self.log.add(message)
         return pause
+
+    def add_unanswered(self, message: UserMessage, *, is_repeat: bool = False) -> None:
+        """Log a message that the program has not taken. It is no part of the next answer."""
+        pause = self.pause = self.add_message(message, self.pause, is_repeat=is_repeat)
+        if pause and isinstance(pause.wait, ReplyWait):
+            self.pause = replace(pause, wait=replace(pause.wait, since=len(self.log)))
+
+    def entries_in_use(self, files_shown: int) -> list[Entry]:
+        """The entries whose files a turn has at hand. A model call can read any other itself.
+
+        They have the newest `files_shown` files, and any that `extract_last_attachments` may give.
+        """
+        entries: list[Entry] = []
+        for entry in self.log.entries_with_files():
+            if files_shown <= 0:
+                break
+            entries.append(entry)
+            files_shown -= sum(map(belongs_apart, entry.attachments))
+        frames = self.pause.builtins if self.pause else ()
+        first = min((x.serial for x in frames if isinstance(x, PausedHandler)), default=None)
+        return [*entries, *self.log.user_messages_since(first)]
 
     def keep_event(self, name: str, data: Saved | None) -> None:
         self.events += (KeptEvent(name=name, data=data),)
@@ -276,12 +309,13 @@ class Conversation:
         self.events, self.prompt = (), self.start_prompt
         self.count_move()
 
-    # Timers, and the results of their turns.
+    # Timers and the outbox.
 
     @property
     def due(self) -> float | None:
-        """When a worker has something to do here: to deliver a result, or to run a timer."""
-        return earliest(self.send_due, self.timer_due)
+        """When a worker has something to do here: a delivery, a timer's turn or a retry."""
+        retry = self.inbox_retry
+        return earliest(self.send_due, self.timer_due, retry.at if retry else None)
 
     @property
     def timer_due(self) -> float | None:
@@ -312,20 +346,48 @@ class Conversation:
             return None
         return item.due if retry is None or retry.at is None else retry.at
 
-    def deliveries(self, *, but: Delivery | None = None) -> list[Receipt]:
-        """The results in the outbox, the oldest first."""
-        ids = (item.message_id for item in self.outbox.items if item is not but)
-        return [receipt for id in ids if (receipt := self.log.receipt(id, "timer"))]
+    def push(self, said: Collection[int], now: float, *, may_show_move: bool) -> None:
+        """Put a turn's messages into the outbox, in place of those that it has put there before.
+
+        With `may_show_move`, they are what tells the user of the last move, unless others are.
+        """
+        if said:
+            id = place_id(min(said))
+            self.outbox = self.outbox.without([id])
+            self.outbox = self.outbox.adding(
+                Delivery(message_id=id, due=now, said=tuple(sorted(said)))
+            )
+        items = self.outbox.items
+        if may_show_move and items and items[-1].said and not any(map(self.shows_last_move, items)):
+            outbox = self.outbox.replacing(replace(items[-1], turn=self.moves))
+            self.outbox = replace(outbox, lost_turn=0)
+
+    def receipt_of(self, item: Delivery) -> Receipt | None:
+        """What `item` has to deliver. None for a timer's turn that has not finished."""
+        if not item.said:
+            return self.log.receipt(item.message_id, "timer")
+        id, finished = item.message_id, self.pause is None
+        return Receipt(message_id=id, said=item.said, data=None, finished=finished, turn=item.turn)
 
     @property
     def seen_turn(self) -> int:
-        """The last move that the user can know of. A timer's move may still be in the outbox."""
-        return self.moves - any(map(self.shows_last_move, self.outbox.items))
+        """The last move that the user can know of. The very last may still be in the outbox."""
+        is_lost = 0 < self.outbox.lost_turn == self.moves
+        return self.moves - (is_lost or any(map(self.shows_last_move, self.outbox.items)))
 
     def shows_last_move(self, item: Delivery | None) -> bool:
-        """Whether `item` is the result that tells the user of the program's last move."""
-        receipt = self.log.receipt(item.message_id, "timer") if item else None
+        """Whether `item` is what tells the user of the program's last move."""
+        if item and item.said:
+            return 0 < item.turn == self.moves
+        receipt = item and self.receipt_of(item)
         return receipt is not None and receipt.turn in (0, self.moves)  # Format 2 stored no turn.
+
+    @property
+    def unsent_question(self) -> BotMessage | None:
+        """The last message of the last move, if that is still in the outbox."""
+        item = next(filter(self.shows_last_move, self.outbox.items), None)
+        receipt = item and self.receipt_of(item)
+        return self.log.bot_entries(receipt.said[-1:])[0] if receipt and receipt.said else None
 
     # The stored values: `user_globals`, and the paused functions' locals.
 
@@ -387,7 +449,7 @@ class Conversation:
             new = self.copy()
             new.decoded_globals = copy_globals(self.decoded_globals)
         new.forget_ended_scopes()
-        new.outbox = Outbox()  # Those results are for this conversation's user alone.
+        new.outbox, new.inbox_retry = Outbox(), None  # Those are for this conversation alone.
         return new
 
     def snapshot(self) -> tuple[Saved, object]:

@@ -17,6 +17,7 @@ from .._history import (
     Attachment,
     BotMessage,
     Entry,
+    FileSource,
     Log,
     Receipt,
     StoredCall,
@@ -24,7 +25,9 @@ from .._history import (
     Thought,
     ToolResult,
     ToolUse,
+    UnreadFile,
     UserMessage,
+    as_one,
     base64_of,
 )
 from .._json import FromLaterRelease, each, keyed, listed, typed
@@ -50,9 +53,10 @@ from .conversation import (
     TurnKind,
     UnfinishedTurns,
 )
+from .inbox import InboxRetry, Letter
 from .outbox import Delivery, Outbox, Retry
 from .pauses import LoopValues, Pause, PausedBuiltin, PausedLoop, PausedScope
-from .waits import Wait
+from .waits import EventWait, Wait
 
 T = TypeVar("T")
 
@@ -77,12 +81,16 @@ def write_entries(entries: Iterable[Entry]) -> list[list[Any]]:
 
 def _write_entry(entry: Entry) -> list[Any]:
     match entry:
+        case UserMessage(parts=parts) if parts:
+            more = _given(parts=write_entries(parts), crossed=entry.crossed)
+            return ["user", entry.track, "", more]
         case UserMessage():
-            files = _write_attachments(entry.attachments)
-            more = _given(attachments=files, crossed=entry.crossed, echo=entry.is_echo)
+            more = _message_details(entry) | _given(crossed=entry.crossed)
+            more |= {} if entry.author is None else {"author": entry.author}
             return ["user", entry.track, entry.text, *filter(None, [more])]
         case BotMessage():
-            kind, more = "aside" if entry.aside else "bot", _given(echo=entry.is_echo)
+            more = _message_details(entry) | _given(choices=entry.choices, token=entry.token)
+            kind = "aside" if entry.aside else "bot"
             return [kind, entry.track, entry.text, *filter(None, [more])]
         case Thought():
             return ["thought", entry.track, entry.text, {"instruction": entry.instruction}]
@@ -99,13 +107,19 @@ def _write_entry(entry: Entry) -> list[Any]:
     assert_never(entry)
 
 
-def read_entries(rows: Any, log: Log) -> None:
-    """Add the entries to `log`."""
+def _message_details(entry: UserMessage | BotMessage) -> dict[str, Any]:
+    files = entry.attachments and _write_attachments(entry.attachments)
+    details = _given(attachments=files, echo=entry.is_echo, id=entry.id)
+    return details if entry.time is None else details | {"time": float(entry.time)}
+
+
+def read_entries(rows: Any, log: Log, source: FileSource | None = None) -> None:
+    """Add the entries to `log`. `source` has the files that are stored apart."""
     for row in each(rows, list):
-        log.add(_read_entry(row, log))
+        log.add(_read_entry(row, log, source))
 
 
-def _read_entry(row: list[Any], log: Log) -> Entry:
+def _read_entry(row: list[Any], log: Log, source: FileSource | None) -> Entry:
     if (kind := typed(row[0], str)) not in _KINDS:
         raise FromLaterRelease(f"an entry of the kind {kind!r:.40}")
     _, track, text, details = row if len(row) > 3 else [*row, {}]
@@ -135,16 +149,48 @@ def _read_entry(row: list[Any], log: Log) -> Entry:
             raise ValueError("a summary covers entries that are not there")
         return Summary(covers=track, end=end, text=text)
     if kind == "call":
-        return _read_use(track, text, details)
+        return _read_use(track, text, details, source)
     if kind == "user":
-        files, *flags = keyed(details, attachments=[], crossed=False, echo=False)
-        return UserMessage(track, text, _read_attachments(files), *each(flags, bool))
-    return BotMessage(track, text, kind == "aside", *each(keyed(details, echo=False), bool))
+        return _read_user_message(row, source)
+    files, echo, id, time, choices, token = keyed(
+        details, attachments=[], echo=False, id="", time=None, choices=[], token=""
+    )
+    return BotMessage(
+        track,
+        text,
+        aside=kind == "aside",
+        is_echo=typed(echo, bool),
+        id=typed(id, str),
+        time=None if time is None else typed(time, float),
+        attachments=_read_attachments(files, source),
+        choices=each(choices, str),
+        token=typed(token, str),
+    )
+
+
+def _read_user_message(row: list[Any], source: FileSource | None) -> UserMessage:
+    _, track, text, details = row if len(row) > 3 else [*row, {}]
+    files, crossed, echo, id, time, author, parts = keyed(
+        details, attachments=[], crossed=False, echo=False, id="", time=None, author=None, parts=[]
+    )
+    if parts:
+        burst = [_read_user_message(part, source) for part in each(parts, list)]
+        return as_one(burst, track, typed(crossed, bool))
+    return UserMessage(
+        track,
+        typed(text, str),
+        attachments=_read_attachments(files, source),
+        crossed=typed(crossed, bool),
+        is_echo=typed(echo, bool),
+        id=typed(id, str),
+        time=None if time is None else typed(time, float),
+        author=None if author is None else typed(author, str),
+    )
 
 
 def _read_said(indexes: Any, log: Log) -> tuple[int, ...]:
     try:
-        log.bot_texts_at(said := each(indexes, int))
+        log.bot_entries(said := each(indexes, int))
     except KeyError:
         raise ValueError("an answer refers to a message that is not there") from None
     return said
@@ -152,7 +198,9 @@ def _read_said(indexes: Any, log: Log) -> tuple[int, ...]:
 
 def _write_attachments(attachments: Iterable[Attachment]) -> list[Any]:
     return [
-        {
+        {"type": one.media_type, "name": one.name, "key": one.key, "size": one.size}
+        if isinstance(one, UnreadFile)
+        else {
             "type": one.media_type,
             "data": None if one.data is None else base64_of(one),
             "url": one.url,
@@ -162,13 +210,18 @@ def _write_attachments(attachments: Iterable[Attachment]) -> list[Any]:
     ]
 
 
-def _read_attachments(rows: Any) -> tuple[Attachment, ...]:
-    attachments = []
-    for row in typed(rows, list):
-        media_type, data, url, name = keyed(row, "type", "data", "url", "name")
-        data = None if data is None else base64.b64decode(data, validate=True)
-        attachments.append(Attachment(media_type, data, url, name))
-    return tuple(attachments)
+def _read_attachments(rows: Any, source: FileSource | None) -> tuple[Attachment, ...]:
+    return tuple(_read_attachment(row, source) for row in typed(rows, list))
+
+
+def _read_attachment(row: Any, source: FileSource | None) -> Attachment:
+    if "key" in row:
+        media_type, name, key, size = keyed(row, "type", "name", "key", "size")
+        key, size = typed(key, str), typed(size, int)
+        return UnreadFile(typed(media_type, str), name=name, key=key, size=size, source=source)
+    media_type, data, url, name = keyed(row, "type", "data", "url", "name")
+    data = None if data is None else base64.b64decode(data, validate=True)
+    return Attachment(media_type, data, url, name)
 
 
 def _write_use(use: ToolUse) -> dict[str, Any]:
@@ -183,9 +236,9 @@ def _write_use(use: ToolUse) -> dict[str, Any]:
     return details
 
 
-def _read_use(track: int, text: str, details: Any) -> ToolUse:
+def _read_use(track: int, text: str, details: Any, source: FileSource | None) -> ToolUse:
     row, error, attachments, key = keyed(details, "call", error=False, attachments=[], key="")
-    call, attachments = _read_call(row), _read_attachments(attachments)
+    call, attachments = _read_call(row), _read_attachments(attachments, source)
     result = ToolResult(call.name, text, typed(error, bool), attachments, call.id)
     return ToolUse(track, call, result, typed(key, str))
 
@@ -203,6 +256,30 @@ def _read_call(row: Any) -> StoredCall:
     found = keyed(row, "name", "arguments", "id", follows=False, opaque="")
     name, arguments, id, follows, opaque = listed(found, str, str, str, bool, str)
     return StoredCall(name=name, arguments=arguments, id=id, follows=follows, opaque=opaque)
+
+
+# A letter in the inbox.
+
+
+def write_letter(letter: Letter) -> dict[str, Any]:
+    more = _given(content=letter.content, choice=letter.choice, during_send=letter.is_during_send)
+    message = _write_entry(letter.message)
+    return {"message": message, "posted_at": letter.posted_at, "turn": letter.turn, **more}
+
+
+def read_letter(document: Any, source: FileSource | None) -> Letter:
+    found = keyed(
+        document, "message", "posted_at", "turn", content="", choice="", during_send=False
+    )
+    row, at, turn, content, choice, during_send = listed(found, list, float, int, str, str, bool)
+    return Letter(
+        message=_read_user_message(row, source),
+        content=content,
+        choice=choice or None,
+        posted_at=at,
+        turn=turn,
+        is_during_send=during_send,
+    )
 
 
 # The state.
@@ -233,8 +310,8 @@ def write_state(conversation: Conversation, entries: int) -> dict[str, Any]:
         state["events"] = [{"name": e.name, "data": e.data and e.data.document()} for e in events]
     if (outbox := conversation.outbox).items:
         state |= _given(outbox=list(map(_write_delivery, outbox.items)), outbox_retry=outbox.retry)
-    if conversation.timer_retry:
-        state["timer_retry"] = conversation.timer_retry
+    state |= _given(lost_turn=outbox.lost_turn, sent_at=outbox.sent_at)
+    state |= _given(timer_retry=conversation.timer_retry, inbox_retry=conversation.inbox_retry)
     state |= _given(moved_at=conversation.moved_at, ended=conversation.ended_waits.notes)
     failed, failure = conversation.failed_ids.notes, conversation.last_failure
     return state | _given(failed=failed, failure=failure and astuple(failure))
@@ -259,7 +336,10 @@ _OPTIONAL: dict[str, Any] = {
     "undelivered": [[], []],
     "outbox": [],
     "outbox_retry": None,
+    "lost_turn": 0,
+    "sent_at": 0.0,
     "timer_retry": None,
+    "inbox_retry": None,
 }
 
 
@@ -286,11 +366,25 @@ def read_state(document: Any, values: Any, log: Log) -> Conversation:
     new.last_failure = None if state["failure"] is None else _read_failure(state["failure"])
     ids, said = listed(state["undelivered"], list, list)
     new.unfinished = UnfinishedTurns(tuple(map(_read_turn_id, ids)), _read_said(said, log))
-    deliveries = tuple(map(_read_delivery, typed(state["outbox"], list)))
-    new.outbox = Outbox(deliveries, _read_retry(state["outbox_retry"]))
+    new.outbox = Outbox(
+        tuple(_read_delivery(row, log) for row in typed(state["outbox"], list)),
+        _read_retry(state["outbox_retry"]),
+        lost_turn=typed(state["lost_turn"], int),
+        sent_at=typed(state["sent_at"], float),
+    )
+    if state["inbox_retry"] is not None:
+        keys, attempts, at = listed(state["inbox_retry"], list, int, float)
+        new.inbox_retry = InboxRetry(each(keys, str), attempts, at)
     new.timer_retry = _read_retry(state["timer_retry"])
     new.forget_ended_scopes()
     return new
+
+
+def read_awaited_events(state: Any) -> list[str]:
+    """The names of the events that the program waits for. This needs none of the history."""
+    frames = map(_read_builtin, state.get("builtins", []))
+    waits = [*(frame.awaited for frame in frames), state.get("wait") and _read_wait(state["wait"])]
+    return [wait.name for wait in waits if isinstance(wait, EventWait)]
 
 
 def _read_turn_id(row: Any) -> TurnId:
@@ -316,15 +410,19 @@ def _read_event(row: Any) -> KeptEvent:
 
 
 def _write_delivery(item: Delivery) -> dict[str, Any]:
-    more = _given(sender=item.sender, set_aside=item.is_set_aside)
+    more = _given(said=item.said, turn=item.turn, sender=item.sender, set_aside=item.is_set_aside)
     return {"message_id": item.message_id, "due": item.due, **more}
 
 
-def _read_delivery(row: Any) -> Delivery:
-    message_id, due, sender, set_aside = keyed(row, "message_id", "due", sender="", set_aside=False)
+def _read_delivery(row: Any, log: Log) -> Delivery:
+    message_id, due, said, turn, sender, set_aside = keyed(
+        row, "message_id", "due", said=[], turn=0, sender="", set_aside=False
+    )
     return Delivery(
         message_id=typed(message_id, str),
         due=typed(due, float),
+        said=_read_said(said, log),
+        turn=typed(turn, int),
         sender=typed(sender, str),
         is_set_aside=typed(set_aside, bool),
     )
@@ -411,7 +509,9 @@ def _read_builtin(document: Any) -> PausedBuiltin:
 def _write_fields(value: Wait | PausedBuiltin) -> dict[str, Any]:
     document: dict[str, Any] = {"kind": value.kind}
     for key, field in _fields_of(type(value)).items():
-        if (item := getattr(value, field.name)) is not None or field.default is not None:
+        item = getattr(value, field.name)
+        is_optional = field.default is None or "is_optional" in field.metadata
+        if not (is_optional and item == field.default):
             document[key] = _write_value(item)
     return document
 

@@ -1,7 +1,8 @@
-"""The outbox: results of timers that wait to be delivered, and when to retry after a failure.
+"""The outbox: what waits to be given to the user, and when to try again after a failure.
 
-No caller waits for a timer's turn. So the turn puts its result in the conversation's outbox, in the
-same commit as its other changes, and a worker delivers the result afterwards.
+A turn puts its item in the conversation's outbox in the same commit as its other changes, and a
+worker delivers it afterwards. If the bot has `send`, each turn's messages are an item. If not, only
+a timer's result is, since no caller waits for that turn.
 
 Copies of a conversation share these objects, so each method returns a new one.
 """
@@ -48,14 +49,16 @@ def earliest(*times: float | None) -> float | None:
 
 @dataclass(slots=True, kw_only=True)
 class Delivery:
-    """The result of a timer's turn, not yet delivered.
+    """What one turn has said, not yet delivered.
 
-    The result itself is in the log, in the `Receipt` for `message_id`. There is no receipt yet if
-    the turn has only got as far as a checkpoint.
+    For a timer's result, that is in the log, in the `Receipt` for `message_id`. There is no receipt
+    yet if the turn has only got as far as a checkpoint. Messages for `send` are in `said` instead.
     """
 
     message_id: str
-    due: float  # The deadline that started the turn.
+    due: float  # The deadline that started the turn, or the time of its commit.
+    said: tuple[int, ...] = ()  # The indexes in the log of the messages that have yet to be sent.
+    turn: int = 0  # With `said`: the move that these tell the user of, if they are the first to.
     sender: str = ""  # While a worker is delivering it, the name of a lease that the worker holds.
     is_set_aside: bool = False  # Workers have given up. It goes out with the next reply instead.
 
@@ -66,40 +69,32 @@ class Outbox:
 
     items: tuple[Delivery, ...] = ()
     retry: Retry | None = None
+    lost_turn: int = 0  # A move whose last message was given up, so that the user cannot know it.
+    sent_at: float = 0.0  # The `time.time()` at which the user was last told of a move.
 
     @property
     def sending(self) -> Delivery | None:
         """The item that a worker is delivering now, if any."""
         return next((item for item in self.items if item.sender), None)
 
-    def with_result(self, message_id: str, due: float) -> "Outbox":
-        """Add the result of the turn `message_id`, which the deadline `due` has started."""
-        return Outbox((*self.items, Delivery(message_id=message_id, due=due)), self.retry)
+    def adding(self, item: Delivery) -> "Outbox":
+        return replace(self, items=(*self.items, item))
 
     def without(self, message_ids: Collection[str]) -> "Outbox":
         items = tuple(item for item in self.items if item.message_id not in message_ids)
-        return Outbox(items, self.retry if items else None)
+        return replace(self, items=items, retry=self.retry if items else None)
 
-    def with_sender(self, item: Delivery, sender: str) -> "Outbox":
-        """Note that the worker with the lease `sender` has begun to deliver `item`."""
-        return self._replacing(replace(item, sender=sender), self.retry)
+    def replacing(self, new: Delivery) -> "Outbox":
+        """Put `new` in place of the item with its `message_id`."""
+        items = (new if item.message_id == new.message_id else item for item in self.items)
+        return replace(self, items=tuple(items))
 
     def without_sender(self) -> "Outbox":
         """Note that no worker is delivering anything."""
-        return self.with_sender(item, "") if (item := self.sending) else self
+        return self.replacing(replace(item, sender="")) if (item := self.sending) else self
 
-    def after_success(self, item: Delivery) -> "Outbox":
-        """Remove `item`, and clear `retry` so that the next item is sent at once."""
-        return Outbox(self.without([item.message_id]).items)
-
-    def after_failure(self, item: Delivery, now: float, give_up_after: float) -> "Outbox":
-        """Schedule another attempt at `item`, or set it aside.
-
-        Once deliveries have been failing for `give_up_after` seconds, each item gets one attempt.
-        """
-        retry = Retry.after_failure(self.retry, now, give_up_after)
-        return self._replacing(replace(item, sender="", is_set_aside=retry.at is None), retry)
-
-    def _replacing(self, new: Delivery, retry: Retry | None) -> "Outbox":
-        items = (new if item.message_id == new.message_id else item for item in self.items)
-        return Outbox(tuple(items), retry)
+    def after(self, item: Delivery, rest: tuple[int, ...]) -> "Outbox":
+        """`item` is done with, but for the messages `rest`. What is next may go at once."""
+        if rest:
+            return replace(self.replacing(replace(item, said=rest, sender="")), retry=None)
+        return replace(self.without([item.message_id]), retry=None)

@@ -22,12 +22,21 @@ from typing import Any
 
 from .._arguments import describe
 from .._errors import AutogramsError, FormatError
-from .._history import Log
+from .._history import Attachment, FileSource, Log, as_unread, belongs_apart, digest_of, with_files
 from .._json import FromLaterRelease, dump_json, each, keyed, load_json, typed
 from .._pausing import NOTHING
 from .conversation import Conversation, same_values
 from .format_1 import upgrade_entries, upgrade_state, upgrade_values
-from .format_3 import read_entries, read_state, write_entries, write_state
+from .format_3 import (
+    read_awaited_events,
+    read_entries,
+    read_letter,
+    read_state,
+    write_entries,
+    write_letter,
+    write_state,
+)
+from .inbox import Letter
 
 VERSION = 3
 _FORMAT_NAME = "autograms_ctx"
@@ -40,7 +49,7 @@ _BODY_KEYS = ("id", "state", "values", "entries")
 def write_json(conversation: Conversation) -> str:
     """Return the whole conversation as one JSON document."""
     values = conversation.current_saved()
-    entries = conversation.log.since(0)
+    entries = conversation.log.whole()
     state = write_state(conversation, len(entries))
     if conversation.stored_as:
         state["stored_as"] = conversation.stored_as
@@ -170,12 +179,19 @@ def write_records(
 
 
 def read_records(
-    state_record: str, turn_records: Iterable[str], *, log: Log, history_checksum: int, what: str
+    state_record: str,
+    turn_records: Iterable[str],
+    *,
+    log: Log,
+    history_checksum: int,
+    source: FileSource | None,
+    what: str,
 ) -> tuple[Conversation, int, str]:
     """Read a store's records. Return the conversation, its history checksum and `kept_identity`.
 
     `log` and `history_checksum` come from the turn records that were read earlier, if any were.
-    The entries of `turn_records` are added to `log`. `what` names the conversation in errors.
+    The entries of `turn_records` are added to `log`. `source` has the files that are stored apart,
+    and `what` names the conversation in errors.
     """
     with _reading(what):
         version, body = _unwrap(state_record, what)
@@ -186,12 +202,28 @@ def read_records(
             state, values, expected, identity = keyed(body, "state", "values", "history", id="")
         for record in turn_records:
             version, entries = _unwrap(record, what)
-            read_entries(upgrade_entries(entries) if version == 1 else entries, log)
+            read_entries(upgrade_entries(entries) if version == 1 else entries, log, source)
             history_checksum = zlib.crc32(record.encode(), history_checksum)
         conversation = read_state(state, values, log)
         if history_checksum != expected:
             raise ValueError("its turn records do not match its state record")
         return conversation, history_checksum, typed(identity, str)
+
+
+def awaited_events(state_record: str, what: str) -> list[str]:
+    """Return the names of the events that a stored conversation waits for."""
+    with _reading(what):
+        version, body = _unwrap(state_record, what)
+        return [] if version == 1 else read_awaited_events(body["state"])
+
+
+def write_inbox_record(letter: Letter) -> str:
+    return _wrap(dump_json(write_letter(letter)))
+
+
+def read_inbox_record(record: str, source: FileSource | None, what: str) -> Letter:
+    with _reading(what):
+        return read_letter(_unwrap(record, what)[1], source)
 
 
 def state_checksum(state_record: str) -> str:
@@ -205,8 +237,11 @@ def have_same_content(stored: Conversation, other: Conversation) -> bool:
     def state(conversation: Conversation) -> str:
         return dump_json(write_state(conversation, len(conversation.log)))
 
+    def by_digest(file: Attachment) -> Attachment:
+        return as_unread(file, digest_of(file)) if belongs_apart(file) else file
+
     def entries(conversation: Conversation) -> str:
-        return dump_json(write_entries(conversation.log.since(0)))
+        return dump_json(write_entries(with_files(x, by_digest) for x in conversation.log.since(0)))
 
     if state(stored) != state(other) or entries(stored) != entries(other):
         return False

@@ -13,7 +13,8 @@ import ast
 import codecs
 import json
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, assert_never
 
@@ -30,13 +31,16 @@ from .._history import (
     Thought,
     ToolUse,
     UserMessage,
+    as_one,
     base64_of,
+    with_files,
 )
 from .._pausing import NOTHING, Saved
 from .._prompts import Prompt, functions_in
 from .._public import public_path
 from .._values import Decoder, Node, References, keys_of, redact_table
 from .conversation import Conversation
+from .inbox import Letter
 from .pauses import LoopValues, Pause, PausedLoop, redact_wait
 
 _JSON_SCALAR = re.compile(r'"(?:[^"\\]|\\.)*"|-?\d[\d.eE+-]*')
@@ -91,9 +95,9 @@ class Redaction:
         new = old.copy()
         new.log = Log()
         new.log.last_track = old.log.last_track
-        try:
+        with _refusing():
             for entry in old.log.since(0):
-                new.log.add(self._entry(entry))
+                new.log.add(self._entry(with_files(entry, old.log.file)))
             new.start_prompt, new.prompt = self._prompt(old.start_prompt), self._prompt(old.prompt)
             used = functions_in(old.prompts)
             new.prompt_texts = {name: self.text(old.prompt_texts[name]) for name in used}
@@ -108,11 +112,14 @@ class Redaction:
             new.unfinished = old.unfinished._replace(ids=ids)
             if old.prompt_format < 3 and new.prompts != old.prompts:
                 raise CannotRedact(*_IN_OLD_PROMPT)
-        except CannotRedact as error:
-            cause, remedy = error.args
-            raise RedactError(f"Nothing was redacted, as {cause}. {remedy}") from None
         new.forget_ended_scopes()
         return new
+
+    def letter(self, old: Letter) -> Letter:
+        """Like `of`, for a message in the inbox whose files have been read."""
+        with _refusing():
+            self._keep(old.message.id, _IN_ID)
+            return replace(old, message=self._user_message(old.message), content="")
 
     def text(self, text: str) -> str:
         if text not in self._done:
@@ -172,9 +179,12 @@ class Redaction:
     def _entry(self, entry: Entry) -> Entry:
         match entry:
             case UserMessage():
-                files = self._attachments(entry.attachments)
-                return replace(entry, text=self.text(entry.text), attachments=files)
-            case BotMessage() | Summary():
+                return self._user_message(entry)
+            case BotMessage():
+                files, text = self._attachments(entry.attachments), self.text(entry.text)
+                choices = tuple(map(self.text, entry.choices))
+                return replace(entry, text=text, attachments=files, choices=choices)
+            case Summary():
                 return replace(entry, text=self.text(entry.text))
             case Thought():
                 instruction = self.text(entry.instruction)
@@ -191,6 +201,12 @@ class Redaction:
                 except CannotRedact:  # Drop the data: only a repeat of that message would read it.
                     return replace(entry, data=None)
         assert_never(entry)
+
+    def _user_message(self, old: UserMessage) -> UserMessage:
+        if old.parts:
+            return as_one(list(map(self._user_message, old.parts)), old.track, old.crossed)
+        files, author = self._attachments(old.attachments), old.author and self.text(old.author)
+        return replace(old, text=self.text(old.text), attachments=files, author=author)
 
     def _call(self, call: StoredCall) -> StoredCall:
         """The provider's opaque data cannot be searched, so it is dropped."""
@@ -270,6 +286,15 @@ class Redaction:
         parts = iter(rest)
         stack = [replace(x, locals={key: next(parts) for key in x.locals}) for x in saved.stack]
         return replace(new, nodes=nodes, stack=stack, shared=shared, _text="")
+
+
+@contextmanager
+def _refusing() -> Iterator[None]:
+    try:
+        yield
+    except CannotRedact as error:
+        cause, remedy = error.args
+        raise RedactError(f"Nothing was redacted, as {cause}. {remedy}") from None
 
 
 def _held_by_calls(saved: Saved, pause: Pause) -> list[Any]:

@@ -23,7 +23,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, field, replace
 from typing import ClassVar, Literal, Protocol, Self
 
-from .._history import Attachment, StoredCall
+from .._history import Attachment, Choice, StoredCall, choices_of
 from .._pausing import Saved
 
 WaitKind = Literal["reply", "event", "time"]  # Those that `memory.waiting` shows.
@@ -87,6 +87,8 @@ class ReplyWait(Wait):
 
     question: str
     since: int  # The answer is made of the user's messages from this index of the log on.
+    choices: tuple[str, ...] = field(default=(), metadata={"is_optional": True})  # Their labels.
+    token: str = field(default="", metadata={"is_optional": True})  # As in `BotMessage`.
 
     @property
     def description(self) -> str:
@@ -100,12 +102,16 @@ class ReplyWait(Wait):
     def timeout_message(self) -> str:
         return "The user did not answer in time."
 
+    def choice(self, token: str) -> Choice | None:
+        return next((x for x in choices_of(self.choices, self.token) if x.token == token), None)
+
     def answer(self, text: str, attachments: tuple[Attachment, ...]) -> object | None:
         """What the await returns for a message that no handler has taken. None asks again."""
         return text
 
     def redacted(self, redactor: Redactor) -> Self:
-        return replace(self, question=redactor.text(self.question))
+        choices = tuple(map(redactor.text, self.choices))
+        return replace(self, question=redactor.text(self.question), choices=choices)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -156,7 +156,7 @@ class _Player:
 
     def __init__(self, bot: Autogram, transcript: Transcript, deps: object) -> None:
         self._transcript, self._deps, self._now = transcript, deps, bot.clock()
-        self._bot = bot.replace(store=InMemoryStore(), clock=lambda: self._now)
+        self._bot = bot.replace(store=InMemoryStore(), clock=lambda: self._now, send=None)
 
     async def take(self, step: _Step) -> str:
         """Take one step of the script, and return what the bot says."""

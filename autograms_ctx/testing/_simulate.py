@@ -128,7 +128,7 @@ async def simulate(
     check_whole(conversations, "conversations", 1)
     check_whole(turns, "turns", 1)
     limits = dataclasses.replace(bot.limits, turn_seconds=turn_seconds)
-    bot = bot.replace(store=InMemoryStore(), limits=limits)
+    bot = bot.replace(store=InMemoryStore(), limits=limits, send=None)
     result, findings = Simulation(conversations), dict[tuple[object, ...], Finding]()
     reached, unsent = set[tuple[str, int]](), dict[str, str]()
     with _interrupting_busy_loops():

@@ -1,0 +1,92 @@
+"""Keeps the bytes of attachments out of a stored log, as files of a `MessageStore`.
+
+A file is written before the record that refers to it, and is removed only after that record has
+gone. So a crash can leave a file too many, but never one too few. `redact` and `save` remove those.
+"""
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+
+from .._history import (
+    Attachment,
+    Log,
+    UnreadFile,
+    UserMessage,
+    as_unread,
+    belongs_apart,
+    check_read,
+    digest_of,
+    read_file,
+    with_files,
+)
+from .._state import Conversation
+from ..stores import MessageStore
+
+
+@dataclass(frozen=True, slots=True)
+class Files:
+    """The files of one stored conversation."""
+
+    store: MessageStore
+    id: str
+
+    async def read(self, key: str) -> bytes | None:
+        return await self.store.read_file(self.id, key)
+
+    def set_apart(
+        self, file: Attachment, found: dict[str, Attachment], end: str = ""
+    ) -> Attachment:
+        """Return `file` as a record is to have it. If it needs writing, add it to `found`."""
+        if not belongs_apart(file):
+            return file
+        if isinstance(file, UnreadFile):
+            return as_unread(file, file.key, self)
+        found[key := digest_of(file) + end] = file
+        return as_unread(file, key, self)
+
+    def for_inbox(self, message: UserMessage, key: str) -> tuple[UserMessage, dict[str, bytes]]:
+        """Return the message without its files' bytes, and the files to post with it.
+
+        Their keys end in the letter's own. So they are never those that a `redact` under way has
+        chosen to remove, even if they have the same bytes.
+        """
+        found: dict[str, Attachment] = {}
+        message = with_files(message, lambda file: self.set_apart(file, found, f"-{key}"))
+        return message, {key: file.data or b"" for key, file in found.items()}
+
+    def for_records(
+        self, conversation: Conversation, stored: Log
+    ) -> tuple[Conversation, dict[str, Attachment]]:
+        """Return a copy that has no file's bytes in its log, and the files to write before it.
+
+        `stored` is the start of its log, as the store has it already.
+        """
+        found: dict[str, Attachment] = {}
+        new, log = conversation.copy(), conversation.log
+        new.log = stored.copy()
+        for entry in log.since(len(stored)):
+            new.log.add(with_files(entry, lambda file: self.set_apart(file, found)))
+        new.log.last_track, new.log.files = log.last_track, log.files | found
+        new.forget_ended_scopes()
+        return new, found
+
+    async def write(self, holder: str, files: dict[str, Attachment]) -> None:
+        """One at a time, as a server takes only so much in one request."""
+        for key, file in files.items():
+            data = check_read(await read_file(file)).data
+            await self.store.write_files(self.id, holder, {key: data})
+
+    async def remove(self, holder: str, keys: Collection[str]) -> None:
+        if keys:
+            await self.store.write_files(self.id, holder, dict.fromkeys(keys))
+
+
+def has_files_inside(log: Log) -> bool:
+    """Whether a stored log has bytes that belong apart, as earlier releases stored them."""
+    if log.bytes_apart:  # All of a log's files are set apart at once.
+        return False
+    return any(belongs_apart(file) for x in log.entries_with_files() for file in x.attachments)
+
+
+async def with_bytes(message: UserMessage) -> UserMessage:
+    return replace(message, attachments=tuple([await read_file(x) for x in message.attachments]))

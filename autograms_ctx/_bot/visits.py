@@ -1,0 +1,336 @@
+"""One worker's visit to a conversation that it has claimed: run a turn, and empty the outbox.
+
+Invariants
+
+1. The state record and the inbox are the truth. The store's indexes only say when to look at them.
+2. Only the last step of a visit moves its claim. So if the worker dies, another comes by and does
+   whatever is left, and until that step the visit's commits need not keep the due index in step.
+3. A commit names the sender of an item before `send` or `deliver` is called, and the message leaves
+   the outbox only after that has returned. While the sender is alive, other workers leave the
+   conversation alone. Its lease is free, so the application's function may use the bot.
+4. A failure is committed with the time of the next attempt, so that holds for every worker.
+"""
+
+import inspect
+import itertools
+import time
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, TypeVar
+
+import anyio
+from typing_extensions import override
+
+from .._concurrency import is_cancelling
+from .._context import as_memory
+from .._errors import DeliveryError, FormatError, ResumeError, logger
+from .._history import Receipt
+from .._state import Conversation, Delivery, Failure, Letter, Outbox, Retry, earliest
+from ..stores import Record
+from .cache import Cache, CacheEntry
+from .causes import Cause, Deadline, NothingDue
+from .inbox import is_answered, is_still_growing, next_turn, note_failure
+from .incoming import Submitted
+from .leases import in_time
+from .queue import Ticket
+from .results import AutogramResult, result_of, said_at
+from .settings import Settings
+from .stored import Indexed, StoreBackend
+from .turn import Transaction
+
+T = TypeVar("T")
+Deliver = Callable[[str, AutogramResult], object]
+
+_TURN_SECONDS, _SEND_SECONDS = 5, 1  # For how long each counts as one of a worker's visits.
+_UNREADABLE_SECONDS = 300.0  # Until a conversation that cannot be read is looked at again.
+_LETTERS_AT_ONCE = 100
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Job:
+    """What a worker has been asked to do."""
+
+    settings: Settings
+    cache: Cache
+    deliver: Deliver | None = (
+        None  # For `run_timers`, which leaves inboxes alone. None for `serve`.
+    )
+    deps: Callable[[str], Any] | None = None
+    gather_seconds: float = 0
+
+
+class _VisitBackend(StoreBackend):
+    """Keeps its lease from one commit to the next, and leaves the due index to `end`."""
+
+    _is_current = False  # The lease is held, and `_read` is what is stored.
+
+    @override
+    async def begin(self, own_sender: str = "") -> Conversation:
+        if self._is_current:
+            return await self._working_copy(own_sender)
+        conversation = await super().begin(own_sender)
+        self._is_current = True
+        return conversation
+
+    @override
+    def _indexed(self, conversation: Conversation) -> Indexed:
+        return Indexed(None, super()._indexed(conversation).events)
+
+    @override
+    async def _write(
+        self, record: Record, entry: CacheEntry, *, release: bool, is_checkpoint: bool = False
+    ) -> None:
+        self._is_current = False
+        await super()._write(record, entry, release=False, is_checkpoint=is_checkpoint)
+        self._is_current = True
+
+    async def amend(self, conversation: Conversation, *, release: bool = False) -> None:
+        """Commit what the visit itself has changed, if anything."""
+        if _amendable(conversation) != _amendable(self._read.conversation):
+            await super()._write(*self._encode(conversation.copy()), release=release)
+
+    async def end(self, due: float | None) -> None:
+        """End a visit that has left the inbox alone."""
+        await self.set_due(due)
+        await self.forget_if_new()
+
+    async def settle(self, done: list[str], at: float | None, due: float | None) -> bool:
+        return await self._lease.settle(self._cache.needed_for("serve()"), done, at, due)
+
+
+def _amendable(x: Conversation) -> object:
+    return x.outbox, x.timer_retry, x.inbox_retry, x.last_failure, len(x.log)
+
+
+class Visit:
+    """It is run once. `hold_place(seconds)` is told as each step begins how long it may count."""
+
+    def __init__(self, job: Job, id: str, sender: str, hold_place: Callable[[float], None]) -> None:
+        self._job, self._id, self._sender, self._hold_place = job, id, sender, hold_place
+        self._settings, self._limits = job.settings, job.settings.limits
+        self._letters: list[Letter] = []  # Those that waited at the start.
+        self._inbox_at = time.time()  # The inbox's next entry: when its next letter had arrived.
+        self._fresh: AutogramResult | None = None  # The result of its turn.
+        self._cannot_resume = False  # The code no longer fits, so the conversation stays unchanged.
+        self.has_served = False  # A turn or a delivery has succeeded.
+        self.next_look: float | None = None  # The inbox's entry, if letters are left.
+
+    async def run(self, *, may_work: bool = True) -> None:
+        """Without `may_work`, only put the conversation's entries back in the indexes."""
+        outcome: _Outcome | None = None
+        most = self._limits.outbox * may_work  # Deliveries. `deliver` may cause more without end.
+        for count in itertools.count():
+            self._hold_place(_TURN_SECONDS)
+            backend = _VisitBackend(self._job.cache, self._id, self._limits)
+            async with (ticket := Ticket(backend, self._limits)):
+                try:
+                    conversation = await self._in_time(backend.begin(self._sender))
+                    if outcome:
+                        self._note_delivery(conversation, outcome)
+                    if conversation.outbox.sending:
+                        return  # Another worker is delivering, and will do the rest afterwards.
+                    if not outcome:
+                        if not self._job.deliver:
+                            self._letters = await self._in_time(backend.letters(_LETTERS_AT_ONCE))
+                        if may_work:
+                            conversation = await self._take_turn(backend, ticket, conversation)
+                            most += sum(len(item.said) for item in conversation.outbox.items)
+                except FormatError:
+                    return await self._in_time(self._leave_unreadable(backend))
+                item = self._take_item(conversation) if count < most else None
+                await self._in_time(backend.amend(conversation, release=item is not None))
+                if item is None:
+                    return await self._in_time(self._end(backend, conversation))
+            self._hold_place(_SEND_SECONDS)
+            outcome = await self._deliver(conversation, item)
+
+    def _in_time(self, work: Coroutine[Any, Any, T]) -> Coroutine[Any, Any, T]:
+        return in_time(work, self._limits, writes=True)
+
+    # The turn.
+
+    def _waiting(self, conversation: Conversation) -> list[Letter]:
+        return [letter for letter in self._letters if not is_answered(letter, conversation)]
+
+    def _is_full(self, conversation: Conversation) -> bool:
+        """Whether turns have to wait until `send` has made room in the outbox."""
+        return bool(self._settings.send) and len(conversation.outbox.items) >= self._limits.outbox
+
+    async def _take_turn(
+        self, backend: _VisitBackend, ticket: Ticket, conversation: Conversation
+    ) -> Conversation:
+        """Run one turn, if any is ready, and return the conversation as it is to be amended.
+
+        Letters come first. Their turn fires any deadline that had passed when they arrived.
+        """
+        settings, job, now = self._settings, self._job, self._settings.now()
+        waiting, burst = self._waiting(conversation), list[Letter]()
+        if self._is_full(conversation):
+            return conversation
+        if waiting:
+            burst, retry = next_turn(waiting, conversation, self._limits), conversation.inbox_retry
+            if retry and burst[0].key in retry.keys:
+                if retry.at > now:
+                    return conversation
+            elif len(burst) == len(waiting) and is_still_growing(burst, job.gather_seconds):
+                self._inbox_at = burst[-1].posted_at
+                return conversation
+        elif not conversation.is_timer_due(now):
+            return conversation
+        message = f"The {'turn' if burst else 'timer'} of conversation %r failed."
+        with logged(message, self._id) as errors, suppress(NothingDue):
+            cause = Submitted(burst) if burst else await self._deadline()
+            self._fresh = await Transaction(settings, backend, cause).run(ticket, is_first=True)
+            self.has_served = True
+        conversation = await self._in_time(backend.begin(self._sender))
+        if errors and burst and not is_answered(burst[0], conversation):
+            note_failure(conversation, burst, errors[0], settings)
+        elif errors and not burst:
+            self._note_timer_error(conversation, errors[0])
+        if burst and (left := self._waiting(conversation)):
+            self._inbox_at = left[0].posted_at
+        return conversation
+
+    async def _deadline(self) -> Cause:
+        deps = self._job.deps and await self._call(self._job.deps, self._id)
+        keeps_result = self._job.deliver is not None
+        return Deadline(self._settings.now, deps, found_by="timers", keeps_result=keeps_result)
+
+    def _note_timer_error(self, conversation: Conversation, error: BaseException) -> None:
+        """Record a failure that left the timer due with no retry set, as when `deps` raises."""
+        now, self._cannot_resume = self._settings.now(), isinstance(error, ResumeError)
+        if not self._cannot_resume and conversation.is_timer_due(now):
+            seconds = self._limits.retry_seconds
+            conversation.timer_retry = Retry.after_failure(conversation.timer_retry, now, seconds)
+            conversation.last_failure = Failure(time=now, kind="timer", error=type(error).__name__)
+
+    # Deliveries.
+
+    def _take_item(self, conversation: Conversation) -> Delivery | None:
+        """Name this worker as the sender of the next item, if that is due."""
+        item, due = conversation.next_delivery, conversation.send_due
+        if not (item and due is not None and (self._settings.send or self._job.deliver)):
+            return None
+        if conversation.outbox.retry and due > self._settings.now():
+            return None
+        conversation.outbox = conversation.outbox.replacing(replace(item, sender=self._sender))
+        return item
+
+    async def _deliver(self, conversation: Conversation, item: Delivery) -> "_Outcome":
+        """Give `deliver` the whole item, or `send` the first of its messages."""
+        receipt, log = conversation.receipt_of(item), conversation.log
+        assert receipt is not None
+        send, rest = self._settings.send, receipt.said[1:] if self._settings.send else ()
+        with logged("A delivery to conversation %r failed.", self._id) as errors:
+            if send:
+                for message in await self._in_time(said_at(log, receipt.said[:1])):
+                    await self._call(send, self._id, message)
+            elif self._job.deliver:
+                result = await self._in_time(self._result(conversation, receipt))
+                await self._call(self._job.deliver, self._id, result)
+            self.has_served = True
+        return _Outcome(item.message_id, rest, errors[0] if errors else None, time.time())
+
+    async def _result(self, conversation: Conversation, receipt: Receipt) -> AutogramResult:
+        copy, fresh, id = conversation.copy(), self._fresh, receipt.message_id
+        copy.outbox = Outbox()  # Otherwise a save under another id would deliver it again.
+        await copy.log.read_files(copy.entries_in_use(self._limits.attachments_shown))
+        said = await said_at(copy.log, receipt.said)
+        result = result_of(receipt, said, as_memory(copy), id, replayed=True)
+        if fresh and fresh.message_id == id:
+            result.func_return, result.replayed = fresh.func_return, False
+            result.usage = fresh.usage
+        return result
+
+    async def _call(self, function: Callable[..., Any], *arguments: object) -> Any:
+        with anyio.fail_after(self._limits.turn_seconds):
+            result = function(*arguments)
+            return await result if inspect.isawaitable(result) else result
+
+    def _note_delivery(self, conversation: Conversation, outcome: "_Outcome") -> None:
+        outbox, error, now = conversation.outbox, outcome.error, self._settings.now()
+        item = outbox.sending
+        if not (item and (item.message_id, item.sender) == (outcome.message_id, self._sender)):
+            return  # The conversation was replaced, or this worker has been taken for dead.
+        shown = conversation.moves if conversation.shows_last_move(item) else 0
+        item, is_last = replace(item, turn=shown, sender=""), shown and not outcome.rest
+        if error is None:
+            outbox = outbox.after(item, outcome.rest)
+            conversation.outbox = replace(outbox, sent_at=outcome.time) if is_last else outbox
+            return
+        conversation.last_failure = Failure(time=now, kind="delivery", error=type(error).__name__)
+        retry = Retry.after_failure(outbox.retry, now, self._limits.retry_seconds)
+        if isinstance(error, DeliveryError) and error.permanent:
+            retry = Retry(retry.since, None)
+        elif isinstance(error, DeliveryError) and retry.at and error.retry_after is not None:
+            retry = Retry(retry.since, now + error.retry_after)
+        if retry.at is not None or not self._settings.send:
+            outbox = outbox.replacing(replace(item, is_set_aside=retry.at is None))
+        else:
+            logger.warning("A message to conversation %r is given up.", self._id)
+            outbox = outbox.after(item, outcome.rest)
+            outbox = replace(outbox, lost_turn=shown) if is_last else outbox
+        is_over = isinstance(error, DeliveryError) and error.permanent
+        conversation.outbox = replace(outbox, retry=None if is_over or not outbox.items else retry)
+
+    # The last step.
+
+    async def _end(self, backend: _VisitBackend, conversation: Conversation) -> None:
+        """Remove the letters that are answered, and say in the indexes when to come again."""
+        job, now = self._job, self._settings.now()
+
+        def put_off(due: float | None) -> float | None:
+            """For work that this worker cannot do. It must not come back for it at once."""
+            return now + Retry.delay(now - due) if due is not None and due <= now else due
+
+        waiting, retry = self._waiting(conversation), conversation.inbox_retry
+        can_deliver, is_full = self._settings.send or job.deliver, self._is_full(conversation)
+        send_due = conversation.send_due if can_deliver else put_off(conversation.send_due)
+        timer_due = (
+            put_off(conversation.timer_due) if self._cannot_resume else conversation.timer_due
+        )
+        if job.deliver:
+            return await backend.end(earliest(send_due, timer_due, put_off(retry and retry.at)))
+        at: float | None = self._inbox_at
+        if is_full:
+            at, due = None, send_due
+        elif retry and waiting and waiting[0].key in retry.keys:
+            at, due = None, earliest(send_due, retry.at)
+        else:
+            due = send_due if waiting else earliest(send_due, timer_due)
+        done = [letter.key for letter in self._letters if is_answered(letter, conversation)]
+        if await backend.settle(done, at, due):
+            self.next_look = at
+
+    async def _leave_unreadable(self, backend: _VisitBackend) -> None:
+        logger.exception("Conversation %r cannot be read.", self._id)
+        due = self._settings.now() + _UNREADABLE_SECONDS
+        await (backend.set_due(due) if self._job.deliver else backend.settle([], None, due))
+
+
+class _Outcome(NamedTuple):
+    """How one call of `send` or `deliver` has gone."""
+
+    message_id: str  # That of the item in the outbox.
+    rest: tuple[int, ...]  # The item's other messages.
+    error: BaseException | None
+    time: float
+
+
+@contextmanager
+def logged(message: str, id: str) -> Iterator[list[BaseException]]:
+    """Log a failure, and go on. Awaiting a cancelled task is one; being cancelled is not."""
+    errors: list[BaseException] = []
+    try:
+        yield errors
+    except DeliveryError as error:  # The application knows what has happened.
+        logger.warning(f"{message} %r", id, error)
+        errors.append(error)
+    except (Exception, BaseExceptionGroup, anyio.get_cancelled_exc_class()) as error:
+        if not isinstance(error, Exception) and is_cancelling():
+            raise
+        if isinstance(error, BaseExceptionGroup) and error.subgroup(KeyboardInterrupt):
+            raise
+        logger.exception(message, id)
+        errors.append(error)

@@ -1,0 +1,155 @@
+"""`Message`: what the user or the bot said, as an application sees it. It is made from the log."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from .._arguments import check_id, check_text, check_whole, describe
+from .._limits import Limits, exceeded
+from .attachments import Attachment
+from .entries import BotMessage, Entry, UserMessage, is_said
+from .log import Log
+
+_PLACE_ID = re.compile(r"~[bu]\d+(\.\d+)?")
+
+
+@dataclass(frozen=True)
+class Choice:
+    """One of the answers that a question offers, as on a button.
+
+    Attributes:
+        label: What to show, and what the program gets if it is chosen.
+        token: What to give back as `choice=`. It is at most 64 ASCII letters, digits and hyphens,
+            and fits no other question.
+    """
+
+    label: str
+    token: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Message:
+    """One thing that the user or the bot said.
+
+    Attributes:
+        id: Names it within its conversation, the same in a stream, a replay and the history. A
+            user's message has its `message_id`, if it came with one.
+        role: "user" or "bot".
+        text: It may be empty beside attachments or choices.
+        time: When it arrived or was said, in seconds on the bot's clock. None if it was imported,
+            or stored by release 0.2 or earlier.
+        author: The `author` that a user's message came with, or None.
+        attachments: The files that came with it.
+        choices: The answers that it offers, if it is a question.
+    """
+
+    id: str
+    role: Literal["user", "bot"]
+    text: str
+    time: float | None = None
+    author: str | None = None
+    attachments: tuple[Attachment, ...] = ()
+    choices: tuple[Choice, ...] = ()
+
+    def split(self, limit: int) -> list[str]:
+        """Return the text in parts of at most `limit` characters, for a platform with a limit.
+
+        It cuts at a paragraph, a line or a word where it can. No part is blank. An emoji counts as
+        two characters, as it does in UTF-16 and on most platforms.
+        """
+        check_whole(limit, "limit", 2)
+        parts, start = [], 0
+        while start < len(self.text):
+            units = self.text[start : start + limit].encode("utf-16-le", "surrogatepass")
+            part = units[: 2 * limit].decode("utf-16-le", "surrogatepass")
+            part = part if self.text.startswith(part, start) else part[:-1]  # Half of an emoji.
+            if start + len(part) < len(self.text):
+                ends = (part.rfind(gap, len(part) // 2) + 1 for gap in ("\n\n", "\n", " "))
+                part = part[: next(filter(None, ends), None)]
+            parts.append(part.strip("\n"))
+            start += len(part)
+        return [part for part in parts if part.strip()]
+
+
+@dataclass(frozen=True)
+class MessageStart:
+    """In `Stream.events`: the pieces of text that follow belong to the message with this `id`."""
+
+    id: str
+
+
+def place_id(index: int, role: str = "bot") -> str:
+    """The id of the message at that index of the log, unless it has another."""
+    return f"~{role[0]}{index}"
+
+
+def check_message_id(id: object) -> str:
+    if _PLACE_ID.fullmatch(text := check_id(id, "message_id")):
+        raise ValueError(
+            f"The message_id {text!r} has the form of those that the library gives to messages "
+            "without one. Use another."
+        )
+    return text
+
+
+def check_choices(choices: object, limits: Limits) -> tuple[str, ...]:
+    """Return the labels that a program has given as `choices`."""
+    if not isinstance(choices, Iterable) or isinstance(choices, str | bytes):
+        raise TypeError(f"choices must be a list of str, not {describe(choices)}.")
+    labels = tuple(check_text(label, "Each choice") for label in choices)
+    if len(labels) > limits.choices:
+        raise exceeded(limits, "choices", f"The question has {len(labels):,} choices")
+    if sum(map(len, labels)) > limits.message_chars:
+        raise exceeded(limits, "message_chars", "The choices are too long")
+    if len(set(labels)) < len(labels) or not all(map(str.strip, labels)):
+        raise ValueError(f"The choices must all differ, and none may be blank: {describe(labels)}.")
+    return labels
+
+
+def choices_of(labels: Sequence[str], token: str) -> tuple[Choice, ...]:
+    return tuple(Choice(label, f"{token}-{place}") for place, label in enumerate(labels))
+
+
+def as_message(log: Log, index: int, entry: UserMessage | BotMessage) -> Message:
+    """The message for an entry of `log`, or for one part of a burst."""
+    role: Literal["user", "bot"] = "user" if isinstance(entry, UserMessage) else "bot"
+    return Message(
+        id=entry.id or place_id(index, role),
+        role=role,
+        text=entry.text,
+        time=entry.time,
+        author=entry.author if isinstance(entry, UserMessage) else None,
+        attachments=tuple(map(log.file, entry.attachments)),
+        choices=choices_of(entry.choices, entry.token) if isinstance(entry, BotMessage) else (),
+    )
+
+
+def messages_at(log: Log, indexes: Sequence[int]) -> list[Message]:
+    """Return the bot's messages at these indexes."""
+    return [as_message(log, *pair) for pair in zip(indexes, log.bot_entries(indexes), strict=True)]
+
+
+def messages_in(log: Log, index: int, entry: Entry) -> list[Message]:
+    """Return what an entry has said: nothing, one message, or those of a burst."""
+    if not is_said(entry):
+        return []
+    if isinstance(entry, UserMessage):
+        return [as_message(log, index, part) for part in entry.parts or [entry]]
+    return [as_message(log, index, entry)] if not entry.is_empty else []
+
+
+def messages_after(log: Log, id: str | None) -> list[Message]:
+    """Return the messages after the one with `id`, or all. The cost is that of those returned."""
+    found: list[Message] = []
+    for index, entry in log.newest_first():
+        for message in reversed(messages_in(log, index, entry)):
+            if message.id == id:
+                return found[::-1]
+            found.append(message)
+    if id is not None:
+        raise ValueError(
+            f"The conversation has no message with the id {id!r:.80}. It may have been deleted or "
+            "replaced since. Leave out `after` to get all that it has."
+        )
+    return found[::-1]
