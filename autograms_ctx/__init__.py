@@ -25,7 +25,15 @@ from ._errors import (
     UnstorableError,
     WaitTimeout,
 )
-from ._history import Attachment, Choice, Message, MessageStart, ToolCall, ToolResult
+from ._history import (
+    Attachment,
+    Choice,
+    Message,
+    MessageStart,
+    ToolCall,
+    ToolResult,
+    UnreadAttachment,
+)
 from ._limits import Limits
 from ._llm import Summarizer, TurnHistory, Usage
 from ._pausing import PausedCall
@@ -115,6 +123,7 @@ __all__ = [
     "Turn",
     "TurnError",
     "TurnHistory",
+    "UnreadAttachment",
     "UnstorableError",
     "Usage",
     "WaitTimeout",

@@ -116,7 +116,7 @@ class Autogram:
             self._store = checked_store(store)
             self._cache = cache = Cache(self._store)
             self._watches = PerLoop(lambda: Watch(cache))
-        if self._settings.send:
+        if self._settings.sends:
             self._cache.needed_for("send=")
 
     @property
@@ -490,7 +490,7 @@ class Autogram:
                 f"deliver must be a function of an id and a result, not {describe(deliver)}."
             )
         check_deps_function(deps)
-        if self._settings.send:
+        if self._settings.sends:
             raise TypeError("This bot has send=, so run serve() or serve_pending() for its timers.")
         if self._cache.index is None:
             raise TypeError(

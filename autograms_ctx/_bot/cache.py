@@ -144,6 +144,8 @@ class Cache(ForkAware):
             # backup or a replica, and taken other turns since. So read the whole conversation.
             record = await self.store.read(id, None) or record
         empty = CacheEntry(version=record.version, conversation=Conversation())
+        if files := self.files_of(id):  # Every log of this conversation descends from this one.
+            empty.conversation.log.read_bytes = files.read
         return self._add(id, empty, record) if record.version.turns else empty
 
     def _add(self, id: str, before: CacheEntry, record: Record) -> CacheEntry:
@@ -153,7 +155,6 @@ class Cache(ForkAware):
             record.turns,
             log=before.conversation.log.copy(),
             history_checksum=before.history_checksum,
-            source=self.files_of(id),
             what=f"Conversation {id!r}",
         )
         entry = before.followed_by(record, conversation, checksum, identity)

@@ -5,18 +5,17 @@ gone. So a crash can leave a file too many, but never one too few. `redact` and 
 """
 
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from .._history import (
     Attachment,
     Log,
-    UnreadFile,
+    UnreadAttachment,
     UserMessage,
     as_unread,
     belongs_apart,
     check_read,
     digest_of,
-    read_file,
     with_files,
 )
 from .._state import Conversation
@@ -37,12 +36,10 @@ class Files:
         self, file: Attachment, found: dict[str, Attachment], end: str = ""
     ) -> Attachment:
         """Return `file` as a record is to have it. If it needs writing, add it to `found`."""
-        if not belongs_apart(file):
+        if isinstance(file, UnreadAttachment) or not belongs_apart(file):
             return file
-        if isinstance(file, UnreadFile):
-            return as_unread(file, file.key, self)
         found[key := digest_of(file) + end] = file
-        return as_unread(file, key, self)
+        return as_unread(file, key)
 
     def for_inbox(self, message: UserMessage, key: str) -> tuple[UserMessage, dict[str, bytes]]:
         """Return the message without its files' bytes, and the files to post with it.
@@ -67,13 +64,14 @@ class Files:
         for entry in log.since(len(stored)):
             new.log.add(with_files(entry, lambda file: self.set_apart(file, found)))
         new.log.last_track, new.log.files = log.last_track, log.files | found
+        new.log.read_bytes = self.read
         new.forget_ended_scopes()
         return new, found
 
-    async def write(self, holder: str, files: dict[str, Attachment]) -> None:
-        """One at a time, as a server takes only so much in one request."""
+    async def write(self, holder: str, files: dict[str, Attachment], log: Log) -> None:
+        """One at a time, as a server takes only so much at once. Any unread ones are `log`'s."""
         for key, file in files.items():
-            data = check_read(await read_file(file)).data
+            data = check_read(await log.read(file)).data
             await self.store.write_files(self.id, holder, {key: data})
 
     async def remove(self, holder: str, keys: Collection[str]) -> None:
@@ -86,7 +84,3 @@ def has_files_inside(log: Log) -> bool:
     if log.bytes_apart:  # All of a log's files are set apart at once.
         return False
     return any(belongs_apart(file) for x in log.entries_with_files() for file in x.attachments)
-
-
-async def with_bytes(message: UserMessage) -> UserMessage:
-    return replace(message, attachments=tuple([await read_file(x) for x in message.attachments]))

@@ -12,7 +12,7 @@ import anyio
 
 from .._concurrency import PerLoop, Signal
 from .._errors import AutogramsError, StaleTurnError, logger
-from .._history import Log, Message, messages_after, read_file
+from .._history import Log, Message, messages_after
 from .._limits import Limits
 from ..stores import Version
 from .cache import Cache, CacheEntry
@@ -117,6 +117,7 @@ class Follower:
         self._has_begun = self._has_ended = False
         self._version: Version | None = None
         self._last: Message | None = None  # The newest that it has found.
+        self._log = Log()
         self._ready: deque[Message] = deque()
 
     def __aiter__(self) -> Self:
@@ -133,7 +134,7 @@ class Follower:
                 self._take(await in_time(watch.cache.read(self._id), self._limits, writes=False))
         message = self._ready[0]
         if message.attachments:
-            files = [await read_file(file) for file in message.attachments]
+            files = [await self._log.read(file) for file in message.attachments]
             message = replace(message, attachments=tuple(files))
         self._ready.popleft()  # Only now, so that a cancellation loses nothing.
         return message
@@ -142,7 +143,7 @@ class Follower:
         if entry is None and self._version:
             self._has_ended = True
             return
-        log = entry.conversation.log if entry else Log()
+        log = self._log = entry.conversation.log if entry else Log()
         if entry and self._version and entry.version.epoch != self._version.epoch:
             self._check_continues(log)
         self._ready += messages_after(log, self._after)

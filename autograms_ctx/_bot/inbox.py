@@ -54,11 +54,11 @@ async def submit(cache: Cache, limits: Limits, id: str, letter: Letter) -> None:
     )
     # What is refused may be a repeat of a letter that waits. With no room, only that is looked for.
     record, room = write_inbox_record(letter), 0 if refusal else limits.inbox
-    stored = await store.post(id, letter.key, record, files, letter.posted_at, room)
+    stored = await store.post(id, letter.key, record, files if room else {}, letter.posted_at, room)
     if stored is None:
         raise refusal or _full(limits)
     if stored != record:
-        earlier = read_inbox_record(stored, None, f"The inbox of conversation {id!r}")
+        earlier = read_inbox_record(stored, f"The inbox of conversation {id!r}")
         check_same_content(earlier.content, own, own.message_id)
     announce(store, "letter", id)
 
@@ -127,5 +127,5 @@ def note_failure(
     if text := settings.failure_text:
         said += (log.add(BotMessage(conversation.tracks[-1], text, aside=True, time=now)),)
     add_receipts(conversation, cause.ids, new_receipt(conversation, said, None, crossed=False))
-    if settings.send:
+    if settings.sends:
         conversation.push(said, now, may_show_move=False)

@@ -56,6 +56,10 @@ class Settings:
             )
         object.__setattr__(self, "observers", check_observers(self.observers))
 
+    @property
+    def sends(self) -> bool:
+        return self.send is not None  # It may be falsy, like a list that collects messages.
+
     def now(self) -> float:
         return check_now(self.clock())
 

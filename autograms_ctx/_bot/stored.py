@@ -9,7 +9,6 @@ import math
 import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
-from dataclasses import replace
 from typing import NamedTuple
 
 import anyio.lowlevel
@@ -41,7 +40,7 @@ from .._state import (
 from ..stores import Record, Version
 from .backends import Arrival, Backend
 from .cache import NO_TURNS, Cache, CacheEntry
-from .files import has_files_inside, with_bytes
+from .files import has_files_inside
 from .leases import Lease, is_alive
 from .news import announce
 
@@ -156,7 +155,7 @@ class StoreBackend(Backend):
         if is_bounded and entry.size > self._limits.conversation_bytes:
             raise too_large(self._limits)
         if self._files and files:
-            await self._files.write(self._lease.holder, files)
+            await self._files.write(self._lease.holder, files, conversation.log)
         old, new = self._indexed(read), self._indexed(conversation)
         if old == new:
             return await self._write(record, entry, release=last, is_checkpoint=not last)
@@ -262,7 +261,7 @@ class StoreBackend(Backend):
         """Return the first messages in the inbox."""
         id, files = self.conversation_id, self._files
         records = await files.store.inbox(id, limit) if files else []
-        return [read_inbox_record(x, files, f"The inbox of conversation {id!r}") for x in records]
+        return [read_inbox_record(x, f"The inbox of conversation {id!r}") for x in records]
 
     async def save(
         self, conversation: Conversation, expect_turn: int | None, *, overwrite: bool
@@ -274,12 +273,14 @@ class StoreBackend(Backend):
         """
         cached, record = await self._acquire()
         identity, old, max_bytes = "", Indexed(), self._limits.conversation_bytes
+        max_apart = self._limits.stored_attachment_bytes
         if isinstance(conversation.home, tuple) and conversation.home[1] != self.conversation_id:
             conversation.outbox = Outbox()  # That is for the user of the other conversation.
         try:
             stored = self._read = await self._cache.update(self.conversation_id, cached, record)
             await self._check_turn(expect_turn)
             old, max_bytes = self._indexed(stored.conversation), max(max_bytes, stored.size)
+            max_apart = max(max_apart, stored.conversation.log.bytes_apart)
             if have_same_content(stored.conversation, conversation):
                 identity = stored.kept_identity or record.version.epoch
             elif not overwrite:
@@ -288,6 +289,9 @@ class StoreBackend(Backend):
             # Only an unconditional overwrite may replace a conversation that cannot be read.
             if expect_turn is not None or not overwrite:
                 raise
+        files = (file for x in conversation.log.entries_with_files() for file in x.attachments)
+        if self._files and sum(map(size_of_file, filter(belongs_apart, files))) > max_apart:
+            raise too_large(self._limits, "stored_attachment_bytes")
         async with self._updating_indexes(old, self._indexed(conversation)):
             await self._overwrite(record.version, conversation, identity, max_bytes)
 
@@ -324,12 +328,11 @@ class StoreBackend(Backend):
         conversation, letters = await self.begin(), await self.letters()
         if not letters and await self.forget_if_new():
             return False
-        await conversation.log.read_files(conversation.log.entries_with_files())
+        log = conversation.log
+        await log.read_files([*log.entries_with_files(), *(letter.message for letter in letters)])
         redaction = redaction_for(conversation)
         new = redaction.of(conversation)
-        letters = [
-            redaction.letter(replace(x, message=await with_bytes(x.message))) for x in letters
-        ]
+        letters = [redaction.letter(letter, log) for letter in letters]
         if letters and self._files:
             for letter in letters:
                 letter.message, files = self._files.for_inbox(letter.message, letter.key)
@@ -351,7 +354,7 @@ class StoreBackend(Backend):
         Idempotency keys go on being made from `identity`. If that is empty, they start afresh.
         """
         holder, log, keys = self._lease.holder, conversation.log, set[str]()
-        files = {file.key: log.file(file) for file in unread_in(log.entries_with_files())}
+        files = dict[str, Attachment]((x.key, x) for x in unread_in(log.entries_with_files()))
         if self._files:
             keys = set(await self._files.store.file_keys(self.conversation_id))
             stored, new_files = self._files.for_records(conversation, Log())
@@ -372,7 +375,7 @@ class StoreBackend(Backend):
         if entry.size > max_bytes:
             raise too_large(self._limits)
         if self._files:
-            await self._files.write(holder, {key: files[key] for key in files.keys() - keys})
+            await self._files.write(holder, {key: files[key] for key in files.keys() - keys}, log)
         await self._lease.commit(read, state, turn, replace=True, release=False)
         conversation.stored_as = entry.conversation.stored_as
         self._note_written(entry)

@@ -77,7 +77,7 @@ class Transaction:
         observers, id = tuple(settings.observers), backend.conversation_id
         self._observers = TurnObservers(observers, id, lambda: status.failure)
         self.on_chunk: Callable[[StreamEvent], None] | None = None  # A stream sets it.
-        self._is_pushed = settings.send is not None and backend.conversation_id is not None
+        self._is_pushed = settings.sends and backend.conversation_id is not None
         self._rollback: Rollback | None = None  # Once it is clear that something is to run.
         self._active: ActiveTurn | None = None  # Once it runs.
         self._ids = cause.ids  # All that the turn answers: also those of failed turns before it.

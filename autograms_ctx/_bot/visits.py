@@ -59,6 +59,14 @@ class Job:
     deps: Callable[[str], Any] | None = None
     gather_seconds: float = 0
 
+    @property
+    def is_serving(self) -> bool:
+        return self.deliver is None
+
+    @property
+    def can_deliver(self) -> bool:
+        return self.settings.sends or self.deliver is not None
+
 
 class _VisitBackend(StoreBackend):
     """Keeps its lease from one commit to the next, and leaves the due index to `end`."""
@@ -89,6 +97,7 @@ class _VisitBackend(StoreBackend):
         """Commit what the visit itself has changed, if anything."""
         if _amendable(conversation) != _amendable(self._read.conversation):
             await super()._write(*self._encode(conversation.copy()), release=release)
+            conversation.stored_as = self._read.conversation.stored_as
 
     async def end(self, due: float | None) -> None:
         """End a visit that has left the inbox alone."""
@@ -104,46 +113,64 @@ def _amendable(x: Conversation) -> object:
 
 
 class Visit:
-    """It is run once. `hold_place(seconds)` is told as each step begins how long it may count."""
+    """`hold_place(seconds)` is told as each step begins how long it may count."""
 
     def __init__(self, job: Job, id: str, sender: str, hold_place: Callable[[float], None]) -> None:
         self._job, self._id, self._sender, self._hold_place = job, id, sender, hold_place
         self._settings, self._limits = job.settings, job.settings.limits
         self._letters: list[Letter] = []  # Those that waited at the start.
-        self._inbox_at = time.time()  # The inbox's next entry: when its next letter had arrived.
+        self._began, self._gathers_from = time.time(), 0.0  # The second, if a burst may go on.
+        self._outcome: _Outcome | None = None  # Of the last delivery, until that is committed.
         self._fresh: AutogramResult | None = None  # The result of its turn.
         self._cannot_resume = False  # The code no longer fits, so the conversation stays unchanged.
         self.has_served = False  # A turn or a delivery has succeeded.
         self.next_look: float | None = None  # The inbox's entry, if letters are left.
 
-    async def run(self, *, may_work: bool = True) -> None:
-        """Without `may_work`, only put the conversation's entries back in the indexes."""
-        outcome: _Outcome | None = None
+    async def run(self) -> None:
+        await self._run(may_work=True)
+
+    async def give_back(self) -> None:
+        """Do no more than record any last delivery, and let the next worker come at once."""
+        await self._run(may_work=False)
+
+    async def _run(self, *, may_work: bool) -> None:
         most = self._limits.outbox * may_work  # Deliveries. `deliver` may cause more without end.
         for count in itertools.count():
             self._hold_place(_TURN_SECONDS)
             backend = _VisitBackend(self._job.cache, self._id, self._limits)
             async with (ticket := Ticket(backend, self._limits)):
                 try:
-                    conversation = await self._in_time(backend.begin(self._sender))
-                    if outcome:
-                        self._note_delivery(conversation, outcome)
-                    if conversation.outbox.sending:
-                        return  # Another worker is delivering, and will do the rest afterwards.
-                    if not outcome:
-                        if not self._job.deliver:
-                            self._letters = await self._in_time(backend.letters(_LETTERS_AT_ONCE))
-                        if may_work:
-                            conversation = await self._take_turn(backend, ticket, conversation)
-                            most += sum(len(item.said) for item in conversation.outbox.items)
+                    conversation = await self._in_time(self._begin(backend, is_first=not count))
                 except FormatError:
                     return await self._in_time(self._leave_unreadable(backend))
+                if conversation.outbox.sending:
+                    return  # Another worker is delivering, and will do the rest afterwards.
+                if may_work and not count:
+                    conversation = await self._take_turn(backend, ticket, conversation)
+                    most += sum(len(item.said) for item in conversation.outbox.items)
                 item = self._take_item(conversation) if count < most else None
                 await self._in_time(backend.amend(conversation, release=item is not None))
+                self._outcome = None
                 if item is None:
                     return await self._in_time(self._end(backend, conversation))
             self._hold_place(_SEND_SECONDS)
-            outcome = await self._deliver(conversation, item)
+            self._outcome = await self._deliver(conversation, item)
+
+    async def _begin(self, backend: _VisitBackend, *, is_first: bool) -> Conversation:
+        """Take the lease, and bring a working copy up to what this worker knows."""
+        conversation = await backend.begin(self._sender)
+        if self._outcome:
+            self._note_delivery(conversation, self._outcome)
+        elif (item := conversation.outbox.sending) and item.sender == self._sender:
+            conversation.outbox = conversation.outbox.without_sender()  # That was interrupted.
+        if is_first and self._job.is_serving:
+            self._letters = await backend.letters(_LETTERS_AT_ONCE)
+            retry, waiting = conversation.inbox_retry, self._waiting(conversation)
+            if retry and not (waiting and waiting[0].key in retry.keys):
+                conversation.inbox_retry = None  # Another turn has answered them.
+        if is_first and not conversation.outbox.sending:
+            await backend.amend(conversation)
+        return conversation
 
     def _in_time(self, work: Coroutine[Any, Any, T]) -> Coroutine[Any, Any, T]:
         return in_time(work, self._limits, writes=True)
@@ -155,7 +182,7 @@ class Visit:
 
     def _is_full(self, conversation: Conversation) -> bool:
         """Whether turns have to wait until `send` has made room in the outbox."""
-        return bool(self._settings.send) and len(conversation.outbox.items) >= self._limits.outbox
+        return self._settings.sends and len(conversation.outbox.items) >= self._limits.outbox
 
     async def _take_turn(
         self, backend: _VisitBackend, ticket: Ticket, conversation: Conversation
@@ -170,11 +197,10 @@ class Visit:
             return conversation
         if waiting:
             burst, retry = next_turn(waiting, conversation, self._limits), conversation.inbox_retry
-            if retry and burst[0].key in retry.keys:
-                if retry.at > now:
-                    return conversation
-            elif len(burst) == len(waiting) and is_still_growing(burst, job.gather_seconds):
-                self._inbox_at = burst[-1].posted_at
+            if retry and retry.at > now:
+                return conversation
+            if not retry and burst == waiting and is_still_growing(burst, job.gather_seconds):
+                self._gathers_from = burst[-1].posted_at
                 return conversation
         elif not conversation.is_timer_due(now):
             return conversation
@@ -188,13 +214,11 @@ class Visit:
             note_failure(conversation, burst, errors[0], settings)
         elif errors and not burst:
             self._note_timer_error(conversation, errors[0])
-        if burst and (left := self._waiting(conversation)):
-            self._inbox_at = left[0].posted_at
         return conversation
 
     async def _deadline(self) -> Cause:
         deps = self._job.deps and await self._call(self._job.deps, self._id)
-        keeps_result = self._job.deliver is not None
+        keeps_result = not self._job.is_serving
         return Deadline(self._settings.now, deps, found_by="timers", keeps_result=keeps_result)
 
     def _note_timer_error(self, conversation: Conversation, error: BaseException) -> None:
@@ -210,7 +234,7 @@ class Visit:
     def _take_item(self, conversation: Conversation) -> Delivery | None:
         """Name this worker as the sender of the next item, if that is due."""
         item, due = conversation.next_delivery, conversation.send_due
-        if not (item and due is not None and (self._settings.send or self._job.deliver)):
+        if not (item and due is not None and self._job.can_deliver):
             return None
         if conversation.outbox.retry and due > self._settings.now():
             return None
@@ -221,12 +245,12 @@ class Visit:
         """Give `deliver` the whole item, or `send` the first of its messages."""
         receipt, log = conversation.receipt_of(item), conversation.log
         assert receipt is not None
-        send, rest = self._settings.send, receipt.said[1:] if self._settings.send else ()
+        send, rest = self._settings.send, receipt.said[1:] if self._settings.sends else ()
         with logged("A delivery to conversation %r failed.", self._id) as errors:
-            if send:
+            if send is not None:
                 for message in await self._in_time(said_at(log, receipt.said[:1])):
                     await self._call(send, self._id, message)
-            elif self._job.deliver:
+            elif self._job.deliver is not None:
                 result = await self._in_time(self._result(conversation, receipt))
                 await self._call(self._job.deliver, self._id, result)
             self.has_served = True
@@ -265,7 +289,7 @@ class Visit:
             retry = Retry(retry.since, None)
         elif isinstance(error, DeliveryError) and retry.at and error.retry_after is not None:
             retry = Retry(retry.since, now + error.retry_after)
-        if retry.at is not None or not self._settings.send:
+        if retry.at is not None or not self._settings.sends:
             outbox = outbox.replacing(replace(item, is_set_aside=retry.at is None))
         else:
             logger.warning("A message to conversation %r is given up.", self._id)
@@ -285,17 +309,18 @@ class Visit:
             return now + Retry.delay(now - due) if due is not None and due <= now else due
 
         waiting, retry = self._waiting(conversation), conversation.inbox_retry
-        can_deliver, is_full = self._settings.send or job.deliver, self._is_full(conversation)
-        send_due = conversation.send_due if can_deliver else put_off(conversation.send_due)
+        send_due = conversation.send_due if job.can_deliver else put_off(conversation.send_due)
         timer_due = (
             put_off(conversation.timer_due) if self._cannot_resume else conversation.timer_due
         )
-        if job.deliver:
+        if not job.is_serving:
             return await backend.end(earliest(send_due, timer_due, put_off(retry and retry.at)))
-        at: float | None = self._inbox_at
-        if is_full:
+        # The inbox's entry is when its next letter arrived, or an earlier time if that is unknown.
+        known = waiting[:1] or self._letters[-1:]
+        at: float | None = self._gathers_from or (known[0].posted_at if known else self._began)
+        if self._is_full(conversation):
             at, due = None, send_due
-        elif retry and waiting and waiting[0].key in retry.keys:
+        elif retry:
             at, due = None, earliest(send_due, retry.at)
         else:
             due = send_due if waiting else earliest(send_due, timer_due)
@@ -306,7 +331,7 @@ class Visit:
     async def _leave_unreadable(self, backend: _VisitBackend) -> None:
         logger.exception("Conversation %r cannot be read.", self._id)
         due = self._settings.now() + _UNREADABLE_SECONDS
-        await (backend.set_due(due) if self._job.deliver else backend.settle([], None, due))
+        await (backend.settle([], None, due) if self._job.is_serving else backend.set_due(due))
 
 
 class _Outcome(NamedTuple):

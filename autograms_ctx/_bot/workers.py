@@ -7,6 +7,7 @@ workers look again from time to time, and take it up if this one has died.
 import math
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 import anyio
@@ -25,6 +26,8 @@ _LOOKS_PER_SECOND = 50  # At most, however many messages are submitted in this p
 _LONGEST_CLAIM = 60.0  # In seconds. Other workers leave a claimed conversation alone for so long.
 _SHIFT_SECONDS = 5
 _STORE_RETRY_SECONDS = 2
+_STOP_SECONDS = 1
+_FAILED = "Conversation %r will be looked at again, as this failed."
 
 # Is given how many ids there is room for, and claims up to that many.
 _Claim = Callable[[int], Awaitable[list[str]]]
@@ -81,11 +84,13 @@ class Worker:
             return await self._claim_inboxes(started, room)
 
         # A retry is in the due index, and other letters may wait behind it.
-        for claim in [each_due_once] if self._job.deliver else [inboxes, each_due_once, inboxes]:
+        for claim in (
+            [each_due_once] if not self._job.is_serving else [inboxes, each_due_once, inboxes]
+        ):
             await self._exhaust(claim)
         for id in again:
-            with logged("Conversation %r will be looked at again, as this failed.", id):
-                await Visit(self._job, id, "", lambda seconds: None).run(may_work=False)
+            with logged(_FAILED, id):
+                await Visit(self._job, id, "", lambda seconds: None).give_back()
         return len(self._served)
 
     async def _exhaust(self, claim: _Claim) -> None:
@@ -129,7 +134,7 @@ class Worker:
                 self._is_due_sooner = False
                 await self._claim_and_visit(lambda room: self._claim_due(None, room))
                 next_due = now if self._was_claim_full else now + _DUE_POLL_SECONDS
-            if self._job.deliver:
+            if not self._job.is_serving:
                 next_inbox = next_due
             elif self._take_looks() or now >= next_inbox:
                 await self._claim_and_visit(lambda n: self._claim_inboxes(time.time() - gather, n))
@@ -141,9 +146,9 @@ class Worker:
             await anyio.lowlevel.checkpoint()
 
     def _hear(self, news: News, id: str) -> None:
-        if news == "letter" and not self._job.deliver:
+        if news == "letter" and self._job.is_serving:
             self._look_for(time.time())
-        elif news == "due" and self._settings.send:
+        elif news == "due" and self._settings.sends:
             self._is_due_sooner = True
             self._wake_up.set()
 
@@ -212,8 +217,13 @@ class Worker:
 
         while True:
             visit = Visit(self._job, id, sender, hold_place)
-            with logged("Conversation %r will be looked at again, as this failed.", id):
-                await visit.run()
+            try:
+                with logged(_FAILED, id):
+                    await visit.run()
+            except anyio.get_cancelled_exc_class():  # The worker is stopping.
+                with anyio.move_on_after(_STOP_SECONDS, shield=True), suppress(Exception):
+                    await visit.give_back()
+                raise
             if visit.has_served and self._served is not None:
                 self._served.add(id)
             if not self._under_way[id]:

@@ -71,7 +71,7 @@ class Waiting:
     kind: WaitKind
     event: str | None = None
     deadline: float | None = None
-    data: Any = field(default=None, hash=False)
+    data: Any = field(default=None, compare=False)
 
 
 class Scope(NamedTuple):

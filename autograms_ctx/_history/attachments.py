@@ -8,8 +8,7 @@ import hashlib
 import io
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
-from typing import Protocol
+from dataclasses import dataclass
 
 from .._arguments import check_text, describe
 from .._errors import StoreError
@@ -43,8 +42,7 @@ class Attachment:
         media_type: The kind of file, such as "image/png". If you give an image type or
             "application/octet-stream", and `data` is really a PNG, JPEG, GIF, WebP or PDF, the
             type is corrected to match.
-        data: The contents of the file. If both this and `url` are None, the contents are in a
-            store, and `bot.load` reads them.
+        data: The contents of the file.
         url: Where the provider can fetch the file.
         name: The name of the file, if it has one.
     """
@@ -85,49 +83,38 @@ class Attachment:
         return f"Attachment({self.media_type!r}, {content}, name={self.name!r})"
 
 
-class FileSource(Protocol):
-    """Where the files of one stored conversation are."""
-
-    async def read(self, key: str) -> bytes | None: ...
-
-
 @dataclass(frozen=True, repr=False, kw_only=True)
-class UnreadFile(Attachment):
-    """Stands in a log for an attachment whose bytes a store keeps apart, under `key`."""
+class UnreadAttachment(Attachment):
+    """An attachment whose bytes are in the store, and have not been read. Its `data` is None.
+
+    Attributes:
+        key: What the store keeps it under.
+        size: Its length in bytes.
+    """
 
     key: str
     size: int
-    source: FileSource | None = field(default=None, compare=False)
 
     def __post_init__(self) -> None:
         """It was checked when it had its bytes."""
 
     def __repr__(self) -> str:
-        return f"Attachment({self.media_type!r}, <{self.size:,} bytes, unread>, name={self.name!r})"
+        return f"UnreadAttachment({self.media_type!r}, size={self.size:,}, name={self.name!r})"
 
 
 def digest_of(file: Attachment) -> str:
     """The SHA-256 of the file's bytes, in hex. The key of an unread file begins with it."""
-    if isinstance(file, UnreadFile):
+    if isinstance(file, UnreadAttachment):
         return file.key.partition("-")[0]
     return hashlib.sha256(file.data or b"").hexdigest()
 
 
-def as_unread(file: Attachment, key: str, source: FileSource | None = None) -> UnreadFile:
-    size = size_of_file(file)
-    return UnreadFile(file.media_type, name=file.name, key=key, size=size, source=source)
-
-
-async def read_file(file: Attachment) -> Attachment:
-    """Return `file` with its bytes. It stays unread if the store no longer has them."""
-    if not (isinstance(file, UnreadFile) and file.source):
-        return file
-    data = await file.source.read(file.key)
-    return file if data is None else Attachment(file.media_type, data, name=file.name)
+def as_unread(file: Attachment, key: str) -> UnreadAttachment:
+    return UnreadAttachment(file.media_type, name=file.name, key=key, size=size_of_file(file))
 
 
 def check_read(file: Attachment) -> Attachment:
-    if isinstance(file, UnreadFile):
+    if isinstance(file, UnreadAttachment):
         raise StoreError(
             f"The bytes of an attachment ({label_for(file)}) have not been read from the store. "
             "A turn reads only the newest files, and `await bot.load(id)` reads them all. If this "
@@ -137,7 +124,7 @@ def check_read(file: Attachment) -> Attachment:
 
 
 def size_of_file(file: Attachment) -> int:
-    return file.size if isinstance(file, UnreadFile) else len(file.data or b"")
+    return file.size if isinstance(file, UnreadAttachment) else len(file.data or b"")
 
 
 def has_text_type(file: Attachment) -> bool:
@@ -158,7 +145,7 @@ def start_of_text(file: Attachment, chars: int) -> str | None:
 def belongs_apart(file: Attachment) -> bool:
     """Whether its bytes are kept out of the log. A text file stays, as any request quotes it."""
     if not file.data:
-        return isinstance(file, UnreadFile)
+        return isinstance(file, UnreadAttachment)
     return not has_text_type(file) or start_of_text(file, FILE_CHARS + 1) is None
 
 

@@ -12,7 +12,7 @@ function, which gets track 1, that function sees tracks (0, 1), and the root goe
 A link also points to the previous link on its own track. So reading the last few entries that a
 scope can see never has to step over hidden ones.
 
-In a log from a store, an attachment is an `UnreadFile`. Reading it changes no entry: its bytes go
+In a log from a store, an attachment is an `UnreadAttachment`. Reading it changes no entry: its bytes go
 into `Log.files`, where `Log.file` finds them.
 """
 
@@ -20,11 +20,11 @@ import heapq
 import operator
 import os
 import threading
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
 
-from .attachments import Attachment, UnreadFile, check_read, read_file
+from .attachments import Attachment, UnreadAttachment, check_read
 from .entries import BotMessage, Entry, Receipt, Summary, UserMessage, size_of, with_files
 
 # Several threads of one program may write to its conversation at once. This one lock guards every
@@ -62,6 +62,7 @@ class Log:
     Attributes:
         last_track: The highest track number that has been given out.
         files: The unread files that have since been read, by key. Assign a new dict to change it.
+        read_bytes: If it comes from a store, gives the file that the store has under a key.
         bytes_apart: The size of all its unread files, whether or not they have since been read.
         has_several_authors: Whether the user's messages differ in their `author`.
         rendered: A cache, in which the code that builds model requests keeps its work on old
@@ -79,12 +80,14 @@ class Log:
         "files",
         "has_several_authors",
         "last_track",
+        "read_bytes",
         "rendered",
     )
 
     def __init__(self) -> None:
         self.last_track = 0
         self.files: dict[str, Attachment] = {}
+        self.read_bytes: Callable[[str], Awaitable[bytes | None]] | None = None
         self.bytes_apart, self.has_several_authors = 0, False
         self._newest_with_files: _FileLink | None = None
         self.rendered: dict[object, object] = {}
@@ -149,7 +152,7 @@ class Log:
         with log_lock:
             self.last_track = max(self.last_track, later.last_track)
             self.files, self.bytes_apart = later.files, later.bytes_apart
-            self.has_several_authors = later.has_several_authors
+            self.has_several_authors, self.read_bytes = later.has_several_authors, later.read_bytes
             self._newest_with_files = later._newest_with_files
             self.rendered = later.rendered
             self._newest, self._newest_from_user = later._newest, later._newest_from_user
@@ -264,7 +267,14 @@ class Log:
 
     def file(self, file: Attachment) -> Attachment:
         """Return `file` with its bytes, if they have been read."""
-        return self.files.get(file.key, file) if isinstance(file, UnreadFile) else file
+        return self.files.get(file.key, file) if isinstance(file, UnreadAttachment) else file
+
+    async def read(self, file: Attachment) -> Attachment:
+        """Return `file` with its bytes. It stays unread if the store no longer has them."""
+        if not (isinstance(file := self.file(file), UnreadAttachment) and self.read_bytes):
+            return file
+        data = await self.read_bytes(file.key)
+        return file if data is None else Attachment(file.media_type, data, name=file.name)
 
     def whole(self) -> list[Entry]:
         """Return all entries, with their files' bytes. Raises if any of those is still unread."""
@@ -273,7 +283,7 @@ class Log:
     async def read_files(self, entries: Iterable[Entry]) -> None:
         """Add the unread files of `entries` to `files`."""
         if new := [file for file in unread_in(entries) if file.key not in self.files]:
-            self.files = self.files | {file.key: await read_file(file) for file in new}
+            self.files = self.files | {file.key: await self.read(file) for file in new}
 
     def keep_files(self, entries: Iterable[Entry]) -> None:
         """Let go of all `files` but those of `entries`."""
@@ -281,8 +291,8 @@ class Log:
         self.files = {key: file for key, file in self.files.items() if key in keys}
 
 
-def unread_in(entries: Iterable[Entry]) -> list[UnreadFile]:
-    return [file for x in entries for file in x.attachments if isinstance(file, UnreadFile)]
+def unread_in(entries: Iterable[Entry]) -> list[UnreadAttachment]:
+    return [file for x in entries for file in x.attachments if isinstance(file, UnreadAttachment)]
 
 
 def _entries(first: int, last: _Link | None) -> list[Entry]:

@@ -14,7 +14,7 @@ from .._history import (
     BotMessage,
     ToolCall,
     ToolUse,
-    UnreadFile,
+    UnreadAttachment,
     UserMessage,
     note_for,
     with_notes,
@@ -195,8 +195,8 @@ async def with_files_read(
 
     async def filled(holder: Any) -> Any:
         files = [await read(file) for file in holder.attachments]
-        lost = [file for file in files if isinstance(file, UnreadFile)]
-        kept = tuple(file for file in files if not isinstance(file, UnreadFile))
+        lost = [file for file in files if isinstance(file, UnreadAttachment)]
+        kept = tuple(file for file in files if not isinstance(file, UnreadAttachment))
         text = with_notes(holder.text, lost)
         return replace(holder, text=text, attachments=kept) if files else holder
 

@@ -26,7 +26,6 @@ from .._history import (
     ToolUse,
     UserMessage,
     log_lock,
-    read_file,
     size_of,
 )
 from .fitting import (
@@ -131,7 +130,7 @@ class Window:
         """Return `items`, with any files in them that are still in a store read from there."""
         if not self.log.bytes_apart:
             return items
-        return await with_files_read(items, lambda file: read_file(self.log.file(file)))
+        return await with_files_read(items, self.log.read)
 
     def text_of(self, entry: Entry, file_chars: int = FILE_CHARS) -> EntryText:
         return text_of(entry, file_chars, with_author=self.log.has_several_authors)

@@ -17,7 +17,6 @@ from .._history import (
     Attachment,
     BotMessage,
     Entry,
-    FileSource,
     Log,
     Receipt,
     StoredCall,
@@ -25,7 +24,7 @@ from .._history import (
     Thought,
     ToolResult,
     ToolUse,
-    UnreadFile,
+    UnreadAttachment,
     UserMessage,
     as_one,
     base64_of,
@@ -113,13 +112,13 @@ def _message_details(entry: UserMessage | BotMessage) -> dict[str, Any]:
     return details if entry.time is None else details | {"time": float(entry.time)}
 
 
-def read_entries(rows: Any, log: Log, source: FileSource | None = None) -> None:
-    """Add the entries to `log`. `source` has the files that are stored apart."""
+def read_entries(rows: Any, log: Log) -> None:
+    """Add the entries to `log`."""
     for row in each(rows, list):
-        log.add(_read_entry(row, log, source))
+        log.add(_read_entry(row, log))
 
 
-def _read_entry(row: list[Any], log: Log, source: FileSource | None) -> Entry:
+def _read_entry(row: list[Any], log: Log) -> Entry:
     if (kind := typed(row[0], str)) not in _KINDS:
         raise FromLaterRelease(f"an entry of the kind {kind!r:.40}")
     _, track, text, details = row if len(row) > 3 else [*row, {}]
@@ -149,9 +148,9 @@ def _read_entry(row: list[Any], log: Log, source: FileSource | None) -> Entry:
             raise ValueError("a summary covers entries that are not there")
         return Summary(covers=track, end=end, text=text)
     if kind == "call":
-        return _read_use(track, text, details, source)
+        return _read_use(track, text, details)
     if kind == "user":
-        return _read_user_message(row, source)
+        return _read_user_message(row)
     files, echo, id, time, choices, token = keyed(
         details, attachments=[], echo=False, id="", time=None, choices=[], token=""
     )
@@ -162,24 +161,24 @@ def _read_entry(row: list[Any], log: Log, source: FileSource | None) -> Entry:
         is_echo=typed(echo, bool),
         id=typed(id, str),
         time=None if time is None else typed(time, float),
-        attachments=_read_attachments(files, source),
+        attachments=_read_attachments(files),
         choices=each(choices, str),
         token=typed(token, str),
     )
 
 
-def _read_user_message(row: list[Any], source: FileSource | None) -> UserMessage:
+def _read_user_message(row: list[Any]) -> UserMessage:
     _, track, text, details = row if len(row) > 3 else [*row, {}]
     files, crossed, echo, id, time, author, parts = keyed(
         details, attachments=[], crossed=False, echo=False, id="", time=None, author=None, parts=[]
     )
     if parts:
-        burst = [_read_user_message(part, source) for part in each(parts, list)]
+        burst = [_read_user_message(part) for part in each(parts, list)]
         return as_one(burst, track, typed(crossed, bool))
     return UserMessage(
         track,
         typed(text, str),
-        attachments=_read_attachments(files, source),
+        attachments=_read_attachments(files),
         crossed=typed(crossed, bool),
         is_echo=typed(echo, bool),
         id=typed(id, str),
@@ -199,7 +198,7 @@ def _read_said(indexes: Any, log: Log) -> tuple[int, ...]:
 def _write_attachments(attachments: Iterable[Attachment]) -> list[Any]:
     return [
         {"type": one.media_type, "name": one.name, "key": one.key, "size": one.size}
-        if isinstance(one, UnreadFile)
+        if isinstance(one, UnreadAttachment)
         else {
             "type": one.media_type,
             "data": None if one.data is None else base64_of(one),
@@ -210,15 +209,15 @@ def _write_attachments(attachments: Iterable[Attachment]) -> list[Any]:
     ]
 
 
-def _read_attachments(rows: Any, source: FileSource | None) -> tuple[Attachment, ...]:
-    return tuple(_read_attachment(row, source) for row in typed(rows, list))
+def _read_attachments(rows: Any) -> tuple[Attachment, ...]:
+    return tuple(_read_attachment(row) for row in typed(rows, list))
 
 
-def _read_attachment(row: Any, source: FileSource | None) -> Attachment:
+def _read_attachment(row: Any) -> Attachment:
     if "key" in row:
         media_type, name, key, size = keyed(row, "type", "name", "key", "size")
         key, size = typed(key, str), typed(size, int)
-        return UnreadFile(typed(media_type, str), name=name, key=key, size=size, source=source)
+        return UnreadAttachment(typed(media_type, str), name=name, key=key, size=size)
     media_type, data, url, name = keyed(row, "type", "data", "url", "name")
     data = None if data is None else base64.b64decode(data, validate=True)
     return Attachment(media_type, data, url, name)
@@ -236,9 +235,9 @@ def _write_use(use: ToolUse) -> dict[str, Any]:
     return details
 
 
-def _read_use(track: int, text: str, details: Any, source: FileSource | None) -> ToolUse:
+def _read_use(track: int, text: str, details: Any) -> ToolUse:
     row, error, attachments, key = keyed(details, "call", error=False, attachments=[], key="")
-    call, attachments = _read_call(row), _read_attachments(attachments, source)
+    call, attachments = _read_call(row), _read_attachments(attachments)
     result = ToolResult(call.name, text, typed(error, bool), attachments, call.id)
     return ToolUse(track, call, result, typed(key, str))
 
@@ -267,13 +266,13 @@ def write_letter(letter: Letter) -> dict[str, Any]:
     return {"message": message, "posted_at": letter.posted_at, "turn": letter.turn, **more}
 
 
-def read_letter(document: Any, source: FileSource | None) -> Letter:
+def read_letter(document: Any) -> Letter:
     found = keyed(
         document, "message", "posted_at", "turn", content="", choice="", during_send=False
     )
     row, at, turn, content, choice, during_send = listed(found, list, float, int, str, str, bool)
     return Letter(
-        message=_read_user_message(row, source),
+        message=_read_user_message(row),
         content=content,
         choice=choice or None,
         posted_at=at,

@@ -22,7 +22,7 @@ from typing import Any
 
 from .._arguments import describe
 from .._errors import AutogramsError, FormatError
-from .._history import Attachment, FileSource, Log, as_unread, belongs_apart, digest_of, with_files
+from .._history import Attachment, Log, as_unread, belongs_apart, digest_of, with_files
 from .._json import FromLaterRelease, dump_json, each, keyed, load_json, typed
 from .._pausing import NOTHING
 from .conversation import Conversation, same_values
@@ -184,14 +184,12 @@ def read_records(
     *,
     log: Log,
     history_checksum: int,
-    source: FileSource | None,
     what: str,
 ) -> tuple[Conversation, int, str]:
     """Read a store's records. Return the conversation, its history checksum and `kept_identity`.
 
     `log` and `history_checksum` come from the turn records that were read earlier, if any were.
-    The entries of `turn_records` are added to `log`. `source` has the files that are stored apart,
-    and `what` names the conversation in errors.
+    The entries of `turn_records` are added to `log`. `what` names the conversation in errors.
     """
     with _reading(what):
         version, body = _unwrap(state_record, what)
@@ -202,7 +200,7 @@ def read_records(
             state, values, expected, identity = keyed(body, "state", "values", "history", id="")
         for record in turn_records:
             version, entries = _unwrap(record, what)
-            read_entries(upgrade_entries(entries) if version == 1 else entries, log, source)
+            read_entries(upgrade_entries(entries) if version == 1 else entries, log)
             history_checksum = zlib.crc32(record.encode(), history_checksum)
         conversation = read_state(state, values, log)
         if history_checksum != expected:
@@ -221,9 +219,9 @@ def write_inbox_record(letter: Letter) -> str:
     return _wrap(dump_json(write_letter(letter)))
 
 
-def read_inbox_record(record: str, source: FileSource | None, what: str) -> Letter:
+def read_inbox_record(record: str, what: str) -> Letter:
     with _reading(what):
-        return read_letter(_unwrap(record, what)[1], source)
+        return read_letter(_unwrap(record, what)[1])
 
 
 def state_checksum(state_record: str) -> str:

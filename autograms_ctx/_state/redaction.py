@@ -115,11 +115,12 @@ class Redaction:
         new.forget_ended_scopes()
         return new
 
-    def letter(self, old: Letter) -> Letter:
-        """Like `of`, for a message in the inbox whose files have been read."""
+    def letter(self, old: Letter, log: Log) -> Letter:
+        """Like `of`, for a message in the inbox whose files `log` has read."""
         with _refusing():
             self._keep(old.message.id, _IN_ID)
-            return replace(old, message=self._user_message(old.message), content="")
+            message = self._user_message(with_files(old.message, log.file))
+            return replace(old, message=message, content="")
 
     def text(self, text: str) -> str:
         if text not in self._done:

@@ -42,7 +42,7 @@ LATER = {
     "a key of the document": lambda d: d.update(new=1),
     "a key of the state": lambda d: d["state"].update(new=1),
     "a kind of entry": lambda d: d["entries"][0].__setitem__(0, "new"),
-    "a key of a message": lambda d: d["entries"][0].append({"new": 1}),
+    "a key of a message": lambda d: d["entries"][0][3].update(new=1),
     "a key of a thought": lambda d: d["entries"][1][3].update(new=1),
     "a key of a receipt": lambda d: d["entries"][-1][3].update(new=1),
     "a kind of wait": lambda d: d["state"]["wait"].update(kind="new"),

@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 import autograms_ctx
-from autograms_ctx.stores import DueIndex, Store
+from autograms_ctx.stores import DueIndex, MessageStore, Store
 from tests.support.public_names import PUBLIC
 from tests.support.services import ROOT
 
@@ -65,7 +65,10 @@ def is_described(cls, member):
     """By a docstring, its own or its protocol's, or under "Attributes:" in that of a class."""
     if member == "__init__" or member.startswith("test_"):
         return True
-    owners = (*cls.__mro__, *((Store, DueIndex) if cls.__name__.endswith("Store") else ()))
+    owners = (
+        *cls.__mro__,
+        *((Store, DueIndex, MessageStore) if cls.__name__.endswith("Store") else ()),
+    )
     for owner in owners:
         attributes = (owner.__doc__ or "").partition("Attributes:")[2]
         item = vars(owner).get(member)

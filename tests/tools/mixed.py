@@ -128,7 +128,7 @@ class Story:
 
     async def stream(self, text, **options):
         async with self.bot.stream(text, **options) as stream:
-            pieces = [event async for event in stream.events() if isinstance(event, str)]
+            pieces = [piece async for piece in stream]
         assert "".join(pieces) == stream.result.reply
 
     async def take(self, turn):

@@ -7,6 +7,7 @@ from autograms_ctx import (
     Autogram,
     LimitError,
     Limits,
+    MessageStart,
     ModelError,
     ToolCall,
     ToolError,
@@ -221,8 +222,15 @@ async def test_a_stream_has_the_calls_and_results_in_order(with_events):
 
     async with bot_with([]).replace(model=FunctionModel(answer)).stream("hi") as stream:
         got = [item async for item in (stream.events() if with_events else stream)]
-    calls = [ADD, ToolResult("add", "3", id="x")] * with_events
-    assert got == ["Wait.", *calls, "\n\nTh", "ree."]
+    if not with_events:
+        assert got == ["Wait.", "\n\nTh", "ree."]
+        return
+    wait, three = stream.result.said
+    assert got == [
+        *(MessageStart(wait.id), "Wait.", wait),
+        *(ADD, ToolResult("add", "3", id="x")),
+        *(MessageStart(three.id), "Th", "ree.", three),
+    ]
 
 
 async def test_the_calls_of_a_hidden_scope_are_hidden():

@@ -53,7 +53,7 @@ async def test_only_what_is_said_is_streamed():
     bot = Autogram(root, model=FunctionModel(lambda request: letters(request.instruction)))
     pieces, result = await read(bot, message_id="m")
     assert (pieces, result.data) == (["a", "b", "\n\nlogged", "\n\nc", "d"], [1])
-    assert (await read(bot, message_id="m"))[0] == ["ab\n\nlogged\n\ncd"]
+    assert (await read(bot, message_id="m"))[0] == ["ab", "\n\nlogged", "\n\ncd"]
     assert (await read(bot, ""))[0] == ["cd"]
 
 
