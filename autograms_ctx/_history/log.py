@@ -12,8 +12,8 @@ function, which gets track 1, that function sees tracks (0, 1), and the root goe
 A link also points to the previous link on its own track. So reading the last few entries that a
 scope can see never has to step over hidden ones.
 
-In a log from a store, an attachment is an `UnreadAttachment`. Reading it changes no entry: its bytes go
-into `Log.files`, where `Log.file` finds them.
+In a log from a store, an attachment is an `UnreadAttachment`. Reading it changes no entry: its
+bytes go into `Log.files`, where `Log.file` finds them.
 """
 
 import heapq

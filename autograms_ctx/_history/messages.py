@@ -74,7 +74,11 @@ class Message:
 
 @dataclass(frozen=True)
 class MessageStart:
-    """In `Stream.events`: the pieces of text that follow belong to the message with this `id`."""
+    """In `Stream.events`: one of the bot's messages begins.
+
+    Attributes:
+        id: That of the `Message`, which comes after its pieces of text.
+    """
 
     id: str
 
