@@ -33,7 +33,7 @@ _LONGEST_BURST = 10  # Times `gather_seconds`. Someone who never stops typing is
 
 async def submit(cache: Cache, limits: Limits, id: str, letter: Letter) -> None:
     """Store `letter`, unless its id is known. This reads the conversation, and takes no lease."""
-    store, own = cache.needed_for("submit()"), turn_id(letter)
+    store, own, began = cache.needed_for("submit()"), turn_id(letter), time.time()
     read = await cache.read(id) or CacheEntry(version=Version("", 0), conversation=Conversation())
     conversation = read.conversation
     if receipt_for(own, conversation, own.message_id):
@@ -43,12 +43,13 @@ async def submit(cache: Cache, limits: Limits, id: str, letter: Letter) -> None:
         letter = letter if letter.choice is None else with_label(letter, conversation)
     except StaleTurnError as error:
         refusal = error
-    is_during_send = conversation.shows_last_move(conversation.outbox.sending)
+    was_sent_meanwhile = began < conversation.outbox.sent_at <= time.time()  # The read takes time.
+    is_during_send = was_sent_meanwhile or conversation.shows_last_move(conversation.outbox.sending)
     message, files = Files(store, id).for_inbox(letter.message, letter.key)
     letter = replace(
         letter,
         message=message,
-        posted_at=time.time(),
+        posted_at=began,
         turn=conversation.moves if is_during_send else conversation.seen_turn,
         is_during_send=is_during_send,
     )
