@@ -1,7 +1,8 @@
 """The `autograms-ctx` command.
 
-commands  the command line, and the commands `check` and `show`
+commands  the command line, and the command `check`
 chat      the command `chat`
+show      the command `show`
 loading   finds the bot, deps, model, store or file that an argument names
 printing  errors, progress and conversations as text that is safe for a terminal
 """

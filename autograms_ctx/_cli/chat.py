@@ -21,6 +21,8 @@ from .printing import (
     UsageError,
     describe_file,
     describe_wait,
+    details,
+    details_of,
     escaped,
     in_brief,
     print_error,
@@ -59,6 +61,10 @@ def _write(text: str) -> None:
         print(text, end="", flush=True)
     except BrokenPipeError:
         raise _ReaderLeft from None
+
+
+def _as_lines(message: Message) -> str:
+    return (f"{escaped(message.text)}\n" if message.text else "") + details_of(message)
 
 
 class _Chat:
@@ -166,8 +172,12 @@ class _Chat:
                         in_line = True
                     elif isinstance(event, MessageStart):
                         _write("\n\n" * in_line)
+                        in_line = False
                     elif not isinstance(event, Message):
                         _write("\n" * in_line + in_brief(event) + "\n")
+                        in_line = False
+                    elif lines := details_of(event):
+                        _write("\n" * in_line + lines)
                         in_line = False
             except asyncio.CancelledError:
                 chunks.cancel()
@@ -212,8 +222,7 @@ class _Chat:
             for entry in conversation_of(result.memory, "memory").log.since(start):
                 if isinstance(entry, ToolUse):
                     print(in_brief(entry.result))
-            if result.reply:
-                print(escaped(result.reply))
+            print("\n".join(map(_as_lines, result.said)), end="")
             self._note_turn(result.memory)
         return result is not None
 
@@ -243,6 +252,8 @@ class _Chat:
             memory = self._undo_stack.pop()
             self._run(self._bot.save(self._id, memory, expect_turn=self._turn, overwrite=True))
             self._turn = memory.turn
-            print("Undone.", *([escaped(memory.pending.text)] if memory.pending else []), sep="\n")
+            print("Undone.")
+            if wait := conversation_of(memory, "memory").reply_wait:
+                print(escaped(wait.question), details(choices=wait.choices), sep="\n", end="")
         else:
             print("Nothing to undo." if name == "/undo" else f"There is no {name}. {_HELP}")

@@ -1,38 +1,23 @@
-"""The command line, and the commands `check` and `show`."""
+"""The command line, and the command `check`."""
 
 import argparse
 import asyncio
-import dataclasses
 import functools
 import io
-import json
 import os
 import sys
 import textwrap
 from collections import defaultdict
 from contextlib import aclosing
-from typing import Any
 
-from .._arguments import check_id
 from .._bot import Autogram
 from .._check import Outline
-from .._context import MemoryObject, conversation_of
 from .._errors import AutogramsError, ResumeError
-from .._history import Attachment, StoredCall, ToolUse, UserMessage, is_said
 from ..testing import simulate
 from .chat import chat
-from .loading import arguments_checked, load_bot, load_deps, load_store
-from .printing import (
-    UsageError,
-    escaped,
-    one_line,
-    open_calls,
-    print_error,
-    print_history,
-    print_labelled,
-    print_stack,
-    show_progress,
-)
+from .loading import load_bot, load_deps, load_store
+from .printing import UsageError, escaped, one_line, print_error, show_progress
+from .show import show
 
 _TARGET = "FILE.py[:NAME] or module:NAME, a function or an Autogram; NAME defaults to chatbot"
 _DEPS = "FILE.py[:NAME] or module:NAME, the deps of every turn; NAME defaults to deps"
@@ -73,7 +58,7 @@ def _parser() -> argparse.ArgumentParser:
     )
 
     command = commands.add_parser("show", help="list stored conversations, or print one")
-    command.set_defaults(run=_show)
+    command.set_defaults(run=show)
     command.add_argument("--store", required=True, metavar="PATH|URL", help=_STORE)
     command.add_argument("--id", help="the conversation to print")
     command.add_argument("--json", action="store_true", help="print JSON")
@@ -157,83 +142,3 @@ def _print_group(group: list[ResumeError]) -> None:
     print(one_line(f"    {ids}{', ...' * (len(group) > _IDS_SHOWN)}"))
     if first.migration:
         print(f"\n{textwrap.indent(escaped(first.migration), '    ')}\n")
-
-
-# autograms-ctx show. It needs none of the bot's code.
-
-
-def _show(arguments: argparse.Namespace) -> int:
-    asyncio.run(_print_stored(arguments.store, arguments.id, arguments.json))
-    return 0
-
-
-async def _print_stored(location: str, id: str | None, as_json: bool) -> None:
-    """Print one conversation, or all ids if `id` is None."""
-    async with aclosing(load_store(location, must_exist=True)) as store:
-        if id is None:
-            ids = await store.conversations()
-            print(
-                json.dumps(ids) if as_json else "\n".join(map(one_line, ids)) or "No conversations."
-            )
-            return
-        with arguments_checked():
-            check_id(id, "--id")
-        memory = await Autogram(lambda: None, store=store).load(id)
-    if memory is None:
-        raise UsageError(f"There is no conversation {id!r}. Leave out --id to list them.")
-    if as_json:
-        print(json.dumps(_conversation_as_json(id, memory), indent=2))
-    else:
-        print_labelled("turn", str(memory.turn))
-        print_history(memory)
-        print()
-        print_stack(memory)
-
-
-def _conversation_as_json(id: str, memory: MemoryObject) -> dict[str, object]:
-    # Not `memory.pending`, which decodes the question's data, and may need the bot's code for that.
-    wait = conversation_of(memory, "memory").reply_wait
-    usage = dataclasses.asdict(memory.usage)
-    if not usage["cached_tokens"]:
-        del usage["cached_tokens"]
-    return {
-        "id": id,
-        "turn": memory.turn,
-        "system_prompt": memory.system_prompt,
-        "messages": memory.to_messages(),
-        "history": _history_as_json(memory),
-        "open_calls": _open_calls_as_json(memory),
-        "pending": wait.question if wait else None,
-        "waiting": memory.waiting and dataclasses.asdict(memory.waiting),
-        "stack": [scope._asdict() for scope in memory.stack],
-        "usage": usage,
-    }
-
-
-def _history_as_json(memory: MemoryObject) -> list[dict[str, Any]]:
-    """Return what `print_history` shows. A file is given with its size, and not its bytes."""
-    rows = []
-    for entry in conversation_of(memory, "memory").log.since(0):
-        row: dict[str, Any]
-        if is_said(entry):
-            row = {"kind": "user" if isinstance(entry, UserMessage) else "bot", "text": entry.text}
-        elif isinstance(entry, ToolUse):
-            result = {"text": entry.result.text, "is_error": entry.result.is_error}
-            row = {"kind": "call", **_call_as_json(entry.call), **result}
-        else:
-            continue
-        rows.append(row | {"attachments": list(map(_file_as_json, entry.attachments))})
-    return rows
-
-
-def _open_calls_as_json(memory: MemoryObject) -> list[dict[str, Any]]:
-    return [_call_as_json(call) | {"state": state} for _, call, state in open_calls(memory)]
-
-
-def _call_as_json(call: StoredCall) -> dict[str, Any]:
-    return {"name": call.name, "arguments": call.public().arguments, "id": call.id}
-
-
-def _file_as_json(file: Attachment) -> dict[str, Any]:
-    size = None if file.data is None else len(file.data)
-    return {"media_type": file.media_type, "name": file.name, "url": file.url, "bytes": size}

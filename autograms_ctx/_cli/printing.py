@@ -6,14 +6,23 @@ Stored text comes from users, so its control characters are escaped before it re
 import json
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 
 from .._code import own_line
-from .._context import MemoryObject, conversation_of
+from .._context import MemoryObject, conversation_of, waiting_of
 from .._errors import AutogramsError
-from .._history import Attachment, StoredCall, ToolCall, ToolResult, ToolUse, UserMessage, is_said
+from .._history import (
+    Attachment,
+    Message,
+    StoredCall,
+    ToolCall,
+    ToolResult,
+    ToolUse,
+    messages_in,
+    size_of_file,
+)
 from .._state import PausedLoop
 
 _CONTROL = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
@@ -50,17 +59,21 @@ def print_labelled(label: str, text: str) -> None:
     print(f"{label}: " + escaped(text).replace("\n", "\n" + " " * (len(label) + 2)))
 
 
+def describe_time(seconds: float) -> str:
+    with suppress(ValueError, OverflowError, OSError):  # The time is beyond any calendar.
+        return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%d %H:%M:%S} UTC"
+    return f"{seconds:g}"
+
+
 def describe_wait(memory: MemoryObject) -> str:
     """Return a sentence on the event or deadline that the program waits for, or "" if none."""
-    waiting, parts = memory.waiting, []
+    conversation = conversation_of(memory, "memory")
+    waiting, parts = waiting_of(conversation, with_data=False), []
     if waiting and waiting.event:
         parts.append(f"for the event {one_line(waiting.event)}")
     if waiting and waiting.deadline is not None:
-        when = f"{waiting.deadline:g}"
-        with suppress(ValueError, OverflowError, OSError):  # The time is beyond any calendar.
-            when = f"{datetime.fromtimestamp(waiting.deadline, UTC):%Y-%m-%d %H:%M:%S} UTC"
-        parts.append(f"until {when}")
-    if parts and memory.pending:
+        parts.append(f"until {describe_time(waiting.deadline)}")
+    if parts and conversation.reply_wait:
         parts.insert(0, "for the user")
     return f"Waiting {', '.join(parts)}." if parts else ""
 
@@ -80,14 +93,40 @@ _CALL_STATES = {"approve": "waiting for approval", "run": "running"}
 
 
 def print_history(memory: MemoryObject) -> None:
-    for entry in conversation_of(memory, "memory").log.since(0):
-        if is_said(entry):
-            print_labelled("user" if isinstance(entry, UserMessage) else " bot", entry.text)
-        elif isinstance(entry, ToolUse):
+    log, time = conversation_of(memory, "memory").log, ""
+    for index, entry in enumerate(log.since(0)):
+        time = print_messages(messages_in(log, index, entry), time)
+        if isinstance(entry, ToolUse):
             print_labelled("call", _call_text(entry.call))
             print_labelled("  failed" if entry.result.is_error else "  returned", entry.result.text)
-        for file in entry.attachments:
-            print(f"  attached: {describe_file(file)}")
+            print(details(entry.attachments), end="")
+
+
+def print_messages(messages: Iterable[Message], last_time: str = "") -> str:
+    """Print each, under its time unless that is the last one printed. Returns the last time."""
+    for message in messages:
+        if message.time is not None and (time := describe_time(message.time)) != last_time:
+            print(f"[{(last_time := time)}]")
+        author = "" if message.author is None else f" {_quoted(message.author)}"
+        print_labelled(f"{message.role:>4}{author}", message.text)
+        print(details_of(message), end="")
+    return last_time
+
+
+def details(files: Iterable[Attachment] = (), choices: Sequence[str] = ()) -> str:
+    """Return the lines that go under a message: one for each file, and one for its choices."""
+    lines = [f"  attached: {describe_file(file)}\n" for file in files]
+    if choices:
+        lines.append(f"  choices: {', '.join(map(_quoted, choices))}\n")
+    return "".join(lines)
+
+
+def details_of(message: Message) -> str:
+    return details(message.attachments, [choice.label for choice in message.choices])
+
+
+def _quoted(text: str) -> str:
+    return one_line(json.dumps(text, ensure_ascii=False))
 
 
 def print_stack(memory: MemoryObject) -> None:
@@ -123,7 +162,7 @@ def _call_text(call: StoredCall) -> str:
 
 
 def describe_file(file: Attachment) -> str:
-    content = file.url if file.data is None else f"{len(file.data):,} bytes"
+    content = file.url or f"{size_of_file(file):,} bytes"
     return one_line(", ".join(filter(None, [file.name, file.media_type, content])))
 
 
