@@ -120,10 +120,12 @@ async def play(
     """Run each script as a conversation of its own, all at once.
 
     A script is a list of user messages, `Event`s and `Advance`s. A message is a text, an
-    `Attachment`, or a tuple such as `("See this", photo)`. A script that starts with "" lets the
-    bot speak first. The ids are "0", "1" and so on. The bot's store is not touched. Each
-    conversation has a clock that starts at the bot's time, and that only `Advance` moves. The first
-    error is raised, with a note of the script and the step that caused it.
+    `Attachment`, or a tuple such as `("See this", photo)`. To take a choice, give its label.
+    A script that starts with "" lets the bot speak first.
+
+    The ids are "0", "1" and so on. The bot's store is not touched. Each conversation has a clock
+    that starts at the bot's time, and that only `Advance` moves. The first error is raised, with a
+    note of the script and the step that caused it.
     """
     check_bot(bot)
     parsed = [_parse_script(script) for script in scripts]
@@ -142,6 +144,7 @@ async def play(
                 error.add_note(f"In script {id}, after the messages {script[: place + 1]!r}")
                 errors.append(error)
                 return tasks.cancel_scope.cancel()
+        await player.read_files()
 
     async with anyio.create_task_group() as tasks:
         for transcript, script in zip(transcripts, parsed, strict=True):
@@ -174,6 +177,11 @@ class _Player:
                 step.text, conversation_id=id, deps=deps, attachments=step.attachments
             )
         return text
+
+    async def read_files(self) -> None:
+        """A turn's result has only the newest files, and the transcript is to have them all."""
+        transcript = self._transcript
+        transcript.memory = await self._bot.load(transcript.conversation_id) or transcript.memory
 
     async def _advance(self, end: float) -> str:
         """Move the clock to `end`, firing each deadline on the way. Returns what the bot says."""

@@ -22,7 +22,7 @@ from .._arguments import check_whole, describe
 from .._bot import Autogram, check_bot
 from .._check import Outline
 from .._code import is_library, own_line
-from .._context import MemoryObject, Pending, current_frame, frame_var
+from .._context import MemoryObject, conversation_of, current_frame, frame_var
 from .._errors import LimitError, ModelError
 from .._history import ToolCall
 from .._llm import ModelRequest, ToolSpec
@@ -203,7 +203,8 @@ class _Conversation:
                     text, memory = await self._step(id, memory, deps)
                 self._transcript.append(("bot", text))
                 self._reached.update((scope.function, scope.line) for scope in memory.stack)
-                await self._bot.save(id, MemoryObject.from_json(memory.to_json()))
+                whole = await self._bot.load(id) or memory  # A result lacks the older files.
+                await self._bot.save(id, MemoryObject.from_json(whole.to_json()))
         except (Exception, SystemExit) as error:
             return self._finding(error, memory)
         finally:
@@ -229,7 +230,7 @@ class _Conversation:
             result = await self._bot.wake(id, deps=deps)
         if result:
             return result.reply, result.memory
-        message = _user_message(rng, memory.pending)
+        message = _user_message(rng, memory)
         if self.turns == 1 and rng.random() < 0.5:
             message = ""  # The bot speaks first.
         self._transcript.append(("user", message))
@@ -298,9 +299,10 @@ _FORMATS = {
 _DEPTH = 5  # Nesting deeper than this is kept as small as the schema allows, so that it ends.
 
 
-def _user_message(rng: Random, pending: Pending | None) -> str:
+def _user_message(rng: Random, memory: MemoryObject) -> str:
     """Return a message. It is mostly one that the question offers, so that the program gets on."""
-    offered = list(_strings(pending.data, _DEPTH)) if pending else []
+    pending, wait = memory.pending, conversation_of(memory, "memory").reply_wait
+    offered = [*wait.choices, *_strings(pending.data, _DEPTH)] if pending and wait else []
     words = re.findall(r"\w[\w:]*", pending.text) if pending else []
     if offered and rng.random() < 0.7:
         return rng.choice(offered)
