@@ -1,6 +1,7 @@
 """The support bot: all that it says and does. `get_deps(Office)` is the shop's own system."""
 
 import re
+import time
 
 from autograms_ctx import (
     ModelError,
@@ -9,7 +10,6 @@ from autograms_ctx import (
     autograms_function,
     extract_last_attachments,
     get_deps,
-    get_memory,
     get_turn,
     reply,
     reply_instruction,
@@ -90,22 +90,21 @@ async def ask_for_photo() -> bool:
             question = "I need a photo of the damage to go on."
 
 
-async def open_case(kind: str, title: str) -> str:
-    """Returns the name of the case's event. Each case has its own, so a late one moves no other."""
-    case = get_turn().key_for("case", kind)
-    await get_deps(Office).open_case(case, customer(), get_memory().turn, kind, title)
-    return f"{kind}:{case}"
+def new_case(kind: str, title: str) -> tuple[str, dict]:
+    """The event's name, which is the case's own so that a late one moves no other; and its data."""
+    return f"{kind}:{get_turn().key}", {"title": title, "opened": time.time()}
 
 
 @autograms_function()
 async def ask_supervisor(order: Order) -> bool:
-    event = await open_case("verdict", str(order))
+    event, case = new_case("verdict", str(order))
     await say("Thank you. I have asked a supervisor, and will write here when they decide.")
     meanwhile = (
         f"A supervisor is looking at order {order.id}. Until they decide, I can answer questions, "
         'but not start another refund or fetch a person. Type "cancel" to withdraw the request.'
     )
-    return await wait_for_event(event, timeout=get_deps(Office).verdict_time, meanwhile=meanwhile)
+    timeout = get_deps(Office).verdict_time
+    return await wait_for_event(event, timeout=timeout, meanwhile=meanwhile, data=case)
 
 
 async def tell(outcome: str) -> str:
@@ -145,11 +144,12 @@ async def refund(order_id: str) -> str:
 @autograms_function(on_message=cancel)
 async def hand_over() -> str:
     """Pass the conversation to a person. Use this when the customer asks for one."""
-    event = await open_case("chat", "A customer asks for a person.")
+    event, case = new_case("chat", "A customer asks for a person.")
     await say('I am passing you to a colleague. Type "cancel" to come back to me.')
     try:
         # The customer's messages are recorded meanwhile, and the supervisor's page shows them.
-        while text := await wait_for_event(event, timeout=get_deps(Office).colleague_time):
+        timeout = get_deps(Office).colleague_time
+        while text := await wait_for_event(event, timeout=timeout, data=case):
             await say(f"Colleague: {text}")
     except WaitTimeout:
         return await tell("Sorry, no colleague is answering now.")

@@ -1,9 +1,10 @@
 """The routes behind the supervisor's page. Each needs the token.
 
-A case is open for as long as its conversation waits for it. The office only lists where to look,
-so no crash can make the two disagree.
+A case is a conversation's wait for an event, so there is no list of cases to keep in step.
+Its id is the conversation's id and the key in the event's name, with a hyphen between.
 """
 
+import base64
 import json
 import logging
 import secrets
@@ -12,12 +13,11 @@ from typing import Annotated
 from fastapi import APIRouter, Depends, HTTPException, Path, Response
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from pydantic import BaseModel, Field, StrictBool
-from sqlalchemy import Row
 
-from autograms_ctx import Autogram, FormatError, MemoryObject, ModelError, NotWaitingError
+from autograms_ctx import Autogram, FormatError, ModelError, NotWaitingError
 from examples.shop.office import Office
 
-CaseId = Annotated[str, Path(pattern="^[0-9a-f]+$")]
+CaseId = Annotated[str, Path(pattern="^[0-9a-f]{64}-[0-9a-f]{32}$")]
 
 
 class Action(BaseModel):
@@ -44,49 +44,44 @@ def desk(bot: Autogram, office: Office, token: str) -> APIRouter:
 
     router = APIRouter(prefix="/cases", dependencies=[Depends(authorize)])
 
-    async def if_open(case: Row) -> MemoryObject | None:
-        memory = await bot.load(case.customer)
-        if memory and memory.waiting and memory.waiting.event == f"{case.kind}:{case.id}":
-            return memory
-        if not memory or memory.turn > case.turn:  # Otherwise it may be about to wait.
-            await office.forget_case(case.id)
-        return None
-
     async def send(kind: str, id: str, data: object, message_id: str) -> None:
         """The customer's page finds what the bot then says by itself."""
+        customer, key = id.split("-")
         try:
-            for case in await office.find_cases(id=id):
-                event = f"{kind}:{id}"
-                await bot.send_event(case.customer, event, data, message_id=message_id, deps=office)
-                return
+            await bot.send_event(
+                customer, f"{kind}:{key}", data, message_id=message_id, deps=office
+            )
         except ModelError:  # It came after the tool's checkpoint, so the event has counted.
-            return logging.exception("The model failed after a case was closed.")
+            logging.exception("The model failed after a case was closed.")
         except NotWaitingError:
-            pass
-        raise HTTPException(409, "This case is no longer open.")
+            raise HTTPException(409, "This case is no longer open.") from None
 
     @router.get("")
     async def open_cases() -> Response:
         found = []
-        for case in await office.find_cases():
+        for customer in await bot.find(event="*"):
             try:
-                if memory := await if_open(case):
-                    about = {"id": case.id, "kind": case.kind, "title": case.title}
-                    found.append(about | {"log": memory.to_messages()})
+                memory = await bot.load(customer, attachments=False)
             except FormatError:
                 logging.exception("The conversation of a case cannot be read.")
-        return private_json(found)
+                continue
+            if memory and (waiting := memory.waiting) and waiting.event:
+                kind, key = waiting.event.split(":")
+                about = {"id": f"{customer}-{key}", "kind": kind, "log": memory.to_messages()}
+                found.append(about | waiting.data)
+        return private_json(sorted(found, key=lambda case: case["opened"]))
 
     @router.get("/{id}/photos")
     async def photos(id: CaseId) -> Response:
-        """The customer's four newest, as data URLs."""
-        urls = []
-        for case in await office.find_cases(id=id):
-            memory = await if_open(case)
-            for message in memory.to_messages(full=True) if memory else []:
-                parts = message["content"] if isinstance(message["content"], list) else []
-                urls += [part["image_url"]["url"] for part in parts if "image_url" in part]
-        return private_json(urls[::-1][:4])
+        """The customer's four newest, as data URLs, while the case is open."""
+        customer, key = id.split("-")
+        memory = await bot.load(customer)
+        if not (memory and memory.waiting and (memory.waiting.event or "").endswith(key)):
+            return private_json([])
+        files = [file for message in memory.messages() for file in message.attachments][::-1][:4]
+        return private_json(
+            [f"data:{x.media_type};base64,{base64.b64encode(x.data).decode()}" for x in files]
+        )
 
     @router.post("/{id}/verdict")
     async def decide(id: CaseId, verdict: Verdict) -> None:

@@ -1,10 +1,9 @@
-"""The shop's own system: its orders, its payments, and the cases that wait for staff.
+"""The shop's own system: its orders and its payments.
 
 A turn that fails is run again, so every write here ignores a repeat of its key.
 """
 
 import math
-import time
 from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, replace
 
@@ -40,16 +39,6 @@ payments = sql.Table(
     sql.Column("amount", sql.Integer),
     sql.UniqueConstraint("customer", "order_id"),
 )
-cases = sql.Table(
-    "shop_cases",
-    tables,
-    sql.Column("id", sql.Text, primary_key=True),
-    sql.Column("customer", sql.Text),
-    sql.Column("turn", sql.Integer),  # The conversation's, just before it began to wait.
-    sql.Column("kind", sql.Text),
-    sql.Column("title", sql.Text),
-    sql.Column("opened", sql.Double),
-)
 
 
 @dataclass
@@ -83,18 +72,6 @@ class Office:
         row = {"key": key, "customer": customer, "order_id": order.id, "amount": order.price}
         with suppress(IntegrityError):
             await self._write(payments.insert().values(row))
-
-    async def open_case(self, id: str, customer: str, turn: int, kind: str, title: str) -> None:
-        row = {"id": id, "customer": customer, "turn": turn, "kind": kind, "title": title}
-        with suppress(IntegrityError):
-            await self._write(cases.insert().values(row | {"opened": time.time()}))
-
-    async def forget_case(self, id: str) -> None:
-        await self._write(cases.delete().filter_by(id=id))
-
-    async def find_cases(self, **values: str) -> list[sql.Row]:
-        """The oldest first. Whether one is still open, only its conversation knows."""
-        return await self._rows(cases.select().filter_by(**values).order_by(cases.c.opened))
 
     async def _rows(self, query: sql.Select) -> list[sql.Row]:
         async with self.database.connect() as connection:

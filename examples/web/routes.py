@@ -59,7 +59,8 @@ def add_chat(
 
     async def load(secret: str) -> MemoryObject | None:
         """Whoever has a secret has the conversation, so only those that we made are taken."""
-        return await bot.load(id_of(secret)) if re.fullmatch(r"[\w-]{1,64}", secret) else None
+        is_valid = re.fullmatch(r"[\w-]{1,64}", secret)
+        return await bot.load(id_of(secret), attachments=False) if is_valid else None
 
     def renewed(response: Response, request: Request, secret: str) -> Response:
         secure = request.url.scheme == "https"
@@ -100,7 +101,10 @@ def add_chat(
                     yield json.dumps({"text": text}) + "\n"
             last = {"state": view(chunks.result.memory)}
         except StaleTurnError:
-            last = {"state": view(await bot.load(conversation_id)), "stale": True}
+            last = {
+                "state": view(await bot.load(conversation_id, attachments=False)),
+                "stale": True,
+            }
         except Exception:
             logging.exception("A turn failed.")
             last = {"error": True}
