@@ -85,6 +85,7 @@ nav:
       - reference/prompts.md
       - reference/concurrency.md
       - reference/turns.md
+      - reference/messages.md
       - reference/pausing.md
       - reference/waits.md
       - reference/tools.md
