@@ -64,6 +64,8 @@ nav:
       - how-to/tracing.md
       - how-to/erase.md
       - how-to/shop.md
+      - how-to/telegram.md
+      - how-to/slack.md
   - Concepts:
       - concepts/turns.md
       - concepts/scopes.md
