@@ -79,7 +79,7 @@ class Worker:
     def __init__(self, delivered):
         self.delivered = delivered
 
-    async def start(self, location, journal):
+    async def start(self, location, journal, work=work):
         context = multiprocessing.get_context("forkserver")
         context.set_forkserver_preload(["tests.stores.crash", "psycopg_pool", "redis.asyncio"])
         ours, theirs = socket.socketpair()
