@@ -1,0 +1,49 @@
+import pytest
+
+from autograms_ctx.stores import InMemoryStore
+from tests.support.services import databases, open_store
+
+LOOPS = "asyncio", "trio"
+
+
+def pytest_generate_tests(metafunc):
+    """A test that takes `store` runs on each store, in each event loop that the store supports."""
+    if "store" in metafunc.fixturenames:
+        pairs = [(kind, loop) for kind in ("memory", "sqlite") for loop in LOOPS]
+        pairs += [(kind, "asyncio") for kind in databases()]
+        metafunc.parametrize(("kind", "anyio_backend"), pairs)
+    elif "location" in metafunc.fixturenames:
+        metafunc.parametrize("anyio_backend", ["asyncio"])
+    elif "anyio_backend" in metafunc.fixturenames:
+        metafunc.parametrize("anyio_backend", LOOPS)
+
+
+@pytest.fixture
+def anyio_backend():
+    """Takes the place of the shared fixture, whose parameters would clash with those above."""
+
+
+@pytest.fixture(scope="session")
+def redis_url(redis):
+    """One database for all these tests, since the server has only so many."""
+    return redis.fresh()
+
+
+@pytest.fixture
+def address(kind, request, tmp_path):
+    """The path or URL of `store`, or None for the one in memory."""
+    if kind == "postgres":
+        return request.getfixturevalue("postgres").fresh()
+    if kind == "redis":
+        import redis
+
+        with redis.Redis.from_url(url := request.getfixturevalue("redis_url")) as client:
+            client.flushdb()
+        return url
+    return str(tmp_path / "chats.db") if kind == "sqlite" else None
+
+
+@pytest.fixture
+async def store(address):
+    async with open_store(address) if address else InMemoryStore() as store:
+        yield store
