@@ -267,7 +267,10 @@ class Log:
 
     def file(self, file: Attachment) -> Attachment:
         """Return `file` with its bytes, if they have been read."""
-        return self.files.get(file.key, file) if isinstance(file, UnreadAttachment) else file
+        read = self.files.get(file.key) if isinstance(file, UnreadAttachment) else None
+        if read is None or read.data is None:
+            return file
+        return Attachment(file.media_type, read.data, name=file.name)  # A key names only the bytes.
 
     async def read(self, file: Attachment) -> Attachment:
         """Return `file` with its bytes. It stays unread if the store no longer has them."""
