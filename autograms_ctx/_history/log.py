@@ -285,8 +285,8 @@ class Log:
 
     async def read_files(self, entries: Iterable[Entry]) -> None:
         """Add the unread files of `entries` to `files`."""
-        if new := [file for file in unread_in(entries) if file.key not in self.files]:
-            self.files = self.files | {file.key: await self.read(file) for file in new}
+        if new := {file.key: file for file in unread_in(entries) if file.key not in self.files}:
+            self.files = self.files | {key: await self.read(file) for key, file in new.items()}
 
     def keep_files(self, entries: Iterable[Entry]) -> None:
         """Let go of all `files` but those of `entries`."""
