@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Literal
 
 from .._arguments import check_id, check_text, check_whole, describe
@@ -61,9 +62,9 @@ class Message:
         check_whole(limit, "limit", 2)
         parts, start = [], 0
         while start < len(self.text):
-            units = self.text[start : start + limit].encode("utf-16-le", "surrogatepass")
-            part = units[: 2 * limit].decode("utf-16-le", "surrogatepass")
-            part = part if self.text.startswith(part, start) else part[:-1]  # Half of an emoji.
+            part = self.text[start : start + limit]
+            lengths = accumulate(1 + (character > "\uffff") for character in part)
+            part = part[: sum(length <= limit for length in lengths)]
             if start + len(part) < len(self.text):
                 ends = (part.rfind(gap, len(part) // 2) + 1 for gap in ("\n\n", "\n", " "))
                 part = part[: next(filter(None, ends), None)]
