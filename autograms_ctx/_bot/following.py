@@ -12,7 +12,7 @@ import anyio
 
 from .._concurrency import PerLoop, Signal
 from .._errors import AutogramsError, StaleTurnError, logger
-from .._history import Log, Message, messages_after
+from .._history import Log, Message, message_with, messages_after
 from .._limits import Limits
 from ..stores import Version
 from .cache import Cache, CacheEntry
@@ -153,9 +153,10 @@ class Follower:
 
     def _check_continues(self, log: Log) -> None:
         """The conversation has been written anew. After `redact` it has the same messages."""
-        last = self._last
-        known = (x for x in messages_after(log, None) if x.id == self._after)
-        if self._after and not any(last is None or x.time == last.time for x in known):
+        if self._after is None:
+            return
+        known = message_with(log, self._after)
+        if known is None or (self._last and known.time != self._last.time):
             raise StaleTurnError(
                 f"Conversation {self._id!r} has been replaced by one that lacks the last message "
                 "that was followed. Follow it again from its start."

@@ -131,8 +131,9 @@ def as_message(log: Log, index: int, entry: UserMessage | BotMessage) -> Message
 
 
 def messages_at(log: Log, indexes: Sequence[int]) -> list[Message]:
-    """Return the bot's messages at these indexes."""
-    return [as_message(log, *pair) for pair in zip(indexes, log.bot_entries(indexes), strict=True)]
+    """Return the bot's messages at these indexes, but for any that `redact` has emptied."""
+    pairs = zip(indexes, log.bot_entries(indexes), strict=True)
+    return [as_message(log, index, entry) for index, entry in pairs if not entry.is_empty]
 
 
 def messages_in(log: Log, index: int, entry: Entry) -> list[Message]:
@@ -144,14 +145,28 @@ def messages_in(log: Log, index: int, entry: Entry) -> list[Message]:
     return [as_message(log, index, entry)] if not entry.is_empty else []
 
 
+def _parts_of(log: Log, index: int, entry: Entry) -> list[Message]:
+    """Like `messages_in`, with empty ones too. A client may know one that `redact` has emptied."""
+    if isinstance(entry, BotMessage) and entry.is_empty:
+        return [as_message(log, index, entry)]
+    return messages_in(log, index, entry)
+
+
+def message_with(log: Log, id: str) -> Message | None:
+    """Return the message that has `id`, even if it is empty."""
+    messages = (x for pair in log.newest_first() for x in _parts_of(log, *pair))
+    return next((message for message in messages if message.id == id), None)
+
+
 def messages_after(log: Log, id: str | None) -> list[Message]:
     """Return the messages after the one with `id`, or all. The cost is that of those returned."""
     found: list[Message] = []
     for index, entry in log.newest_first():
-        for message in reversed(messages_in(log, index, entry)):
+        for message in reversed(_parts_of(log, index, entry)):
             if message.id == id:
                 return found[::-1]
-            found.append(message)
+            if not (isinstance(entry, BotMessage) and entry.is_empty):
+                found.append(message)
     if id is not None:
         raise ValueError(
             f"The conversation has no message with the id {id!r:.80}. It may have been deleted or "
