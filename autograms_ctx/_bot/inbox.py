@@ -51,6 +51,7 @@ async def submit(cache: Cache, limits: Limits, id: str, letter: Letter) -> None:
         message=message,
         posted_at=began,
         turn=conversation.moves if is_during_send else conversation.seen_turn,
+        moved_at=conversation.moved_at,
         is_during_send=is_during_send,
     )
     # What is refused may be a repeat of a letter that waits. With no room, only that is looked for.

@@ -222,6 +222,8 @@ def crosses(letter: Letter, conversation: Conversation) -> bool:
     """Whether a letter was submitted before the user could see what the last move said."""
     if letter.choice is not None:  # Only someone who has seen the question has its token.
         return False
+    if letter.moved_at != conversation.moved_at:  # Another move, even if `save` kept the count.
+        return True
     was_sent_later = letter.is_during_send and conversation.outbox.sent_at > letter.posted_at
     return was_sent_later or not letter.turn == conversation.seen_turn == conversation.moves
 

@@ -262,21 +262,23 @@ def _read_call(row: Any) -> StoredCall:
 
 def write_letter(letter: Letter) -> dict[str, Any]:
     more = _given(content=letter.content, choice=letter.choice, during_send=letter.is_during_send)
+    more |= _given(moved_at=letter.moved_at)
     message = _write_entry(letter.message)
     return {"message": message, "posted_at": letter.posted_at, "turn": letter.turn, **more}
 
 
 def read_letter(document: Any) -> Letter:
-    found = keyed(
-        document, "message", "posted_at", "turn", content="", choice="", during_send=False
-    )
-    row, at, turn, content, choice, during_send = listed(found, list, float, int, str, str, bool)
+    optional = {"content": "", "choice": "", "during_send": False, "moved_at": 0.0}
+    found = keyed(document, "message", "posted_at", "turn", **optional)
+    types = list, float, int, str, str, bool, float
+    row, at, turn, content, choice, during_send, moved_at = listed(found, *types)
     return Letter(
         message=_read_user_message(row),
         content=content,
         choice=choice or None,
         posted_at=at,
         turn=turn,
+        moved_at=moved_at,
         is_during_send=during_send,
     )
 

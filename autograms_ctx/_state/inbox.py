@@ -21,7 +21,8 @@ class Letter:
     # The rest is set only in an inbox.
     posted_at: float = 0.0  # The `time.time()` of its arrival.
     turn: int = 0  # The last move that its sender may have known of.
-    is_during_send: bool = False  # That move was being sent just then.
+    moved_at: float = 0.0  # The conversation's. It tells that move from one that replaced it.
+    is_during_send: bool = False  # The move was being sent just then.
 
     @property
     def key(self) -> str:
