@@ -24,7 +24,7 @@ from typing_extensions import override
 
 from .._concurrency import is_cancelling
 from .._context import as_memory
-from .._errors import DeliveryError, FormatError, ResumeError, logger
+from .._errors import DeliveryError, FormatError, LimitError, ResumeError, logger
 from .._history import Receipt
 from .._state import Conversation, Delivery, Failure, Letter, Outbox, Retry, earliest
 from ..stores import Record
@@ -106,6 +106,10 @@ class _VisitBackend(StoreBackend):
 
     async def settle(self, done: list[str], at: float | None, due: float | None) -> bool:
         return await self._lease.settle(self._cache.needed_for("serve()"), done, at, due)
+
+
+def _lacks_room(error: BaseException) -> bool:
+    return isinstance(error, LimitError) and error.limit == "outbox"
 
 
 def _amendable(x: Conversation) -> object:
@@ -210,6 +214,8 @@ class Visit:
             self._fresh = await Transaction(settings, backend, cause).run(ticket, is_first=True)
             self.has_served = True
         conversation = await self._in_time(backend.begin(self._sender))
+        if errors and burst and self._is_full(conversation) and _lacks_room(errors[0]):
+            return conversation  # An overdue deadline has filled the outbox, so the letters wait.
         if errors and burst and not is_answered(burst[0], conversation):
             note_failure(conversation, burst, errors[0], settings)
         elif errors and not burst:
