@@ -281,6 +281,8 @@ class StoreBackend(Backend):
             await self._check_turn(expect_turn)
             old, max_bytes = self._indexed(stored.conversation), max(max_bytes, stored.size)
             max_apart = max(max_apart, stored.conversation.log.bytes_apart)
+            if conversation.home == self.key:
+                conversation.outbox = conversation.outbox.still_in(stored.conversation.outbox)
             if have_same_content(stored.conversation, conversation):
                 identity = stored.kept_identity or record.version.epoch
             elif not overwrite:

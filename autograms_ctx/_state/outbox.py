@@ -84,6 +84,14 @@ class Outbox:
         items = tuple(item for item in self.items if item.message_id not in message_ids)
         return replace(self, items=items, retry=self.retry if items else None)
 
+    def still_in(self, later: "Outbox") -> "Outbox":
+        """Without the messages for `send` that have gone out by the time of `later`."""
+        outbox, unsent = self, {index for item in later.items for index in item.said}
+        for item in self.items:
+            if not unsent.issuperset(item.said):
+                outbox = outbox.after(item, tuple(x for x in item.said if x in unsent))
+        return outbox
+
     def replacing(self, new: Delivery) -> "Outbox":
         """Put `new` in place of the item with its `message_id`."""
         items = (new if item.message_id == new.message_id else item for item in self.items)
