@@ -88,7 +88,12 @@ async def nag():
         await say("Well?")
 
 
-PROGRAMS = {f.__name__: f for f in (descend, hoard, spin, use_tools, think, remind, nag)}
+@autograms_function()
+async def offer():
+    await reply("Which?", choices=[str(n) for n in range(1_000_000)])
+
+
+PROGRAMS = {f.__name__: f for f in (descend, hoard, spin, use_tools, think, remind, nag, offer)}
 
 
 @autograms_function()
@@ -136,6 +141,25 @@ class Trial:
             files = [Attachment("image/png", b"\x89PNG\r\n\x1a\n" + bytes(size))] * count
             await self.send("Look.", attachments=files)
 
+    async def attach_text(self):
+        for _ in range(100):
+            await self.send("Read.", attachments=[Attachment("text/plain", b"x" * 9_000_000)] * 4)
+
+    async def submit_flood(self):
+        try:
+            for number in range(100_000):
+                await self.bot.submit("a", "x" * 100_000, message_id=str(number))
+        finally:
+            await self.bot.serve_pending()
+
+    async def outrun_send(self):
+        bot = self.bot.replace(send=lambda id, message: None)
+        try:
+            for _ in range(100_000):
+                await bot.reply("Hello?", conversation_id="a")
+        finally:
+            await bot.serve_pending()
+
 
 async def long_result(trial):
     await trial.send("use_tools")
@@ -176,6 +200,16 @@ async def failing_deliveries(trial):
     print("outbox" if answer.count("Well?") == 20 else answer)
 
 
+async def failing_message(trial):
+    logging.disable()
+    await trial.bot.submit("a", "use_tools", message_id="m")
+    for _ in range(200):
+        trial.now += 3600
+        await trial.bot.serve_pending()
+    calls = len(trial.model.requests)
+    print("attempts" if calls == 4 else calls)
+
+
 def fetch_long(request):
     return "Fine." if request.tool_results else ToolCall("note", {"text": "long"})
 
@@ -211,10 +245,15 @@ CASES = {
     "tool_depth plain": calling(ToolCall("plain_agent")),
     "attachments": (Trial(), lambda trial: trial.attach(100_000, 1_000_000)),
     "attachment_bytes": (Trial(), lambda trial: trial.attach(1, HUGE)),
-    "conversation_bytes": (Trial(), lambda trial: trial.attach(4, 9_000_000, times=100)),
+    "conversation_bytes": (Trial(), Trial.attach_text),
+    "stored_attachment_bytes": (Trial(), lambda trial: trial.attach(4, 9_000_000, times=1000)),
+    "inbox": (Trial(), Trial.submit_flood),
+    "outbox send": (Trial(), Trial.outrun_send),
+    "choices": asked("offer"),
     # These hold with no error.
     "retry_seconds": (Trial(lambda request: 1 / 0), failing_timer),
-    "outbox": (Trial(), failing_deliveries),
+    "outbox timers": (Trial(), failing_deliveries),
+    "attempts": (Trial(lambda request: 1 / 0), failing_message),
     "tool_result_chars": (Trial(fetch_long), long_result),
     "attachments_shown": (Trial(), many_photos),
 }

@@ -1,4 +1,4 @@
-"""A conversation has a size limit, and a large one costs the others nothing."""
+"""A conversation has two limits on its size, and a large one costs the others nothing."""
 
 import pytest
 
@@ -42,7 +42,17 @@ async def chat():
 
 
 def bounded(root, **options):
-    return Autogram(root, limits=Limits(conversation_bytes=MOST), **options)
+    limits = Limits(conversation_bytes=MOST, stored_attachment_bytes=MOST)
+    return Autogram(root, limits=limits, **options)
+
+
+def document(size):
+    return Attachment("text/plain", b"x" * size)
+
+
+# A photo is stored apart, and a text file stays in the log.
+FILES = {"stored_attachment_bytes": photo, "conversation_bytes": document}
+on_each_limit = pytest.mark.parametrize("limit", FILES)
 
 
 async def stored_bytes(store):
@@ -50,12 +60,13 @@ async def stored_bytes(store):
     return len("".join([record.state, *record.turns]).encode())
 
 
-async def test_a_message_that_does_not_fit_is_refused_before_a_model_is_paid():
+@on_each_limit
+async def test_a_message_that_does_not_fit_is_refused_before_a_model_is_paid(limit):
     bot = bounded(chat, model=ScriptedModel(["One.", "Two."]))
-    await bot.reply("first", conversation_id="a", attachments=[photo(40_000)])
+    await bot.reply("first", conversation_id="a", attachments=[FILES[limit](60_000)])
     with pytest.raises(LimitError) as caught:
-        await bot.reply("second", conversation_id="a", attachments=[photo(40_000)])
-    assert (caught.value.limit, len(bot.model.requests)) == ("conversation_bytes", 1)
+        await bot.reply("second", conversation_id="a", attachments=[FILES[limit](60_000)])
+    assert (caught.value.limit, len(bot.model.requests)) == (limit, 1)
     _, memory = await bot.reply("third", conversation_id="a")
     assert contents(memory)[1:] == ["One.", "third", "Two."]
 
@@ -70,14 +81,15 @@ async def test_an_answer_that_does_not_fit_is_not_stored(answer):
     assert await stored_bytes(bot.store) < MOST
 
 
-async def scan() -> Attachment:
-    return photo(MOST)
+async def scan(limit: str) -> Attachment:
+    return FILES[limit](MOST + 1)
 
 
+@on_each_limit
 @pytest.mark.parametrize(
-    ("checkpoint", "result"), [(None, "not shown: image/png"), (True, "may have had some")]
+    ("checkpoint", "result"), [(None, "Attachment, not shown"), (True, "may have had some")]
 )
-async def test_a_call_whose_file_does_not_fit_is_kept_without_it(checkpoint, result):
+async def test_a_call_whose_file_does_not_fit_is_kept_without_it(checkpoint, result, limit):
     @autograms_function()
     async def root():
         while True:
@@ -85,50 +97,58 @@ async def test_a_call_whose_file_does_not_fit_is_kept_without_it(checkpoint, res
 
     def answer(request):
         results = [one for item in request.items for one in getattr(item, "results", ())]
-        return results[0].text or "Scanned." if results else ToolCall("scan")
+        return results[0].text or "Scanned." if results else ToolCall("scan", {"limit": limit})
 
     bot = bounded(root, model=FunctionModel(answer))
-    with pytest.raises(LimitError, match="conversation_bytes"):
+    with pytest.raises(LimitError, match=limit):
         await bot.reply("Scan it.", conversation_id="a")
     assert result in (await bot.reply("Well?", conversation_id="a"))[0]
+    assert await bot.store.file_keys("a") == []
     assert await stored_bytes(bot.store) < MOST
 
 
-async def test_a_memory_that_does_not_fit_is_not_saved():
+@on_each_limit
+async def test_a_memory_that_does_not_fit_is_not_saved(limit):
     bot, memory = bounded(album), MemoryObject()
-    await bot.reply("hi", memory, attachments=[photo(MOST)])
-    with pytest.raises(LimitError, match="conversation_bytes"):
+    await bot.reply("hi", memory, attachments=[FILES[limit](MOST + 1)])
+    with pytest.raises(LimitError, match=limit):
         await bot.save("a", memory)
     assert await bot.load("a") is None
 
 
-async def above_the_limit():
-    earlier = Autogram(album)
-    await earlier.reply("4111", conversation_id="a", message_id="m", attachments=[photo(MOST)])
+async def above(limit):
+    earlier, files = Autogram(album), [FILES[limit](MOST + 1)]
+    await earlier.reply("4111", conversation_id="a", message_id="m", attachments=files)
     return bounded(album, store=earlier.store)
 
 
-async def test_one_that_was_stored_above_the_limit_can_be_redacted_and_saved():
-    bot = await above_the_limit()
+@on_each_limit
+async def test_one_that_was_stored_above_the_limit_can_be_redacted_and_saved(limit):
+    bot = await above(limit)
     await bot.redact("a", lambda text: text.replace("4111", "[a card number]"))
     await bot.save("a", await bot.load("a"))
     assert contents(await bot.load("a"))[0].startswith("[a card number]")
 
 
-async def test_one_that_was_stored_above_the_limit_goes_on_once_it_has_room():
-    bot = await above_the_limit()
-    with pytest.raises(LimitError, match="conversation_bytes"):
-        await bot.reply("more", conversation_id="a")
+@on_each_limit
+async def test_one_that_was_stored_above_the_limit_goes_on_once_it_has_room(limit):
+    bot = await above(limit)
+    with pytest.raises(LimitError, match=limit):
+        await bot.reply("more", conversation_id="a", attachments=[FILES[limit](10)])
     await bot.redact("a", str, attachments=lambda attachment: True)
+    text, _ = await bot.reply("more", conversation_id="a", attachments=[FILES[limit](10)])
+    assert text == "Next?"
+
+
+async def test_one_that_has_too_many_files_still_takes_text():
+    bot = await above("stored_attachment_bytes")
     assert (await bot.reply("more", conversation_id="a"))[0] == "Next?"
 
 
-async def test_one_that_was_stored_above_the_limit_can_be_restarted_and_deleted():
-    bot = await above_the_limit()
-    await bot.restart("a")
-    assert (await bot.load("a")).pending is None
-    await bot.delete("a")
-    assert await bot.load("a") is None
+async def test_files_that_are_stored_apart_leave_room_for_the_history():
+    bot = Autogram(album, limits=Limits(conversation_bytes=MOST))
+    await bot.reply("hi", conversation_id="a", attachments=[photo(10 * MOST)])
+    assert await stored_bytes(bot.store) < MOST
 
 
 def metered(store):

@@ -29,11 +29,22 @@ def redis_url(redis):
     return redis.fresh()
 
 
+@pytest.fixture(scope="session")
+def postgres_url(postgres):
+    """One database for all these tests, since each takes long to make and to remove."""
+    return postgres.fresh()
+
+
 @pytest.fixture
 def address(kind, request, tmp_path):
     """The path or URL of `store`, or None for the one in memory."""
     if kind == "postgres":
-        return request.getfixturevalue("postgres").fresh()
+        import psycopg
+
+        with psycopg.connect(url := request.getfixturevalue("postgres_url")) as connection:
+            if connection.execute("SELECT to_regclass('autograms_conversations')").fetchone()[0]:
+                connection.execute("DELETE FROM autograms_conversations")
+        return url
     if kind == "redis":
         import redis
 

@@ -6,7 +6,15 @@ from contextlib import asynccontextmanager
 
 import anyio
 
-from autograms_ctx import Attachment, Autogram, Limits, autograms_function, extract_last_user_reply, get_deps, reply
+from autograms_ctx import (
+    Attachment,
+    Autogram,
+    Limits,
+    autograms_function,
+    extract_last_user_reply,
+    get_deps,
+    reply,
+)
 from autograms_ctx.stores import DueIndex, InMemoryStore, Store
 from tests.support.clock import Clock
 

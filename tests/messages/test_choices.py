@@ -4,7 +4,21 @@ import re
 
 import pytest
 
-from autograms_ctx import *
+from autograms_ctx import (
+    Autogram,
+    Choice,
+    MemoryObject,
+    ReusedIdError,
+    StaleTurnError,
+    ToolCall,
+    WaitTimeout,
+    autograms_function,
+    checkpoint,
+    get_turn,
+    reply,
+    say,
+    thought,
+)
 from autograms_ctx.testing import FunctionModel
 
 from .helpers import A, Chat, Outage, photo, texts, work
@@ -66,7 +80,8 @@ async def test_the_label_that_comes_with_a_token_is_not_trusted():
 
 
 @pytest.mark.parametrize(
-    "form", ["", "Yes", "{}", "{}-", "{}-2", "{}--1", "{}-00", "{}-٠", "{}-0 ", "-0", "x{}-0", "\0"]
+    "form",
+    ["", "Yes", "{}", "{}-", "{}-2", "{}--1", "{}-00", "{}-\u0660", "{}-0 ", "-0", "x{}-0", "\0"],
 )
 async def test_a_forged_token_is_refused_and_leaves_nothing(form):
     chat, (yes, _) = await asked()

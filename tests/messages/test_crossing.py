@@ -3,7 +3,15 @@
 import anyio
 import pytest
 
-from autograms_ctx import *
+from autograms_ctx import (
+    DeliveryError,
+    MemoryObject,
+    WaitTimeout,
+    autograms_function,
+    reply,
+    say,
+    wait_for_event,
+)
 
 from .helpers import SORRY, A, Chat, quiz, texts, until, work
 

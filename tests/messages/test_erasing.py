@@ -7,7 +7,15 @@ from pathlib import Path
 import anyio
 import pytest
 
-from autograms_ctx import *
+from autograms_ctx import (
+    Attachment,
+    NotWaitingError,
+    autograms_function,
+    extract_last_attachments,
+    extract_last_user_reply,
+    reply,
+    say,
+)
 
 from .helpers import A, Chat, photo, quiz, texts, until
 
@@ -38,7 +46,7 @@ async def raw(store, address):
                 b"list": lambda key: client.lrange(key, 0, -1),
                 b"zset": lambda key: client.zrange(key, 0, -1),
             }
-            return repr([(key, read[client.type(key)](key)) for key in client.keys()])
+            return repr([(key, read[client.type(key)](key)) for key in client.scan_iter()])
     is_postgres = address.startswith("postgres")
     command = ["pg_dump", address] if is_postgres else ["cat", *Path(address).parent.iterdir()]
     return subprocess.run(command, capture_output=True, check=True).stdout.decode("latin-1")

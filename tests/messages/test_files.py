@@ -2,7 +2,20 @@
 
 import pytest
 
-from autograms_ctx import *
+from autograms_ctx import (
+    Attachment,
+    MemoryObject,
+    StoreError,
+    ToolCall,
+    UnreadAttachment,
+    autograms_function,
+    extract_last_attachments,
+    get_memory,
+    reply,
+    reply_instruction,
+    say,
+    wait_for_event,
+)
 from autograms_ctx.testing import FunctionModel
 
 from .helpers import A, Chat, counted, photo, plain_store
@@ -223,15 +236,16 @@ async def test_a_lost_file_can_be_dropped_as_its_error_says():
     assert files_in(MemoryObject.from_json((await chat.memory()).to_json())) == []
 
 
-async def test_a_lost_file_does_not_stop_the_redaction_of_text():
+async def test_a_redaction_that_would_keep_a_lost_file_says_to_drop_it():
     await lose_files((chat := await with_photos(1)).bot.store)
-    await chat.cold().redact("a", lambda text: text.replace("Seen", "x"))
-    assert await chat.history() == ["0", "x."]
+    with pytest.raises(StoreError, match="lost the file: drop it"):
+        await chat.cold().redact("a", lambda text: text.replace("Seen", "x"))
+    assert await chat.history() == ["0", "Seen."]
 
 
-async def test_send_is_not_given_a_file_with_no_bytes():
+async def test_a_lost_file_reaches_send_as_an_unread_one():
     chat = Chat(lambda: say("Here.", attachments=[photo(1)]))
     await chat.bot.reply("hi", **A)
     await lose_files(chat.bot.store)
     await chat.serve()
-    assert all(file.data for message in chat.sent for file in message.attachments)
+    assert [type(file) for file in chat.sent[0].attachments] == [UnreadAttachment]

@@ -5,7 +5,15 @@ from functools import partial
 import anyio
 import pytest
 
-from autograms_ctx import *
+from autograms_ctx import (
+    MemoryObject,
+    StaleTurnError,
+    autograms_function,
+    checkpoint,
+    extract_last_attachments,
+    get_turn,
+    say,
+)
 from tests.support.services import open_store
 
 from .helpers import PATIENCE, A, Chat, Outage, counted, photo, running, texts, until, work

@@ -3,7 +3,21 @@
 import anyio
 import pytest
 
-from autograms_ctx import *
+from autograms_ctx import (
+    Autogram,
+    MemoryObject,
+    Message,
+    MessageStart,
+    ToolCall,
+    ToolResult,
+    autograms_function,
+    checkpoint,
+    get_turn,
+    reply,
+    say,
+    say_instruction,
+    thought,
+)
 from autograms_ctx.testing import FunctionModel, ScriptedModel
 
 from .helpers import A, Chat, Outage, photo, texts, work
@@ -129,7 +143,7 @@ async def test_a_message_before_a_checkpoint_keeps_its_id_through_a_failure(stor
     with pytest.raises(Outage):
         async with chat.bot.stream("hi", message_id="m", **A) as stream:
             async for event in stream.events():
-                events.append(event)  # noqa: PERF401  (the loop ends in an error)
+                events.append(event)
     chat.world.is_down, chat.clock.now = False, 2000
     again, result = await events_of(chat.cold(), "hi", message_id="m")
     assert messages_in(again) == result.said == by_the_bot(await chat.memory())

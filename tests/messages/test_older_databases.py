@@ -36,9 +36,8 @@ async def test_find_knows_the_waits_of_0_2_and_reads_the_others_once(restore):
         bot = Autogram(lambda: None, store=store)
         waits = {id: (await bot.load(id)).waiting for id in await store.conversations()}
         found = await bot.find(event="*")
-        under_handlers = set(found) - {id for id, wait in waits.items() if wait and wait.event}
-        assert {id for id, wait in waits.items() if wait and wait.event} < set(found)
-        assert all(id.startswith("handlers-over_event") for id in under_handlers)
+        assert found == [id for id, wait in waits.items() if wait and wait.event]
+        assert {"events-waited_for", "handlers-over_event"} < set(found)
         reads = counted(store, "read")
         assert (await bot.find(event="*"), reads["read"]) == (found, len(found))
 

@@ -3,7 +3,20 @@
 import anyio
 import pytest
 
-from autograms_ctx import *
+from autograms_ctx import (
+    Autogram,
+    DeliveryError,
+    Failure,
+    LimitError,
+    Limits,
+    MemoryObject,
+    autograms_function,
+    checkpoint,
+    reply,
+    say,
+    wait_for_event,
+    wait_until,
+)
 
 from .helpers import SORRY, A, Chat, Outage, photo, texts, work
 
@@ -240,6 +253,15 @@ async def test_a_rollback_does_not_send_again_what_has_been_sent():
     await chat.tell("more")
     await chat.bot.save("a", earlier, overwrite=True)
     assert await chat.serve() == []
+
+
+async def test_a_rollback_still_sends_what_has_not_been_sent():
+    chat = Chat(counter)
+    _, earlier = await chat.bot.reply("hi", **A)
+    chat.sent.errors = [None, ConnectionError()]
+    await chat.tell("more")
+    await chat.bot.save("a", earlier, overwrite=True)
+    assert await chat.serve() == ["2", "3"]
 
 
 @pytest.mark.parametrize("method", ["run_due", "run_timers"])

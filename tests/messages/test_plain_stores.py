@@ -2,7 +2,16 @@
 
 import pytest
 
-from autograms_ctx import *
+from autograms_ctx import (
+    Autogram,
+    MemoryObject,
+    autograms_function,
+    extract_last_attachments,
+    reply,
+    say,
+    wait_for_event,
+    wait_until,
+)
 from tests.support.clock import Inbox
 
 from .helpers import A, Chat, photo, plain_store

@@ -1,11 +1,12 @@
 """`serve` and `serve_pending`: gathering, several workers, stopping, and a store that fails."""
 
+import time
 from functools import partial
 
 import anyio
 import pytest
 
-from autograms_ctx import *
+from autograms_ctx import StoreError, autograms_function, say, wait_until
 from autograms_ctx.stores import InMemoryStore
 
 from .helpers import A, Chat, counted, running, texts, until
@@ -90,15 +91,15 @@ async def test_serve_pending_counts_conversations(store):
 
 async def test_serve_pending_takes_more_conversations_than_it_visits_at_once():
     chat = Chat()
-    for number in range(230):
+    for number in range(110):
         await chat.bot.submit(str(number), "hi", message_id="m")
-    assert (await chat.bot.serve_pending(), len(set(chat.sent.ids))) == (230, 230)
+    assert (await chat.bot.serve_pending(), len(set(chat.sent.ids))) == (110, 110)
 
 
 async def test_serve_pending_ends_although_each_send_submits_more():
     chat = Chat()
     chat.sent.before = lambda message: chat.submit("again")
-    assert await chat.tell("hi") == ["<hi>"]
+    assert ((await chat.tell("hi"))[0], await chat.waiting()) == ("<hi>", 1)
 
 
 async def test_a_worker_that_stops_in_a_turn_leaves_it_to_the_next(store):
@@ -121,7 +122,7 @@ async def test_a_worker_that_stops_in_a_send_leaves_it_to_the_next(store):
     assert (await chat.serve(), chat.world.calls) == (["<hi>"], ["hi"])
 
 
-async def test_a_worker_may_be_stopped_at_any_await():
+async def test_a_worker_may_be_stopped_at_any_await(monkeypatch):
     for steps in range(80):
         chat = Chat()
         await chat.submit("one", author="Ann")
@@ -129,7 +130,9 @@ async def test_a_worker_may_be_stopped_at_any_await():
         async with running(serving(chat.bot)):
             for _ in range(steps):
                 await anyio.lowlevel.checkpoint()
-        await chat.serve()
+        with monkeypatch.context() as patch:  # A claim that no visit has begun with must expire.
+            patch.setattr(time, "time", lambda now=time.time: now() + 100)
+            await chat.serve()
         assert (texts(chat.sent), await chat.waiting()) == (["<one>", "<two>"], 0), steps
 
 

@@ -2,7 +2,14 @@
 
 import pytest
 
-from autograms_ctx import *
+from autograms_ctx import (
+    Failure,
+    ToolCall,
+    autograms_function,
+    extract_last_user_reply,
+    get_turn,
+    reply_instruction,
+)
 from autograms_ctx.testing import FunctionModel
 
 from .helpers import SORRY, A, Chat, photo, quiz, texts, work
@@ -30,7 +37,7 @@ async def test_the_failure_is_shown():
 
 async def test_a_retry_has_the_same_messages_and_the_same_key():
     async def root():
-        await work(f"{extract_last_user_reply()} {get_turn().idempotency_key}")
+        await work(f"{extract_last_user_reply()} {get_turn().key}")
 
     chat = Chat(root)
     chat.world.is_down = True

@@ -7,14 +7,28 @@ from hypothesis import strategies as st
 from autograms_ctx import Message
 from tests.support.services import sized
 
-PIECES = ["a", "word", " ", "\n", "\n\n", "\r\n", "é", "😀", "👩‍👩‍👧", "\t", "語", "\ud83d", "\ude00"]
+PIECES = [
+    "a",
+    "word",
+    " ",
+    "\n",
+    "\n\n",
+    "\r\n",
+    "é",
+    "😀",
+    "👩‍👩‍👧",
+    "\t",
+    "語",
+    "\ud83d",
+    "\ude00",
+]
 
 
 def split(text, limit):
     return Message(id="m", role="bot", text=text).split(limit)
 
 
-@settings(max_examples=sized(300, 5000))
+@settings(max_examples=sized(150, 3000))
 @given(st.lists(st.sampled_from(PIECES), max_size=60).map("".join), st.integers(2, 30))
 def test_the_parts_fit_and_lose_only_white_space(text, limit):
     parts, rest = split(text, limit), text

@@ -3,7 +3,14 @@
 import anyio
 import pytest
 
-from autograms_ctx import *
+from autograms_ctx import (
+    LimitError,
+    ReusedIdError,
+    StaleTurnError,
+    extract_last_attachments,
+    extract_last_user_reply,
+    say,
+)
 
 from .helpers import A, Chat, photo, quiz, running, texts, until
 
