@@ -156,7 +156,7 @@ class Trial:
         bot = self.bot.replace(send=lambda id, message: None)
         try:
             for _ in range(100_000):
-                await bot.reply("Hello?", conversation_id="a")
+                await bot.apply(func=lambda: say("Well?"), conversation_id="a")
         finally:
             await bot.serve_pending()
 
