@@ -44,6 +44,7 @@ Deliver = Callable[[str, AutogramResult], object]
 
 _TURN_SECONDS, _SEND_SECONDS = 5, 1  # For how long each counts as one of a worker's visits.
 _UNREADABLE_SECONDS = 300.0  # Until a conversation that cannot be read is looked at again.
+_HELD_SECONDS = 30.0  # Likewise for letters that wait for a retry, or for room in the outbox.
 _LETTERS_AT_ONCE = 100
 
 
@@ -106,6 +107,11 @@ class _VisitBackend(StoreBackend):
 
     async def settle(self, done: list[str], at: float | None, due: float | None) -> bool:
         return await self._lease.settle(self._cache.needed_for("serve()"), done, at, due)
+
+
+def _held_until() -> float:
+    """The inbox's entry while its letters wait on the due index, which any commit may clear."""
+    return time.time() + _HELD_SECONDS
 
 
 def _lacks_room(error: BaseException) -> bool:
@@ -325,9 +331,9 @@ class Visit:
         known = waiting[:1] or self._letters[-1:]
         at: float | None = self._gathers_from or (known[0].posted_at if known else self._began)
         if self._is_full(conversation):
-            at, due = None, send_due
+            at, due = _held_until(), send_due
         elif retry:
-            at, due = None, earliest(send_due, retry.at)
+            at, due = _held_until(), earliest(send_due, retry.at)
         else:
             due = send_due if waiting else earliest(send_due, timer_due)
         done = [letter.key for letter in self._letters if is_answered(letter, conversation)]
@@ -337,7 +343,8 @@ class Visit:
     async def _leave_unreadable(self, backend: _VisitBackend) -> None:
         logger.exception("Conversation %r cannot be read.", self._id)
         due = self._settings.now() + _UNREADABLE_SECONDS
-        await (backend.settle([], None, due) if self._job.is_serving else backend.set_due(due))
+        at = time.time() + _UNREADABLE_SECONDS
+        await (backend.settle([], at, due) if self._job.is_serving else backend.set_due(due))
 
 
 class _Outcome(NamedTuple):

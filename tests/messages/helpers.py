@@ -1,8 +1,10 @@
 """A served conversation with a clock and a channel that the test controls, and small programs."""
 
 import itertools
+import time
 from collections import Counter
 from contextlib import asynccontextmanager
+from unittest import mock
 
 import anyio
 
@@ -126,6 +128,11 @@ class Chat:
     async def waiting(self):
         """How many messages are in the inbox."""
         return len(await self.bot.store.inbox("a", 1000))
+
+
+def a_minute_later():
+    """Move real time on, in which an inbox's claims are kept. For a `with` block."""
+    return mock.patch("time.time", lambda now=time.time: now() + 60)
 
 
 async def until(condition):

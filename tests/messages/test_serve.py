@@ -1,15 +1,14 @@
 """`serve` and `serve_pending`: gathering, several workers, stopping, and a store that fails."""
 
-import time
 from functools import partial
 
 import anyio
 import pytest
 
-from autograms_ctx import StoreError, autograms_function, say, wait_until
+from autograms_ctx import MemoryObject, StoreError, autograms_function, say, wait_until
 from autograms_ctx.stores import InMemoryStore
 
-from .helpers import A, Chat, counted, running, texts, until
+from .helpers import A, Chat, a_minute_later, counted, running, texts, until
 
 pytestmark = pytest.mark.anyio
 
@@ -122,7 +121,7 @@ async def test_a_worker_that_stops_in_a_send_leaves_it_to_the_next(store):
     assert (await chat.serve(), chat.world.calls) == (["<hi>"], ["hi"])
 
 
-async def test_a_worker_may_be_stopped_at_any_await(monkeypatch):
+async def test_a_worker_may_be_stopped_at_any_await():
     for steps in range(80):
         chat = Chat()
         await chat.submit("one", author="Ann")
@@ -130,8 +129,7 @@ async def test_a_worker_may_be_stopped_at_any_await(monkeypatch):
         async with running(serving(chat.bot)):
             for _ in range(steps):
                 await anyio.lowlevel.checkpoint()
-        with monkeypatch.context() as patch:  # A claim that no visit has begun with must expire.
-            patch.setattr(time, "time", lambda now=time.time: now() + 100)
+        with a_minute_later():  # A claim that no visit has begun with must expire.
             await chat.serve()
         assert (texts(chat.sent), await chat.waiting()) == (["<one>", "<two>"], 0), steps
 
@@ -146,6 +144,30 @@ async def test_a_turn_that_hangs_holds_up_no_other_conversation():
         await chat.bot.submit("b", "quick", message_id="m")
         await until(lambda: chat.sent)
     assert texts(chat.sent) == ["<quick>"]
+
+
+async def test_a_message_is_answered_although_save_has_removed_its_retry(store):
+    chat = Chat(store=store)
+    chat.world.is_down = True
+    await chat.tell("hi")
+    chat.world.is_down = False
+    await chat.bot.save("a", MemoryObject(), overwrite=True)
+    with a_minute_later():
+        assert await chat.serve() == ["<hi>"]
+
+
+@pytest.mark.parametrize("how", ["save", "reply without send"])
+async def test_a_message_is_answered_although_no_worker_has_emptied_the_full_outbox(how):
+    chat = Chat(outbox=1)
+    chat.sent.errors = [ConnectionError()]
+    await chat.tell("one")
+    await chat.tell("two")
+    if how == "save":
+        await chat.bot.save("a", MemoryObject(), overwrite=True)
+    else:
+        await chat.bot.replace(send=None).reply("other", **A)
+    with a_minute_later():
+        assert await chat.serve() == ["<two>"]
 
 
 @pytest.mark.parametrize("is_written", [False, True])
