@@ -207,9 +207,11 @@ class Worker:
         ):
             self._shift = _Shift(sender, visits)
             task_status.started()
-            with anyio.move_on_after(_SHIFT_SECONDS):
-                await self._shift.is_over.wait()
-            self._shift = None
+            try:
+                with anyio.move_on_after(_SHIFT_SECONDS):
+                    await self._shift.is_over.wait()
+            finally:
+                self._shift = None
 
     async def _visit(self, id: str, sender: str) -> None:
         def hold_place(seconds: float) -> None:

@@ -121,7 +121,7 @@ async def test_a_worker_that_stops_in_a_send_leaves_it_to_the_next(store):
     assert (await chat.serve(), chat.world.calls) == (["<hi>"], ["hi"])
 
 
-async def test_a_worker_may_be_stopped_at_any_await():
+async def test_a_worker_may_be_stopped_at_any_await(caplog):
     for steps in range(80):
         chat = Chat()
         await chat.submit("one", author="Ann")
@@ -132,6 +132,7 @@ async def test_a_worker_may_be_stopped_at_any_await():
         with a_minute_later():  # A claim that no visit has begun with must expire.
             await chat.serve()
         assert (texts(chat.sent), await chat.waiting()) == (["<one>", "<two>"], 0), steps
+    assert not caplog.records
 
 
 async def test_a_turn_that_hangs_holds_up_no_other_conversation():
