@@ -39,11 +39,13 @@ QUIET = {  # No telemetry, and nowhere to send anything.
 }
 
 
-def install(folder, name):
+def install(folder, name, packages=None):
     python, done = folder / name / "bin/python", folder / name / "installed"
     if not done.exists():
         subprocess.run([sys.executable, "-m", "venv", folder / name], check=True)
-        subprocess.run([python, "-m", "pip", "install", "-q", *PEERS[name]], check=True)
+        subprocess.run(
+            [python, "-m", "pip", "install", "-q", *(packages or PEERS[name])], check=True
+        )
         done.touch()
     return python
 

@@ -33,7 +33,7 @@ async def status(order: str) -> str:
     return "shipped"
 
 
-def autograms_ctx(store=None):
+def tool_bot(**options):
     from autograms_ctx import Autogram, ToolCall, autograms_function, reply_instruction
     from autograms_ctx.testing import FunctionModel
 
@@ -47,7 +47,11 @@ def autograms_ctx(store=None):
         results = request.tool_results
         return results[0].text if results else ToolCall("status", ARGUMENTS, next(ids))
 
-    bot = Autogram(chatbot, store=store, model=(model := FunctionModel(answer)))
+    return Autogram(chatbot, model=(model := FunctionModel(answer)), **options)
+
+
+def autograms_ctx(store=None):
+    bot = tool_bot(store=store)
 
     async def turn(id):
         return (await bot.reply("Where is it?", conversation_id=id))[0]
@@ -55,7 +59,7 @@ def autograms_ctx(store=None):
     return turn
 
 
-def langgraph():
+def langgraph(saver=None, durability="exit"):
     from langchain_core.messages import AIMessage, HumanMessage
     from langgraph.checkpoint.memory import InMemorySaver
     from langgraph.graph import StateGraph
@@ -75,11 +79,11 @@ def langgraph():
 
     graph = StateGraph(State).add_node(model).add_node(ToolNode([status])).set_entry_point("model")
     graph = graph.add_conditional_edges("model", route).add_edge("tools", "model")
-    compiled = graph.compile(InMemorySaver())
+    compiled = graph.compile(saver or InMemorySaver())
 
     async def turn(id):
         update, config = {"messages": [HumanMessage("Where is it?")]}, {"thread_id": id}
-        state = await compiled.ainvoke(update, {"configurable": config}, durability="exit")
+        state = await compiled.ainvoke(update, {"configurable": config}, durability=durability)
         return state["messages"][-1].content
 
     return turn
