@@ -218,29 +218,43 @@ class Background:
     """Runs `function` in a task that goes on even if the task that started it is cancelled.
 
     `function` must not raise. It is always called, even if `cancel` comes first, so that its
-    `finally` blocks run.
+    `finally` blocks run. But with a `delay` in seconds, a `cancel` within that time may keep it from
+    being called: on asyncio no task is made until then, which is far cheaper.
 
     Attributes:
         done: Set when the task has ended.
     """
 
-    def __init__(self, function: Callable[[], Awaitable[None]]) -> None:
+    def __init__(self, function: Callable[[], Awaitable[None]], delay: float = 0) -> None:
         self._scope, self.done = anyio.CancelScope(), Signal()
-        if is_asyncio(current_loop()):
-            start_asyncio_task(self._run(function))
-        else:
+        self._timer: asyncio.TimerHandle | None = None
+        if not is_asyncio(loop := current_loop()):
             spawn = sys.modules["trio"].lowlevel.spawn_system_task
-            spawn(self._run, function, context=contextvars.copy_context())
+            spawn(self._run, function, delay, context=contextvars.copy_context())
+        elif delay:
+            self._timer = loop.call_later(delay, self._start, function)
+        else:
+            self._start(function)
 
-    async def _run(self, function: Callable[[], Awaitable[None]]) -> None:
+    def _start(self, function: Callable[[], Awaitable[None]]) -> None:
+        self._timer = None
+        start_asyncio_task(self._run(function, 0))
+
+    async def _run(self, function: Callable[[], Awaitable[None]], delay: float) -> None:
         try:
             with self._scope:
+                if delay:
+                    await anyio.sleep(delay)
                 await function()
         finally:
             self.done.set()
 
     def cancel(self) -> None:
-        self._scope.cancel()
+        if self._timer:
+            self._timer.cancel()
+            self.done.set()
+        else:
+            self._scope.cancel()
 
     async def wait(self) -> None:
         """Wait until the task has ended, even if the caller's cancel scope is cancelled."""

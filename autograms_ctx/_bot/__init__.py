@@ -19,6 +19,7 @@ files         attachments that are stored apart from the log
 inbox         submitted messages, and which of them make a turn
 workers       claim the conversations that have a message, a deadline or a delivery waiting
 visits        what a worker does with each
+deliveries    one call of `send` or `deliver`, and its outcome
 following     `bot.follow`
 finding       `bot.find`
 news          wakes this process's workers and followers ahead of their next poll

@@ -24,6 +24,7 @@ from ..stores import Store
 from .backends import Backend, ObjectBackend
 from .cache import Cache
 from .causes import Cause, Deadline, Event, NothingDue, SideCall
+from .deliveries import Deliver
 from .finding import find
 from .following import Follower, Watch
 from .inbox import submit
@@ -36,7 +37,7 @@ from .stored import StoreBackend
 from .stored_check import check_stored
 from .stream import Stream
 from .turn import Transaction
-from .visits import Deliver, Job
+from .visits import Job
 from .workers import Worker
 
 _MOST_CHECKSUMS = 8  # How many of its own saves a memory remembers.

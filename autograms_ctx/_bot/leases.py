@@ -5,7 +5,6 @@ the two limits is extended by `STORE_GRACE_SECONDS`. That way a long wait for an
 reported as such, rather than as a slow store, and a program that ends just in time is committed.
 """
 
-import functools
 import math
 import os
 import time
@@ -75,17 +74,15 @@ class Lease:
             await anyio.sleep(delay * (0.5 + os.urandom(1)[0] / 256))
             delay = min(delay * 1.5, _LONGEST_RETRY_SECONDS)
         if self._store.lease_seconds < math.inf and not self._renewal:
-            self._renewal = Background(functools.partial(self._keep_renewed, anyio.current_time()))
+            self._renewal = Background(self._keep_renewed, delay=self._store.lease_seconds / 3)
         return record
 
-    async def _keep_renewed(self, renewed_at: float) -> None:
-        while True:
-            await anyio.sleep_until(renewed_at + self._store.lease_seconds / 3)
-            if not self._renewal:  # The lease was abandoned.
-                return
-            renewed_at = anyio.current_time()
+    async def _keep_renewed(self) -> None:
+        while self._renewal:  # Until the lease is abandoned.
+            next_time = anyio.current_time() + self._store.lease_seconds / 3
             with suppress(Exception):  # If this failure costs the lease, the commit will say so.
                 await self._store.renew(self._id, self.holder)
+            await anyio.sleep_until(next_time)
 
     async def commit(
         self, read: Version, state: str, turn: str, *, replace: bool = False, release: bool = True

@@ -11,36 +11,41 @@ Invariants
 4. A failure is committed with the time of the next attempt, so that holds for every worker.
 """
 
-import inspect
 import itertools
 import time
 from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, TypeVar
+from dataclasses import dataclass
+from typing import Any, TypeVar
 
 import anyio
 from typing_extensions import override
 
 from .._concurrency import is_cancelling
-from .._context import as_memory
 from .._errors import DeliveryError, FormatError, LimitError, ResumeError, logger
-from .._history import Receipt
-from .._state import Conversation, Delivery, Failure, Letter, Outbox, Retry, earliest
+from .._state import Conversation, Delivery, Failure, Letter, Retry, earliest
 from ..stores import Record
 from .cache import Cache, CacheEntry
 from .causes import Cause, Deadline, NothingDue
+from .deliveries import (
+    Deliver,
+    Outcome,
+    call,
+    note_outcome,
+    result_to_deliver,
+    send_first,
+    take_next,
+)
 from .inbox import is_answered, is_still_growing, next_turn, note_failure
 from .incoming import Submitted
 from .leases import in_time
 from .queue import Ticket
-from .results import AutogramResult, result_of, said_at
+from .results import AutogramResult
 from .settings import Settings
 from .stored import Indexed, StoreBackend
 from .turn import Transaction
 
 T = TypeVar("T")
-Deliver = Callable[[str, AutogramResult], object]
 
 _TURN_SECONDS, _SEND_SECONDS = 5, 1  # For how long each counts as one of a worker's visits.
 _UNREADABLE_SECONDS = 300.0  # Until a conversation that cannot be read is looked at again.
@@ -70,9 +75,16 @@ class Job:
 
 
 class _VisitBackend(StoreBackend):
-    """Keeps its lease from one commit to the next, and leaves the due index to `end`."""
+    """Keeps its lease until a commit names a sender, and leaves the due index to the last step."""
 
-    _is_current = False  # The lease is held, and `_read` is what is stored.
+    _is_current = False  # `_read` is what is stored.
+    before_last_commit: Callable[[Conversation], None]  # Of each turn.
+
+    @override
+    async def commit(self, conversation: Conversation, *, last: bool) -> None:
+        if last:
+            self.before_last_commit(conversation)
+        await super().commit(conversation, last=last)
 
     @override
     async def begin(self, own_sender: str = "") -> Conversation:
@@ -90,14 +102,14 @@ class _VisitBackend(StoreBackend):
     async def _write(
         self, record: Record, entry: CacheEntry, *, release: bool, is_checkpoint: bool = False
     ) -> None:
-        self._is_current = False
-        await super()._write(record, entry, release=False, is_checkpoint=is_checkpoint)
+        self._is_current, release = False, release and bool(entry.conversation.outbox.sending)
+        await super()._write(record, entry, release=release, is_checkpoint=is_checkpoint)
         self._is_current = True
 
-    async def amend(self, conversation: Conversation, *, release: bool = False) -> None:
+    async def amend(self, conversation: Conversation) -> None:
         """Commit what the visit itself has changed, if anything."""
         if _amendable(conversation) != _amendable(self._read.conversation):
-            await super()._write(*self._encode(conversation.copy()), release=release)
+            await self._write(*self._encode(conversation.copy()), release=True)
             conversation.stored_as = self._read.conversation.stored_as
 
     async def end(self, due: float | None) -> None:
@@ -130,7 +142,7 @@ class Visit:
         self._settings, self._limits = job.settings, job.settings.limits
         self._letters: list[Letter] = []  # Those that waited at the start.
         self._began, self._gathers_from = time.time(), 0.0  # The second, if a burst may go on.
-        self._outcome: _Outcome | None = None  # Of the last delivery, until that is committed.
+        self._outcome: Outcome | None = None  # Of the last delivery, until that is committed.
         self._fresh: AutogramResult | None = None  # The result of its turn.
         self._cannot_resume = False  # The code no longer fits, so the conversation stays unchanged.
         self.has_served = False  # A turn or a delivery has succeeded.
@@ -158,19 +170,29 @@ class Visit:
                 if may_work and not count:
                     conversation = await self._take_turn(backend, ticket, conversation)
                     most += sum(len(item.said) for item in conversation.outbox.items)
-                item = self._take_item(conversation) if count < most else None
-                await self._in_time(backend.amend(conversation, release=item is not None))
-                self._outcome = None
-                if item is None:
-                    return await self._in_time(self._end(backend, conversation))
+                work = self._go_on(backend, conversation, may_deliver=count < most)
+                if (item := await self._in_time(work)) is None:
+                    return
             self._hold_place(_SEND_SECONDS)
             self._outcome = await self._deliver(conversation, item)
+
+    async def _go_on(
+        self, backend: _VisitBackend, conversation: Conversation, *, may_deliver: bool
+    ) -> Delivery | None:
+        """Commit any changes, and return the item to deliver. Without one, end the visit."""
+        if may_deliver:
+            self._take_item(conversation)
+        await backend.amend(conversation)
+        self._outcome = None
+        if not (item := conversation.outbox.sending):
+            await self._end(backend, conversation)
+        return item
 
     async def _begin(self, backend: _VisitBackend, *, is_first: bool) -> Conversation:
         """Take the lease, and bring a working copy up to what this worker knows."""
         conversation = await backend.begin(self._sender)
         if self._outcome:
-            self._note_delivery(conversation, self._outcome)
+            note_outcome(conversation, self._outcome, self._settings)
         elif (item := conversation.outbox.sending) and item.sender == self._sender:
             conversation.outbox = conversation.outbox.without_sender()  # That was interrupted.
         if is_first and self._job.is_serving:
@@ -214,6 +236,12 @@ class Visit:
                 return conversation
         elif not conversation.is_timer_due(now):
             return conversation
+
+        def take_item_if_done(new: Conversation) -> None:  # That spares a commit of its own.
+            if not burst or is_answered(burst[0], new):
+                self._take_item(new)
+
+        backend.before_last_commit = take_item_if_done
         message = f"The {'turn' if burst else 'timer'} of conversation %r failed."
         with logged(message, self._id) as errors, suppress(NothingDue):
             cause = Submitted(burst) if burst else await self._deadline()
@@ -229,7 +257,10 @@ class Visit:
         return conversation
 
     async def _deadline(self) -> Cause:
-        deps = self._job.deps and await self._call(self._job.deps, self._id)
+        deps = None
+        if self._job.deps is not None:
+            with anyio.fail_after(self._limits.turn_seconds):
+                deps = await call(self._job.deps, self._id)
         keeps_result = not self._job.is_serving
         return Deadline(self._settings.now, deps, found_by="timers", keeps_result=keeps_result)
 
@@ -243,72 +274,23 @@ class Visit:
 
     # Deliveries.
 
-    def _take_item(self, conversation: Conversation) -> Delivery | None:
-        """Name this worker as the sender of the next item, if that is due."""
-        item, due = conversation.next_delivery, conversation.send_due
-        if not (item and due is not None and self._job.can_deliver):
-            return None
-        if conversation.outbox.retry and due > self._settings.now():
-            return None
-        conversation.outbox = conversation.outbox.replacing(replace(item, sender=self._sender))
-        return item
+    def _take_item(self, conversation: Conversation) -> None:
+        if self._job.can_deliver:
+            take_next(conversation, self._sender, self._settings.now())
 
-    async def _deliver(self, conversation: Conversation, item: Delivery) -> "_Outcome":
-        """Give `deliver` the whole item, or `send` the first of its messages."""
-        receipt, log = conversation.receipt_of(item), conversation.log
-        assert receipt is not None
-        send, rest = self._settings.send, receipt.said[1:] if self._settings.sends else ()
-        with logged("A delivery to conversation %r failed.", self._id) as errors:
-            if send is not None:
-                for message in await self._in_time(said_at(log, receipt.said[:1])):
-                    await self._call(send, self._id, message)
-            elif self._job.deliver is not None:
-                result = await self._in_time(self._result(conversation, receipt))
-                await self._call(self._job.deliver, self._id, result)
+    async def _deliver(self, conversation: Conversation, item: Delivery) -> Outcome:
+        settings, deliver = self._settings, self._job.deliver
+        with (
+            logged("A delivery to conversation %r failed.", self._id) as errors,
+            anyio.fail_after(self._limits.turn_seconds),
+        ):
+            if deliver is None:
+                await send_first(settings, self._id, conversation, item)
+            else:
+                result = await result_to_deliver(settings, conversation, item, self._fresh)
+                await call(deliver, self._id, result)
             self.has_served = True
-        return _Outcome(item.message_id, rest, errors[0] if errors else None, time.time())
-
-    async def _result(self, conversation: Conversation, receipt: Receipt) -> AutogramResult:
-        copy, fresh, id = conversation.copy(), self._fresh, receipt.message_id
-        copy.outbox = Outbox()  # Otherwise a save under another id would deliver it again.
-        await copy.log.read_files(copy.entries_in_use(self._limits.attachments_shown))
-        said = await said_at(copy.log, receipt.said)
-        result = result_of(receipt, said, as_memory(copy), id, replayed=True)
-        if fresh and fresh.message_id == id:
-            result.func_return, result.replayed = fresh.func_return, False
-            result.usage = fresh.usage
-        return result
-
-    async def _call(self, function: Callable[..., Any], *arguments: object) -> Any:
-        with anyio.fail_after(self._limits.turn_seconds):
-            result = function(*arguments)
-            return await result if inspect.isawaitable(result) else result
-
-    def _note_delivery(self, conversation: Conversation, outcome: "_Outcome") -> None:
-        outbox, error, now = conversation.outbox, outcome.error, self._settings.now()
-        item = outbox.sending
-        if not (item and (item.message_id, item.sender) == (outcome.message_id, self._sender)):
-            return  # The conversation was replaced, or this worker has been taken for dead.
-        shown = conversation.moves if conversation.shows_last_move(item) else 0
-        item, is_last = replace(item, turn=shown, sender=""), shown and not outcome.rest
-        if error is None:
-            outbox = outbox.after(item, outcome.rest)
-            conversation.outbox = replace(outbox, sent_at=outcome.time) if is_last else outbox
-            return
-        conversation.last_failure = Failure(time=now, kind="delivery", error=type(error).__name__)
-        retry = Retry.after_failure(outbox.retry, now, self._limits.retry_seconds)
-        if isinstance(error, DeliveryError) and error.permanent:
-            retry = Retry(retry.since, None)
-        elif isinstance(error, DeliveryError) and retry.at and error.retry_after is not None:
-            retry = Retry(retry.since, now + error.retry_after)
-        if retry.at is not None or not self._settings.sends:
-            outbox = outbox.replacing(replace(item, is_set_aside=retry.at is None))
-        else:
-            logger.warning("A message to conversation %r is given up.", self._id)
-            outbox = outbox.after(item, outcome.rest)
-            outbox = replace(outbox, lost_turn=shown) if is_last else outbox
-        is_over = isinstance(error, DeliveryError) and error.permanent
-        conversation.outbox = replace(outbox, retry=None if is_over or not outbox.items else retry)
+        return Outcome(item, errors[0] if errors else None, time.time())
 
     # The last step.
 
@@ -345,15 +327,6 @@ class Visit:
         due = self._settings.now() + _UNREADABLE_SECONDS
         at = time.time() + _UNREADABLE_SECONDS
         await (backend.settle([], at, due) if self._job.is_serving else backend.set_due(due))
-
-
-class _Outcome(NamedTuple):
-    """How one call of `send` or `deliver` has gone."""
-
-    message_id: str  # That of the item in the outbox.
-    rest: tuple[int, ...]  # The item's other messages.
-    error: BaseException | None
-    time: float
 
 
 @contextmanager

@@ -100,9 +100,3 @@ class Outbox:
     def without_sender(self) -> "Outbox":
         """Note that no worker is delivering anything."""
         return self.replacing(replace(item, sender="")) if (item := self.sending) else self
-
-    def after(self, item: Delivery, rest: tuple[int, ...]) -> "Outbox":
-        """`item` is done with, but for the messages `rest`. What is next may go at once."""
-        if rest:
-            return replace(self.replacing(replace(item, said=rest, sender="")), retry=None)
-        return replace(self.without([item.message_id]), retry=None)

@@ -17,7 +17,7 @@ from autograms_ctx import (
     say_instruction,
     set_system_prompt,
 )
-from autograms_ctx._bot import backends
+from autograms_ctx._bot import cache
 from autograms_ctx.stores import InMemoryStore, PostgresStore
 from autograms_ctx.testing import FunctionModel
 from tests.support.services import open_store
@@ -147,8 +147,8 @@ async def test_a_turn_reads_what_it_lacks_and_writes_no_more_with_age():
 
 @pytest.mark.asyncio
 async def test_the_cache_is_bounded(monkeypatch):
-    monkeypatch.setattr(backends, "MAX_CONVERSATIONS", 2)
-    monkeypatch.setattr(backends, "MAX_BYTES", 5000)
+    monkeypatch.setattr(cache, "MAX_CONVERSATIONS", 2)
+    monkeypatch.setattr(cache, "MAX_BYTES", 5000)
     bot = Autogram(echo, store=(store := Metered()))
     for id, text in [*zip("abcca", "xxxxx", strict=True), ("big", "x" * 3000), ("a", "x")]:
         await bot.reply(text, conversation_id=id)
