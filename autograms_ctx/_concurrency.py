@@ -218,8 +218,8 @@ class Background:
     """Runs `function` in a task that goes on even if the task that started it is cancelled.
 
     `function` must not raise. It is always called, even if `cancel` comes first, so that its
-    `finally` blocks run. But with a `delay` in seconds, a `cancel` within that time may keep it from
-    being called: on asyncio no task is made until then, which is far cheaper.
+    `finally` blocks run. But with a `delay` in seconds, a `cancel` within that time may keep it
+    from being called: on asyncio no task is made until then, which is far cheaper.
 
     Attributes:
         done: Set when the task has ended.

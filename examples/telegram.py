@@ -5,7 +5,7 @@ import hmac
 import logging
 import os
 import traceback
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from datetime import timedelta
 
 from aiogram import Bot, Dispatcher, F, exceptions, methods, types
@@ -25,7 +25,6 @@ from autograms_ctx import (
     say_instruction,
 )
 from autograms_ctx.models import open_model
-from autograms_ctx.observers import TurnStep
 from autograms_ctx.stores import open_store
 
 logger = logging.getLogger(__name__)
@@ -63,33 +62,29 @@ def author_of(sender):
     return f"{sender.full_name} ({sender.id})"  # Anyone can take a name, but not an id.
 
 
-def requests_for(message, to):
-    """Yield the requests that show one of the bot's messages."""
-    rows = [
-        [types.InlineKeyboardButton(text=x.label, callback_data=x.token)] for x in message.choices
-    ]
-    texts = message.split(4096) or (["Please choose:"] if rows else [])
-    plain = {"parse_mode": None, "link_preview_options": types.LinkPreviewOptions(is_disabled=True)}
-    for number, text in enumerate(texts, 1):
-        has_buttons = rows and number == len(texts)
-        buttons = types.InlineKeyboardMarkup(inline_keyboard=rows) if has_buttons else None
-        yield methods.SendMessage(text=text, reply_markup=buttons, **plain, **to)
-    for file in message.attachments:
+def request_for(piece, to):
+    """With `send_chars`, a piece of a message is one attachment, or text with any choices."""
+    for file in piece.attachments:
         content = file.url or types.BufferedInputFile(file.data, file.name or "file")
         if file.media_type in ("image/jpeg", "image/png"):
-            yield methods.SendPhoto(photo=content, **to)
-        else:
-            yield methods.SendDocument(document=content, **to)
+            return methods.SendPhoto(photo=content, **to)
+        return methods.SendDocument(document=content, **to)
+    rows = [
+        [types.InlineKeyboardButton(text=x.label, callback_data=x.token)] for x in piece.choices
+    ]
+    buttons = types.InlineKeyboardMarkup(inline_keyboard=rows) if rows else None
+    plain = {"parse_mode": None, "link_preview_options": types.LinkPreviewOptions(is_disabled=True)}
+    return methods.SendMessage(text=piece.text or "Choose:", reply_markup=buttons, **plain, **to)
 
 
 class Telegram:
-    """Connects a bot to Telegram. Serve `webhook` over HTTPS, and run `self.bot.serve()`."""
+    """Connects a bot to Telegram. Serve `webhook` over HTTPS, and run `serve`."""
 
     def __init__(self, bot: Autogram, api: Bot, secret: str):
         if not secret:
             raise ValueError("The secret is empty, so anyone could post to the webhook. Set one.")
         self.api, self.secret = api, secret
-        self.bot = bot.replace(send=self.send, observers=[*bot.observers, self])
+        self.bot = bot.replace(send=self.send, send_chars=4096)
         self.dispatcher = Dispatcher(disable_fsm=True)
         self.dispatcher.message.register(self.on_message, F.text | F.photo | F.document)
         self.dispatcher.callback_query.register(self.on_tap, F.data & F.message)
@@ -142,39 +137,24 @@ class Telegram:
         with suppress(*REFUSALS):
             await tap.answer(notice)  # The button spins until then.
 
-    async def send(self, conversation_id, message):
-        requests, done = list(requests_for(message, address_of(conversation_id))), 0
-        while done < len(requests):
-            try:
-                await self.api(requests[done])
-                done += 1
-            except exceptions.TelegramRetryAfter as error:
-                if not done:
-                    raise DeliveryError("Rate limit", retry_after=error.retry_after) from None
-                await asyncio.sleep(
-                    error.retry_after
-                )  # A new attempt would repeat the first parts.
-            except REFUSALS as error:
-                raise DeliveryError(error.message, permanent=True) from None
-            except Exception as error:  # Its text may have the token.
-                raise DeliveryError(type(error).__name__) from None
-
-    def observe(self, step):
-        return self.typing(step.conversation_id) if isinstance(step, TurnStep) else None
-
-    @contextmanager
-    def typing(self, conversation_id):
-        async def keep_typing():
-            with suppress(Exception):  # The answer matters, and this does not.
-                while True:
-                    await self.api.send_chat_action(action="typing", **address_of(conversation_id))
-                    await asyncio.sleep(4)  # Telegram shows it for five seconds.
-
-        task = asyncio.create_task(keep_typing())
+    async def call(self, request):
         try:
-            yield
-        finally:
-            task.cancel()
+            await self.api(request)
+        except exceptions.TelegramRetryAfter as error:
+            raise DeliveryError("Rate limit", retry_after=error.retry_after) from None
+        except REFUSALS as error:
+            raise DeliveryError(error.message, permanent=True) from None
+        except Exception as error:  # Its text may have the token.
+            raise DeliveryError(type(error).__name__) from None
+
+    async def send(self, conversation_id, piece):
+        await self.call(request_for(piece, address_of(conversation_id)))
+
+    async def typing(self, conversation_id):
+        await self.call(methods.SendChatAction(action="typing", **address_of(conversation_id)))
+
+    async def serve(self, gather_seconds=1.5):  # Time to download an album's next photo.
+        await self.bot.serve(gather_seconds=gather_seconds, typing=self.typing)
 
 
 async def main(env=os.environ):
@@ -189,7 +169,7 @@ async def main(env=os.environ):
         await (runner := web.AppRunner(app)).setup()
         try:
             await web.TCPSite(runner, "127.0.0.1", int(env.get("PORT", 8080))).start()
-            await telegram.bot.serve(gather_seconds=1.5)  # Time to download an album's next photo.
+            await telegram.serve()
         finally:
             await runner.cleanup()
 

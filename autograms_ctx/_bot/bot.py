@@ -69,6 +69,8 @@ class Autogram:
             that is not stored is None.
         send: Gives the user one of the bot's messages: `await send(conversation_id, message)`.
             With it, every message of a stored conversation goes to an outbox, which `serve` sends.
+        send_chars: The most text that the platform takes at once. With it, `send` gets each message
+            in pieces: one attachment, or that much text. A retry goes on from the piece that failed.
         failure_text: What the user is told when a submitted message is set aside, because its turn
             keeps failing.
     """
@@ -88,6 +90,7 @@ class Autogram:
         history: Summarizer | None = None,
         deps: Callable[[Any], object] | None = None,
         send: Send | None = None,
+        send_chars: int | None = None,
         failure_text: str = _FAILURE_TEXT,
     ) -> None:
         if on_code_change not in ("raise", "restart"):
@@ -108,6 +111,7 @@ class Autogram:
             observers=observers,
             deps=deps,
             send=send,
+            send_chars=send_chars,
             failure_text=failure_text,
         )
         self._use(store)
@@ -166,13 +170,15 @@ class Autogram:
         history: Summarizer | EllipsisType | None = ...,
         deps: Callable[[Any], object] | EllipsisType | None = ...,
         send: Send | EllipsisType | None = ...,
+        send_chars: int | EllipsisType | None = ...,
     ) -> Self:
         """Return a new bot that has the given parts, and the rest as in this one.
 
         None means no model, no summaries, no deps or no `send`; for `store`, a new `InMemoryStore`.
         """
         given: dict[str, Any] = {"model": model, "limits": limits, "clock": clock}
-        given |= {"observers": observers, "history": history, "deps": deps, "send": send}
+        given |= {"observers": observers, "history": history, "deps": deps}
+        given |= {"send": send, "send_chars": send_chars}
         new = copy.copy(self)
         changes = {name: value for name, value in given.items() if value is not ...}
         new._settings = dataclasses.replace(self._settings, **changes)
@@ -290,20 +296,25 @@ class Autogram:
         letter = self._letter(text, message_id, attachments, author, choice)
         await in_time(submit(self._cache, limits, id, letter), limits, writes=True)
 
-    async def serve(self, *, gather_seconds: float = 0.5) -> None:
+    async def serve(
+        self, *, gather_seconds: float = 0.5, typing: Callable[[str], object] | None = None
+    ) -> None:
         """Answer submitted messages, fire deadlines and send what is in the outboxes.
 
         It runs until it is cancelled, and any number of workers may run it. One author's messages
         that wait together, or follow each other within `gather_seconds`, are one turn.
+        `await typing(conversation_id)` is called every four seconds while such a turn runs.
         """
-        await self._server(check_duration(gather_seconds, "gather_seconds")).run_forever()
+        if typing is not None and not callable(typing):
+            raise TypeError(f"typing must be a function of an id, not {describe(typing)}.")
+        await self._server(check_duration(gather_seconds, "gather_seconds"), typing).run_forever()
 
     async def serve_pending(self) -> int:
         """Like `serve`, for what is there now, with no gathering. For tests and cron.
 
         Returns the number of conversations that had a turn or a message sent.
         """
-        return await self._server(0).run_once()
+        return await self._server(0, None).run_once()
 
     def follow(self, conversation_id: str, after: str | None = None) -> AsyncIterator[Message]:
         """Give `memory.messages(after)`, and then each new message as any worker commits it.
@@ -479,10 +490,15 @@ class Autogram:
         limits, now = self._settings.limits, self._settings.now()
         return checked_letter(text, limits, now, message_id, attachments, author, choice)
 
-    def _server(self, gather_seconds: float) -> Worker:
+    def _server(self, gather_seconds: float, typing: Callable[[str], object] | None) -> Worker:
         self._cache.needed_for("serve()")
         return Worker(
-            Job(settings=self._settings, cache=self._cache, gather_seconds=gather_seconds)
+            Job(
+                settings=self._settings,
+                cache=self._cache,
+                gather_seconds=gather_seconds,
+                typing=typing,
+            )
         )
 
     def _timers(self, deliver: Deliver, deps: Callable[[str], Any] | None) -> Worker:

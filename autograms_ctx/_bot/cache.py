@@ -82,6 +82,20 @@ class _BoundedEntries:
         return self._bytes > self._max_bytes or len(self.entries) > MAX_CONVERSATIONS
 
 
+def _takes_messages(cls: type) -> bool:
+    """Whether stores of this class are to be used as a `MessageStore`.
+
+    A wrapper or a subclass that has its own `commit` and `read` may encrypt its records. So it does
+    not get the other methods by inheritance or by `__getattr__`, which would store text in clear.
+    """
+    for base in cls.__mro__:
+        if "post" in vars(base):
+            return all(hasattr(cls, name) for name in ("settle", "read_file"))
+        if "commit" in vars(base) and "read" in vars(base):
+            break
+    return False
+
+
 class Cache(ForkAware):
     """The conversations of one store that this worker has decoded lately.
 
@@ -92,10 +106,7 @@ class Cache(ForkAware):
         self.store = store
         has_index = hasattr(store, "set_due") and hasattr(store, "claim_due")
         self.index = cast(DueIndex, store) if has_index else None
-        # Its class decides. A wrapper that hands unknown calls on to another store may encrypt the
-        # records that it knows of, and then must not be bypassed.
-        has_messages = all(hasattr(type(store), name) for name in ("post", "settle", "read_file"))
-        self.message_store = cast(MessageStore, store) if has_messages else None
+        self.message_store = cast(MessageStore, store) if _takes_messages(type(store)) else None
         super().__init__()
         self._small, self._large = _BoundedEntries(MAX_BYTES), _BoundedEntries(_MAX_LARGE_BYTES)
 
@@ -103,7 +114,8 @@ class Cache(ForkAware):
         """Return `message_store`, or raise an error that says that `what` needs one."""
         if self.message_store is None:
             raise TypeError(
-                f"{what} needs a store with an inbox, and {type(self.store).__name__} has none. "
+                f"{what} needs a store with an inbox, and {type(self.store).__name__} has none "
+                "of its own. "
                 "Use one of the library's stores, or give yours the methods of stores.MessageStore."
             )
         return self.message_store

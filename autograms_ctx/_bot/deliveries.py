@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from .._context import as_memory
 from .._errors import DeliveryError
+from .._history import Message, next_piece
 from .._state import Conversation, Delivery, Failure, Outbox, Retry
 from .results import AutogramResult, result_of, said_at
 from .settings import Settings
@@ -20,6 +21,7 @@ class Outcome(NamedTuple):
     item: Delivery
     error: BaseException | None
     time: float
+    done: int | None  # As in `Delivery`, if it was a piece and others follow.
 
 
 def take_next(conversation: Conversation, sender: str, now: float) -> None:
@@ -29,14 +31,16 @@ def take_next(conversation: Conversation, sender: str, now: float) -> None:
         conversation.outbox = outbox.replacing(replace(item, sender=sender))
 
 
-async def send_first(
-    settings: Settings, id: str, conversation: Conversation, item: Delivery
-) -> None:
-    """Give `send` the first of the item's messages."""
+async def next_to_send(
+    settings: Settings, conversation: Conversation, item: Delivery
+) -> tuple[Message | None, int | None]:
+    """The first of the item's messages, or its next piece; and what is then `Outcome.done`."""
     receipt = conversation.receipt_of(item)
-    assert receipt is not None and settings.send is not None
-    for message in await said_at(conversation.log, receipt.said[:1]):
-        await call(settings.send, id, message)
+    assert receipt is not None
+    message = next(iter(await said_at(conversation.log, receipt.said[:1])), None)
+    if message and (settings.send_chars or item.done):
+        return next_piece(message, item.done, settings.send_chars or settings.limits.message_chars)
+    return message, None
 
 
 async def result_to_deliver(
@@ -63,11 +67,11 @@ async def call(function: Callable[..., Any], *arguments: object) -> Any:
 def note_outcome(conversation: Conversation, outcome: Outcome, settings: Settings) -> None:
     """Take what was delivered or is given up out of the outbox, or else put off the next try."""
     outbox, error, now = conversation.outbox, outcome.error, settings.now()
-    item, taken = outbox.sending, outcome.item
-    if not (item and (item.message_id, item.sender) == (taken.message_id, taken.sender)):
+    item = outbox.sending
+    if not item or _identity(item) != _identity(outcome.item):
         return  # The conversation was replaced, or this worker has been taken for dead.
     receipt, retry = conversation.receipt_of(item), None
-    rest = receipt.said[1:] if receipt and settings.sends else ()
+    rest = receipt.said[outcome.done is None :] if receipt and settings.sends else ()
     shown = conversation.moves if conversation.shows_last_move(item) else 0
     item = replace(item, sender="")
     if error:
@@ -78,7 +82,7 @@ def note_outcome(conversation: Conversation, outcome: Outcome, settings: Setting
     elif error and not settings.sends:
         outbox = outbox.replacing(replace(item, is_set_aside=True))
     elif rest:
-        outbox = outbox.replacing(replace(item, said=rest, turn=shown))
+        outbox = outbox.replacing(replace(item, said=rest, done=outcome.done or 0, turn=shown))
     else:
         outbox = outbox.without([item.message_id])
         if shown and error:
@@ -86,6 +90,10 @@ def note_outcome(conversation: Conversation, outcome: Outcome, settings: Setting
         elif shown:
             outbox = replace(outbox, sent_at=outcome.time)
     conversation.outbox = replace(outbox, retry=retry if outbox.items else None)
+
+
+def _identity(item: Delivery) -> object:
+    return item.message_id, item.sender, item.done
 
 
 def _next_try(

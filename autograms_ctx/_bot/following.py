@@ -14,10 +14,12 @@ from .._concurrency import PerLoop, Signal
 from .._errors import AutogramsError, StaleTurnError, logger
 from .._history import Log, Message, message_with, messages_after
 from .._limits import Limits
+from .._state import read_inbox_record
 from ..stores import Version
 from .cache import Cache, CacheEntry
 from .leases import in_time
 from .news import News, listening
+from .stored import ALL_LETTERS
 
 _POLL_SECONDS = 0.25
 
@@ -115,6 +117,7 @@ class Follower:
     def __init__(self, watches: PerLoop[Watch], limits: Limits, id: str, after: str | None) -> None:
         self._watches, self._limits, self._id, self._after = watches, limits, id, after
         self._has_begun = self._has_ended = False
+        self._is_early = False  # The message `after` has yet to be answered.
         self._version: Version | None = None
         self._last: Message | None = None  # The newest that it has found.
         self._log = Log()
@@ -131,7 +134,7 @@ class Follower:
             if self._has_begun:
                 self._take(await watch.next_version(self._id, self._version, self._limits))
             else:
-                self._take(await in_time(watch.cache.read(self._id), self._limits, writes=False))
+                self._take(await in_time(self._begin(watch.cache), self._limits, writes=False))
         message = self._ready[0]
         if message.attachments:
             files = [await self._log.read(file) for file in message.attachments]
@@ -139,14 +142,24 @@ class Follower:
         self._ready.popleft()  # Only now, so that a cancellation loses nothing.
         return message
 
+    async def _begin(self, cache: Cache) -> CacheEntry | None:
+        """Read the inbox first, as `after` may name a message that is on its way from there."""
+        if self._after is not None:
+            records = await cache.needed_for("follow()").inbox(self._id, ALL_LETTERS)
+            letters = (read_inbox_record(x, f"The inbox of {self._id!r}") for x in records)
+            self._is_early = any(letter.message.id == self._after for letter in letters)
+        return await cache.read(self._id)
+
     def _take(self, entry: CacheEntry | None) -> None:
         if entry is None and self._version:
             self._has_ended = True
             return
         log = self._log = entry.conversation.log if entry else Log()
-        if entry and self._version and entry.version.epoch != self._version.epoch:
-            self._check_continues(log)
-        self._ready += messages_after(log, self._after)
+        self._is_early = self._is_early and not log.receipt(self._after or "", "message")
+        if not self._is_early:
+            if entry and self._version and entry.version.epoch != self._version.epoch:
+                self._check_continues(log)
+            self._ready += messages_after(log, self._after)
         self._version, self._has_begun = entry.version if entry else None, True
         if self._ready:
             self._last, self._after = self._ready[-1], self._ready[-1].id

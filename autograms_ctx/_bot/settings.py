@@ -7,7 +7,7 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcon
 from dataclasses import dataclass
 from typing import Any
 
-from .._arguments import check_text, describe
+from .._arguments import check_text, check_whole, describe
 from .._context import GivesPrompt, check_prompt
 from .._history import Message
 from .._limits import Limits
@@ -37,12 +37,15 @@ class Settings:
     observers: Iterable[Observer]
     deps: Callable[[Any], object] | None
     send: Send | None
+    send_chars: int | None
     failure_text: str
 
     def __post_init__(self) -> None:
         check_model(self.model)
         check_history(self.history)
         check_deps_function(self.deps)
+        if self.send_chars is not None:
+            check_whole(self.send_chars, "send_chars", 2)
         check_text(self.failure_text, "failure_text")
         if self.send is not None and not callable(self.send):
             raise TypeError(

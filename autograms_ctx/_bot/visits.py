@@ -14,14 +14,14 @@ Invariants
 import itertools
 import time
 from collections.abc import Callable, Coroutine, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import anyio
 from typing_extensions import override
 
-from .._concurrency import is_cancelling
+from .._concurrency import Background, is_cancelling
 from .._errors import DeliveryError, FormatError, LimitError, ResumeError, logger
 from .._state import Conversation, Delivery, Failure, Letter, Retry, earliest
 from ..stores import Record
@@ -31,9 +31,9 @@ from .deliveries import (
     Deliver,
     Outcome,
     call,
+    next_to_send,
     note_outcome,
     result_to_deliver,
-    send_first,
     take_next,
 )
 from .inbox import is_answered, is_still_growing, next_turn, note_failure
@@ -51,6 +51,7 @@ _TURN_SECONDS, _SEND_SECONDS = 5, 1  # For how long each counts as one of a work
 _UNREADABLE_SECONDS = 300.0  # Until a conversation that cannot be read is looked at again.
 _HELD_SECONDS = 30.0  # Likewise for letters that wait for a retry, or for room in the outbox.
 _LETTERS_AT_ONCE = 100
+_TYPING_SECONDS = 4  # Most platforms show the sign for five or more.
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -64,6 +65,7 @@ class Job:
     )
     deps: Callable[[str], Any] | None = None
     gather_seconds: float = 0
+    typing: Callable[[str], object] | None = None
 
     @property
     def is_serving(self) -> bool:
@@ -193,7 +195,7 @@ class Visit:
         conversation = await backend.begin(self._sender)
         if self._outcome:
             note_outcome(conversation, self._outcome, self._settings)
-        elif (item := conversation.outbox.sending) and item.sender == self._sender:
+        if (item := conversation.outbox.sending) and item.sender == self._sender:
             conversation.outbox = conversation.outbox.without_sender()  # That was interrupted.
         if is_first and self._job.is_serving:
             self._letters = await backend.letters(_LETTERS_AT_ONCE)
@@ -245,7 +247,8 @@ class Visit:
         message = f"The {'turn' if burst else 'timer'} of conversation %r failed."
         with logged(message, self._id) as errors, suppress(NothingDue):
             cause = Submitted(burst) if burst else await self._deadline()
-            self._fresh = await Transaction(settings, backend, cause).run(ticket, is_first=True)
+            with self._typing() if burst else nullcontext():
+                self._fresh = await Transaction(settings, backend, cause).run(ticket, is_first=True)
             self.has_served = True
         conversation = await self._in_time(backend.begin(self._sender))
         if errors and burst and self._is_full(conversation) and _lacks_room(errors[0]):
@@ -255,6 +258,24 @@ class Visit:
         elif errors and not burst:
             self._note_timer_error(conversation, errors[0])
         return conversation
+
+    @contextmanager
+    def _typing(self) -> Iterator[None]:
+        """Call the application's `typing` again and again, beside the block."""
+        typing, id = self._job.typing, self._id
+
+        async def keep_typing() -> None:
+            with logged("typing() has failed for conversation %r.", id):
+                while typing is not None:
+                    await call(typing, id)
+                    await anyio.sleep(_TYPING_SECONDS)
+
+        task = None if typing is None else Background(keep_typing)
+        try:
+            yield
+        finally:
+            if task:
+                task.cancel()
 
     async def _deadline(self) -> Cause:
         deps = None
@@ -279,18 +300,20 @@ class Visit:
             take_next(conversation, self._sender, self._settings.now())
 
     async def _deliver(self, conversation: Conversation, item: Delivery) -> Outcome:
-        settings, deliver = self._settings, self._job.deliver
+        settings, deliver, done = self._settings, self._job.deliver, None
         with (
             logged("A delivery to conversation %r failed.", self._id) as errors,
             anyio.fail_after(self._limits.turn_seconds),
         ):
-            if deliver is None:
-                await send_first(settings, self._id, conversation, item)
-            else:
+            if settings.send is not None:
+                message, done = await next_to_send(settings, conversation, item)
+                if message:
+                    await call(settings.send, self._id, message)
+            elif deliver is not None:
                 result = await result_to_deliver(settings, conversation, item, self._fresh)
                 await call(deliver, self._id, result)
             self.has_served = True
-        return Outcome(item, errors[0] if errors else None, time.time())
+        return Outcome(item, errors[0] if errors else None, time.time(), done)
 
     # The last step.
 

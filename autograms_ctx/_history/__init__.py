@@ -55,6 +55,7 @@ from .messages import (
     messages_after,
     messages_at,
     messages_in,
+    next_piece,
     place_id,
 )
 
@@ -96,6 +97,7 @@ __all__ = [
     "messages_after",
     "messages_at",
     "messages_in",
+    "next_piece",
     "note_for",
     "place_id",
     "read_arguments",

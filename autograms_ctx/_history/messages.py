@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate
 from typing import Literal
 
-from .._arguments import check_id, check_text, check_whole, describe
+from .._arguments import check_id, check_text, describe
 from .._limits import Limits, exceeded
 from .attachments import Attachment
 from .entries import BotMessage, Entry, UserMessage, is_said
@@ -52,25 +52,6 @@ class Message:
     author: str | None = None
     attachments: tuple[Attachment, ...] = ()
     choices: tuple[Choice, ...] = ()
-
-    def split(self, limit: int) -> list[str]:
-        """Return the text in parts of at most `limit` characters, for a platform with a limit.
-
-        It cuts at a paragraph, a line or a word where it can. No part is blank. An emoji counts as
-        two characters, as it does in UTF-16 and on most platforms.
-        """
-        check_whole(limit, "limit", 2)
-        parts, start = [], 0
-        while start < len(self.text):
-            part = self.text[start : start + limit]
-            lengths = accumulate(1 + (character > "\uffff") for character in part)
-            part = part[: sum(length <= limit for length in lengths)]
-            if start + len(part) < len(self.text):
-                ends = (part.rfind(gap, len(part) // 2) + 1 for gap in ("\n\n", "\n", " "))
-                part = part[: next(filter(None, ends), None)]
-            parts.append(part.strip("\n"))
-            start += len(part)
-        return [part for part in parts if part.strip()]
 
 
 @dataclass(frozen=True)
@@ -128,6 +109,35 @@ def as_message(log: Log, index: int, entry: UserMessage | BotMessage) -> Message
         attachments=tuple(map(log.file, entry.attachments)),
         choices=choices_of(entry.choices, entry.token) if isinstance(entry, BotMessage) else (),
     )
+
+
+def next_piece(message: Message, done: int, max_chars: int) -> tuple[Message | None, int | None]:
+    """Return the next piece of a message that is sent in pieces, and `done` for the one after.
+
+    A piece is one attachment, or else a part of the text. The last part has the choices. `done`
+    counts the files and the characters that have gone, and is None once all have. There is no piece
+    if the rest is blank.
+    """
+    files, text = message.attachments, message.text.rstrip()
+    piece = replace(message, id=f"{message.id}+{done}" if done else message.id, choices=())
+    if done < len(files):
+        is_last = done + 1 == len(files) and not (text or message.choices)
+        return replace(piece, text="", attachments=(files[done],)), None if is_last else done + 1
+    rest = text[done - len(files) :].lstrip("\n")
+    while not (part := _first_part(rest, max_chars)).strip() and rest:
+        rest = rest[len(part) :]
+    piece = replace(piece, text=part.rstrip(), attachments=())
+    if len(part) < len(rest):
+        return piece, len(files) + len(text) - len(rest) + len(part)
+    return replace(piece, choices=message.choices) if part or message.choices else None, None
+
+
+def _first_part(text: str, max_chars: int) -> str:
+    """It ends at a paragraph, a line or a word if it can. Platforms count an emoji as two."""
+    units = accumulate(1 + (char > "\uffff") for char in text[:max_chars])
+    part = text[: sum(count <= max_chars for count in units)]
+    ends = (part.rfind(gap, len(part) // 2) + 1 for gap in ("\n\n", "\n", " "))
+    return part if part == text else part[: next(filter(None, ends), None)]
 
 
 def messages_at(log: Log, indexes: Sequence[int]) -> list[Message]:

@@ -36,6 +36,12 @@ class Turn:
         return self._active.conversation_id
 
     @property
+    def author(self) -> str | None:
+        """The `author` of the last user message, which is the one that the program is answering."""
+        message = self._active.conversation.log.last_user_message()
+        return message.author if message else None
+
+    @property
     def key(self) -> str:
         """An idempotency key: the same for every attempt at the program's next move.
 

@@ -411,18 +411,20 @@ def _read_event(row: Any) -> KeptEvent:
 
 
 def _write_delivery(item: Delivery) -> dict[str, Any]:
-    more = _given(said=item.said, turn=item.turn, sender=item.sender, set_aside=item.is_set_aside)
+    more = _given(said=item.said, done=item.done, turn=item.turn, sender=item.sender)
+    more |= _given(set_aside=item.is_set_aside)
     return {"message_id": item.message_id, "due": item.due, **more}
 
 
 def _read_delivery(row: Any, log: Log) -> Delivery:
-    message_id, due, said, turn, sender, set_aside = keyed(
-        row, "message_id", "due", said=[], turn=0, sender="", set_aside=False
+    message_id, due, said, done, turn, sender, set_aside = keyed(
+        row, "message_id", "due", said=[], done=0, turn=0, sender="", set_aside=False
     )
     return Delivery(
         message_id=typed(message_id, str),
         due=typed(due, float),
         said=_read_said(said, log),
+        done=typed(done, int),
         turn=typed(turn, int),
         sender=typed(sender, str),
         is_set_aside=typed(set_aside, bool),

@@ -58,6 +58,7 @@ class Delivery:
     message_id: str
     due: float  # The deadline that started the turn, or the time of its commit.
     said: tuple[int, ...] = ()  # The indexes in the log of the messages that have yet to be sent.
+    done: int = 0  # How much of the first has been sent, if it goes in pieces: see `next_piece`.
     turn: int = 0  # With `said`: the move that these tell the user of, if they are the first to.
     sender: str = ""  # While a worker is delivering it, the name of a lease that the worker holds.
     is_set_aside: bool = False  # Workers have given up. It goes out with the next reply instead.
@@ -86,11 +87,15 @@ class Outbox:
 
     def still_in(self, later: "Outbox") -> "Outbox":
         """Without the messages for `send` that have gone out by the time of `later`."""
-        outbox, unsent = self, {index for item in later.items for index in item.said}
+        unsent = {index: item for item in later.items for index in item.said}
+        items = []
         for item in self.items:
-            if not unsent.issuperset(item.said):
-                outbox = outbox.after(item, tuple(x for x in item.said if x in unsent))
-        return outbox
+            if said := tuple(index for index in item.said if index in unsent):
+                now = unsent[said[0]]
+                items.append(replace(item, said=said, done=now.done, sender=now.sender))
+            elif not item.said:
+                items.append(item)
+        return replace(self, items=tuple(items), retry=self.retry if items else None)
 
     def replacing(self, new: Delivery) -> "Outbox":
         """Put `new` in place of the item with its `message_id`."""

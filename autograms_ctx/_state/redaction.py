@@ -109,6 +109,9 @@ class Redaction:
             for id in old.unfinished.ids:
                 self._keep_id(id.message_id, id.kind)
             ids = tuple(x._replace(content="") for x in old.unfinished.ids)
+            # A place in the old text means nothing in the new, so such a message starts again.
+            items = tuple(replace(item, done=0) for item in old.outbox.items)
+            new.outbox = replace(old.outbox, items=items)
             new.unfinished = old.unfinished._replace(ids=ids)
             if old.prompt_format < 3 and new.prompts != old.prompts:
                 raise CannotRedact(*_IN_OLD_PROMPT)
