@@ -70,7 +70,7 @@ class Autogram:
         send: Gives the user one of the bot's messages: `await send(conversation_id, message)`.
             With it, every message of a stored conversation goes to an outbox, which `serve` sends.
         send_chars: The most text that the platform takes at once. With it, `send` gets each message
-            in pieces: one attachment, or that much text. A retry goes on from the piece that failed.
+            in pieces: one attachment, or that much text. A retry repeats no earlier piece.
         failure_text: What the user is told when a submitted message is set aside, because its turn
             keeps failing.
     """
