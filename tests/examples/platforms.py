@@ -25,6 +25,16 @@ async def offers_many():
     await reply("", choices=[f"{number} {'x' * 80}" for number in range(30)])
 
 
+WORDS = [f"😀{number}" for number in range(1500)]
+
+
+@autograms_function()
+async def asks_at_length():
+    files = [Attachment("image/png", PNG + x.encode(), name=x) for x in ("a.png", "b.png")]
+    await say(" ".join(WORDS[:1000]), attachments=files)
+    await reply(" ".join(WORDS[1000:]), choices=["Yes"])
+
+
 class FlakyStore(SQLiteStore):
     is_down = False
 

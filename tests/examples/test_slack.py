@@ -13,9 +13,18 @@ from urllib.parse import urlencode
 import httpx2
 import pytest
 
-from autograms_ctx import Autogram, Limits
+from autograms_ctx import Autogram, Limits, autograms_function, reply
 from autograms_ctx.testing import FunctionModel
-from tests.examples.platforms import FlakyStore, Platform, offers_many, process, sends_files, until
+from tests.examples.platforms import (
+    WORDS,
+    FlakyStore,
+    Platform,
+    asks_at_length,
+    offers_many,
+    process,
+    sends_files,
+    until,
+)
 from tests.examples.serving import PNG
 from tests.support.clock import Clock
 from tests.support.services import ROOT, installed, need
@@ -23,7 +32,12 @@ from tests.support.services import ROOT, installed, need
 pytestmark = pytest.mark.anyio
 
 TOKEN, SECRET = "xoxb-the-token", "the-secret"
-ANSWER = ["Hello.", "Did that help?", "Please choose."]
+ANSWER = ["Hello.", "Did that help?"]
+
+
+@autograms_function()
+async def asks_in_markup():
+    await reply("<!channel>" * 300, choices=["<!here>"])
 
 
 def failure(error, status=200, *headers):
@@ -54,6 +68,9 @@ class WebApi(Platform):
         assert request.headers["Authorization"] == f"Bearer {TOKEN}"
         is_json = request.content_type == "application/json"
         fields = await (request.json() if is_json else request.post())
+        for block in fields.get("blocks") or []:
+            if block["type"] == "section":
+                assert 0 < len(block["text"]["text"].encode("utf-16-le")) <= 2 * 3000
         self.calls[method].append({**request.query, **fields})
         if method == "photo":
             return PNG
@@ -78,7 +95,7 @@ class WebApi(Platform):
 
     @property
     def buttons(self):
-        blocks = self.calls["chat.postMessage"][-1]["blocks"]
+        _, *blocks = self.calls["chat.postMessage"][-1]["blocks"]
         return {x["text"]["text"]: x["action_id"] for block in blocks for x in block["elements"]}
 
 
@@ -132,8 +149,8 @@ async def start(page, api, tmp_path):
     async def start(root=page.chatbot, answer=lambda request: "Hello.", **options):
         slack = page.AsyncWebClient(TOKEN, api.url)
         store = await stack.enter_async_context(FlakyStore(tmp_path / "chats.db"))
-        options |= {"clock": Clock(), "send": partial(page.send, slack)}
-        bot = Autogram(root, model=FunctionModel(answer), store=store, **options)
+        options |= {"send": partial(page.send, slack), "send_chars": page.SEND_CHARS}
+        bot = Autogram(root, model=FunctionModel(answer), store=store, clock=Clock(), **options)
         app = await page.create_app(bot, slack, SECRET)
         server = await stack.enter_async_context(test_utils.TestServer(app, host="127.0.0.1"))
         bot.post = partial(post, f"http://127.0.0.1:{server.port}")
@@ -266,12 +283,32 @@ async def test_text_stays_text(start, api):
     assert call["mrkdwn"] is call["unfurl_links"] is call["unfurl_media"] is False
 
 
-async def test_a_rate_limit_within_a_long_reply_repeats_no_part(start, api):
-    words = [f"word{number}" for number in range(1500)]
-    api.script["chat.postMessage"] = [None, failure("ratelimited", 429, ("Retry-After", "0"))]
-    await talk(await start(answer=lambda request: " ".join(words)), message(1))
-    assert " ".join(api.texts[:-2]).split() == words
-    assert max(map(len, api.texts)) <= 4000
+async def test_a_question_of_the_greatest_length_fits_its_section_as_plain_text(start, api):
+    await talk(await start(asks_in_markup), message(1))
+    (call,) = api.calls["chat.postMessage"]
+    section, actions = call["blocks"]
+    assert section["text"] == {"type": "plain_text", "text": "<!channel>" * 300}
+    assert actions["elements"][0]["text"] == {"type": "plain_text", "text": "<!here>"}
+    assert call["text"] == "&lt;!channel&gt;" * 300
+
+
+@pytest.mark.parametrize("method", ["files.completeUploadExternal", "chat.postMessage"])
+@pytest.mark.parametrize(
+    "fault",
+    [failure("ratelimited", 429, ("Retry-After", "1")), failure("fatal_error"), (502, "")],
+    ids=["429", "error", "proxy"],
+)
+async def test_a_failure_between_two_pieces_repeats_none(start, api, method, fault):
+    api.script[method] = [None, fault]
+    await talk(await start(asks_at_length), message(1))
+    assert len(api.calls[method]) == 1
+    bot = await start(asks_at_length)  # Another worker goes on.
+    bot.clock.now += 60
+    await bot.serve_pending()
+    shared = [json.loads(x["files"])[0]["title"] for x in api.calls["files.completeUploadExternal"]]
+    assert shared == ["a.png", "b.png"]
+    assert " ".join(api.texts).split() == WORDS
+    assert ["blocks" in x for x in api.calls["chat.postMessage"]] == [False, False, False, True]
 
 
 async def test_files_with_no_text_are_sent(start, api):
@@ -285,7 +322,7 @@ async def test_files_with_no_text_are_sent(start, api):
 async def test_choices_with_no_text_fit_slacks_limits(start, api):
     await talk(await start(offers_many), message(1))
     (call,) = api.calls["chat.postMessage"]
-    assert [len(block["elements"]) for block in call["blocks"]] == [25, 5]
+    assert [len(block["elements"]) for block in call["blocks"][1:]] == [25, 5]
     assert set(map(len, api.buttons)) == {75}
 
 
@@ -349,5 +386,5 @@ async def test_the_file_runs_and_a_kill_loses_no_acknowledged_message(page, api,
         assert await post(url, message(1)) == 200
     api.is_down = False
     async with process(page.__file__, api, tmp_path, **settings):
-        await until(lambda: len(api.texts) >= 3)
+        await until(lambda: len(api.texts) >= 2)
     assert api.texts == ANSWER

@@ -11,7 +11,16 @@ import pytest
 
 from autograms_ctx import Autogram, Limits
 from autograms_ctx.testing import FunctionModel
-from tests.examples.platforms import FlakyStore, Platform, offers_many, process, sends_files, until
+from tests.examples.platforms import (
+    WORDS,
+    FlakyStore,
+    Platform,
+    asks_at_length,
+    offers_many,
+    process,
+    sends_files,
+    until,
+)
 from tests.examples.serving import PNG
 from tests.support.clock import Clock
 from tests.support.services import ROOT, installed, need, sized
@@ -108,19 +117,19 @@ async def api(example):
 
 @pytest.fixture
 async def start(example, api, tmp_path):
-    """Starts a webhook. It gives the bot, with `post(update)` added."""
-    from aiohttp import test_utils, web
+    """Starts a webhook. It gives the bot, with `post(update)` and its `typing` added."""
+    from aiohttp import test_utils
 
     async def start(root=example.chatbot, answer=lambda request: "Hello.", **options):
         session = example.AiohttpSession(api=example.TelegramAPIServer.from_base(api.url))
         client = await stack.enter_async_context(example.Bot(TOKEN, session))
         store = await stack.enter_async_context(FlakyStore(tmp_path / "chats.db"))
         bot = Autogram(root, model=FunctionModel(answer), store=store, clock=Clock(), **options)
-        telegram, app = example.Telegram(bot, client, SECRET), web.Application()
-        app.router.add_post("/telegram", telegram.webhook)
+        bot, app, typing = example.connect(bot, client, SECRET)
         server = await stack.enter_async_context(test_utils.TestServer(app, host="127.0.0.1"))
-        telegram.bot.post = lambda *given: post(f"http://127.0.0.1:{server.port}", *given)
-        return telegram.bot
+        bot.post = lambda *given: post(f"http://127.0.0.1:{server.port}", *given)
+        bot.typing = typing
+        return bot
 
     async with contextlib.AsyncExitStack() as stack:
         yield start
@@ -130,6 +139,16 @@ async def talk(bot, *updates):
     for update in updates:
         assert await bot.post(update) == 200
     await bot.serve_pending()
+
+
+@contextlib.asynccontextmanager
+async def serving(bot):
+    task = asyncio.create_task(bot.serve(gather_seconds=0, typing=bot.typing))
+    try:
+        yield
+    finally:
+        task.cancel()
+        await asyncio.wait([task])
 
 
 async def heard(bot, id="7/"):
@@ -152,7 +171,7 @@ async def test_an_update_without_the_secret_is_refused(start, secret):
 
 def test_an_empty_secret_is_refused(example):
     with pytest.raises(ValueError, match="secret is empty"):
-        example.Telegram(Autogram(example.chatbot), None, "")
+        example.connect(Autogram(example.chatbot), None, "")
 
 
 async def test_telegram_is_to_retry_while_the_store_fails(start, api):
@@ -190,6 +209,16 @@ async def test_a_document_is_taken_whatever_type_its_sender_gave(start):
     await talk(bot, message(1, document=document))
     (file,) = (await heard(bot))[0].attachments
     assert (file.name, file.media_type) == ("a.png", "image/png")
+
+
+@pytest.mark.parametrize("data", [b"", b"\xff\x00"], ids=["empty", "unknown"])
+@pytest.mark.parametrize("name", [None, "a\nb", "x" * 255], ids=["unnamed", "lines", "long"])
+async def test_an_odd_document_does_not_hold_up_the_chat(start, api, data, name):
+    api.files["odd"] = data
+    document = {"file_id": "odd", "file_unique_id": "1", "file_name": name}
+    sender = ANN | {"first_name": "😀" * 64, "last_name": "😀" * 64}
+    await talk(await start(), message(1, None, sender, document=document))
+    assert api.texts
 
 
 @pytest.mark.parametrize("refuser", ["the bot", "Telegram"])
@@ -237,6 +266,13 @@ async def test_the_user_is_told_of_a_button_that_does_not_fit(start, api, kind):
     assert (notices, api.texts) == ([None, "That question is closed."], ANSWER * 2)
 
 
+async def test_a_tap_counts_although_it_is_too_late_to_stop_its_spinner(start, api):
+    bot, api.script["answerCallbackQuery"] = await start(), [failure(400)]
+    await talk(bot, message(1, "Hi"))
+    await talk(bot, tap(2, api.buttons["No"]))
+    assert api.texts == ANSWER * 2
+
+
 async def test_two_people_of_one_name_are_two_authors(start):
     bot = await start()
     await talk(bot, message(1, "Hi", ANN, GROUP), message(2, "Ho", ANN | {"id": 8}, GROUP))
@@ -260,11 +296,27 @@ async def test_text_stays_text(start, api):
     assert json.loads(call["link_preview_options"]) == {"is_disabled": True}
 
 
-async def test_a_rate_limit_within_a_long_reply_repeats_no_part(start, api):
-    words = [f"😀{number}" for number in range(2000)]
-    api.script["sendMessage"] = [None, failure(429, retry_after=1)]
-    await talk(await start(answer=lambda request: " ".join(words)), message(1, "Hi"))
-    assert " ".join(api.texts[:-1]).split() == words
+@pytest.mark.parametrize("method", ["sendPhoto", "sendMessage"])
+@pytest.mark.parametrize(
+    "fault", [failure(429, retry_after=1), failure(500), (502, "")], ids=["429", "500", "proxy"]
+)
+async def test_a_failure_between_two_pieces_repeats_none(start, api, method, fault):
+    api.script[method] = [None, fault]
+    await talk(await start(asks_at_length), message(1, "Hi"))
+    assert len(api.calls[method]) == 1
+    bot = await start(asks_at_length)  # Another worker goes on.
+    bot.clock.now += 60
+    await bot.serve_pending()
+    assert [x["upload"][0] for x in api.calls["sendPhoto"]] == ["a.png", "b.png"]
+    assert " ".join(api.texts).split() == WORDS
+    assert ["reply_markup" in x for x in api.calls["sendMessage"]] == [False, False, True]
+
+
+async def test_a_refused_photo_does_not_take_the_text_with_it(start, api):
+    api.script["sendPhoto"] = [failure(400)]
+    await talk(await start(asks_at_length), message(1, "Hi"))
+    assert [x["upload"][0] for x in api.calls["sendPhoto"]] == ["b.png"]
+    assert " ".join(api.texts).split() == WORDS
 
 
 async def test_files_with_no_text_are_sent(start, api):
@@ -277,7 +329,7 @@ async def test_files_with_no_text_are_sent(start, api):
 
 async def test_choices_with_no_text_are_sent(start, api):
     await talk(await start(offers_many), message(1, "Hi"))
-    assert (api.texts, len(api.buttons)) == (["Please choose:"], 30)
+    assert (api.texts, len(api.buttons)) == (["Please choose."], 30)
 
 
 async def test_the_chat_shows_typing_while_a_turn_runs(start, api):
@@ -285,9 +337,22 @@ async def test_the_chat_shows_typing_while_a_turn_runs(start, api):
         await until(lambda: api.calls["sendChatAction"])
         return "Hello."
 
-    await talk(await start(answer=answer), message(1, "Hi"))
+    async with serving(bot := await start(answer=answer)):
+        await bot.post(message(1, "Hi"))
+        await until(lambda: api.texts == ANSWER)
     assert api.calls["sendChatAction"][0] == {"chat_id": "7", "action": "typing"}
-    await until(lambda: not any("keep_typing" in repr(task) for task in asyncio.all_tasks()))
+
+
+async def test_a_failure_of_typing_stops_no_reply_and_logs_no_token(start, api, caplog):
+    async def answer(request):
+        await until(lambda: "ClientDecodeError" in caplog.text)
+        return "Hello."
+
+    api.script["sendChatAction"] = [(502, f"A proxy could not reach /bot{TOKEN}/")]
+    async with serving(bot := await start(answer=answer)):
+        await bot.post(message(1, "Hi"))
+        await until(lambda: api.texts == ANSWER)
+    assert KEY not in caplog.text
 
 
 async def test_a_reminder_is_sent(start, api):
@@ -320,7 +385,7 @@ async def test_the_token_is_neither_logged_nor_stored(start, api, caplog, tmp_pa
     caplog.set_level(logging.DEBUG)
     caplog.set_level(logging.ERROR, "aiohttp.access")  # That is the fake's own log.
     page = (502, f"A proxy could not reach /bot{TOKEN}/")
-    api.script.update(big=[page], sendMessage=[page], sendChatAction=[page])
+    api.script.update(big=[page], sendMessage=[page])
     bot = await start()
     caplog.handler.setLevel(logging.DEBUG)
     assert await bot.post(photo(1)) == 503
