@@ -30,7 +30,7 @@ WORDS = [f"😀{number}" for number in range(1500)]
 
 @autograms_function()
 async def asks_at_length():
-    files = [Attachment("image/png", PNG + x.encode(), name=x) for x in ("a.png", "b.png")]
+    files = [Attachment("image/png", PNG, name=x) for x in ("a.png", "b.png")]
     await say(" ".join(WORDS[:1000]), attachments=files)
     await reply(" ".join(WORDS[1000:]), choices=["Yes"])
 
