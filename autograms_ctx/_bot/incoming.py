@@ -100,8 +100,9 @@ class Incoming(Cause):
         self._take(letters)
 
     def _take(self, letters: Sequence[Letter]) -> None:
-        self.letters, self._parts = letters, [letter.message for letter in letters]
-        message = self._parts[0] if len(letters) == 1 else as_one(self._parts)
+        self.letters, parts = letters, [letter.message for letter in letters]
+        self._parts = [part for part in parts if part.text or part.attachments] or parts[:1]
+        message = self._parts[0] if len(self._parts) == 1 else as_one(self._parts)
         self.text, self._is_choice = message.text, letters[0].choice is not None
         self._is_empty = not (message.text or message.attachments)
 

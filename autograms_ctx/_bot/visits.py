@@ -177,6 +177,7 @@ class Visit:
                     return
             self._hold_place(_SEND_SECONDS)
             self._outcome = await self._deliver(conversation, item)
+            most += self._outcome.done is not None  # A piece of a message does not count.
 
     async def _go_on(
         self, backend: _VisitBackend, conversation: Conversation, *, may_deliver: bool

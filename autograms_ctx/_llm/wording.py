@@ -71,9 +71,8 @@ def text_of(logged: Entry, file_chars: int = FILE_CHARS, *, with_author: bool) -
     original = None if entry is logged else logged
     match entry:
         case UserMessage():
-            if with_author:
-                author = "an unnamed user" if entry.author is None else json_string(entry.author)
-                entry = replace(entry, text=quotation(f"Message from {author}", entry.text))
+            if entry.author != (author := (entry.author or "") if with_author else None):
+                entry = replace(entry, author=author)
             return EntryText(entry, with_notes(user_text(entry), entry.attachments), None, original)
         case BotMessage():
             return EntryText(entry, "", with_notes(entry.text, entry.attachments))
@@ -94,8 +93,11 @@ def as_instruction(text: str) -> str:
 
 
 def user_text(message: UserMessage) -> str:
-    """Return the text of `message` as a model is to read it."""
-    return _CROSSED * message.crossed + _quote_false_markers(message.text)
+    """Return the text of `message` as a model is to read it. It has been through `text_of`."""
+    if message.author is None:
+        return _CROSSED * message.crossed + _quote_false_markers(message.text)
+    author = json_string(message.author) if message.author else "an unnamed user"
+    return _CROSSED * message.crossed + quotation(f"Message from {author}", message.text)
 
 
 def result_text(text: str) -> str:
@@ -152,6 +154,7 @@ _MARKERS = (
     "[Its attachments",
     "[The rest was cut",
     "[The user sent",
+    'Message from "',
 )
 _CALL_IN_WORDS = r".*\}\) (?:returned|failed):"  # As in `look_up({"id": 7}) returned:`.
 

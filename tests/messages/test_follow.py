@@ -176,3 +176,19 @@ async def test_a_save_that_replaces_what_it_gave_is_an_error(count):
     await chat.bot.save("a", other, overwrite=True)
     with pytest.raises(StaleTurnError, match="Follow it again"):
         await take(follower, 1)
+
+
+async def test_it_may_follow_a_message_that_is_still_in_the_inbox(store):
+    chat, got = Chat(store=store), []
+    await chat.submit("earlier", author="Ann")
+    await chat.submit("hi", message_id="mine", author="Bob")
+
+    async def follow():
+        got.append(await anext(chat.bot.follow("a", after="mine")))
+
+    calls = counted(store, "versions")
+    async with running(follow):
+        await until(lambda: calls["versions"])
+        await chat.serve()
+        await until(lambda: got)
+    assert texts(got) == ["<hi>"]

@@ -82,3 +82,28 @@ NEEDS_MORE = {
 async def test_the_rest_says_what_the_store_lacks(call):
     with pytest.raises(TypeError, match=r"(?s)(?=.*PlainStore).*MessageStore"):
         await NEEDS_MORE[call](chat_of().bot)
+
+
+class Scrambling(InMemoryStore):
+    """A subclass from before `MessageStore`, which changes its records on their way in and out."""
+
+    async def commit(self, id, holder, read, state, turn, **options):
+        await super().commit(id, holder, read, state[::-1], turn[::-1], **options)
+
+    async def acquire(self, id, holder, known):
+        return self.plain(await super().acquire(id, holder, known))
+
+    async def read(self, id, known):
+        return self.plain(await super().read(id, known))
+
+    def plain(self, x):
+        return x and x._replace(state=x.state[::-1], turns=[turn[::-1] for turn in x.turns])
+
+
+async def test_a_subclass_that_changes_its_records_is_never_bypassed():
+    chat = Chat(store=(store := Scrambling()), send=None)
+    await chat.bot.reply("hi", attachments=[photo(1)], **A)
+    assert await store.file_keys("a") == []
+    assert (await chat.memory()).messages()[0].attachments == (photo(1),)
+    with pytest.raises(TypeError, match="MessageStore"):
+        await chat.submit("hi")

@@ -193,3 +193,38 @@ async def test_a_commit_that_fails_neither_loses_nor_repeats_the_answer(is_writt
 async def test_a_bad_gather_seconds_is_refused(seconds):
     with pytest.raises((TypeError, ValueError), match="gather_seconds"), anyio.fail_after(5):
         await Chat().bot.serve(gather_seconds=seconds)
+
+
+async def test_typing_is_shown_while_a_submitted_turn_runs_and_is_then_cancelled():
+    chat, calls = Chat(), []
+    chat.world.gate = anyio.Event()
+
+    async def typing(id):
+        calls.append(id)
+        try:
+            await anyio.sleep_forever()
+        finally:
+            calls.append("cancelled")
+
+    async with running(lambda: chat.bot.serve(gather_seconds=0, typing=typing)):
+        await chat.submit("hi")
+        await until(lambda: calls)
+        assert calls == ["a"]
+        chat.world.gate.set()
+        await until(lambda: chat.sent and calls == ["a", "cancelled"])
+
+
+async def test_a_failure_of_typing_does_not_fail_the_turn(caplog):
+    chat = Chat()
+    chat.world.gate = anyio.Event()
+    async with running(lambda: chat.bot.serve(gather_seconds=0, typing=lambda id: 1 / 0)):
+        await chat.submit("hi")
+        await until(lambda: "ZeroDivisionError" in caplog.text)
+        chat.world.gate.set()
+        await until(lambda: chat.sent)
+    assert (await chat.memory()).last_failure is None
+
+
+async def test_an_empty_message_is_no_part_of_a_burst():
+    await (chat := Chat()).tell("", "one", "")
+    assert (await chat.history(), await chat.waiting()) == (["one", "<one>"], 0)
