@@ -89,8 +89,8 @@ def _takes_messages(cls: type) -> bool:
     not get the other methods by inheritance or by `__getattr__`, which would store text in clear.
     """
     for base in cls.__mro__:
-        if "post" in vars(base):
-            return all(hasattr(cls, name) for name in ("settle", "read_file"))
+        if "post" in vars(base) and "write_files" in vars(base):
+            return hasattr(cls, "settle")
         if "commit" in vars(base) and "read" in vars(base):
             break
     return False

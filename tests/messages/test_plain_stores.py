@@ -12,6 +12,7 @@ from autograms_ctx import (
     wait_for_event,
     wait_until,
 )
+from autograms_ctx.stores import InMemoryStore
 from tests.support.clock import Inbox
 
 from .helpers import A, Chat, photo, plain_store
