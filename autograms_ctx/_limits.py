@@ -46,7 +46,7 @@ class Limits:
         conversation_bytes: The size of a stored conversation's history and state, without the
             attachments that are stored apart.
         stored_attachment_bytes: The size of all attachments that are stored apart for one
-            conversation.
+            conversation. A file counts each time that it is attached.
         inbox: How many submitted messages may wait in one conversation.
         attempts: How often the turn of a submitted message is tried before it is set aside.
         choices: How many choices one question may offer.

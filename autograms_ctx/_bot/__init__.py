@@ -13,12 +13,14 @@ queue         one turn at a time for each conversation, in this process
 leases        the same among workers
 backends      where the working copy comes from, and is committed to
 stored        the backend for a store
+editing       `save`, `redact`, `restart` and `delete`
 cache         what this worker has decoded of a store
 files         attachments that are stored apart from the log
 
 inbox         submitted messages, and which of them make a turn
 workers       claim the conversations that have a message, a deadline or a delivery waiting
 visits        what a worker does with each
+visit_backend the backend that a visit keeps from step to step
 deliveries    one call of `send` or `deliver`, and its outcome
 following     `bot.follow`
 finding       `bot.find`

@@ -25,6 +25,7 @@ from .backends import Backend, ObjectBackend
 from .cache import Cache
 from .causes import Cause, Deadline, Event, NothingDue, SideCall
 from .deliveries import Deliver
+from .editing import Editor
 from .finding import find
 from .following import Follower, Watch
 from .inbox import submit
@@ -451,11 +452,11 @@ class Autogram:
 
     async def restart(self, conversation_id: str) -> None:
         """Drop any paused program, without its cleanup. History and `user_globals` are kept."""
-        await self._change(conversation_id, StoreBackend.restart)
+        await self._change(conversation_id, Editor.restart)
 
     async def delete(self, conversation_id: str) -> None:
         """Remove the conversation, once its running and waiting turns are done."""
-        await self._change(conversation_id, StoreBackend.delete)
+        await self._change(conversation_id, Editor.delete)
         try:
             await _scrub(self._store)
         except StoreError as error:  # The conversation is gone, which is all that most callers ask.
@@ -517,10 +518,10 @@ class Autogram:
         return Worker(Job(settings=self._settings, cache=self._cache, deliver=deliver, deps=deps))
 
     async def _change(
-        self, conversation_id: str, change: Callable[[StoreBackend], Coroutine[Any, Any, T]]
+        self, conversation_id: str, change: Callable[[Editor], Coroutine[Any, Any, T]]
     ) -> T:
         """Work on a stored conversation between two of its turns."""
-        backend = StoreBackend(self._cache, check_id(conversation_id), self._settings.limits)
+        backend = Editor(self._cache, check_id(conversation_id), self._settings.limits)
         async with Ticket(backend, self._settings.limits):
             return await in_time(change(backend), self._settings.limits, writes=True)
 

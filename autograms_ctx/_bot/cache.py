@@ -7,7 +7,7 @@ from typing import cast
 from .._concurrency import ForkAware
 from .._errors import FormatError
 from .._history import size_of_file
-from .._state import Conversation, read_records, state_checksum
+from .._state import Conversation, Letter, read_inbox_record, read_records, state_checksum
 from ..stores import DueIndex, MessageStore, Record, Store, Version
 from .files import Files
 
@@ -114,9 +114,10 @@ class Cache(ForkAware):
         """Return `message_store`, or raise an error that says that `what` needs one."""
         if self.message_store is None:
             raise TypeError(
-                f"{what} needs a store with an inbox, and {type(self.store).__name__} has none "
-                "of its own. "
-                "Use one of the library's stores, or give yours the methods of stores.MessageStore."
+                f"{what} needs a store with an inbox, and {type(self.store).__name__} has none. "
+                "Use a built-in store, or give yours the methods of stores.MessageStore. "
+                "A subclass that defines `commit` and `read` may encrypt its records, and so must "
+                "define `post` and `write_files` itself."
             )
         return self.message_store
 
@@ -138,11 +139,19 @@ class Cache(ForkAware):
         """Read a conversation without its lease."""
         cached = self.get(id)
         record = await self.store.read(id, cached.version if cached else None)
-        return await self.update(id, cached, record) if record else None
+        if record is None:
+            self.put(id, None)
+            return None
+        return await self.update(id, cached, record)
 
     async def load(self, id: str) -> Conversation | None:
         """Like `read`, for the conversation alone. The result is shared: copy it to change it."""
         return entry.conversation if (entry := await self.read(id)) else None
+
+    async def letters(self, id: str, limit: int = 2**31 - 1) -> list[Letter]:
+        """Read the first messages in a conversation's inbox. These are never cached."""
+        records = [] if self.message_store is None else await self.message_store.inbox(id, limit)
+        return [read_inbox_record(x, f"The inbox of conversation {id!r}") for x in records]
 
     async def update(self, id: str, cached: CacheEntry | None, record: Record) -> CacheEntry:
         """Return the up-to-date entry. `record` is the store's answer to `cached.version`."""

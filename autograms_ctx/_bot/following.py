@@ -14,12 +14,10 @@ from .._concurrency import PerLoop, Signal
 from .._errors import AutogramsError, StaleTurnError, logger
 from .._history import Log, Message, message_with, messages_after
 from .._limits import Limits
-from .._state import read_inbox_record
 from ..stores import Version
 from .cache import Cache, CacheEntry
 from .leases import in_time
 from .news import News, listening
-from .stored import ALL_LETTERS
 
 _POLL_SECONDS = 0.25
 
@@ -145,8 +143,7 @@ class Follower:
     async def _begin(self, cache: Cache) -> CacheEntry | None:
         """Read the inbox first, as `after` may name a message that is on its way from there."""
         if self._after is not None:
-            records = await cache.needed_for("follow()").inbox(self._id, ALL_LETTERS)
-            letters = (read_inbox_record(x, f"The inbox of {self._id!r}") for x in records)
+            letters = await cache.letters(self._id)
             self._is_early = any(letter.message.id == self._after for letter in letters)
         return await cache.read(self._id)
 

@@ -8,7 +8,7 @@ import time
 from dataclasses import replace
 from itertools import takewhile
 
-from .._errors import LimitError, StaleTurnError
+from .._errors import LimitError, ReusedIdError, StaleTurnError, logger
 from .._history import BotMessage
 from .._limits import Limits, exceeded
 from .._state import (
@@ -28,6 +28,7 @@ from .results import add_receipts, check_same_content, new_receipt, receipt_for
 from .settings import Settings
 from .stored import lack_of_room
 
+_GAP = "\n\n"  # Between the texts of a burst.
 _LONGEST_BURST = 10  # Times `gather_seconds`. Someone who never stops typing is answered even so.
 
 
@@ -44,7 +45,9 @@ async def submit(cache: Cache, limits: Limits, id: str, letter: Letter) -> None:
     except StaleTurnError as error:
         refusal = error
     was_sent_meanwhile = began < conversation.outbox.sent_at <= time.time()  # The read takes time.
-    is_during_send = was_sent_meanwhile or conversation.shows_last_move(conversation.outbox.sending)
+    item = conversation.outbox.sending
+    is_last = item is not None and len(item.said) <= 1 and conversation.shows_last_move(item)
+    is_during_send = was_sent_meanwhile or is_last
     message, files = Files(store, id).for_inbox(letter.message, letter.key)
     letter = replace(
         letter,
@@ -75,6 +78,19 @@ def is_answered(letter: Letter, conversation: Conversation) -> bool:
     return conversation.log.receipt(letter.message.id, Submitted.kind) is not None
 
 
+def answered_keys(id: str, letters: list[Letter], conversation: Conversation) -> list[str]:
+    """The keys of the letters that may leave the inbox."""
+    keys = []
+    for letter in letters:
+        try:
+            if receipt_for(turn_id(letter), conversation, letter.message.id):
+                keys.append(letter.key)
+        except ReusedIdError as error:  # A direct call has taken its id while it waited.
+            logger.error("A message is dropped from the inbox of conversation %r. %s", id, error)
+            keys += [letter.key] if is_answered(letter, conversation) else []
+    return keys
+
+
 def next_turn(letters: list[Letter], conversation: Conversation, limits: Limits) -> list[Letter]:
     """Return the first of the waiting `letters`, with those that join it.
 
@@ -94,10 +110,10 @@ def next_turn(letters: list[Letter], conversation: Conversation, limits: Limits)
         alone = letter.key if letter.choice is not None else None
         return letter.message.author, is_begun(letter), is_late, has_crossed, alone
 
-    first, chars, files = group(letters[0]), -2, 0
+    first, chars, files = group(letters[0]), -len(_GAP), 0
     burst: list[Letter] = []
     for letter in takewhile(lambda letter: group(letter) == first, letters):
-        chars += len(letter.message.text) + 2
+        chars += len(_GAP) + len(letter.message.text)
         files += len(letter.message.attachments)
         if burst and (chars > limits.message_chars or files > limits.attachments):
             break

@@ -201,7 +201,8 @@ class Submitted(Incoming):
 
     @override
     def seen_turn(self, conversation: Conversation, backend: Backend) -> int:
-        return conversation.moves - crosses(self.letters[0], conversation)
+        moves = conversation.moves
+        return moves - 1 if crosses(self.letters[0], conversation) else moves
 
     @override
     def after_run(self, turn: ActiveTurn, answered: Iterable[TurnId]) -> None:

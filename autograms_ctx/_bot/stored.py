@@ -7,15 +7,14 @@ that either the old or the new ones need; after them, remove what only the old o
 
 import math
 import time
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import NamedTuple
 
-import anyio.lowlevel
 from typing_extensions import override
 
 from .._context import MemoryObject, as_memory
-from .._errors import ConflictError, FormatError, LimitError, StaleTurnError, StoreError
+from .._errors import ConflictError, FormatError, LimitError, StoreError
 from .._history import (
     Attachment,
     Entry,
@@ -28,24 +27,17 @@ from .._history import (
 from .._limits import Limits, exceeded
 from .._state import (
     Conversation,
-    Letter,
-    Outbox,
-    Redaction,
     earliest,
-    have_same_content,
-    read_inbox_record,
-    write_inbox_record,
     write_records,
 )
 from ..stores import Record, Version
 from .backends import Arrival, Backend
-from .cache import NO_TURNS, Cache, CacheEntry
+from .cache import Cache, CacheEntry
 from .files import has_files_inside
 from .leases import Lease, is_alive
 from .news import announce
 
 SIZE_LIMITS = "conversation_bytes", "stored_attachment_bytes"
-ALL_LETTERS = 2**31 - 1
 
 
 def too_large(limits: Limits, name: str = "conversation_bytes") -> LimitError:
@@ -77,7 +69,7 @@ class Indexed(NamedTuple):
 
 
 class StoreBackend(Backend):
-    """It serves turns, and the bot's `save`, `redact`, `restart` and `delete`."""
+    """One turn's access to it, through the worker's cache."""
 
     conversation_id: str
 
@@ -257,97 +249,6 @@ class StoreBackend(Backend):
                 await self._lease.delete_conversation()
         return not version.turns
 
-    async def letters(self, limit: int = ALL_LETTERS) -> list[Letter]:
-        """Return the first messages in the inbox."""
-        id, files = self.conversation_id, self._files
-        records = await files.store.inbox(id, limit) if files else []
-        return [read_inbox_record(x, f"The inbox of conversation {id!r}") for x in records]
-
-    async def save(
-        self, conversation: Conversation, expect_turn: int | None, *, overwrite: bool
-    ) -> None:
-        """Replace the stored conversation, for `bot.save`.
-
-        The idempotency keys stay only if the content is what is stored already. Anything else, such
-        as a rollback, gets new keys.
-        """
-        cached, record = await self._acquire()
-        identity, old, max_bytes = "", Indexed(), self._limits.conversation_bytes
-        max_apart = self._limits.stored_attachment_bytes
-        if isinstance(conversation.home, tuple) and conversation.home[1] != self.conversation_id:
-            conversation.outbox = Outbox()  # That is for the user of the other conversation.
-        try:
-            stored = self._read = await self._cache.update(self.conversation_id, cached, record)
-            await self._check_turn(expect_turn)
-            old, max_bytes = self._indexed(stored.conversation), max(max_bytes, stored.size)
-            max_apart = max(max_apart, stored.conversation.log.bytes_apart)
-            if conversation.home == self.key:
-                conversation.outbox = conversation.outbox.still_in(stored.conversation.outbox)
-            if have_same_content(stored.conversation, conversation):
-                identity = stored.kept_identity or record.version.epoch
-            elif not overwrite:
-                await self._check_not_stale(conversation)
-        except FormatError:
-            # Only an unconditional overwrite may replace a conversation that cannot be read.
-            if expect_turn is not None or not overwrite:
-                raise
-        files = (file for x in conversation.log.entries_with_files() for file in x.attachments)
-        if self._files and sum(map(size_of_file, filter(belongs_apart, files))) > max_apart:
-            raise too_large(self._limits, "stored_attachment_bytes")
-        async with self._updating_indexes(old, self._indexed(conversation)):
-            await self._overwrite(record.version, conversation, identity, max_bytes)
-
-    async def _check_not_stale(self, conversation: Conversation) -> None:
-        """Raise `StaleTurnError` if saving `conversation` would undo a commit or a deletion."""
-        stored, id = self._read.conversation.stored_as, self.conversation_id
-        if not set(stored) <= set(conversation.stored_as):
-            raise StaleTurnError(
-                f"Conversation {id!r} has a commit that this memory lacks, so nothing was saved. "
-                "Load it again and repeat the change, or make the change with "
-                "bot.apply(func=...). To discard what is stored, pass overwrite=True."
-            )
-        if conversation.home == self.key and await self.forget_if_new():
-            raise StaleTurnError(
-                f"Conversation {id!r} has been deleted since this memory was loaded, so nothing "
-                "was saved. To bring it back, pass overwrite=True."
-            )
-
-    async def _check_turn(self, expected: int | None) -> None:
-        if expected not in (None, moves := self._read.conversation.moves):
-            is_absent = await self.forget_if_new()
-            raise StaleTurnError(
-                f"This memory was meant to replace turn {expected}, and the conversation "
-                f"{'is not there' if is_absent else f'is at turn {moves}'}. Nothing was saved. "
-                "Load it again, and repeat the change."
-            )
-
-    async def redact(self, redaction_for: Callable[[Conversation], Redaction]) -> bool:
-        """Redact the conversation and its inbox, and keep its idempotency keys.
-
-        Returns whether there is anything under its id.
-        """
-        id, holder = self.conversation_id, self._lease.holder
-        conversation, letters = await self.begin(), await self.letters()
-        if not letters and await self.forget_if_new():
-            return False
-        log = conversation.log
-        await log.read_files([*log.entries_with_files(), *(letter.message for letter in letters)])
-        redaction = redaction_for(conversation)
-        new = redaction.of(conversation)
-        letters = [redaction.letter(letter, log) for letter in letters]
-        if letters and self._files:
-            for letter in letters:
-                letter.message, files = self._files.for_inbox(letter.message, letter.key)
-                for key, data in files.items():
-                    await self._files.store.write_files(id, holder, {key: data})
-            records = {letter.key: write_inbox_record(letter) for letter in letters}
-            await self._files.store.rewrite_inbox(id, holder, records)
-        await self._overwrite(self._read.version, new, self.identity)
-        if self._files:
-            with suppress(StoreError):  # Only a crash could have left a name too many in the index.
-                await self._files.store.set_events(id, holder, self._indexed(new).events)
-        return True
-
     async def _overwrite(
         self, read: Version, conversation: Conversation, identity: str, max_bytes: float = math.inf
     ) -> None:
@@ -383,21 +284,9 @@ class StoreBackend(Backend):
         self._note_written(entry)
         if self._files and (unused := keys - files.keys()):
             # A file that was listed before the inbox is read cannot belong to a later letter.
-            waiting = unread_in(letter.message for letter in await self.letters())
+            letters = await self._cache.letters(self.conversation_id)
+            waiting = unread_in(letter.message for letter in letters)
             await self._files.remove(holder, unused - {file.key for file in waiting})
-
-    async def restart(self) -> None:
-        conversation = await self.begin()
-        if conversation.pause or conversation.events:
-            conversation.restart()
-            await self._commit(conversation, last=True, is_bounded=False)
-        await self.forget_if_new()
-
-    async def delete(self) -> None:
-        await self._lease.acquire(NO_TURNS, anyio.lowlevel.checkpoint)
-        await self._lease.delete_conversation()
-        self._cache.put(self.conversation_id, None)
-        announce(self._cache.store, "commit", self.conversation_id)
 
     @override
     async def leave(self) -> None:

@@ -87,16 +87,18 @@ class Transaction:
     def take_ticket(self) -> Ticket:
         return self._cause.take_ticket(self._backend, self._limits)
 
-    async def run(self, ticket: Ticket | None = None, *, is_first: bool = False) -> AutogramResult:
+    async def run(
+        self, ticket: Ticket | None = None, *, is_borrowed: bool = False
+    ) -> AutogramResult:
         """Queue, take the turn, and tell observers of it.
 
-        `ticket` is a place in the queue that was taken already. If it `is_first`, it belongs to
+        `ticket` is a place in the queue that was taken already. If it `is_borrowed`, it belongs to
         another turn, which has waited for it and will give it up.
         """
         with (span := self._observers.report(self._step())) as step:
             try:
                 ticket = ticket or self.take_ticket()
-                async with nullcontext() if is_first else ticket:
+                async with nullcontext() if is_borrowed else ticket:
                     try:
                         result = await self._run_in_time(ticket)
                     except (
@@ -213,7 +215,7 @@ class Transaction:
         timer = Transaction(self._settings, self._backend, cause)
         try:
             with suppress(NothingDue):
-                await timer.run(ticket, is_first=True)
+                await timer.run(ticket, is_borrowed=True)
         except (Exception, BaseExceptionGroup) as error:
             if not (timer._has_given_up or isinstance(error, WaitTimeout)):
                 raise

@@ -11,7 +11,6 @@ Invariants
 4. A failure is committed with the time of the next attempt, so that holds for every worker.
 """
 
-import itertools
 import time
 from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager, nullcontext, suppress
@@ -19,13 +18,11 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import anyio
-from typing_extensions import override
 
 from .._concurrency import Background, is_cancelling
 from .._errors import DeliveryError, FormatError, LimitError, ResumeError, logger
 from .._state import Conversation, Delivery, Failure, Letter, Retry, earliest
-from ..stores import Record
-from .cache import Cache, CacheEntry
+from .cache import Cache
 from .causes import Cause, Deadline, NothingDue
 from .deliveries import (
     Deliver,
@@ -34,23 +31,25 @@ from .deliveries import (
     next_to_send,
     note_outcome,
     result_to_deliver,
+    send,
     take_next,
 )
-from .inbox import is_answered, is_still_growing, next_turn, note_failure
+from .inbox import answered_keys, is_answered, is_still_growing, next_turn, note_failure
 from .incoming import Submitted
 from .leases import in_time
 from .queue import Ticket
 from .results import AutogramResult
 from .settings import Settings
-from .stored import Indexed, StoreBackend
 from .turn import Transaction
+from .visit_backend import VisitBackend
 
 T = TypeVar("T")
 
-_TURN_SECONDS, _SEND_SECONDS = 5, 1  # For how long each counts as one of a worker's visits.
+# For how long a turn and a delivery take up one of a worker's places.
+_TURN_PLACE_SECONDS, _SEND_PLACE_SECONDS = 5, 1
 _UNREADABLE_SECONDS = 300.0  # Until a conversation that cannot be read is looked at again.
 _HELD_SECONDS = 30.0  # Likewise for letters that wait for a retry, or for room in the outbox.
-_LETTERS_AT_ONCE = 100
+_LETTERS_AT_ONCE = 4, 32, 128  # A visit reads more only if all that it has read make one turn.
 _TYPING_SECONDS = 4  # Most platforms show the sign for five or more.
 
 
@@ -60,9 +59,8 @@ class Job:
 
     settings: Settings
     cache: Cache
-    deliver: Deliver | None = (
-        None  # For `run_timers`, which leaves inboxes alone. None for `serve`.
-    )
+    # It is given for `run_timers`, which leaves inboxes alone, and is None for `serve`.
+    deliver: Deliver | None = None
     deps: Callable[[str], Any] | None = None
     gather_seconds: float = 0
     typing: Callable[[str], object] | None = None
@@ -76,53 +74,6 @@ class Job:
         return self.settings.sends or self.deliver is not None
 
 
-class _VisitBackend(StoreBackend):
-    """Keeps its lease until a commit names a sender, and leaves the due index to the last step."""
-
-    _is_current = False  # `_read` is what is stored.
-    before_last_commit: Callable[[Conversation], None]  # Of each turn.
-
-    @override
-    async def commit(self, conversation: Conversation, *, last: bool) -> None:
-        if last:
-            self.before_last_commit(conversation)
-        await super().commit(conversation, last=last)
-
-    @override
-    async def begin(self, own_sender: str = "") -> Conversation:
-        if self._is_current:
-            return await self._working_copy(own_sender)
-        conversation = await super().begin(own_sender)
-        self._is_current = True
-        return conversation
-
-    @override
-    def _indexed(self, conversation: Conversation) -> Indexed:
-        return Indexed(None, super()._indexed(conversation).events)
-
-    @override
-    async def _write(
-        self, record: Record, entry: CacheEntry, *, release: bool, is_checkpoint: bool = False
-    ) -> None:
-        self._is_current, release = False, release and bool(entry.conversation.outbox.sending)
-        await super()._write(record, entry, release=release, is_checkpoint=is_checkpoint)
-        self._is_current = True
-
-    async def amend(self, conversation: Conversation) -> None:
-        """Commit what the visit itself has changed, if anything."""
-        if _amendable(conversation) != _amendable(self._read.conversation):
-            await self._write(*self._encode(conversation.copy()), release=True)
-            conversation.stored_as = self._read.conversation.stored_as
-
-    async def end(self, due: float | None) -> None:
-        """End a visit that has left the inbox alone."""
-        await self.set_due(due)
-        await self.forget_if_new()
-
-    async def settle(self, done: list[str], at: float | None, due: float | None) -> bool:
-        return await self._lease.settle(self._cache.needed_for("serve()"), done, at, due)
-
-
 def _held_until() -> float:
     """The inbox's entry while its letters wait on the due index, which any commit may clear."""
     return time.time() + _HELD_SECONDS
@@ -132,19 +83,20 @@ def _lacks_room(error: BaseException) -> bool:
     return isinstance(error, LimitError) and error.limit == "outbox"
 
 
-def _amendable(x: Conversation) -> object:
-    return x.outbox, x.timer_retry, x.inbox_retry, x.last_failure, len(x.log)
-
-
 class Visit:
-    """`hold_place(seconds)` is told as each step begins how long it may count."""
+    """At most one turn, and then the deliveries.
+
+    As each step begins, it calls `hold_place` with the seconds for which that step may keep the
+    worker from beginning another visit.
+    """
 
     def __init__(self, job: Job, id: str, sender: str, hold_place: Callable[[float], None]) -> None:
         self._job, self._id, self._sender, self._hold_place = job, id, sender, hold_place
         self._settings, self._limits = job.settings, job.settings.limits
         self._letters: list[Letter] = []  # Those that waited at the start.
-        self._began, self._gathers_from = time.time(), 0.0  # The second, if a burst may go on.
-        self._outcome: Outcome | None = None  # Of the last delivery, until that is committed.
+        self._began = time.time()
+        self._gathers_from = 0.0  # If a burst may still grow: when its last letter arrived.
+        self.outcome: Outcome | None = None  # Of the last delivery, until that is committed.
         self._fresh: AutogramResult | None = None  # The result of its turn.
         self._cannot_resume = False  # The code no longer fits, so the conversation stays unchanged.
         self.has_served = False  # A turn or a delivery has succeeded.
@@ -158,54 +110,67 @@ class Visit:
         await self._run(may_work=False)
 
     async def _run(self, *, may_work: bool) -> None:
-        most = self._limits.outbox * may_work  # Deliveries. `deliver` may cause more without end.
-        for count in itertools.count():
-            self._hold_place(_TURN_SECONDS)
-            backend = _VisitBackend(self._job.cache, self._id, self._limits)
+        # How many deliveries it may yet make. `deliver` may cause more without end.
+        left, is_first = self._limits.outbox if may_work else 0, True
+        while True:
+            self._hold_place(_TURN_PLACE_SECONDS)
+            backend = VisitBackend(self._job.cache, self._id, self._limits)
             async with (ticket := Ticket(backend, self._limits)):
                 try:
-                    conversation = await self._in_time(self._begin(backend, is_first=not count))
+                    conversation = await self._in_time(self._begin(backend, is_first=is_first))
                 except FormatError:
                     return await self._in_time(self._leave_unreadable(backend))
                 if conversation.outbox.sending:
                     return  # Another worker is delivering, and will do the rest afterwards.
-                if may_work and not count:
+                if may_work and is_first:
                     conversation = await self._take_turn(backend, ticket, conversation)
-                    most += sum(len(item.said) for item in conversation.outbox.items)
-                work = self._go_on(backend, conversation, may_deliver=count < most)
+                    left += sum(len(item.said) for item in conversation.outbox.items)
+                work = self._go_on(backend, conversation, may_deliver=left > 0)
                 if (item := await self._in_time(work)) is None:
                     return
-            self._hold_place(_SEND_SECONDS)
-            self._outcome = await self._deliver(conversation, item)
-            most += self._outcome.done is not None  # A piece of a message does not count.
+            self._hold_place(_SEND_PLACE_SECONDS)
+            self.outcome = await self._deliver(conversation, item)
+            is_first = False
+            if self.outcome.piece is None:
+                left -= 1
 
     async def _go_on(
-        self, backend: _VisitBackend, conversation: Conversation, *, may_deliver: bool
+        self, backend: VisitBackend, conversation: Conversation, *, may_deliver: bool
     ) -> Delivery | None:
         """Commit any changes, and return the item to deliver. Without one, end the visit."""
+        if (item := conversation.outbox.sending) and item.sender != self._sender:
+            return None  # This worker lost its lease in the turn, and another has taken over.
         if may_deliver:
             self._take_item(conversation)
         await backend.amend(conversation)
-        self._outcome = None
+        self.outcome = None
         if not (item := conversation.outbox.sending):
             await self._end(backend, conversation)
         return item
 
-    async def _begin(self, backend: _VisitBackend, *, is_first: bool) -> Conversation:
+    async def _begin(self, backend: VisitBackend, *, is_first: bool) -> Conversation:
         """Take the lease, and bring a working copy up to what this worker knows."""
         conversation = await backend.begin(self._sender)
-        if self._outcome:
-            note_outcome(conversation, self._outcome, self._settings)
+        if self.outcome:
+            note_outcome(conversation, self.outcome, self._settings)
         if (item := conversation.outbox.sending) and item.sender == self._sender:
             conversation.outbox = conversation.outbox.without_sender()  # That was interrupted.
         if is_first and self._job.is_serving:
-            self._letters = await backend.letters(_LETTERS_AT_ONCE)
+            await self._read_letters(conversation)
             retry, waiting = conversation.inbox_retry, self._waiting(conversation)
             if retry and not (waiting and waiting[0].key in retry.keys):
                 conversation.inbox_retry = None  # Another turn has answered them.
         if is_first and not conversation.outbox.sending:
             await backend.amend(conversation)
         return conversation
+
+    async def _read_letters(self, conversation: Conversation) -> None:
+        for limit in _LETTERS_AT_ONCE:
+            self._letters = await self._job.cache.letters(self._id, limit)
+            waiting = self._waiting(conversation)
+            is_one_turn = not waiting or next_turn(waiting, conversation, self._limits) == waiting
+            if len(self._letters) < limit or not is_one_turn:
+                return
 
     def _in_time(self, work: Coroutine[Any, Any, T]) -> Coroutine[Any, Any, T]:
         return in_time(work, self._limits, writes=True)
@@ -220,7 +185,7 @@ class Visit:
         return self._settings.sends and len(conversation.outbox.items) >= self._limits.outbox
 
     async def _take_turn(
-        self, backend: _VisitBackend, ticket: Ticket, conversation: Conversation
+        self, backend: VisitBackend, ticket: Ticket, conversation: Conversation
     ) -> Conversation:
         """Run one turn, if any is ready, and return the conversation as it is to be amended.
 
@@ -249,7 +214,9 @@ class Visit:
         with logged(message, self._id) as errors, suppress(NothingDue):
             cause = Submitted(burst) if burst else await self._deadline()
             with self._typing() if burst else nullcontext():
-                self._fresh = await Transaction(settings, backend, cause).run(ticket, is_first=True)
+                self._fresh = await Transaction(settings, backend, cause).run(
+                    ticket, is_borrowed=True
+                )
             self.has_served = True
         conversation = await self._in_time(backend.begin(self._sender))
         if errors and burst and self._is_full(conversation) and _lacks_room(errors[0]):
@@ -301,24 +268,23 @@ class Visit:
             take_next(conversation, self._sender, self._settings.now())
 
     async def _deliver(self, conversation: Conversation, item: Delivery) -> Outcome:
-        settings, deliver, done = self._settings, self._job.deliver, None
+        settings, deliver, piece = self._settings, self._job.deliver, None
         with (
             logged("A delivery to conversation %r failed.", self._id) as errors,
             anyio.fail_after(self._limits.turn_seconds),
         ):
             if settings.send is not None:
-                message, done = await next_to_send(settings, conversation, item)
-                if message:
-                    await call(settings.send, self._id, message)
+                message, piece = await next_to_send(settings, conversation, item)
+                await send(settings, self._id, message)
             elif deliver is not None:
                 result = await result_to_deliver(settings, conversation, item, self._fresh)
                 await call(deliver, self._id, result)
             self.has_served = True
-        return Outcome(item, errors[0] if errors else None, time.time(), done)
+        return Outcome(item, errors[0] if errors else None, time.time(), piece)
 
     # The last step.
 
-    async def _end(self, backend: _VisitBackend, conversation: Conversation) -> None:
+    async def _end(self, backend: VisitBackend, conversation: Conversation) -> None:
         """Remove the letters that are answered, and say in the indexes when to come again."""
         job, now = self._job, self._settings.now()
 
@@ -342,11 +308,11 @@ class Visit:
             at, due = _held_until(), earliest(send_due, retry.at)
         else:
             due = send_due if waiting else earliest(send_due, timer_due)
-        done = [letter.key for letter in self._letters if is_answered(letter, conversation)]
+        done = answered_keys(self._id, self._letters, conversation)
         if await backend.settle(done, at, due):
             self.next_look = at
 
-    async def _leave_unreadable(self, backend: _VisitBackend) -> None:
+    async def _leave_unreadable(self, backend: VisitBackend) -> None:
         logger.exception("Conversation %r cannot be read.", self._id)
         due = self._settings.now() + _UNREADABLE_SECONDS
         at = time.time() + _UNREADABLE_SECONDS

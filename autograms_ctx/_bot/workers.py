@@ -20,7 +20,7 @@ from .leases import in_time, new_sender
 from .news import News, listening
 from .visits import Job, Visit, logged
 
-_AT_ONCE = 100  # How many conversations one worker visits at a time.
+_AT_ONCE = 100  # How many visits may be in the first few seconds of a step.
 _DUE_POLL_SECONDS, _INBOX_POLL_SECONDS = 0.5, 0.25
 _LOOKS_PER_SECOND = 50  # At most, however many messages are submitted in this process.
 _LONGEST_CLAIM = 60.0  # In seconds. Other workers leave a claimed conversation alone for so long.
@@ -222,6 +222,9 @@ class Worker:
             try:
                 with logged(_FAILED, id):
                     await visit.run()
+                if visit.outcome:  # The store has failed. Unrecorded, the message would go again.
+                    with logged(_FAILED, id):
+                        await visit.give_back()
             except anyio.get_cancelled_exc_class():  # The worker is stopping.
                 with anyio.move_on_after(_STOP_SECONDS, shield=True), suppress(Exception):
                     await visit.give_back()
@@ -230,9 +233,8 @@ class Worker:
                 self._served.add(id)
             if not self._under_way[id]:
                 break
-            self._under_way[id] = (
-                False  # That claim may have come just after the visit's last step.
-            )
+            # That claim may have come just after the visit's last step.
+            self._under_way[id] = False
         del self._under_way[id]
         self._places.pop(id, None)
         if self._served is not None:

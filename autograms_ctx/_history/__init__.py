@@ -55,7 +55,6 @@ from .messages import (
     messages_after,
     messages_at,
     messages_in,
-    next_piece,
     place_id,
 )
 
@@ -97,7 +96,6 @@ __all__ = [
     "messages_after",
     "messages_at",
     "messages_in",
-    "next_piece",
     "note_for",
     "place_id",
     "read_arguments",

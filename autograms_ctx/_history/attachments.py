@@ -118,7 +118,7 @@ def check_read(file: Attachment) -> Attachment:
         raise StoreError(
             f"The bytes of an attachment ({label_for(file)}) have not been read from the store. "
             "A turn reads only the newest files, and `await bot.load(id)` reads them all. If this "
-            "comes from that call, the store has lost the file: drop it with bot.redact()."
+            "comes from that call, the store has lost the file: drop it with redact's attachments=."
         )
     return file
 

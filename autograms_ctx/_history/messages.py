@@ -2,14 +2,13 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
-from itertools import accumulate
+from dataclasses import dataclass
 from typing import Literal
 
 from .._arguments import check_id, check_text, describe
 from .._limits import Limits, exceeded
 from .attachments import Attachment
-from .entries import BotMessage, Entry, UserMessage, is_said
+from .entries import BotMessage, Entry, Receipt, UserMessage, is_said
 from .log import Log
 
 _PLACE_ID = re.compile(r"~[bu]\d+(\.\d+)?")
@@ -111,75 +110,51 @@ def as_message(log: Log, index: int, entry: UserMessage | BotMessage) -> Message
     )
 
 
-def next_piece(message: Message, done: int, max_chars: int) -> tuple[Message | None, int | None]:
-    """Return the next piece of a message that is sent in pieces, and `done` for the one after.
-
-    A piece is one attachment, or else a part of the text. The last part has the choices. `done`
-    counts the files and the characters that have gone, and is None once all have. There is no piece
-    if the rest is blank.
-    """
-    files, text = message.attachments, message.text.rstrip()
-    piece = replace(message, id=f"{message.id}+{done}" if done else message.id, choices=())
-    if done < len(files):
-        is_last = done + 1 == len(files) and not (text or message.choices)
-        return replace(piece, text="", attachments=(files[done],)), None if is_last else done + 1
-    rest = text[done - len(files) :].lstrip("\n")
-    while not (part := _first_part(rest, max_chars)).strip() and rest:
-        rest = rest[len(part) :]
-    piece = replace(piece, text=part.rstrip(), attachments=())
-    if len(part) < len(rest):
-        return piece, len(files) + len(text) - len(rest) + len(part)
-    return replace(piece, choices=message.choices) if part or message.choices else None, None
-
-
-def _first_part(text: str, max_chars: int) -> str:
-    """It ends at a paragraph, a line or a word if it can. Platforms count an emoji as two."""
-    units = accumulate(1 + (char > "\uffff") for char in text[:max_chars])
-    part = text[: sum(count <= max_chars for count in units)]
-    ends = (part.rfind(gap, len(part) // 2) + 1 for gap in ("\n\n", "\n", " "))
-    return part if part == text else part[: next(filter(None, ends), None)]
-
-
 def messages_at(log: Log, indexes: Sequence[int]) -> list[Message]:
     """Return the bot's messages at these indexes, but for any that `redact` has emptied."""
     pairs = zip(indexes, log.bot_entries(indexes), strict=True)
     return [as_message(log, index, entry) for index, entry in pairs if not entry.is_empty]
 
 
-def messages_in(log: Log, index: int, entry: Entry) -> list[Message]:
-    """Return what an entry has said: nothing, one message, or those of a burst."""
+def _said_in(log: Log, index: int, entry: Entry) -> list[Message]:
+    """Nothing, one message, or those of a burst. A client may know one that is now empty."""
     if not is_said(entry):
         return []
-    if isinstance(entry, UserMessage):
-        return [as_message(log, index, part) for part in entry.parts or [entry]]
-    return [as_message(log, index, entry)] if not entry.is_empty else []
+    parts = entry.parts if isinstance(entry, UserMessage) else ()
+    return [as_message(log, index, part) for part in parts or [entry]]
 
 
-def _parts_of(log: Log, index: int, entry: Entry) -> list[Message]:
-    """Like `messages_in`, with empty ones too. A client may know one that `redact` has emptied."""
-    if isinstance(entry, BotMessage) and entry.is_empty:
-        return [as_message(log, index, entry)]
-    return messages_in(log, index, entry)
+def _is_shown(message: Message) -> bool:
+    return message.role == "user" or bool(message.text or message.attachments or message.choices)
+
+
+def messages_in(log: Log, index: int, entry: Entry) -> list[Message]:
+    """Return what an entry has said."""
+    return list(filter(_is_shown, _said_in(log, index, entry)))
 
 
 def message_with(log: Log, id: str) -> Message | None:
     """Return the message that has `id`, even if it is empty."""
-    messages = (x for pair in log.newest_first() for x in _parts_of(log, *pair))
+    messages = (x for pair in log.newest_first() for x in _said_in(log, *pair))
     return next((message for message in messages if message.id == id), None)
 
 
 def messages_after(log: Log, id: str | None) -> list[Message]:
     """Return the messages after the one with `id`, or all. The cost is that of those returned."""
     found: list[Message] = []
+    since_answer = None  # An empty message is in no entry, so its receipt has to give its place.
     for index, entry in log.newest_first():
-        for message in reversed(_parts_of(log, index, entry)):
+        if isinstance(entry, Receipt) and (entry.message_id, entry.kind) == (id, "message"):
+            since_answer = messages_at(log, entry.said) + list(filter(_is_shown, reversed(found)))
+        for message in reversed(_said_in(log, index, entry)):
             if message.id == id:
-                return found[::-1]
-            if not (isinstance(entry, BotMessage) and entry.is_empty):
-                found.append(message)
-    if id is not None:
+                return list(filter(_is_shown, reversed(found)))
+            found.append(message)
+    if id is None:
+        return list(filter(_is_shown, reversed(found)))
+    if since_answer is None:
         raise ValueError(
             f"The conversation has no message with the id {id!r:.80}. It may have been deleted or "
             "replaced since. Leave out `after` to get all that it has."
         )
-    return found[::-1]
+    return since_answer

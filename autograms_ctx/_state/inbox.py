@@ -22,7 +22,9 @@ class Letter:
     posted_at: float = 0.0  # The `time.time()` of its arrival.
     turn: int = 0  # The last move that its sender may have known of.
     moved_at: float = 0.0  # The conversation's. It tells that move from one that replaced it.
-    is_during_send: bool = False  # The move was being sent just then.
+    # The move's last message was being sent just then. `send` may have returned already, with no
+    # commit yet to say so. `Outbox.sent_at` will tell.
+    is_during_send: bool = False
 
     @property
     def key(self) -> str:

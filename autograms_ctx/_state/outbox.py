@@ -58,7 +58,7 @@ class Delivery:
     message_id: str
     due: float  # The deadline that started the turn, or the time of its commit.
     said: tuple[int, ...] = ()  # The indexes in the log of the messages that have yet to be sent.
-    done: int = 0  # How much of the first has been sent, if it goes in pieces: see `next_piece`.
+    done: int = 0  # How much of the first has been sent, if it goes in pieces.
     turn: int = 0  # With `said`: the move that these tell the user of, if they are the first to.
     sender: str = ""  # While a worker is delivering it, the name of a lease that the worker holds.
     is_set_aside: bool = False  # Workers have given up. It goes out with the next reply instead.

@@ -41,6 +41,7 @@ from .._public import public_path
 from .._values import Decoder, Node, References, keys_of, redact_table
 from .conversation import Conversation
 from .inbox import Letter
+from .outbox import Delivery
 from .pauses import LoopValues, Pause, PausedLoop, redact_wait
 
 _JSON_SCALAR = re.compile(r'"(?:[^"\\]|\\.)*"|-?\d[\d.eE+-]*')
@@ -109,8 +110,7 @@ class Redaction:
             for id in old.unfinished.ids:
                 self._keep_id(id.message_id, id.kind)
             ids = tuple(x._replace(content="") for x in old.unfinished.ids)
-            # A place in the old text means nothing in the new, so such a message starts again.
-            items = tuple(replace(item, done=0) for item in old.outbox.items)
+            items = tuple(_with_place(item, old.log, new.log) for item in old.outbox.items)
             new.outbox = replace(old.outbox, items=items)
             new.unfinished = old.unfinished._replace(ids=ids)
             if old.prompt_format < 3 and new.prompts != old.prompts:
@@ -290,6 +290,13 @@ class Redaction:
         parts = iter(rest)
         stack = [replace(x, locals={key: next(parts) for key in x.locals}) for x in saved.stack]
         return replace(new, nodes=nodes, stack=stack, shared=shared, _text="")
+
+
+def _with_place(item: Delivery, old: Log, new: Log) -> Delivery:
+    """A message that is half sent starts again if it has changed, as its place is then unknown."""
+    before, after = old.bot_entries(item.said[:1]), new.bot_entries(item.said[:1])
+    is_same = [with_files(entry, old.file) for entry in before] == after
+    return item if is_same else replace(item, done=0)
 
 
 @contextmanager

@@ -7,7 +7,6 @@ from autograms_ctx import (
     MemoryObject,
     StoreError,
     ToolCall,
-    UnreadAttachment,
     autograms_function,
     extract_last_attachments,
     get_memory,
@@ -243,9 +242,9 @@ async def test_a_redaction_that_would_keep_a_lost_file_says_to_drop_it():
     assert await chat.history() == ["0", "Seen."]
 
 
-async def test_a_lost_file_reaches_send_as_an_unread_one():
+async def test_a_message_whose_file_is_lost_is_given_up():
     chat = Chat(lambda: say("Here.", attachments=[photo(1)]))
     await chat.bot.reply("hi", **A)
     await lose_files(chat.bot.store)
     await chat.serve()
-    assert [type(file) for file in chat.sent[0].attachments] == [UnreadAttachment]
+    assert (chat.sent.tried, (await chat.memory()).last_failure.error) == ([], "DeliveryError")

@@ -192,3 +192,27 @@ async def test_it_may_follow_a_message_that_is_still_in_the_inbox(store):
         await chat.serve()
         await until(lambda: got)
     assert texts(got) == ["<hi>"]
+
+
+async def test_it_waits_for_a_conversation_that_was_pruned():
+    await (chat := Chat(send=None)).bot.reply("hi", **A)
+    await chat.bot.store.prune(0)
+    calls, got = counted(chat.bot.store, "read", "versions"), []
+
+    async def follow():
+        got.append(await anext(chat.bot.follow("a")))
+
+    async with running(follow):
+        await until(lambda: calls["versions"])
+        assert calls["read"] == 1
+        await chat.bot.reply("again", **A)
+        await until(lambda: got)
+    assert texts(got) == ["again"]
+
+
+async def test_it_may_follow_an_empty_message():
+    chat = Chat(lambda: "Welcome.")
+    await chat.tell("earlier")
+    await chat.tell("", message_id="empty")
+    first = await anext(chat.bot.follow("a", after="empty"))
+    assert first == chat.sent[1]

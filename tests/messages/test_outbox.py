@@ -10,6 +10,7 @@ from autograms_ctx import (
     LimitError,
     Limits,
     MemoryObject,
+    StoreError,
     autograms_function,
     checkpoint,
     reply,
@@ -17,8 +18,9 @@ from autograms_ctx import (
     wait_for_event,
     wait_until,
 )
+from autograms_ctx.stores import InMemoryStore
 
-from .helpers import SORRY, A, Chat, Outage, photo, texts, work
+from .helpers import SORRY, A, Chat, Outage, a_minute_later, photo, running, texts, until, work
 
 pytestmark = pytest.mark.anyio
 
@@ -274,3 +276,57 @@ async def test_timers_of_a_bot_with_send_are_left_to_serve(method):
 def test_a_bad_setting_is_refused(option):
     with pytest.raises(TypeError, match=option):
         Autogram(counter, **{option: 7})
+
+
+async def test_one_store_error_after_a_send_does_not_repeat_it():
+    chat = Chat()
+    acquire = chat.bot.store.acquire
+
+    async def fail_once(*arguments):
+        chat.bot.store.acquire = acquire
+        raise StoreError("The connection was lost.")
+
+    async def before(message):
+        chat.bot.store.acquire = fail_once
+
+    chat.sent.before = before
+    await chat.tell("hi")
+    with a_minute_later():
+        await chat.serve(after=60)
+    assert (texts(chat.sent), await chat.waiting()) == (["<hi>"], 0)
+
+
+async def test_a_worker_that_lost_its_lease_leaves_the_delivery_to_the_one_that_took_over():
+    chat = Chat(store=InMemoryStore())
+    chat.world.gate, sending = anyio.Event(), anyio.Event()
+    slow_turn, holders, acquire = chat.world.gate, [], chat.bot.store.acquire
+
+    async def note_holder(id, holder, known):
+        holders.append(holder)
+        return await acquire(id, holder, known)
+
+    async def before(message):
+        sending.set()
+        await anyio.sleep_forever()
+
+    chat.bot.store.acquire, chat.sent.before = note_holder, before
+    other = chat.bot.replace(store=AnotherProcess(chat.bot.store))
+    await chat.submit("hi")
+    async with running() as tasks:
+        async with anyio.create_task_group() as first:
+            first.start_soon(chat.bot.serve_pending)
+            await until(lambda: chat.world.calls)
+            chat.world.gate = None
+            await chat.bot.store.release("a", holders[-1])
+            with a_minute_later():
+                tasks.start_soon(other.serve_pending)
+                await sending.wait()
+            slow_turn.set()
+        assert texts(chat.sent.tried) == ["<hi>"]
+
+
+class AnotherProcess(InMemoryStore):
+    """The same conversations through another object, so that its turns have a queue apart."""
+
+    def __init__(self, store):
+        vars(self).update(vars(store))

@@ -5,7 +5,8 @@ import random
 import pytest
 
 from autograms_ctx import Autogram, DeliveryError, autograms_function, reply, say
-from tests.messages.helpers import A, Chat, photo, texts
+
+from .helpers import A, Chat, photo, texts
 
 pytestmark = pytest.mark.anyio
 
@@ -108,3 +109,16 @@ async def test_a_message_that_is_redacted_between_two_pieces_starts_again():
 def test_a_bad_limit_is_refused(limit):
     with pytest.raises((TypeError, ValueError), match="send_chars"):
         Autogram(long_question, send_chars=limit)
+
+
+async def test_a_question_that_lost_a_piece_is_asked_again():
+    chat = Chat(long_question, send_chars=8)
+    chat.sent.errors = [DeliveryError(permanent=True)]
+    await chat.tell("hi")
+    assert await chat.tell("Yes") == ["aaaa", "bbbb", "cccc?"]
+
+
+async def test_a_redaction_during_the_first_piece_loses_no_text():
+    chat = Chat(long_question, send_chars=8)
+    chat.sent.before = lambda piece: chat.bot.redact("a", lambda text: text.replace("aaaa ", ""))
+    assert await chat.tell("hi") == ["aaaa", "bbbb", "cccc?"]

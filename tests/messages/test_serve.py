@@ -228,3 +228,18 @@ async def test_a_failure_of_typing_does_not_fail_the_turn(caplog):
 async def test_an_empty_message_is_no_part_of_a_burst():
     await (chat := Chat()).tell("", "one", "")
     assert (await chat.history(), await chat.waiting()) == (["one", "<one>"], 0)
+
+
+async def test_a_backlog_of_separate_turns_is_not_read_again_for_each():
+    chat, read = Chat(), []
+    for number in range(40):
+        await chat.submit("hi", author=str(number % 2))
+    inbox = chat.bot.store.inbox
+
+    async def noted(id, limit):
+        read.extend(records := await inbox(id, limit))
+        return records
+
+    chat.bot.store.inbox = noted
+    assert len(await chat.serve()) == 40
+    assert len(read) <= 4 * 40
