@@ -42,7 +42,8 @@ from .visits import Job
 from .workers import Worker
 
 _MOST_CHECKSUMS = 8  # How many of its own saves a memory remembers.
-_FAILURE_TEXT = "Sorry, something went wrong, and I could not answer that. Please try again."
+# It does not say "try again": a tool may have had its effect before the failure.
+_FAILURE_TEXT = "Sorry, something went wrong, and I could not finish my answer."
 
 T = TypeVar("T")
 
@@ -289,8 +290,8 @@ class Autogram:
         """Store a user's message in the conversation's inbox, for `serve` to answer.
 
         It returns once the message is durable, and waits for no turn. A repeat of a `message_id` is
-        ignored. The arguments are those of `reply`, and so are the errors for a bad one. A full
-        inbox is a `LimitError`.
+        ignored, unless its content differs, which is a `ReusedIdError`. The arguments are those of
+        `reply`, and so are the other errors. A full inbox is a `LimitError`.
         """
         id, limits = check_id(conversation_id), self._settings.limits
         message_id = check_id(message_id, "message_id")

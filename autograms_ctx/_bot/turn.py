@@ -78,6 +78,8 @@ class Transaction:
         self._observers = TurnObservers(observers, id, lambda: status.failure)
         self.on_chunk: Callable[[StreamEvent], None] | None = None  # A stream sets it.
         self._is_pushed = settings.sends and backend.conversation_id is not None
+        # An event or a deadline would mean nothing to a program that starts afresh.
+        self._may_restart = settings.restart_on_code_change and isinstance(cause, Incoming)
         self._rollback: Rollback | None = None  # Once it is clear that something is to run.
         self._active: ActiveTurn | None = None  # Once it runs.
         self._ids = cause.ids  # All that the turn answers: also those of failed turns before it.
@@ -129,8 +131,7 @@ class Transaction:
                 work = self._take_turn(ticket, may_defer=fired < _MOST_DEADLINES)
                 if result := await self._time.enforce(work, seconds):
                     return result
-                await self._fire_deadline(ticket)
-                fired += 1
+                fired = fired + 1 if await self._fire_deadline(ticket) else _MOST_DEADLINES
         except TimeIsUp:
             raise self.status.failure or self._too_slow() from None
         except TooBig:
@@ -208,8 +209,11 @@ class Transaction:
             return False  # Its first attempt came in time.
         return deadline <= min(arrived, self._settings.now())
 
-    async def _fire_deadline(self, ticket: Ticket) -> None:
-        """Run the turn of the overdue deadline, in this turn's place in the queue."""
+    async def _fire_deadline(self, ticket: Ticket) -> bool:
+        """Run the turn of the overdue deadline, in this turn's place in the queue.
+
+        Returns False if the program no longer fits the code, and this turn is to restart it.
+        """
         deps, has_caller = self._cause.deps, self._cause.has_caller
         cause = Deadline(self._settings.now, deps, found_by="turn", keeps_result=has_caller)
         timer = Transaction(self._settings, self._backend, cause)
@@ -217,10 +221,13 @@ class Transaction:
             with suppress(NothingDue):
                 await timer.run(ticket, is_borrowed=True)
         except (Exception, BaseExceptionGroup) as error:
+            if self._may_restart and isinstance(error, ResumeError) and not timer._active:
+                return False
             if not (timer._has_given_up or isinstance(error, WaitTimeout)):
                 raise
             # The failure has ended the program, so this turn can start it afresh.
             logger.exception("The timer of conversation %r failed.", self._backend.conversation_id)
+        return True
 
     def _check_expected_turn(self, conversation: Conversation) -> None:
         expected = self._cause.expect_turn
@@ -284,9 +291,7 @@ class Transaction:
     ) -> Snapshot | None:
         """Take the program to its next pause, or to its end, and put that into the working copy."""
         settings, cause, conversation = self._settings, self._cause, turn.conversation
-        # An event or a deadline would mean nothing to a program that starts afresh.
-        may_restart = settings.restart_on_code_change and isinstance(cause, Incoming)
-        pause, stack, restarted = restore(turn, may_restart=may_restart)
+        pause, stack, restarted = restore(turn, may_restart=self._may_restart)
         if restarted:
             logger.warning("%s", restarted)
         if pause is None:

@@ -50,6 +50,10 @@ _TURN_PLACE_SECONDS, _SEND_PLACE_SECONDS = 5, 1
 _UNREADABLE_SECONDS = 300.0  # Until a conversation that cannot be read is looked at again.
 _HELD_SECONDS = 30.0  # Likewise for letters that wait for a retry, or for room in the outbox.
 _LETTERS_AT_ONCE = 4, 32, 128  # A visit reads more only if all that it has read make one turn.
+_DELIVERY_FAILED = (
+    "A delivery to conversation %r failed. Later messages wait while it is tried again, which "
+    "DeliveryError(permanent=True) prevents."
+)
 _TYPING_SECONDS = 4  # Most platforms show the sign for five or more.
 
 
@@ -270,7 +274,7 @@ class Visit:
     async def _deliver(self, conversation: Conversation, item: Delivery) -> Outcome:
         settings, deliver, piece = self._settings, self._job.deliver, None
         with (
-            logged("A delivery to conversation %r failed.", self._id) as errors,
+            logged(_DELIVERY_FAILED, self._id) as errors,
             anyio.fail_after(self._limits.turn_seconds),
         ):
             if settings.send is not None:

@@ -8,7 +8,9 @@ from autograms_ctx import (
     autograms_function,
     extract_last_user_reply,
     get_turn,
+    reply,
     reply_instruction,
+    wait_until,
 )
 from autograms_ctx.testing import FunctionModel
 
@@ -129,3 +131,26 @@ async def test_a_conversation_that_no_longer_fits_the_code_keeps_its_place():
     other = Chat(cashier, chat.bot.store, attempts=1)
     assert await other.tell("lost", message_id="lost") == [SORRY]
     assert await chat.tell("tea") == ["After tea?"]
+
+
+@autograms_function()
+async def old_reminder():
+    await wait_until(3600)
+
+
+@autograms_function()
+async def new_greeter():
+    await reply("Hello again.")
+
+
+@pytest.mark.parametrize("is_submitted", [False, True])
+async def test_an_overdue_deadline_does_not_keep_a_program_from_restarting(is_submitted):
+    await (old := Chat(old_reminder)).tell("hi")
+    chat = Chat(new_greeter, old.bot.store, on_code_change="restart")
+    chat.clock.now += 4000
+    await chat.serve()
+    call = (
+        chat.bot.submit("a", "hi", message_id="new") if is_submitted else chat.bot.reply("hi", **A)
+    )
+    await call
+    assert await chat.serve() == ["Hello again."]
