@@ -136,10 +136,15 @@ class Pool:
         return schema.decode(), role.decode(), [name.decode() for name in present]
 
     async def _prepare_tables(self, cursor: Any) -> None:
-        try:
-            await _execute(cursor, tables.SCHEMA_VERSION)
-        except self._psycopg.errors.UndefinedTable:
-            await self._create(cursor, tables.CREATE_ALL)
+        # Just after another worker has made the tables, a connection may still take one for absent.
+        for delay in 0, 0.1, 1:
+            try:
+                await _execute(cursor, tables.SCHEMA_VERSION)
+                break
+            except self._psycopg.errors.UndefinedTable:
+                await self._create(cursor, tables.CREATE_ALL)
+                await asyncio.sleep(delay)
+        else:
             await _execute(cursor, tables.SCHEMA_VERSION)
         check_schema((await cursor.fetchone())[0], "The database")
 

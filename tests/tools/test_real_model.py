@@ -41,7 +41,9 @@ async def test_two_calls_of_which_one_pauses(tool_model_url, api):
     bot, cities = Autogram(main, model=model), []
     async with model:
         async with bot.stream("What is the weather in Paris and in Tokyo?", deps=cities) as stream:
-            events = [event async for event in stream.events() if not isinstance(event, str)]
+            events = [
+                event async for event in stream.events() if isinstance(event, ToolCall | ToolResult)
+            ]
         assert list(map(type, events)) == [ToolCall, ToolResult, ToolCall]
         assert stream.result.messages[-1] == "Do you mean Tokyo in Japan?"
         stored = stream.result.memory.to_json()
