@@ -21,7 +21,7 @@ from .news import News, listening
 from .visits import Job, Visit, logged
 
 _AT_ONCE = 100  # How many visits may be in the first few seconds of a step.
-_DUE_POLL_SECONDS, _INBOX_POLL_SECONDS = 0.5, 0.25
+_DUE_POLL_SECONDS, _INBOX_POLL_SECONDS = 0.5, 1 / 3
 _LOOKS_PER_SECOND = 50  # At most, however many messages are submitted in this process.
 _LONGEST_CLAIM = 60.0  # In seconds. Other workers leave a claimed conversation alone for so long.
 _SHIFT_SECONDS = 5
