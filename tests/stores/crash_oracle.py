@@ -193,13 +193,21 @@ class Oracle:
         self.counts["messages that crossed"] += len(messages)
 
     def check_tool(self):
-        """A call runs again only before its commit, and with the same key."""
+        """A call runs again only before its commit, and always with the same key.
+
+        A worker that has stalled past its lease goes on with its turn until its next commit is
+        refused. So it may run a call that another worker has committed meanwhile.
+        """
         keys, seen = {}, set()
         for line in self.with_verb("pays", "sees"):
             if line.verb == "sees":
                 seen.add(line.subject)
                 continue
-            assert line.subject not in seen, f"{self.id}: {line} ran again after its commit"
+            if line.subject in seen:
+                stalls = (x for x in self.stalls if x.pid == line.pid)
+                has_stalled = any(x.subject < line.time < x.time + 5 for x in stalls)
+                assert has_stalled, f"{self.id}: {line} ran again after its commit"
+                self.counts["tools run late by a stalled worker"] += 1
             assert keys.setdefault(line.subject, line.details) == line.details
         paid = [x.text.split()[1] for x in self.history if x.text.startswith("paid")]
         assert list(keys) == paid
