@@ -9,7 +9,7 @@ from .._errors import FormatError
 from .._history import size_of_file
 from .._state import Conversation, Letter, read_inbox_record, read_records, state_checksum
 from ..stores import DueIndex, MessageStore, Record, Store, Version
-from .files import Files
+from .files import Files, has_files_inside
 
 NO_TURNS = Version("*", 0)  # As `known`, it lets a store leave out the history.
 MAX_CONVERSATIONS = 2_000
@@ -34,6 +34,7 @@ class CacheEntry:
     history_checksum: int = 0
     history_size: int = 0  # The bytes of the turn records.
     size: int = 0  # The bytes of the turn records and the state record.
+    has_files_inside: bool = False  # Then the next turn moves them out of the records.
 
     @property
     def weight(self) -> int:
@@ -179,5 +180,8 @@ class Cache(ForkAware):
             what=f"Conversation {id!r}",
         )
         entry = before.followed_by(record, conversation, checksum, identity)
+        if self.message_store is not None and conversation.log.has_attachments:
+            new = conversation.log.since(len(before.conversation.log))
+            entry.has_files_inside = before.has_files_inside or has_files_inside(new)
         self.put(id, entry)
         return entry

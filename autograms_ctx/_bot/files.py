@@ -4,11 +4,13 @@ A file is written before the record that refers to it, and is removed only after
 gone. So a crash can leave a file too many, but never one too few. `redact` and `save` remove those.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
+from functools import partial
 
 from .._history import (
     Attachment,
+    Entry,
     Log,
     UnreadAttachment,
     UserMessage,
@@ -59,13 +61,10 @@ class Files:
         `stored` is the start of its log, as the store has it already.
         """
         found: dict[str, Attachment] = {}
-        new, log = conversation.copy(), conversation.log
-        new.log = stored.copy()
-        for entry in log.since(len(stored)):
-            new.log.add(with_files(entry, lambda file: self.set_apart(file, found)))
-        new.log.last_track, new.log.files = log.last_track, log.files | found
-        new.log.read_bytes = self.read
-        new.forget_ended_scopes()
+        log, set_apart = conversation.log, partial(self.set_apart, found=found)
+        entries = (with_files(entry, set_apart) for entry in log.since(len(stored)))
+        new = conversation.with_entries(entries, stored)
+        new.log.files, new.log.read_bytes = log.files | found, self.read
         return new, found
 
     async def write(self, holder: str, files: dict[str, Attachment], log: Log) -> None:
@@ -79,8 +78,6 @@ class Files:
             await self.store.write_files(self.id, holder, dict.fromkeys(keys))
 
 
-def has_files_inside(log: Log) -> bool:
-    """Whether a stored log has bytes that belong apart, as earlier releases stored them."""
-    if log.bytes_apart:  # All of a log's files are set apart at once.
-        return False
-    return any(belongs_apart(file) for x in log.entries_with_files() for file in x.attachments)
+def has_files_inside(entries: Iterable[Entry]) -> bool:
+    """Whether stored entries have bytes that belong apart, as earlier releases stored them."""
+    return any(file.data and belongs_apart(file) for x in entries for file in x.attachments)

@@ -63,6 +63,10 @@ class Settings:
     def sends(self) -> bool:
         return self.send is not None  # It may be falsy, like a list that collects messages.
 
+    def has_full_outbox(self, conversation: Conversation) -> bool:
+        """Whether a stored conversation's turns have to wait until `send` has made room."""
+        return self.sends and len(conversation.outbox.items) >= self.limits.outbox
+
     def now(self) -> float:
         return check_now(self.clock())
 

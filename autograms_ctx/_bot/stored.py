@@ -33,7 +33,6 @@ from .._state import (
 from ..stores import Record, Version
 from .backends import Arrival, Backend
 from .cache import Cache, CacheEntry
-from .files import has_files_inside
 from .leases import Lease, is_alive
 from .news import announce
 
@@ -104,8 +103,8 @@ class StoreBackend(Backend):
         cached, record = await self._acquire()
         self._read = await self._cache.update(self.conversation_id, cached, record)
         self.identity = self._read.kept_identity or record.version.epoch
-        if self._files and has_files_inside((stored := self._read.conversation).log):
-            await self._overwrite(self._read.version, stored.copy(), self.identity)
+        if self._read.has_files_inside:
+            await self._overwrite(self._read.version, self._read.conversation.copy(), self.identity)
         return await self._working_copy(own_sender)
 
     async def _working_copy(self, own_sender: str) -> Conversation:
@@ -264,12 +263,7 @@ class StoreBackend(Backend):
             files |= new_files
         else:
             await log.read_files(log.entries_with_files())
-            stored = conversation.copy()
-            stored.log = Log()
-            stored.log.last_track = log.last_track
-            for each in log.whole():
-                stored.log.add(each)
-            stored.forget_ended_scopes()
+            stored = conversation.with_entries(log.whole())
         self._trim_files(stored)
         state, turn, checksum = write_records(stored, kept_identity=identity)
         record = Record(Version(holder, 1), state, [turn])

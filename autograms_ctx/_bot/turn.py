@@ -167,7 +167,7 @@ class Transaction:
             )
 
         # Note what to go back to if the turn fails.
-        if self._is_pushed and len(conversation.outbox.items) >= self._limits.outbox:
+        if self._is_pushed and self._settings.has_full_outbox(conversation):
             what = "Too many messages wait for `send`, which is failing or has no worker in `serve`"
             raise exceeded(self._limits, "outbox", what)
         seen, self._seen_turn = cause.seen_turn(conversation, backend), conversation.seen_turn

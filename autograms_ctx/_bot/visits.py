@@ -171,9 +171,10 @@ class Visit:
     async def _read_letters(self, conversation: Conversation) -> None:
         for limit in _LETTERS_AT_ONCE:
             self._letters = await self._job.cache.letters(self._id, limit)
+            if len(self._letters) < limit:
+                return
             waiting = self._waiting(conversation)
-            is_one_turn = not waiting or next_turn(waiting, conversation, self._limits) == waiting
-            if len(self._letters) < limit or not is_one_turn:
+            if waiting and next_turn(waiting, conversation, self._limits) != waiting:
                 return
 
     def _in_time(self, work: Coroutine[Any, Any, T]) -> Coroutine[Any, Any, T]:
@@ -184,10 +185,6 @@ class Visit:
     def _waiting(self, conversation: Conversation) -> list[Letter]:
         return [letter for letter in self._letters if not is_answered(letter, conversation)]
 
-    def _is_full(self, conversation: Conversation) -> bool:
-        """Whether turns have to wait until `send` has made room in the outbox."""
-        return self._settings.sends and len(conversation.outbox.items) >= self._limits.outbox
-
     async def _take_turn(
         self, backend: VisitBackend, ticket: Ticket, conversation: Conversation
     ) -> Conversation:
@@ -197,7 +194,7 @@ class Visit:
         """
         settings, job, now = self._settings, self._job, self._settings.now()
         waiting, burst = self._waiting(conversation), list[Letter]()
-        if self._is_full(conversation):
+        if self._settings.has_full_outbox(conversation):
             return conversation
         if waiting:
             burst, retry = next_turn(waiting, conversation, self._limits), conversation.inbox_retry
@@ -223,7 +220,12 @@ class Visit:
                 )
             self.has_served = True
         conversation = await self._in_time(backend.begin(self._sender))
-        if errors and burst and self._is_full(conversation) and _lacks_room(errors[0]):
+        if (
+            errors
+            and burst
+            and self._settings.has_full_outbox(conversation)
+            and _lacks_room(errors[0])
+        ):
             return conversation  # An overdue deadline has filled the outbox, so the letters wait.
         if errors and burst and not is_answered(burst[0], conversation):
             note_failure(conversation, burst, errors[0], settings)
@@ -306,7 +308,7 @@ class Visit:
         # The inbox's entry is when its next letter arrived, or an earlier time if that is unknown.
         known = waiting[:1] or self._letters[-1:]
         at: float | None = self._gathers_from or (known[0].posted_at if known else self._began)
-        if self._is_full(conversation):
+        if self._settings.has_full_outbox(conversation):
             at, due = _held_until(), send_due
         elif retry:
             at, due = _held_until(), earliest(send_due, retry.at)

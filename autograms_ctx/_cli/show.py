@@ -13,7 +13,7 @@ from contextlib import aclosing
 from typing import Any
 
 from .._arguments import check_id
-from .._bot import Autogram
+from .._bot import Autogram, Cache, is_answered
 from .._context import MemoryObject, conversation_of, waiting_of
 from .._history import (
     Attachment,
@@ -25,8 +25,8 @@ from .._history import (
     messages_in,
     size_of_file,
 )
-from .._state import Conversation, Retry, read_inbox_record
-from ..stores import MessageStore, Store
+from .._state import Conversation, Retry
+from ..stores import Store
 from .loading import arguments_checked, load_store
 from .printing import (
     UsageError,
@@ -38,8 +38,6 @@ from .printing import (
     print_messages,
     print_stack,
 )
-
-_ALL_LETTERS = 2**31 - 1
 
 
 def show(arguments: argparse.Namespace) -> int:
@@ -70,14 +68,14 @@ async def _read(store: Store, id: str) -> tuple[MemoryObject, list[Message]]:
 
     The inbox is read first, so a message that is answered meanwhile is in the history.
     """
-    records = await store.inbox(id, _ALL_LETTERS) if isinstance(store, MessageStore) else []
+    letters = await Cache(store).letters(id)
     memory = await Autogram(lambda: None, store=store).load(id, attachments=False)
-    if memory is None and not records:
+    if memory is None and not letters:
         raise UsageError(f"There is no conversation {id!r}. Leave out --id to list them.")
     memory = memory or MemoryObject()
-    log = conversation_of(memory, "memory").log
-    sent = (read_inbox_record(x, f"The inbox of conversation {id!r}").message for x in records)
-    return memory, [as_message(log, 0, x) for x in sent if not log.receipt(x.id, "message")]
+    conversation = conversation_of(memory, "memory")
+    waiting = (letter.message for letter in letters if not is_answered(letter, conversation))
+    return memory, [as_message(conversation.log, 0, message) for message in waiting]
 
 
 def _outbox(conversation: Conversation) -> Iterator[tuple[str, list[Message]]]:

@@ -17,7 +17,7 @@ import math
 import os
 import time
 import zlib
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Literal, NamedTuple
@@ -29,9 +29,9 @@ from .._history import (
     Log,
     Receipt,
     UserMessage,
-    belongs_apart,
     log_lock,
     place_id,
+    unread_in,
 )
 from .._llm import NO_USAGE, Usage
 from .._pausing import NOTHING, RestoredCall, Restorer, Saved, save
@@ -235,7 +235,7 @@ class Conversation:
             if files_shown <= 0:
                 break
             entries.append(entry)
-            files_shown -= sum(map(belongs_apart, entry.attachments))
+            files_shown -= len(unread_in([entry]))
         frames = self.pause.builtins if self.pause else ()
         first = min((x.serial for x in frames if isinstance(x, PausedHandler)), default=None)
         return [*entries, *self.log.user_messages_since(first)]
@@ -439,6 +439,16 @@ class Conversation:
         new.__dict__ = self.__dict__.copy()
         new.log, new.uid, new.decoded_globals, new._restorer = self.log.copy(), "", None, None
         new.saved, new.pause = saved or self.saved, pause or self.pause
+        return new
+
+    def with_entries(self, entries: Iterable[Entry], start: Log | None = None) -> "Conversation":
+        """A copy whose log is `start`, if any, and then `entries` in place of the rest."""
+        new = self.copy()
+        new.log = Log() if start is None else start.copy()
+        new.log.last_track = self.log.last_track
+        for entry in entries:
+            new.log.add(entry)
+        new.forget_ended_scopes()
         return new
 
     def fork(self) -> "Conversation":

@@ -93,12 +93,9 @@ class Redaction:
 
     def of(self, old: Conversation) -> Conversation:
         """Raises `RedactError` if some content would stay, or the result could not be used."""
-        new = old.copy()
-        new.log = Log()
-        new.log.last_track = old.log.last_track
         with _refusing():
-            for entry in old.log.since(0):
-                new.log.add(self._entry(with_files(entry, old.log.file)))
+            entries = (with_files(entry, old.log.file) for entry in old.log.since(0))
+            new = old.with_entries(map(self._entry, entries))
             new.start_prompt, new.prompt = self._prompt(old.start_prompt), self._prompt(old.prompt)
             used = functions_in(old.prompts)
             new.prompt_texts = {name: self.text(old.prompt_texts[name]) for name in used}
@@ -115,7 +112,6 @@ class Redaction:
             new.unfinished = old.unfinished._replace(ids=ids)
             if old.prompt_format < 3 and new.prompts != old.prompts:
                 raise CannotRedact(*_IN_OLD_PROMPT)
-        new.forget_ended_scopes()
         return new
 
     def letter(self, old: Letter, log: Log) -> Letter:
