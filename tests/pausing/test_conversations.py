@@ -3,6 +3,7 @@ import contextlib
 import dataclasses
 import enum
 import functools
+import re
 import threading
 import types
 
@@ -214,12 +215,14 @@ async def test_the_stored_state_does_not_grow_with_age():
         while True:
             await reply(await reply("?"))
 
-    bot, sizes = Autogram(root), []
+    bot, states = Autogram(root), []
     for _ in range(301):
         await bot.reply("x", conversation_id="a")
         await bot.apply(conversation_id="a", func=lambda: user_globals.update(seen=[[1], [2]]))
-        sizes.append(len((await bot.store.read("a", None)).state))
-    assert sizes[300] - sizes[2] < 10
+        states.append((await bot.store.read("a", None)).state)
+    # Only numbers may differ: counts, checksums and a time, each of up to ten digits.
+    young, old = (re.sub(r"\d{1,10}", "0", states[turn]) for turn in (2, 300))
+    assert young == old
 
 
 LAST = None
