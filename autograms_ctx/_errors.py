@@ -166,7 +166,7 @@ class StoreError(AutogramsError):
 
 
 class ConflictError(StoreError):
-    """The stored conversation changed while a turn ran, so the turn's commit was refused."""
+    """The stored conversation changed while a turn ran, or another turn must come first."""
 
 
 class MissingExtraError(AutogramsError, ImportError):

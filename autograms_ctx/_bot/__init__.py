@@ -31,9 +31,8 @@ stored_check  tries all stored conversations against the code
 from .._public import PACKAGE, publish
 from .bot import Autogram, check_bot
 from .cache import Cache
-from .inbox import is_answered
 from .results import AutogramResult
 from .stream import Stream
 
-__all__ = ["Autogram", "AutogramResult", "Cache", "Stream", "check_bot", "is_answered"]
+__all__ = ["Autogram", "AutogramResult", "Cache", "Stream", "check_bot"]
 publish(PACKAGE, [Autogram, AutogramResult, Stream])

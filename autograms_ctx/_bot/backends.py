@@ -18,6 +18,7 @@ from .._history import (
 )
 from .._state import (
     Conversation,
+    Letter,
 )
 
 
@@ -96,6 +97,10 @@ class Backend(ABC):
     def lack_of_room(self, entries: Sequence[Entry]) -> LimitError | None:
         """The error, if committing `entries` is sure to make the conversation too large."""
         return None
+
+    async def letters(self) -> list[Letter]:
+        """Read the conversation's inbox."""
+        return []
 
     async def forget_if_new(self) -> bool:
         """Return whether `begin` found no conversation, and if so undo what `begin` created.

@@ -370,7 +370,7 @@ class Autogram:
         This is how the owner of a `MemoryObject`, which no timer can find, fires its deadline.
         """
         backend = self._backend_of(conversation_id)
-        deadline = Deadline(self._settings.now, deps, found_by="wake", keeps_result=False)
+        deadline = Deadline(self._settings.now, deps, found_by="wake")
         with suppress(NothingDue):
             return await Transaction(self._settings, backend, deadline).run()
         return None

@@ -13,7 +13,7 @@ from typing_extensions import override
 
 from .._arguments import check_flag, check_id
 from .._context import ActiveTurn, frame_var
-from .._errors import LimitError, NotWaitingError, logger
+from .._errors import ConflictError, LimitError, NotWaitingError, logger
 from .._history import (
     Entry,
     Message,
@@ -48,7 +48,7 @@ class Shortcut(NamedTuple):
 
 
 class NothingDue(Exception):
-    """The conversation has no deadline that has passed. Another turn may have come first."""
+    """No deadline is to fire: none has passed, or a message that came in time has yet to run."""
 
 
 class Cause:
@@ -244,7 +244,7 @@ class Deadline(Cause):
     """A deadline that has passed. It ends its wait.
 
     `found_by` says who has begun the turn: the caller of `bot.wake`, a worker, or another turn that
-    found the deadline overdue. With `keeps_result`, the result stays in the outbox.
+    found the deadline overdue. It `is_served` if that is within `serve`, which has seen the inbox.
     """
 
     kind = "timer"
@@ -255,10 +255,10 @@ class Deadline(Cause):
         deps: object,
         found_by: Literal["wake", "timers", "turn"],
         *,
-        keeps_result: bool,
+        is_served: bool = False,
     ) -> None:
         super().__init__(deps)
-        self._clock, self.found_by, self._keeps_result = clock, found_by, keeps_result
+        self._clock, self.found_by, self._is_served = clock, found_by, is_served
         self._new_ids: tuple[TurnId, ...] = ()
 
     @property
@@ -276,6 +276,22 @@ class Deadline(Cause):
         if not is_due:
             await backend.forget_if_new()
             raise NothingDue
+        if self._is_served or not await self._has_earlier_letter(conversation, backend):
+            return
+        if self.found_by != "turn":
+            raise NothingDue
+        raise ConflictError(
+            f"The deadline of conversation {backend.conversation_id!r} has passed, but a message "
+            "that was submitted before it has yet to run, so nothing was changed. Try again "
+            "shortly, and check that a worker runs bot.serve()."
+        )
+
+    async def _has_earlier_letter(self, conversation: Conversation, backend: Backend) -> bool:
+        wait = None if conversation.unfinished_timer else self._overdue(conversation.pause)
+        return wait is not None and any(
+            not (letter.is_after(wait.deadline) or conversation.has_answered(letter))
+            for letter in await backend.letters()
+        )
 
     @override
     def wake(
@@ -296,7 +312,8 @@ class Deadline(Cause):
     @override
     def after_run(self, turn: ActiveTurn, answered: Iterable[TurnId]) -> None:
         conversation = turn.conversation
-        if turn.is_pushed or not self._keeps_result:
+        # Otherwise the result stays in the outbox, for `deliver` or the next message's reply.
+        if turn.is_pushed or self._is_served or self.found_by == "wake":
             _drop_results(conversation, answered)
         elif (excess := len(conversation.outbox.items) - turn.limits.outbox) > 0:
             self._make_room(turn, excess)

@@ -74,10 +74,6 @@ def _full(limits: Limits) -> LimitError:
     return error
 
 
-def is_answered(letter: Letter, conversation: Conversation) -> bool:
-    return conversation.log.receipt(letter.message.id, Submitted.kind) is not None
-
-
 def answered_keys(id: str, letters: list[Letter], conversation: Conversation) -> list[str]:
     """The keys of the letters that may leave the inbox."""
     keys = []
@@ -87,7 +83,7 @@ def answered_keys(id: str, letters: list[Letter], conversation: Conversation) ->
                 keys.append(letter.key)
         except ReusedIdError as error:  # A direct call has taken its id while it waited.
             logger.error("A message is dropped from the inbox of conversation %r. %s", id, error)
-            keys += [letter.key] if is_answered(letter, conversation) else []
+            keys += [letter.key] if conversation.has_answered(letter) else []
     return keys
 
 
@@ -104,8 +100,7 @@ def next_turn(letters: list[Letter], conversation: Conversation, limits: Limits)
 
     def group(letter: Letter) -> object:
         """Only letters of one group mean the same together as they do one by one."""
-        deadline = conversation.pause.deadline if conversation.pause else None
-        is_late = deadline is not None and deadline <= (letter.message.time or 0)
+        is_late = letter.is_after(conversation.pause.deadline if conversation.pause else None)
         has_crossed = conversation.reply_wait and crosses(letter, conversation)
         alone = letter.key if letter.choice is not None else None
         return letter.message.author, is_begun(letter), is_late, has_crossed, alone

@@ -27,6 +27,7 @@ from .._history import (
 from .._limits import Limits, exceeded
 from .._state import (
     Conversation,
+    Letter,
     earliest,
     write_records,
 )
@@ -237,6 +238,10 @@ class StoreBackend(Backend):
         return as_memory(copy)
 
     @override
+    async def letters(self) -> list[Letter]:
+        return await self._cache.letters(self.conversation_id)
+
+    @override
     async def forget_if_new(self) -> bool:
         version = self._read.version
         # An empty row that an earlier, failed turn has made must stay: its epoch gives that turn's
@@ -278,8 +283,7 @@ class StoreBackend(Backend):
         self._note_written(entry)
         if self._files and (unused := keys - files.keys()):
             # A file that was listed before the inbox is read cannot belong to a later letter.
-            letters = await self._cache.letters(self.conversation_id)
-            waiting = unread_in(letter.message for letter in letters)
+            waiting = unread_in(letter.message for letter in await self.letters())
             await self._files.remove(holder, unused - {file.key for file in waiting})
 
     @override

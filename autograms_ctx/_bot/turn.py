@@ -214,8 +214,8 @@ class Transaction:
 
         Returns False if the program no longer fits the code, and this turn is to restart it.
         """
-        deps, has_caller = self._cause.deps, self._cause.has_caller
-        cause = Deadline(self._settings.now, deps, found_by="turn", keeps_result=has_caller)
+        deps, is_served = self._cause.deps, not self._cause.has_caller
+        cause = Deadline(self._settings.now, deps, found_by="turn", is_served=is_served)
         timer = Transaction(self._settings, self._backend, cause)
         try:
             with suppress(NothingDue):

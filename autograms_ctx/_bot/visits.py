@@ -13,7 +13,7 @@ Invariants
 
 import time
 from collections.abc import Callable, Coroutine, Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -34,7 +34,7 @@ from .deliveries import (
     send,
     take_next,
 )
-from .inbox import answered_keys, is_answered, is_still_growing, next_turn, note_failure
+from .inbox import answered_keys, is_still_growing, next_turn, note_failure
 from .incoming import Submitted
 from .leases import in_time
 from .queue import Ticket
@@ -102,7 +102,8 @@ class Visit:
         self._gathers_from = 0.0  # If a burst may still grow: when its last letter arrived.
         self.outcome: Outcome | None = None  # Of the last delivery, until that is committed.
         self._fresh: AutogramResult | None = None  # The result of its turn.
-        self._cannot_resume = False  # The code no longer fits, so the conversation stays unchanged.
+        # The deadline stays overdue, as the code no longer fits or a letter is for `serve` to run.
+        self._cannot_fire = False
         self.has_served = False  # A turn or a delivery has succeeded.
         self.next_look: float | None = None  # The inbox's entry, if letters are left.
 
@@ -183,7 +184,7 @@ class Visit:
     # The turn.
 
     def _waiting(self, conversation: Conversation) -> list[Letter]:
-        return [letter for letter in self._letters if not is_answered(letter, conversation)]
+        return [letter for letter in self._letters if not conversation.has_answered(letter)]
 
     async def _take_turn(
         self, backend: VisitBackend, ticket: Ticket, conversation: Conversation
@@ -207,18 +208,20 @@ class Visit:
             return conversation
 
         def take_item_if_done(new: Conversation) -> None:  # That spares a commit of its own.
-            if not burst or is_answered(burst[0], new):
+            if not burst or new.has_answered(burst[0]):
                 self._take_item(new)
 
         backend.before_last_commit = take_item_if_done
         message = f"The {'turn' if burst else 'timer'} of conversation %r failed."
-        with logged(message, self._id) as errors, suppress(NothingDue):
+        with logged(message, self._id) as errors:
             cause = Submitted(burst) if burst else await self._deadline()
-            with self._typing() if burst else nullcontext():
-                self._fresh = await Transaction(settings, backend, cause).run(
-                    ticket, is_borrowed=True
-                )
-            self.has_served = True
+            turn = Transaction(settings, backend, cause)
+            try:
+                with self._typing() if burst else nullcontext():
+                    self._fresh = await turn.run(ticket, is_borrowed=True)
+                self.has_served = True
+            except NothingDue:
+                self._cannot_fire = True
         conversation = await self._in_time(backend.begin(self._sender))
         if (
             errors
@@ -227,7 +230,7 @@ class Visit:
             and _lacks_room(errors[0])
         ):
             return conversation  # An overdue deadline has filled the outbox, so the letters wait.
-        if errors and burst and not is_answered(burst[0], conversation):
+        if errors and burst and not conversation.has_answered(burst[0]):
             note_failure(conversation, burst, errors[0], settings)
         elif errors and not burst:
             self._note_timer_error(conversation, errors[0])
@@ -256,13 +259,12 @@ class Visit:
         if self._job.deps is not None:
             with anyio.fail_after(self._limits.turn_seconds):
                 deps = await call(self._job.deps, self._id)
-        keeps_result = not self._job.is_serving
-        return Deadline(self._settings.now, deps, found_by="timers", keeps_result=keeps_result)
+        return Deadline(self._settings.now, deps, found_by="timers", is_served=self._job.is_serving)
 
     def _note_timer_error(self, conversation: Conversation, error: BaseException) -> None:
         """Record a failure that left the timer due with no retry set, as when `deps` raises."""
-        now, self._cannot_resume = self._settings.now(), isinstance(error, ResumeError)
-        if not self._cannot_resume and conversation.is_timer_due(now):
+        now, self._cannot_fire = self._settings.now(), isinstance(error, ResumeError)
+        if not self._cannot_fire and conversation.is_timer_due(now):
             seconds = self._limits.retry_seconds
             conversation.timer_retry = Retry.after_failure(conversation.timer_retry, now, seconds)
             conversation.last_failure = Failure(time=now, kind="timer", error=type(error).__name__)
@@ -300,9 +302,7 @@ class Visit:
 
         waiting, retry = self._waiting(conversation), conversation.inbox_retry
         send_due = conversation.send_due if job.can_deliver else put_off(conversation.send_due)
-        timer_due = (
-            put_off(conversation.timer_due) if self._cannot_resume else conversation.timer_due
-        )
+        timer_due = put_off(conversation.timer_due) if self._cannot_fire else conversation.timer_due
         if not job.is_serving:
             return await backend.end(earliest(send_due, timer_due, put_off(retry and retry.at)))
         # The inbox's entry is when its next letter arrived, or an earlier time if that is unknown.

@@ -13,7 +13,7 @@ from contextlib import aclosing
 from typing import Any
 
 from .._arguments import check_id
-from .._bot import Autogram, Cache, is_answered
+from .._bot import Autogram, Cache
 from .._context import MemoryObject, conversation_of, waiting_of
 from .._history import (
     Attachment,
@@ -74,7 +74,7 @@ async def _read(store: Store, id: str) -> tuple[MemoryObject, list[Message]]:
         raise UsageError(f"There is no conversation {id!r}. Leave out --id to list them.")
     memory = memory or MemoryObject()
     conversation = conversation_of(memory, "memory")
-    waiting = (letter.message for letter in letters if not is_answered(letter, conversation))
+    waiting = (letter.message for letter in letters if not conversation.has_answered(letter))
     return memory, [as_message(conversation.log, 0, message) for message in waiting]
 
 

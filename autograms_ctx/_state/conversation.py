@@ -37,7 +37,7 @@ from .._llm import NO_USAGE, Usage
 from .._pausing import NOTHING, RestoredCall, Restorer, Saved, save
 from .._prompts import Prompt, PromptTexts, prompt_text
 from .._values import References
-from .inbox import InboxRetry
+from .inbox import InboxRetry, Letter
 from .outbox import Delivery, Outbox, Retry, earliest
 from .pauses import Pause, PausedHandler
 from .waits import EventWait, ReplyWait, Wait
@@ -224,6 +224,9 @@ class Conversation:
         pause = self.pause = self.add_message(message, self.pause, is_repeat=is_repeat)
         if pause and isinstance(pause.wait, ReplyWait):
             self.pause = replace(pause, wait=replace(pause.wait, since=len(self.log)))
+
+    def has_answered(self, letter: Letter) -> bool:
+        return self.log.receipt(letter.message.id, "message") is not None
 
     def entries_in_use(self, files_shown: int) -> list[Entry]:
         """The entries whose files a turn has at hand. A model call can read any other itself.

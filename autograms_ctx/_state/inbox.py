@@ -31,6 +31,9 @@ class Letter:
         """What the store keeps it under."""
         return hashlib.sha256(self.message.id.encode(errors="surrogatepass")).hexdigest()[:32]
 
+    def is_after(self, deadline: float | None) -> bool:
+        return deadline is not None and deadline <= (self.message.time or 0)
+
 
 class InboxRetry(NamedTuple):
     """The turn of the letters with these keys has failed."""

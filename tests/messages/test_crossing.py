@@ -4,6 +4,7 @@ import anyio
 import pytest
 
 from autograms_ctx import (
+    ConflictError,
     DeliveryError,
     MemoryObject,
     WaitTimeout,
@@ -13,7 +14,7 @@ from autograms_ctx import (
     wait_for_event,
 )
 
-from .helpers import SORRY, A, Chat, quiz, texts, until, work
+from .helpers import PATIENCE, SORRY, A, Channel, Chat, quiz, texts, until, work
 
 pytestmark = pytest.mark.anyio
 
@@ -156,6 +157,61 @@ async def test_an_answer_that_came_in_time_beats_the_deadline_however_late_it_is
     await chat.tell("hi")
     await chat.submit("yes")
     assert await chat.serve(after=1000) == ["Got yes"]
+
+
+async def answered_in_time(store=None, **options):
+    """The answer is still in the inbox, and by now the deadline has passed."""
+    chat = Chat(hurried, store, **options)
+    await chat.tell("hi")
+    await chat.submit("yes")
+    chat.clock.now += 11
+    return chat
+
+
+async def test_wake_does_not_overtake_an_answer_that_came_in_time(store):
+    chat = await answered_in_time(store)
+    assert await chat.bot.wake("a") is None
+    assert await chat.serve() == ["Got yes"]
+
+
+async def test_timers_do_not_overtake_an_answer_that_came_in_time(store):
+    chat, delivered = await answered_in_time(store, send=None), Channel()
+    with anyio.fail_after(PATIENCE):
+        assert await chat.bot.run_due(delivered) == 0
+    assert (await chat.memory()).last_failure is None
+    await chat.serve()
+    assert (chat.world.calls, delivered) == (["yes"], [])
+
+
+@pytest.mark.parametrize(
+    "call",
+    [lambda bot: bot.reply("no", **A), lambda bot: bot.send_event("a", "paid", keep=True)],
+    ids=["message", "event"],
+)
+async def test_a_direct_call_does_not_overtake_an_answer_that_came_in_time(store, call):
+    chat = await answered_in_time(store)
+    with pytest.raises(ConflictError, match="submitted before"):
+        await call(chat.bot)
+    assert await chat.serve() == ["Got yes"]
+    assert await chat.history() == ["hi", "Tea?", "yes", "Got yes"]
+    await call(chat.bot)
+
+
+async def test_a_message_that_was_submitted_late_does_not_hold_the_deadline(store):
+    chat = Chat(hurried, store)
+    await chat.tell("hi")
+    chat.clock.now += 11
+    await chat.submit("yes")
+    assert (await chat.bot.wake("a")).reply == "Close it?"
+
+
+async def test_a_deadline_that_timers_have_left_fires_after_a_message_that_did_not_end_its_wait():
+    chat = await answered_in_time(send=None, attempts=1)
+    chat.world.is_down = True
+    await chat.bot.run_due(Channel())
+    await chat.serve()
+    await chat.serve()
+    assert await chat.history() == ["hi", "Tea?", "yes", SORRY, "Close it?"]
 
 
 async def test_a_late_answer_gets_the_deadlines_question_once(store):
