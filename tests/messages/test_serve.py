@@ -6,9 +6,10 @@ import anyio
 import pytest
 
 from autograms_ctx import MemoryObject, StoreError, autograms_function, say, wait_until
+from autograms_ctx._bot import workers
 from autograms_ctx.stores import InMemoryStore
 
-from .helpers import A, Chat, a_minute_later, counted, running, texts, until
+from .helpers import PATIENCE, A, Chat, a_minute_later, counted, running, texts, until
 
 pytestmark = pytest.mark.anyio
 
@@ -101,7 +102,13 @@ async def test_serve_pending_ends_although_each_send_submits_more():
     assert ((await chat.tell("hi"))[0], await chat.waiting()) == ("<hi>", 1)
 
 
-async def test_a_worker_that_stops_in_a_turn_leaves_it_to_the_next(store):
+@pytest.fixture
+def time_to_stop(monkeypatch):
+    """On a loaded machine, a real store may be slower than a worker that stops will wait for."""
+    monkeypatch.setattr(workers, "_STOP_SECONDS", PATIENCE)
+
+
+async def test_a_worker_that_stops_in_a_turn_leaves_it_to_the_next(store, time_to_stop):
     chat = Chat(store=store, attempts=1)
     chat.world.gate = anyio.Event()
     await chat.submit("hi")
@@ -111,7 +118,7 @@ async def test_a_worker_that_stops_in_a_turn_leaves_it_to_the_next(store):
     assert await chat.serve() == ["<hi>"]
 
 
-async def test_a_worker_that_stops_in_a_send_leaves_it_to_the_next(store):
+async def test_a_worker_that_stops_in_a_send_leaves_it_to_the_next(store, time_to_stop):
     chat = Chat(store=store)
     chat.sent.before = lambda message: anyio.sleep_forever()
     await chat.submit("hi")

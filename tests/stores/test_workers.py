@@ -2,6 +2,7 @@
 
 import asyncio
 import multiprocessing
+import re
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -124,7 +125,8 @@ class Metered(InMemoryStore):
         return record
 
     async def commit(self, id, holder, read, state, turn, **options):
-        self.written.append(len(state) + len(turn))
+        # Times and checksums vary in width by chance, so each number counts as one digit.
+        self.written.append(len(re.sub(r"\d{1,10}", "0", state + turn)))
         await super().commit(id, holder, read, state, turn, **options)
 
 
@@ -142,7 +144,7 @@ async def test_a_turn_reads_what_it_lacks_and_writes_no_more_with_age():
     for n in range(300):
         await workers[n % 3 == 0].reply("u", conversation_id="a", message_id=f"{n:3}")
     assert store.turns_read[3:] == [2, 1, 0] * 99
-    assert max(store.written) - min(store.written) < 20
+    assert max(store.written) - min(store.written) < 5
 
 
 @pytest.mark.asyncio
