@@ -278,13 +278,14 @@ class Deadline(Cause):
             raise NothingDue
         if self._is_served or not await self._has_earlier_letter(conversation, backend):
             return
-        if self.found_by != "turn":
-            raise NothingDue
-        raise ConflictError(
-            f"The deadline of conversation {backend.conversation_id!r} has passed, but a message "
-            "that was submitted before it has yet to run, so nothing was changed. Try again "
-            "shortly, and check that a worker runs bot.serve()."
+        why = (
+            f"The deadline of conversation {backend.conversation_id!r} has passed, but waits for a "
+            "message that was submitted before it. Check that a worker runs bot.serve()."
         )
+        if self.found_by == "turn":
+            raise ConflictError(f"{why} Nothing was changed, so try again shortly.")
+        logger.warning("%s", why)
+        raise NothingDue
 
     async def _has_earlier_letter(self, conversation: Conversation, backend: Backend) -> bool:
         wait = None if conversation.unfinished_timer else self._overdue(conversation.pause)

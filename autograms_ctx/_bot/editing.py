@@ -37,12 +37,14 @@ class Editor(StoreBackend):
         identity, old, max_bytes = "", Indexed(), self._limits.conversation_bytes
         max_apart = self._limits.stored_attachment_bytes
         if isinstance(conversation.home, tuple) and conversation.home[1] != self.conversation_id:
-            conversation.outbox = Outbox()  # That is for the user of the other conversation.
+            # These are for the user of the other conversation.
+            conversation.outbox, conversation.is_pushed = Outbox(), False
         try:
             stored = self._read = await self._cache.update(self.conversation_id, cached, record)
             await self._check_turn(expect_turn)
             old, max_bytes = self._indexed(stored.conversation), max(max_bytes, stored.size)
             max_apart = max(max_apart, stored.conversation.log.bytes_apart)
+            conversation.is_pushed |= stored.conversation.is_pushed
             if conversation.home == self.key:
                 conversation.outbox = conversation.outbox.still_in(stored.conversation.outbox)
             if have_same_content(stored.conversation, conversation):
@@ -89,7 +91,7 @@ class Editor(StoreBackend):
         Returns whether there is anything under its id.
         """
         id, holder = self.conversation_id, self._lease.holder
-        conversation, letters = await self.begin(), await self._cache.letters(id)
+        conversation, letters = await self.begin(), await self.letters()
         if not letters and await self.forget_if_new():
             return False
         log = conversation.log

@@ -77,9 +77,10 @@ class Transaction:
         observers, id = tuple(settings.observers), backend.conversation_id
         self._observers = TurnObservers(observers, id, lambda: status.failure)
         self.on_chunk: Callable[[StreamEvent], None] | None = None  # A stream sets it.
-        self._is_pushed = settings.sends and backend.conversation_id is not None
+        self._is_pushed = False  # Its messages go into the outbox. Known once it has read.
+        self._is_for_message = isinstance(cause, Incoming)  # Or for a deadline that one has found.
         # An event or a deadline would mean nothing to a program that starts afresh.
-        self._may_restart = settings.restart_on_code_change and isinstance(cause, Incoming)
+        self._may_restart = settings.restart_on_code_change and self._is_for_message
         self._rollback: Rollback | None = None  # Once it is clear that something is to run.
         self._active: ActiveTurn | None = None  # Once it runs.
         self._ids = cause.ids  # All that the turn answers: also those of failed turns before it.
@@ -145,6 +146,8 @@ class Transaction:
 
         # Take the lease, and read a working copy.
         conversation = await backend.begin()
+        if backend.conversation_id is not None:
+            self._is_pushed = conversation.is_pushed = self._is_to_push(conversation)
         if conversation.log.bytes_apart:
             in_use = conversation.entries_in_use(self._limits.attachments_shown)
             await conversation.log.read_files(in_use)
@@ -167,7 +170,7 @@ class Transaction:
             )
 
         # Note what to go back to if the turn fails.
-        if self._is_pushed and self._settings.has_full_outbox(conversation):
+        if self._is_pushed and len(conversation.outbox.items) >= self._limits.outbox:
             what = "Too many messages wait for `send`, which is failing or has no worker in `serve`"
             raise exceeded(self._limits, "outbox", what)
         seen, self._seen_turn = cause.seen_turn(conversation, backend), conversation.seen_turn
@@ -199,15 +202,26 @@ class Transaction:
 
     # Before anything runs.
 
+    def _is_to_push(self, conversation: Conversation) -> bool:
+        """A bot without `send` answers a message to its caller, who has the user at hand.
+
+        All else that it says goes the way that the user was last reached.
+        """
+        return self._settings.sends or (conversation.is_pushed and not self._is_for_message)
+
     def _is_after_deadline(self, conversation: Conversation) -> bool:
         """Whether the program's deadline had passed when this message or event arrived."""
         deadline = conversation.pause.deadline if conversation.pause else None
-        arrived = self._cause.arrived
-        if deadline is None or arrived is None or self._cause.is_retry(conversation):
+        if deadline is None or self._cause.arrived is None or self._cause.is_retry(conversation):
             return False
         if self._cause.seen_at_first_attempt(conversation) == conversation.moves:
             return False  # Its first attempt came in time.
-        return deadline <= min(arrived, self._settings.now())
+        return deadline <= self._as_of_arrival()
+
+    def _as_of_arrival(self) -> float:
+        """Only a deadline that had passed by this time comes before the message or event."""
+        assert self._cause.arrived is not None
+        return min(self._cause.arrived, self._settings.now())
 
     async def _fire_deadline(self, ticket: Ticket) -> bool:
         """Run the turn of the overdue deadline, in this turn's place in the queue.
@@ -215,8 +229,9 @@ class Transaction:
         Returns False if the program no longer fits the code, and this turn is to restart it.
         """
         deps, is_served = self._cause.deps, not self._cause.has_caller
-        cause = Deadline(self._settings.now, deps, found_by="turn", is_served=is_served)
+        cause = Deadline(self._as_of_arrival, deps, found_by="turn", is_served=is_served)
         timer = Transaction(self._settings, self._backend, cause)
+        timer._is_for_message = self._is_for_message
         try:
             with suppress(NothingDue):
                 await timer.run(ticket, is_borrowed=True)

@@ -157,6 +157,7 @@ class Conversation:
         self.failed_ids = RecentNotes()  # By a failed turn's id, the last move that its sender saw.
         self.unfinished = UnfinishedTurns()
         self.outbox = Outbox()
+        self.is_pushed = False  # Its user is reached by `send`, even if this bot has none.
         self.timer_retry: Retry | None = None  # While the turn of a deadline keeps failing.
         self.inbox_retry: InboxRetry | None = None
 
@@ -462,7 +463,8 @@ class Conversation:
             new = self.copy()
             new.decoded_globals = copy_globals(self.decoded_globals)
         new.forget_ended_scopes()
-        new.outbox, new.inbox_retry = Outbox(), None  # Those are for this conversation alone.
+        # These are for this conversation alone.
+        new.outbox, new.is_pushed, new.inbox_retry = Outbox(), False, None
         return new
 
     def snapshot(self) -> tuple[Saved, object]:

@@ -311,7 +311,9 @@ def write_state(conversation: Conversation, entries: int) -> dict[str, Any]:
         state["events"] = [{"name": e.name, "data": e.data and e.data.document()} for e in events]
     if (outbox := conversation.outbox).items:
         state |= _given(outbox=list(map(_write_delivery, outbox.items)), outbox_retry=outbox.retry)
-    state |= _given(lost_turn=outbox.lost_turn, sent_at=outbox.sent_at)
+    state |= _given(
+        lost_turn=outbox.lost_turn, sent_at=outbox.sent_at, pushed=conversation.is_pushed
+    )
     state |= _given(timer_retry=conversation.timer_retry, inbox_retry=conversation.inbox_retry)
     state |= _given(moved_at=conversation.moved_at, ended=conversation.ended_waits.notes)
     failed, failure = conversation.failed_ids.notes, conversation.last_failure
@@ -339,6 +341,7 @@ _OPTIONAL: dict[str, Any] = {
     "outbox_retry": None,
     "lost_turn": 0,
     "sent_at": 0.0,
+    "pushed": False,
     "timer_retry": None,
     "inbox_retry": None,
 }
@@ -373,6 +376,7 @@ def read_state(document: Any, values: Any, log: Log) -> Conversation:
         lost_turn=typed(state["lost_turn"], int),
         sent_at=typed(state["sent_at"], float),
     )
+    new.is_pushed = typed(state["pushed"], bool)
     if state["inbox_retry"] is not None:
         keys, attempts, at = listed(state["inbox_retry"], list, int, float)
         new.inbox_retry = InboxRetry(each(keys, str), attempts, at)

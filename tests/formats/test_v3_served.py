@@ -5,7 +5,7 @@ import shutil
 import pytest
 import pytest_asyncio
 
-from autograms_ctx import MemoryObject
+from autograms_ctx import MemoryObject, say
 from autograms_ctx.stores import SQLiteStore
 from tests.formats.v3.served import NOTE, OTHER_PHOTO, PHOTO, SERVED, Cafe
 
@@ -98,3 +98,11 @@ async def test_an_inbox_is_served_at_its_retry(opened):
 @on_sqlite
 async def test_a_choice_that_waits_is_answered(opened):
     assert await served(await opened("waiting_choice"), 1000) == ["Tea, then."]
+
+
+@pytest.mark.parametrize("place", ["json"])
+async def test_a_pushed_conversation_is_sent_what_a_bot_without_send_says(opened):
+    chat = await opened("pushed")
+    webhook = chat.bot.replace(send=None, store=chat.bot.store)
+    await webhook.apply(func=lambda: say("Ready."), conversation_id="pushed")
+    assert await served(chat, 1000) == ["Ready."]

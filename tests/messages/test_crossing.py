@@ -168,9 +168,10 @@ async def answered_in_time(store=None, **options):
     return chat
 
 
-async def test_wake_does_not_overtake_an_answer_that_came_in_time(store):
+async def test_wake_does_not_overtake_an_answer_that_came_in_time(store, caplog):
     chat = await answered_in_time(store)
     assert await chat.bot.wake("a") is None
+    assert "Check that a worker runs bot.serve()" in caplog.text
     assert await chat.serve() == ["Got yes"]
 
 
@@ -190,7 +191,7 @@ async def test_timers_do_not_overtake_an_answer_that_came_in_time(store):
 )
 async def test_a_direct_call_does_not_overtake_an_answer_that_came_in_time(store, call):
     chat = await answered_in_time(store)
-    with pytest.raises(ConflictError, match="submitted before"):
+    with pytest.raises(ConflictError, match="submitted before it"):
         await call(chat.bot)
     assert await chat.serve() == ["Got yes"]
     assert await chat.history() == ["hi", "Tea?", "yes", "Got yes"]
@@ -212,6 +213,36 @@ async def test_a_deadline_that_timers_have_left_fires_after_a_message_that_did_n
     await chat.serve()
     await chat.serve()
     assert await chat.history() == ["hi", "Tea?", "yes", SORRY, "Close it?"]
+
+
+@autograms_function()
+async def offer_help(text):
+    if text != "help":
+        return False
+    try:
+        await reply("With what?", timeout=5)
+    except WaitTimeout:
+        await say("Never mind.")
+    return True
+
+
+@autograms_function(on_message=offer_help)
+async def hurried_with_help():
+    try:
+        await reply("Tea?", timeout=10)
+    except WaitTimeout:
+        return "Closed."
+
+
+@pytest.mark.parametrize("delay", [0, 10])
+async def test_only_the_deadlines_before_a_message_come_first_however_late_it_is_served(delay):
+    chat = Chat(hurried_with_help)
+    await chat.tell("hi")
+    await chat.tell("help")
+    chat.clock.now += 7
+    await chat.submit("yes")
+    await chat.serve(after=delay)
+    assert (await chat.history())[3:7] == ["With what?", "Never mind.", "Tea?", "yes"]
 
 
 async def test_a_late_answer_gets_the_deadlines_question_once(store):

@@ -51,6 +51,53 @@ async def test_every_kind_of_turn_is_sent_in_order(store):
     assert (await chat.serve(after=1000), chat.sent) == ([], (await chat.memory()).messages()[1:])
 
 
+async def test_what_a_bot_without_send_says_unprompted_is_sent_too(store):
+    chat = Chat(every_kind, store)
+    await chat.tell("hi")
+    webhook = chat.bot.replace(send=None, store=store)
+    await webhook.apply(func=lambda: say("aside"), **A)
+    await webhook.send_event("a", "paid")
+    chat.clock.now += 10
+    await webhook.wake("a")
+    assert await chat.serve() == ["aside", "event", "deadline"]
+
+
+async def test_a_user_who_moves_to_a_bot_without_send_is_no_longer_sent_anything():
+    chat = Chat(every_kind)
+    await chat.tell("hi")
+    page = chat.bot.replace(send=None, store=chat.bot.store)
+    await page.reply("I am here now", **A)
+    assert (await page.send_event("a", "paid")).reply == "event"
+    assert await chat.serve() == []
+
+
+@pytest.mark.parametrize("id, sent", [("a", ["event"]), ("b", [])])
+async def test_being_reached_by_send_belongs_to_the_stored_conversation(id, sent):
+    chat, memory = Chat(every_kind), MemoryObject()
+    await chat.tell("hi")
+    admin = chat.bot.replace(send=None, store=chat.bot.store)
+    await admin.reply("hi", memory)
+    await admin.save(id, memory if id == "a" else await admin.load("a"), overwrite=True)
+    await admin.send_event(id, "paid")
+    assert await chat.serve() == sent
+
+
+async def test_a_bot_without_send_cannot_overfill_the_outbox():
+    chat = Chat(every_kind, outbox=1)
+    await chat.bot.reply("hi", **A)
+    with pytest.raises(LimitError, match="outbox"):
+        await chat.bot.replace(send=None, store=chat.bot.store).send_event("a", "paid")
+
+
+async def test_a_message_to_a_bot_without_send_gets_a_full_outbox_and_an_overdue_deadline():
+    chat = Chat(every_kind, outbox=2)
+    await chat.bot.reply("hi", **A)
+    await chat.bot.send_event("a", "paid")
+    chat.clock.now += 10
+    result = await chat.bot.replace(send=None, store=chat.bot.store).apply("well?", **A)
+    assert texts(result.said)[-2:] == ["deadline", "message"]
+
+
 async def test_a_deadline_that_is_woken_by_hand_is_sent_once():
     chat = Chat(every_kind)
     await chat.tell("hi")

@@ -1,6 +1,7 @@
 """Samples of a bot with `send`. `served_samples/` has each as JSON, and all in one SQLite file.
 
-Only the SQLite file has the inboxes, and the files apart from the log.
+Only the SQLite file has the inboxes, and the files apart from the log. `pushed.json` is the steps
+of `chosen` with the optional key `pushed`, and is not in that file.
 """
 
 from pathlib import Path
