@@ -70,6 +70,7 @@ async def idling(store):
         _, memory = await bot.reply("hi", conversation_id=f"soon-{number}", deps=0.1 * number)
         late.append(await asyncio.wait_for(delays.get(), 60) - memory.waiting.deadline)
     task.cancel()
+    await asyncio.wait([task])  # It uses the store as it stops.
     return share, max(late)
 
 
