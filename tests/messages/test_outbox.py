@@ -89,7 +89,7 @@ async def test_a_bot_without_send_cannot_overfill_the_outbox():
         await chat.bot.replace(send=None, store=chat.bot.store).send_event("a", "paid")
 
 
-async def test_a_message_to_a_bot_without_send_gets_a_full_outbox_and_an_overdue_deadline():
+async def test_a_full_outbox_and_an_overdue_deadline_do_not_block_a_bot_without_send():
     chat = Chat(every_kind, outbox=2)
     await chat.bot.reply("hi", **A)
     await chat.bot.send_event("a", "paid")
