@@ -83,6 +83,35 @@ class WaitTimeout(AutogramsError, TimeoutError):
     """A wait's `timeout` has passed. It is raised in the program, at the `await`."""
 
 
+class Cancelled(AutogramsError):
+    """The user has cancelled a form. Its text is for the user.
+
+    If nothing catches it, it ends the nearest tool call, digression or program around the form.
+    """
+
+    _is_from_form = (
+        False  # One that a handler raises itself goes on to the wait that it interrupted.
+    )
+
+
+class Invalid(AutogramsError):
+    """Raise it in a form's `check` or `options`, to have a field asked for again.
+
+    Attributes:
+        field (str): The name of the field. With "", the user is asked what to change.
+        text (str): The reason, for the user.
+    """
+
+    def __init__(self, field: str, text: str) -> None:
+        if not (isinstance(field, str) and isinstance(text, str)):
+            raise TypeError("Invalid takes the name of a field and a reason, both as str.")
+        super().__init__(field, text)
+        self.field, self.text = field, text
+
+    def __str__(self) -> str:
+        return f"{self.field}: {self.text}" if self.field else self.text
+
+
 class RedactError(AutogramsError):
     """`redact` would have left a conversation that cannot be used. Nothing was changed."""
 

@@ -49,7 +49,10 @@ class Limits:
             conversation. A file counts each time that it is attached.
         inbox: How many submitted messages may wait in one conversation.
         attempts: How often the turn of a submitted message is tried before it is set aside.
-        choices: How many choices one question may offer.
+        choices: How many choices one question may offer. A form's field that has more options
+            offers none as choices, with no error, and the user types one.
+        form_fields: How many fields one form may have.
+        form_options: How many options one field of a form may have.
     """
 
     message_chars: int = 1_000_000
@@ -74,6 +77,8 @@ class Limits:
     inbox: int = 100
     attempts: int = 4
     choices: int = 100
+    form_fields: int = 100
+    form_options: int = 1_000
 
     def __post_init__(self) -> None:
         for name in (field.name for field in fields(Limits)):

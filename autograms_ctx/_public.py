@@ -15,6 +15,7 @@ PACKAGE = "autograms_ctx"
 PUBLIC_MODULES = (
     PACKAGE,
     *(f"{PACKAGE}.{name}" for name in ("models", "stores", "testing", "mcp", "observers", "otel")),
+    f"{PACKAGE}.forms",
 )
 
 _public_modules: dict[type, str] = {}

@@ -11,7 +11,7 @@ import types
 from collections.abc import Collection, Iterable, Iterator
 from typing import Any, NamedTuple
 
-from .. import _program
+from .. import _forms, _program
 from .._code import is_program_code, own_nodes, value_of_name
 from .._compiler import PAUSING_FUNCTIONS, Refusal, verified_syntax
 from .._pausing import Resumable
@@ -29,7 +29,10 @@ from .._wrappers import (
 )
 
 # Each of the library's functions that can pause, such as `reply`, with its row of that table.
-LIBRARY_FUNCTIONS = {getattr(_program, name): row for name, row in PAUSING_FUNCTIONS.items()}
+LIBRARY_FUNCTIONS = {
+    getattr(_forms if row.wait == "form" else _program, name): row
+    for name, row in PAUSING_FUNCTIONS.items()
+}
 
 _TAKE_TOOLS = [function for function, row in LIBRARY_FUNCTIONS.items() if row.takes_tools]
 _MOST_OBJECTS = 50_000  # That are searched for functions.

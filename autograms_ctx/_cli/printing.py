@@ -68,7 +68,7 @@ def describe_time(seconds: float) -> str:
 def describe_wait(memory: MemoryObject) -> str:
     """Return a sentence on the event or deadline that the program waits for, or "" if none."""
     conversation = conversation_of(memory, "memory")
-    waiting, parts = waiting_of(conversation, with_data=False), []
+    waiting, parts = waiting_of(conversation), []
     if waiting and waiting.event:
         parts.append(f"for the event {one_line(waiting.event)}")
     if waiting and waiting.deadline is not None:

@@ -123,7 +123,7 @@ def _print_retry(what: str, retry: Retry | None) -> None:
 
 def _as_json(id: str, memory: MemoryObject, inbox: list[Message]) -> dict[str, object]:
     conversation = conversation_of(memory, "memory")
-    question, wait = conversation.reply_wait, waiting_of(conversation, with_data=False)
+    question, wait = conversation.reply_wait, waiting_of(conversation)
     usage, failure = dataclasses.asdict(memory.usage), memory.last_failure
     if not usage["cached_tokens"]:
         del usage["cached_tokens"]

@@ -21,6 +21,7 @@ from typing import Any, NamedTuple
 
 from .._code import callee_of, parse_module
 from .hashing import WORDING_FUNCTIONS, is_sentence
+from .pausing_functions import functions_waiting_for
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 _LIBRARY = __name__.partition(".")[0]
@@ -70,6 +71,15 @@ class Scope:
             ]
         searched = dict.fromkeys([self.module, *(owner.scope.module for owner in owners)])
         return [binding for module in searched for binding in module.members.get(node.attr, ())]
+
+    def imported_as(self, node: ast.AST) -> str:
+        """Return the full name, such as "os.path", of what only an import sets; or else ""."""
+        if isinstance(node, ast.Attribute):
+            return (owner := self.imported_as(node.value)) and f"{owner}.{node.attr}"
+        if not isinstance(node, ast.Name) or self.bindings(node):
+            return ""
+        names = {".".join(filter(None, x)) for x in self.module.top._imports.get(node.id, ())}
+        return names.pop() if len(names) == 1 else ""
 
     def _bindings_of_name(self, name: str, visited: tuple["Scope", ...]) -> list[Binding]:
         """Look `name` up from this scope outwards. `visited` stops a cycle of imports."""
@@ -278,6 +288,13 @@ def functions_called_by(call: ast.Call, scope: Scope) -> list[Scope]:
     """Return the program's own functions that `call` may run."""
     found = possible_values(call.func, scope)
     return [x.scope.module.scopes[x.node] for x in found if isinstance(x.node, Function)]
+
+
+def form_called_by(call: ast.expr, scope: Scope) -> str:
+    """Return which of the forms' functions `call` is of, such as "fill"; or "" if none."""
+    full_name = scope.imported_as(call.func) if isinstance(call, ast.Call) else ""
+    module, _, name = full_name.rpartition(".")
+    return name if module == f"{_LIBRARY}.forms" and name in functions_waiting_for("form") else ""
 
 
 def literal_texts(node: ast.AST, scope: Scope) -> tuple[list[str], list[PossibleValue]]:

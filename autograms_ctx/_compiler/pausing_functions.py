@@ -17,14 +17,14 @@ from .._code import callee_of
 class PausingFunction(NamedTuple):
     """One row of the table."""
 
-    wait: str | None  # The `kind` of the wait that it ends in. None if only its tools can pause.
+    wait: str | None  # The `kind` of its wait or built-in frame. None if only its tools can pause.
     first_parameter: str = ""  # The parameter that says what is asked or awaited.
     asks_user: bool = False  # It waits for a message from the user.
     takes_tools: bool = False
     shows_text: bool = False  # The user is shown its first argument word for word.
-    # Stored digests recognise these functions by name alone. If a new row such as `confirm` were
-    # recognised too, the digests of every program with its own helper `confirm` would change. So
-    # a new row leaves this False, and digests treat its calls like those of any other function.
+    # Stored digests recognise these functions by name alone. If a new row were recognised so, the
+    # digests of every program with its own helper of that name would change. So a new row leaves
+    # this False. The forms' functions are recognised by their import: see `form_called_by`.
     is_in_digests: bool = False
 
 
@@ -38,6 +38,10 @@ PAUSING_FUNCTIONS = {
     "checkpoint": PausingFunction("checkpoint", is_in_digests=True),
     "say_instruction": PausingFunction(None, "instruction", takes_tools=True, is_in_digests=True),
     "thought": PausingFunction(None, "instruction", takes_tools=True, is_in_digests=True),
+    "confirm": PausingFunction("form", "question", asks_user=True),
+    "choose": PausingFunction("form", "question", asks_user=True),
+    "ask": PausingFunction("form", "question", asks_user=True),
+    "fill": PausingFunction("form", "form", asks_user=True),
 }
 
 

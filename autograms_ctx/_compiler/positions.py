@@ -206,6 +206,15 @@ def _describe_calls(awaited: Sequence[ast.expr], function: str, hasher: AstHashe
     return [call + _TWIN * (_count_matching(call, calls) - 1) if call else "" for call in calls]
 
 
+def by_first_argument(positions: Sequence[Position]) -> list[Position]:
+    """Describe these awaits by callee and first argument alone, so that the others may change."""
+    heads = [_head(position.call) for position in positions]
+    return [
+        position._replace(call=head + _TWIN * (heads.count(head) - 1))
+        for position, head in zip(positions, heads, strict=True)
+    ]
+
+
 def _count_matching(call: str, calls: Sequence[str]) -> int:
     if call == _callee(call):  # It has no arguments, so it fits every call of that callee.
         return sum(other.startswith(call) for other in calls)

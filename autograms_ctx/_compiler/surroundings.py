@@ -19,13 +19,14 @@ from .definitions import (
     Function,
     Module,
     Scope,
+    form_called_by,
     functions_called_by,
     literal_texts,
     possible_values,
 )
 from .hashing import WORDING_FUNCTIONS, digest, is_sentence
 from .pausing_functions import row_in_digests
-from .positions import Position
+from .positions import Position, by_first_argument
 from .steps import AFTER, Step, Timing, path_to, steps_around, timed_parts, write_steps
 
 
@@ -52,6 +53,8 @@ def surroundings_of(
     """
     scope = next(x for node, x in module.scopes.items() if _place(node) == _place(function))
     own = {_place(node): node for node in ast.walk(scope.node) if isinstance(node, ast.Await)}
+    forms = {x: positions[x] for x in positions if form_called_by(own[_place(x)].value, scope)}
+    positions = positions | dict(zip(forms, by_first_argument([*forms.values()]), strict=True))
     return {node: _describe(own[_place(node)], scope, x) for node, x in positions.items()}
 
 
@@ -62,7 +65,7 @@ def _place(node: ast.AST) -> tuple[object, object]:
 def _describe(wait: ast.Await, scope: Scope, position: Position) -> Surroundings:
     path = path_to(wait, scope.node)
     steps = steps_around(path, scope)
-    asked = [literal_texts(node, scope) for node in _question_arguments(wait.value)]
+    asked = [literal_texts(node, scope) for node in _question_arguments(wait.value, scope)]
     said = [literal_texts(node, scope)[0] for node in _said_before(path)]
     offered = _tool_arguments(wait.value, scope)
     tools, offers_parameter = _deep_digest(offered, scope, only_called=True)
@@ -89,10 +92,13 @@ def _describe(wait: ast.Await, scope: Scope, position: Position) -> Surroundings
     )
 
 
-def _question_arguments(call: ast.expr) -> list[ast.expr]:
+def _question_arguments(call: ast.expr, scope: Scope) -> list[ast.expr]:
     """Return the arguments of the awaited `call` that may say what is asked."""
     if not isinstance(call, ast.Call):
         return []
+    if form := form_called_by(call, scope):  # `fill` knows what each answer is for.
+        first = first_argument(call, "question")
+        return [first] if first and form != "fill" else []
     if (row := row_in_digests(call)) and row.wait:
         first = first_argument(call, row.first_parameter)
         return [first] if first and row.asks_user else []
@@ -344,6 +350,9 @@ class _FragmentHasher:
         parts = [self._text(call.func, scope, is_wording, is_called=True)]
         if callee_of(call) in WORDING_FUNCTIONS:  # Options such as `tools=` are left out too.
             texts = [x for name, x in arguments if name in ("", "text", "instruction")]
+            return f"{parts[0]}{self._text(texts[:1], scope, is_wording=True)}"
+        if form := form_called_by(call, scope):
+            texts = [x for name, x in arguments if name in ("", "question") and form != "fill"]
             return f"{parts[0]}{self._text(texts[:1], scope, is_wording=True)}"
         may_ask = is_wording or any(map(_may_pause, functions_called_by(call, scope)))
         for name, value in arguments:

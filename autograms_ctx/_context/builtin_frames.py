@@ -1,8 +1,9 @@
 """The protocol of the library's own loops that a program can pause in: its *built-in frames*.
 
-The tool loop and the loop over message handlers are such frames. Each is two classes:
+The tool loop, a form and the loop over message handlers are such frames.
+Each is two classes:
 
-- its state, a `PausedBuiltin` dataclass in `_state/pauses.py`, which is all that is stored;
+- its state, a `PausedBuiltin` dataclass in `_state`, which is all that is stored;
 - the running loop, a `BuiltinFrame`, which calls the user's code inside `Frame.inside(self, ...)`.
 
 At a pause, the driver asks each loop for `paused()` and `values()`. In a later turn it makes a new
@@ -20,7 +21,7 @@ from collections.abc import Callable, Coroutine, Sequence
 from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
 from .._pausing import RestoredCall
-from .._state import PausedBuiltin
+from .._state import PausedBuiltin, Wait
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -43,10 +44,10 @@ def may_pause(function: F) -> F:
 class Restoring(NamedTuple):
     """What a built-in frame is given to go on with, besides its state."""
 
-    values: Sequence[Any]  # Those of `values()`. One that no longer loads is its `ResumeError`.
+    values: Sequence[Any]  # Those of `values()`, as its state has `revised` them.
     caller: RestoredCall  # The user's function that awaits the frame, as today's code has it.
-    # If this turn is not for the innermost wait but for one that a handler has interrupted, what
-    # is to happen at that wait.
+    # If this turn is not for the innermost wait but for the one that this frame has interrupted,
+    # what is to happen at that wait.
     outer_outcome: Outcome | None = None
 
 
@@ -83,4 +84,14 @@ class BuiltinFrame(ABC):
 
         With None, the frames further out decide.
         """
+        return None
+
+    @property
+    def takes_messages(self) -> bool:
+        """Whether the wait just inside it is its own, and gives it a `Heard` for each message."""
+        return False
+
+    @property
+    def interrupted(self) -> Wait | None:
+        """The wait that stays open while the code inside it runs."""
         return None

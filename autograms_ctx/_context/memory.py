@@ -11,6 +11,7 @@ from collections.abc import (
     KeysView,
     Mapping,
     MutableMapping,
+    Sequence,
     ValuesView,
 )
 from contextlib import contextmanager
@@ -32,9 +33,13 @@ from .._llm import Model, Summarizer, Usage, check_history, check_model
 from .._pausing import read_data
 from .._state import (
     Conversation,
+    EventWait,
     Failure,
+    ReplyWait,
+    Wait,
     WaitKind,
     copy_globals,
+    earliest,
     read_json,
     write_json,
 )
@@ -145,14 +150,26 @@ class MemoryObject:
 
     @property
     def pending(self) -> Pending | None:
-        """The question that the program is paused at, or None if it is not waiting for a reply."""
-        wait = self._conversation.reply_wait
-        return Pending(wait.question, read_data(wait.data)) if wait else None
+        """The question that the program is paused at, or None if it is not waiting for a reply.
+
+        In a message handler, it is the question that the message came to.
+        """
+        match self._waits():
+            case [*_, ReplyWait() as wait]:
+                return Pending(wait.question, read_data(wait.data))
+        return None
 
     @property
     def waiting(self) -> Waiting | None:
         """What the program waits for. None if it is not paused, or stands at a checkpoint."""
-        return waiting_of(self._conversation)
+        return _waiting_for(self._waits(), with_data=True)
+
+    def _waits(self) -> Sequence[Wait]:
+        """The open waits: those of the pause, or those that the running handlers interrupt."""
+        if pause := self._conversation.pause:
+            return pause.waits
+        frame = self._frame_if_current()
+        return [x.interrupted for x in frame.builtins if x.interrupted] if frame else ()
 
     @property
     def stack(self) -> tuple[Scope, ...]:
@@ -252,17 +269,19 @@ class MemoryObject:
         return f"<MemoryObject: {len(self._conversation.log)} entries, turn {self.turn}{paused}>"
 
 
-def waiting_of(conversation: Conversation, *, with_data: bool = True) -> Waiting | None:
-    """Return `MemoryObject.waiting`. Only its `data` needs the program's code."""
-    pause = conversation.pause
-    waits = [wait for wait in pause.waits if wait.kind != "checkpoint"] if pause else []
-    if not (pause and waits):
+def waiting_of(conversation: Conversation) -> Waiting | None:
+    """Return `MemoryObject.waiting` without its `data`, which needs the program's code."""
+    return _waiting_for(conversation.pause.waits if conversation.pause else (), with_data=False)
+
+
+def _waiting_for(all_waits: Sequence[Wait], *, with_data: bool) -> Waiting | None:
+    if not (waits := [wait for wait in all_waits if wait.kind != "checkpoint"]):
         return None
-    event = pause.events[0] if pause.events else None
+    event = next((wait for wait in waits if isinstance(wait, EventWait)), None)
     return Waiting(
         kind=cast(WaitKind, waits[-1].kind),
         event=event.name if event else None,
-        deadline=pause.deadline,
+        deadline=earliest(*(wait.deadline for wait in waits)),
         data=read_data((event or waits[-1]).data) if with_data else None,
     )
 

@@ -109,6 +109,8 @@ class ActiveTurn:
     has_left_loop: bool = False  # An outermost tool loop has returned its text.
     has_ended_wait: bool = False  # The paused await has been given its outcome.
 
+    is_message_used: bool = False  # A form has read its message, so no later form begins with it.
+
     # For the result.
     crossed: bool = False  # The message came before the question, and so has not answered it.
     root_prompt: Prompt | None = None  # The prompt that the root function had when it returned.

@@ -14,7 +14,7 @@ thinking      removing a reasoning model's <think> sections
 `_program/model_call.py` puts these together for one call, and `models` has the adapters.
 """
 
-from .answers import Shape
+from .answers import Shape, json_in
 from .fitting import Budget
 from .model import (
     ABOUT_AN_ATTACHMENT,
@@ -32,6 +32,7 @@ from .model import (
     check_model,
     error_mentions,
     name_of,
+    object_schema,
     sendable,
     supported_by,
 )
@@ -72,8 +73,10 @@ __all__ = [
     "cut_result",
     "error_mentions",
     "is_public",
+    "json_in",
     "limit_attachments",
     "name_of",
+    "object_schema",
     "problems",
     "sendable",
     "supported_by",

@@ -44,7 +44,7 @@ class Shape(Generic[T]):
         def parse(text: str) -> int:
             candidates = [text.strip(), _unfenced(text)]
             try:
-                value = _json(text)
+                value = json_in(text)
             except ValueError:
                 value = None
             value = value.get("answer") if isinstance(value, dict) else value
@@ -68,7 +68,7 @@ class Shape(Generic[T]):
         """Return the shape of a list of strings."""
 
         def parse(text: str) -> list[str]:
-            value = _json(text)
+            value = json_in(text)
             items = value.get("items") if isinstance(value, dict) else value
             if not isinstance(items, list) or not all(isinstance(item, str) for item in items):
                 raise ValueError("it is not a list of strings")
@@ -84,7 +84,7 @@ class Shape(Generic[T]):
         names = _distinct(keys, "keys")
 
         def parse(text: str) -> dict[str, str]:
-            value = _json(text)
+            value = json_in(text)
             value = value if isinstance(value, dict) else {}
             if missing := [
                 name for name in names if not isinstance(value.get(sendable(name)), str)
@@ -134,7 +134,8 @@ def _json_shape(schema: dict[str, Any], parse: Callable[[str], T]) -> Shape[T]:
     return Shape(how, parse, schema=schema)
 
 
-def _json(text: str) -> Any:
+def json_in(text: str) -> Any:
+    """Parse a model's answer, which may be in a block of code. Raises `ValueError`."""
     try:
         return json.loads(_unfenced(text))
     except RecursionError:
@@ -158,7 +159,7 @@ def _distinct(values: Iterable[str], what: str) -> list[str]:
 
 def _unwrapped(text: str) -> str:
     """Return the JSON of the answer, whether or not the model has put it inside an object."""
-    value = _json(text)
+    value = json_in(text)
     return json.dumps(value["answer"] if isinstance(value, dict) and "answer" in value else value)
 
 

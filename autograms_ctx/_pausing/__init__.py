@@ -27,12 +27,14 @@ To restore one call, perhaps after a deploy
     locating     finds the call's function and its await in today's code
     calls        a `CallRestorer` checks that going on there is safe, and finds each local's value
     migration    if the call does not fit, the function's `migrate=` mends it through a `PausedCall`
+    arguments    reads those arguments of the await that today's source shows, for a form
     conversions  decodes the locals, and replaces instances of classes that have changed
 """
 
+from .arguments import COMPUTED, captured_by, written_value
 from .calls import CallRestorer
 from .conversions import OutdatedInstance
-from .locating import ExpectedWait
+from .locating import ExpectedWait, callee_at
 from .migration import PausedCall
 from .restoring import Mismatch, Restorer, read_data
 from .runtime import (
@@ -49,6 +51,7 @@ from .saved import NOTHING, Saved
 from .saving import capture, refuse, save, write_data
 
 __all__ = [
+    "COMPUTED",
     "NOTHING",
     "CallRestorer",
     "DeployOptions",
@@ -64,10 +67,13 @@ __all__ = [
     "Saved",
     "Suspension",
     "Unwind",
+    "callee_at",
     "capture",
+    "captured_by",
     "check_deploy_options",
     "read_data",
     "refuse",
     "save",
     "write_data",
+    "written_value",
 ]

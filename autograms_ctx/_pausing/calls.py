@@ -97,6 +97,7 @@ class CallRestorer:
                 "now that one of the nested statements around the await is gone"
             )
         restored = RestoredCall(self.function, point)
+        restored.is_edited = self._is_edited
         if not self._is_stack_untouched():
             if cause := self.unsafe_edit(point):
                 raise CannotResolve(cause)

@@ -245,7 +245,7 @@ class ExpectedWait:
     function: str
     line: int
     # The kind of its wait, such as "event"; or in a tool loop, the function that was given the
-    # tools, such as "thought". None if it awaits the next call on the stack.
+    # tools, such as "thought"; or that of a form. None if it awaits the next call on the stack.
     waits_for: str | None
     event: str | None  # The name of the event that it waits for.
     question: str | None  # What the user was asked, by this call or by one further in.
@@ -293,9 +293,8 @@ def wait_mismatch(
     callee, stored = callee_at(function, point), wait.callees
     if callee is None or callee in stored or (not stored and callee is inner):
         return ""
-    askers = {name: row.wait for name, row in PAUSING_FUNCTIONS.items() if row.asks_user}
-    may_have_asked = not stored or wait.waits_for in askers.values()
-    may_ask = isinstance(callee, Resumable) or callee in askers
+    may_have_asked = not stored or wait.waits_for == "reply"
+    may_ask = isinstance(callee, Resumable) or callee in functions_waiting_for("reply")
     if may_have_asked and may_ask and not strict:
         return ""
     old = stored[0] if stored else inner.wrapper.__name__ if inner else "another function"

@@ -26,7 +26,8 @@ from .asking import (
 )
 from .current_turn import Turn, digest, digest_values, get_deps, get_turn
 from .driver import Root, Snapshot, check_callable, drive, resume, start
-from .model_call import intercept_models
+from .model_call import ModelCall, intercept_models
+from .pausing import prepare_pause
 from .prompt_deploys import find_old_sources, follow_deploy
 from .prompts import (
     append_system_prompt,
@@ -42,15 +43,18 @@ from .prompts import (
 from .scopes import autograms_function
 from .speaking import say
 from .tool_loop import lost_approval
-from .waits import checkpoint, reply, reply_instruction, wait_for_event, wait_until
-from .waking import Waking
+from .waits import ask_user, checkpoint, reply, reply_instruction, wait_for_event, wait_until
+from .waking import Heard, Waking, wait_again
 
 __all__ = [
+    "Heard",
+    "ModelCall",
     "Root",
     "Snapshot",
     "Turn",
     "Waking",
     "append_system_prompt",
+    "ask_user",
     "autograms_function",
     "check_callable",
     "checkpoint",
@@ -74,6 +78,7 @@ __all__ = [
     "log_thought_turn",
     "lost_approval",
     "multiple_choice",
+    "prepare_pause",
     "reply",
     "reply_instruction",
     "resume",
@@ -83,6 +88,7 @@ __all__ = [
     "silent_thought",
     "start",
     "thought",
+    "wait_again",
     "wait_for_event",
     "wait_until",
     "yes_or_no",

@@ -23,7 +23,7 @@ from .._context import (
     may_pause,
     pausable_code,
 )
-from .._errors import PauseError, TooBig
+from .._errors import Cancelled, PauseError, TooBig
 from .._pausing import Resumable, Saved, Unwind, capture, save
 from .._state import GLOBALS, CheckpointWait, Pause, PausedScope, Stack
 from .._values import module_of
@@ -113,7 +113,9 @@ def resume(stack: Stack, waking: Waking) -> Coroutine[Any, Any, Any]:
         call, scope = stack.calls[depth - 1], waking.pause.scopes[depth - 1]
         while builtins and builtins[-1][0].depth == depth:
             state, values = builtins.pop()
-            given = Restoring(values, call, waking.outer_outcome)
+            given = Restoring(
+                values, call, waking.outcome if state.awaited is waking.wait else None
+            )
             loop = BuiltinFrame.by_state[type(state)].restore(state, given)
             inner = functools.partial(loop.run, inner)
         call.then, inner = inner, functools.partial(resume_call, call, scope)
@@ -124,8 +126,13 @@ async def drive(turn: ActiveTurn, commit_checkpoint: CommitCheckpoint) -> Snapsh
     """Step `turn.run` to its next pause; or to its end, which gives None and sets its `result`."""
     try:
         return await _step(turn, commit_checkpoint)
-    except (Exception, Unwind, BaseExceptionGroup):
+    except (Exception, Unwind, BaseExceptionGroup) as error:
         if turn.status.failure is None:
+            if (
+                isinstance(error, Cancelled) and not turn.is_side_turn
+            ):  # The program ends, with a word.
+                turn.run.result = str(error)
+                return None
             turn.references.shared.refuse_changed_copies()  # That may be why it has raised.
             raise
         failure = turn.status.failure  # What doomed the turn counts, whatever the program raised.

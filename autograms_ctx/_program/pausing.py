@@ -15,7 +15,7 @@ from typing import Any
 from .._arguments import check_text
 from .._code import is_library
 from .._compiler import OTHER_TASK, Refusal
-from .._context import ActiveTurn, current_frame
+from .._context import ActiveTurn, Draft, current_frame
 from .._pausing import Saved, Suspension, refuse
 from .._state import ReplyWait, Wait
 from .scopes import WRAPPER_CODE, Escape
@@ -40,7 +40,7 @@ _NO_INDEX = Refusal(
     "the wait has a deadline, and the store has no index by which to find it when it is due",
     "Use one of the library's stores, or give yours the methods of stores.DueIndex.",
 )
-_OUR_FOLDER = Path(__file__).parent
+_OUR_FOLDERS = Path(__file__).parent, Path(__file__).parent.with_name("_forms")
 
 
 def prepare_pause(
@@ -65,17 +65,20 @@ def prepare_pause(
 
 
 def for_answer(
-    turn: ActiveTurn,
-    question: str,
-    data: Saved | None,
-    seconds: float | None,
-    choices: tuple[str, ...] = (),
-    token: str = "",
+    turn: ActiveTurn, question: str, data: Saved | None, seconds: float | None, draft: Draft | None
 ) -> PauseRequest:
-    """The request to wait for the answer to `question`, which has just been said."""
-    since, deadline = len(turn.conversation.log), deadline_in(turn, seconds)
+    """The request to wait for the answer to `question`, which has just been said.
+
+    `draft` is its message, or None if a model has written it.
+    """
     wait = ReplyWait(
-        question=question, since=since, data=data, deadline=deadline, choices=choices, token=token
+        question=question,
+        since=len(turn.conversation.log),
+        data=data,
+        deadline=deadline_in(turn, seconds),
+        choices=draft.choices if draft else (),
+        token=draft.token if draft else "",
+        is_by_model=draft is None,
     )
     return PauseRequest(wait)
 
@@ -93,7 +96,7 @@ def _callers() -> Iterator[FrameType]:
 
 def _refused(refusal: Refusal, advice: str) -> Exception:
     """The error names the line that asked; or if `reply()` is a task, where that is awaited."""
-    frame = next(f for f in _callers() if Path(f.f_code.co_filename).parent != _OUR_FOLDER)
+    frame = next(f for f in _callers() if Path(f.f_code.co_filename).parent not in _OUR_FOLDERS)
     turn = current_frame().session.turn
     is_coroutine = frame.f_code.co_flags & inspect.CO_COROUTINE
     if turn and (not is_coroutine or is_library(frame.f_code.co_filename)):

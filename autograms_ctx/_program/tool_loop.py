@@ -28,7 +28,7 @@ from typing_extensions import override
 
 from .._code import callee_of, value_of
 from .._context import BuiltinFrame, InFrame, Outcome, Restoring, current_frame
-from .._errors import ModelError, PauseError, ResumeError, ToolError, TurnError
+from .._errors import Cancelled, ModelError, PauseError, ResumeError, ToolError, TurnError
 from .._history import StoredCall, ToolCall, ToolUse
 from .._limits import exceeded
 from .._llm import Model
@@ -65,6 +65,7 @@ from .waking import Abandoned
 _NO_CHECKPOINT = " This tool is followed by a checkpoint, unless you give it checkpoint=False."
 _BESIDE = " Read-only tools run in tasks of their own, unless they have @autograms_function."
 _NO_MORE_TOOLS = "No more tools can be called. Answer from the results, and say what is not done."
+_CANCELLED = "The user has cancelled this call, so it was not completed. ({})"
 _ANSWER = "Do not leave your answer empty."
 
 
@@ -176,7 +177,7 @@ class ToolLoop(BuiltinFrame, state=PausedLoop):
             log_thought_turn(text, state.instruction)
         elif state.function == "reply_instruction":
             turn = prepare_pause(has_deadline=state.timeout is not None)
-            await for_answer(turn, text, state.data, state.timeout)
+            await for_answer(turn, text, state.data, state.timeout, None)
         return text
 
     async def _commit_first(self) -> None:
@@ -305,6 +306,8 @@ class ToolLoop(BuiltinFrame, state=PausedLoop):
             outcome = await self._approve_and_run(call, resumed)
         except ToolError as error:
             outcome = error
+        except Cancelled as error:
+            outcome = ToolError(_CANCELLED.format(error))
         commits = state.stage == "run" and state.checkpoint
         use, failure = self._result(block, call, outcome)
         self._record(use)

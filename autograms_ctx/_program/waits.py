@@ -7,7 +7,7 @@ gives the outcome to a new run of its caller. `_state/waits.py` says how to add 
 import os
 from collections.abc import AsyncIterable, Iterable
 from datetime import datetime, timedelta
-from typing import Any
+from typing import Any, NoReturn
 
 from .._arguments import Duration, check_duration, check_id, check_text
 from .._context import ActiveTurn, Draft, current_frame, may_pause
@@ -46,10 +46,22 @@ async def reply(
             user may still type anything else.
     """
     turn, stored, seconds = _prepare(data, label, timeout)
+    await ask_user(turn, text, stored, seconds, choices)
+
+
+@may_pause
+async def ask_user(
+    turn: ActiveTurn,
+    text: str | AsyncIterable[str],
+    data: Saved | None,
+    seconds: float | None,
+    choices: Iterable[str],
+) -> NoReturn:
+    """Say a question, and pause for its answer."""
     draft = Draft(current_frame().tracks[-1])
     if choices != () and (labels := check_choices(choices, turn.limits)):
         draft.choices, draft.token = labels, os.urandom(12).hex()
-    await for_answer(turn, await say_in(draft, text), stored, seconds, draft.choices, draft.token)
+    await for_answer(turn, await say_in(draft, text), data, seconds, draft)
     raise AssertionError(_NEVER_RESUMED)
 
 
@@ -81,7 +93,7 @@ async def reply_instruction(
     if tools is not None or must_commit():
         await ToolLoop.begin("reply_instruction", call, tools, stored, seconds).run()
     else:
-        await for_answer(turn, await speak(call), stored, seconds)
+        await for_answer(turn, await speak(call), stored, seconds, None)
     raise AssertionError(_NEVER_RESUMED)
 
 

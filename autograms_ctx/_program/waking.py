@@ -6,14 +6,16 @@ leaves the program where it was. A message goes to any handlers before it reache
 
 Invariants
 
-1. At most one message handler is under way, since no handler sees a message while one is.
+1. While a handler is under way, a message goes only to the handlers further out than its own
+   function, and to those of the functions that it has called.
 2. The wait that a handler has interrupted stays open. Its event or deadline unwinds the handler.
 """
 
 import inspect
+import re
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Self
+from typing import Any, NamedTuple, NoReturn, Self
 
 from typing_extensions import override
 
@@ -29,14 +31,15 @@ from .._context import (
     current_frame,
     may_pause,
 )
-from .._errors import PauseError, WaitTimeout
+from .._errors import Cancelled, PauseError, WaitTimeout
 from .._history import BotMessage, UserMessage
 from .._pausing import Saved, Unwind, read_data
 from .._state import CheckpointWait, Pause, PausedHandler, ReplyWait, Wait
 from .pausing import PauseRequest
-from .prompts import extract_last_attachments
 from .scopes import Handler, handler_of
 from .speaking import say, say_in
+
+_END_OF_SENTENCE = re.compile(r"(?<=[.!?])\s+(?![a-z\d])|(?<=[。！？])(?=.)|\n")  # noqa: RUF001
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,17 +72,22 @@ class Waking:
     @classmethod
     def to_wait_again(cls, pause: Pause) -> Self:
         """For an empty message that has only come to fetch an undelivered text."""
-        return cls(pause, pause.wait, partial(_wait_again, pause.wait, is_move=False))
+        return cls(pause, pause.wait, partial(wait_again, pause.wait, is_move=False))
 
     @property
     def inner_outcome(self) -> Outcome:
         """What the innermost await gets."""
-        return partial(_on_overtaken, self.pause.wait) if self.outer_outcome else self.outcome
+        is_own = self.wait is self.pause.wait
+        return self.outcome if is_own else partial(_on_overtaken, self.pause.wait)
 
-    @property
-    def outer_outcome(self) -> Outcome | None:
-        """The outcome, if it is for a wait that a paused handler has interrupted."""
-        return None if self.wait is self.pause.wait else self.outcome
+
+class Heard(NamedTuple):
+    """What a message gives to a built-in frame that `takes_messages`."""
+
+    text: str
+    crossed: bool
+    wait: ReplyWait
+    is_move: bool  # Whether it would be a move to wait again, since a handler has asked meanwhile.
 
 
 class Abandoned(Unwind):
@@ -96,7 +104,7 @@ async def _on_message(wait: Wait, text: str, *, crossed: bool) -> Any:
     conversation = frame.session.conversation
     if isinstance(wait, ReplyWait):
         text = conversation.log.user_text_since(wait.since) or text
-    if not _handlers(frame) or _handler_loop(frame):
+    if not _handlers(frame):
         return await _give_to_wait(wait, text, crossed=crossed, is_move=False)
     state = PausedHandler(
         depth=frame.depth,
@@ -115,30 +123,44 @@ async def _give_to_wait(wait: Wait, text: str, *, crossed: bool, is_move: bool) 
     if isinstance(wait, CheckpointWait):
         await _on_retry(wait)
         return None
-    answer = None
-    if isinstance(wait, ReplyWait) and not crossed:
-        answer = wait.answer(text, tuple(extract_last_attachments()))
-    if answer is None and not _is_abandoned():
+    is_for_builtin = any(builtin.takes_messages for builtin in current_frame().builtins[-1:])
+    if isinstance(wait, ReplyWait) and is_for_builtin and not _is_abandoned():
+        _leave(wait)
+        return Heard(text, crossed, wait, is_move)
+    if (crossed or not isinstance(wait, ReplyWait)) and not _is_abandoned():
         if not isinstance(wait, ReplyWait):
             await say(wait.reminder)
-        await _wait_again(wait, is_move=is_move)
+        await wait_again(wait, is_move=is_move)
     _end(wait)
-    return answer
+    return text
 
 
 @may_pause
-async def _wait_again(wait: Wait, *, is_move: bool) -> None:
-    """Pause at `wait` again, and so never return. No message so far is part of its answer."""
+async def wait_again(wait: Wait, *, is_move: bool, is_handled: bool = False) -> NoReturn:
+    """Pause at `wait` again. No message so far is part of its answer.
+
+    After a message that `is_handled`, a model's text is not said again, but for a closing question.
+    """
     if isinstance(wait, ReplyWait):
         conversation, track = _turn().conversation, current_frame().tracks[-1]
         latest = _turn().output.last_message(), conversation.unsent_question
-        if any(x and (x.text, x.token) == (wait.question, wait.token) for x in latest):
-            # It is on its way to the user, so only models need to see it again.
+        text = _closing_question(wait.question) if is_handled and wait.is_by_model else None
+        if text == "" or any(
+            x and (x.text, x.token) == (wait.question, wait.token) for x in latest
+        ):
+            # The user has it or soon will, so only models need to see it again.
             conversation.log.add(BotMessage(track, wait.question, is_echo=True))
         else:
-            await say_in(Draft(track, (), wait.choices, wait.token), wait.question)
+            await say_in(Draft(track, (), wait.choices, wait.token), text or wait.question)
         wait = replace(wait, since=len(conversation.log))
     await PauseRequest(wait, is_move)
+    raise AssertionError("The outcome is given to a new run of the caller, never to this one.")
+
+
+def _closing_question(text: str) -> str:
+    """The last sentence of `text`, if that is a question."""
+    last = _END_OF_SENTENCE.split(text.strip())[-1].strip()
+    return last if re.search(r"[?？؟]\W*$", last) else ""  # noqa: RUF001
 
 
 async def _on_event(wait: Wait, data: Saved | None) -> Any:
@@ -150,13 +172,14 @@ async def _on_deadline(wait: Wait) -> None:
     _end(wait)
     if wait.timeout_message is not None:
         error = WaitTimeout(wait.timeout_message)
-        if loop := _handler_loop(current_frame()):
+        for loop in _handler_loops(current_frame())[-1:]:
             loop.own_timeout = error
         raise error
 
 
 async def _on_retry(wait: CheckpointWait) -> None:
     _turn().used_suffixes.update(wait.key_suffixes)
+    _turn().is_message_used = True  # A form may have read it before the checkpoint.
     _end(wait)
 
 
@@ -222,6 +245,16 @@ class HandlerLoop(BuiltinFrame, state=PausedHandler):
     def is_abandoned(self) -> bool:
         return False  # A handler runs to its end, even if the tool call around it is abandoned.
 
+    @property
+    @override
+    def interrupted(self) -> Wait:
+        return self._state.wait
+
+    @property
+    def depths(self) -> range:
+        """Those of the functions whose handlers have had its message. The first is under way."""
+        return range(self._state.owner, self._state.depth + 1)
+
     @override
     async def run(self, resumed: Outcome | None = None) -> Any:
         frame, state = current_frame(), self._state
@@ -230,16 +263,21 @@ class HandlerLoop(BuiltinFrame, state=PausedHandler):
             with InFrame(frame.inside(self, f"message {state.serial}")):
                 is_handled = await self._ask_handlers(frame, resumed)
         except _Overtaken:
-            is_handled = True
+            if not (is_handled := self._outer_outcome is not None):  # It is for a wait further out.
+                _turn().conversation.note_ended(state.wait)
+                raise
         except Exception as error:
-            if not (is_handled := error is self.own_timeout):
+            is_cancelled = isinstance(error, Cancelled) and error._is_from_form
+            if not (is_handled := is_cancelled or error is self.own_timeout):
                 _leave(state.wait)
                 raise
+            if is_cancelled:
+                await say(str(error))
         if self._outer_outcome:
             return await self._outer_outcome()
         wait, has_paused = state.wait, resumed is not None
         if is_handled and not (isinstance(wait, CheckpointWait) or _is_abandoned()):
-            await _wait_again(wait, is_move=has_paused)
+            await wait_again(wait, is_move=has_paused, is_handled=True)
         is_answer = not (is_handled or state.crossed)
         if has_paused and is_answer and isinstance(wait, ReplyWait | CheckpointWait):
             self._echo(frame)
@@ -268,21 +306,27 @@ class HandlerLoop(BuiltinFrame, state=PausedHandler):
         log.add(replace(sent, track=track, text=state.text, is_echo=True, parts=()))
 
 
-def _handler_loop(frame: Frame) -> HandlerLoop | None:
-    """The one that the running code is inside, if it is part of a handler."""
-    return next((x for x in frame.builtins if isinstance(x, HandlerLoop)), None)
+def _handler_loops(frame: Frame) -> list[HandlerLoop]:
+    """Those that the running code is inside, the outermost first."""
+    return [x for x in frame.builtins if isinstance(x, HandlerLoop)]
 
 
 def _handlers(innermost: Frame) -> list[tuple[Handler, int]]:
-    """Today's handlers, the innermost first, each once and with the depth of its function."""
+    """Today's active handlers, the innermost first, each once and with its function's depth."""
     found: list[tuple[Handler, int]] = []
     frame: Frame | None = innermost
     while frame and frame.function:
-        handler = handler_of(frame.function)
-        if handler and all(handler != other for other, _ in found):
+        if handler := handler_of(frame.function):
             found.append((handler, frame.depth))
         frame = frame.caller
-    return found
+    loops = _handler_loops(innermost)
+    seen = [handler for handler, depth in found if any(depth in loop.depths for loop in loops)]
+    active = []
+    for handler, depth in found:
+        if handler not in seen:
+            seen.append(handler)
+            active.append((handler, depth))
+    return active
 
 
 def _is_handled(verdict: object) -> bool:

@@ -3,6 +3,7 @@
 conversation  the whole: the log, the prompts, the stored values and the pause
 waits         what a paused program can be waiting for
 pauses        where it is paused, in the user's functions and in the library's loops
+forms         the state and the arguments of a paused form
 inbox         the messages that wait for their turn
 outbox        the messages that wait to be delivered, and when to try again
 redaction     passes all content through a function
@@ -20,6 +21,7 @@ from .conversation import (
     UnfinishedTurns,
     copy_globals,
 )
+from .forms import FormArguments, FormFunction, FormStage, PausedForm
 from .inbox import InboxRetry, Letter
 from .outbox import Delivery, Outbox, Retry, earliest
 from .pauses import (
@@ -53,12 +55,16 @@ __all__ = [
     "Delivery",
     "EventWait",
     "Failure",
+    "FormArguments",
+    "FormFunction",
+    "FormStage",
     "InboxRetry",
     "Letter",
     "LoopValues",
     "Outbox",
     "Pause",
     "PausedBuiltin",
+    "PausedForm",
     "PausedHandler",
     "PausedLoop",
     "PausedScope",

@@ -416,12 +416,11 @@ class Conversation:
         restorer, pause = Restorer(self.saved, references), self.pause
         calls = restorer.read_stack(pause.expected_waits() if pause else [])
         builtins = pause.with_values(restorer.read_builtin_values()) if pause else []
-        for frame, values in builtins:
-            frame.check_values(values)
+        values = [frame.revised(stored, calls[frame.depth - 1]) for frame, stored in builtins]
         restorer.prepare_to_run(calls)
         self.decoded_globals = restorer.read_shared()
         self.saved, self.pause, self._restorer = NOTHING, None, None
-        return Stack(calls, [values for _, values in builtins])
+        return Stack(calls, values)
 
     def current_saved(self, budget: float = math.inf) -> Saved:
         """`saved`, with any changes to `user_globals`. It may take up to `budget` bytes."""

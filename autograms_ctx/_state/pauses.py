@@ -3,8 +3,8 @@
 A *built-in frame* is a loop of the library's own that stands between two of the user's functions,
 such as the tool loop between `support()` and its tool `refund()`. The user's functions are stored
 by position and locals. A built-in frame is stored as a dataclass of its state instead, since a
-position in the library's source would tie the conversation to one release. The states are here, and
-`_context/builtin_frames.py` says how a loop goes on from one.
+position in the library's source would tie the conversation to one release. The states are here and
+in `forms`, and `_context/builtin_frames.py` says how a loop goes on from one.
 
 Copies of a conversation share these objects, so none is changed once it is part of a `Pause`.
 """
@@ -12,11 +12,12 @@ Copies of a conversation share these objects, so none is changed once it is part
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from itertools import takewhile
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 from .._errors import ResumeError
 from .._history import StoredCall, ToolResult, ToolUse
-from .._pausing import ExpectedWait, Saved
+from .._pausing import ExpectedWait, RestoredCall, Saved
 from .._prompts import Prompt
 from .waits import CheckpointWait, EventWait, Redactor, ReplyWait, Wait
 
@@ -56,8 +57,20 @@ class PausedBuiltin(ABC):
         """Any `data=` that it holds, which `check_stored` tries to load."""
         return None
 
-    def check_values(self, values: Sequence[Any]) -> None:  # noqa: B027
-        """Raise if it cannot go on. A value that no longer loads is given as its `ResumeError`."""
+    @property
+    def is_digression(self) -> bool:
+        """Whether the code inside it deals with a message on the side, as a handler does.
+
+        That code is no part of a tool call around the frame.
+        """
+        return False
+
+    def revised(self, values: Sequence[Any], caller: RestoredCall) -> list[Any]:
+        """The values to go on with in today's code. Raises `ResumeError` if it cannot go on.
+
+        A value that no longer loads is given as its `ResumeError`.
+        """
+        return list(values)
 
     @abstractmethod
     def redacted(self, redactor: Redactor) -> Self:
@@ -85,6 +98,10 @@ class PausedHandler(PausedBuiltin):
     @property
     def stored_data(self) -> Saved | None:
         return self.wait.data
+
+    @property
+    def is_digression(self) -> bool:
+        return True
 
     def redacted(self, redactor: Redactor) -> Self:
         return replace(self, text=redactor.text(self.text), wait=redact_wait(self.wait, redactor))
@@ -159,10 +176,11 @@ class PausedLoop(PausedBuiltin):
     def stored_data(self) -> Saved | None:
         return self.data
 
-    def check_values(self, values: Sequence[Any]) -> None:
+    def revised(self, values: Sequence[Any], caller: RestoredCall) -> list[Any]:
         """A loop can go on without one of its tools, but not without its model."""
         if isinstance(model := LoopValues.read(values).model, ResumeError):
             raise model
+        return list(values)
 
     def redacted(self, redactor: Redactor) -> Self:
         return replace(
@@ -208,7 +226,7 @@ class Pause:
 
     @property
     def waits(self) -> tuple[Wait, ...]:
-        """The program's own wait; and then, if a handler has interrupted that, the handler's."""
+        """The program's own wait; and then that of each handler that has interrupted the last."""
         interrupted = (x.awaited for x in self.builtins if isinstance(x.awaited, Wait))
         return *interrupted, self.wait
 
@@ -252,13 +270,19 @@ class Pause:
         return [frame for frame in self.builtins if isinstance(frame, PausedLoop)]
 
     @property
+    def _loops_around_wait(self) -> list[PausedLoop]:
+        """Those that are further in than any digression, the outermost first."""
+        inner = takewhile(lambda frame: not frame.is_digression, reversed(self.builtins))
+        return [frame for frame in inner if isinstance(frame, PausedLoop)][::-1]
+
+    @property
     def is_after_failure(self) -> bool:
         return self.has_failed or isinstance(self.wait, CheckpointWait)
 
     @property
     def waits_in_tool(self) -> bool:
         """Whether the wait is a tool's own, and not that of an `approve` or a handler."""
-        is_in_tool = any(isinstance(x, PausedLoop) and x.stage == "run" for x in self.builtins[-1:])
+        is_in_tool = any(loop.stage == "run" for loop in self._loops_around_wait[-1:])
         return is_in_tool and not isinstance(self.wait, CheckpointWait)
 
     def abandoned_calls(self, loops: list[PausedLoop]) -> list[ToolUse]:
@@ -272,19 +296,17 @@ class Pause:
     def without_failed_calls(self) -> tuple["Pause", list[ToolUse]]:
         """Abandon the calls that the failed turn was in. Returns the new pause, and what to record.
 
-        A call further out than a message handler was already waiting when that turn came. It did
+        A call further out than a digression was already waiting when that turn came. It did
         not fail, and goes on waiting.
         """
-        frames, failed = list(self.builtins), list[PausedLoop]()
-        while frames and isinstance(loop := frames[-1], PausedLoop):
-            failed.insert(0, loop)
-            frames.pop()
-        if not failed:
+        if not (failed := self._loops_around_wait):
             return self, []
-        emptied = [
-            replace(x, calls=(), stage="checkpoint", may_have_begun=0, steps=0) for x in failed
-        ]
-        frames += [replace(emptied[0], stage="abandoned"), *emptied[1:]]
+        emptied = {
+            id(x): replace(x, calls=(), stage="checkpoint", may_have_begun=0, steps=0)
+            for x in failed
+        }
+        emptied[id(failed[0])].stage = "abandoned"
+        frames = [emptied.get(id(frame), frame) for frame in self.builtins]
         # The scopes inside those calls are about to end. They must not hide the next message.
         outer, inner = self.scopes[: failed[0].depth], self.scopes[failed[0].depth :]
         scopes = (*outer, *(replace(scope, tracks=outer[-1].tracks) for scope in inner))

@@ -16,6 +16,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import dropwhile
 from typing import Any, assert_never
 
 from .._arguments import describe
@@ -279,13 +280,15 @@ class Redaction:
                 spared += keys_of(saved.nodes, LoopValues.read(values).arguments)
         # A variable that is just a string or a number has no node, so these go into a list.
         loose = [saved.shared, *(x for call in saved.stack for x in call.locals.values())]
+        loose += [x for parts in saved.builtin_values for x in parts]
         table = [*new.nodes, ("list", *loose)]
         *nodes, (_, shared, *rest) = redact_table(table, self.text, spared, self._references)
         if pause and _would_change(_held_by_calls(saved, pause), saved.nodes, nodes, self.text):
             raise CannotRedact(*_IN_CALL)
         parts = iter(rest)
         stack = [replace(x, locals={key: next(parts) for key in x.locals}) for x in saved.stack]
-        return replace(new, nodes=nodes, stack=stack, shared=shared, _text="")
+        kept = [[next(parts) for _ in values] for values in saved.builtin_values]
+        return replace(new, nodes=nodes, stack=stack, builtin_values=kept, shared=shared, _text="")
 
 
 def _with_place(item: Delivery, old: Log, new: Log) -> Delivery:
@@ -307,8 +310,10 @@ def _refusing() -> Iterator[None]:
 def _held_by_calls(saved: Saved, pause: Pause) -> list[Any]:
     """What open tool calls will act on: their tools and arguments, and the locals inside them."""
     inside = saved.stack[pause.loops[0].depth :] if pause.loops else ()
-    frames = pause.with_values(saved.builtin_values)
-    held = [part for frame, parts in frames if isinstance(frame, PausedLoop) for part in parts]
+    frames = dropwhile(
+        lambda x: not isinstance(x[0], PausedLoop), pause.with_values(saved.builtin_values)
+    )
+    held = [part for _, parts in frames for part in parts]
     return held + [part for call in inside for part in call.locals.values()]
 
 

@@ -14,16 +14,16 @@ If the function takes a text, let it take a `label=` too, as `reply` does. Only 
 `WORDING_FUNCTIONS` may have their text reworded while a conversation is paused at them. For any
 other, the rewording is a `ResumeError` unless the program has passed a label.
 
-Any wait can be ended by its `deadline`. For a wait that a user's message ends, subclass `ReplyWait`
-and override `answer`. For one that `send_event` ends, subclass `EventWait`. Only a wait that needs
-a new method of `Autogram` needs a cause in `_bot/causes.py`.
+Any wait can be ended by its `deadline`. For one that `send_event` ends, subclass `EventWait`. Only
+a wait that needs a new method of `Autogram` needs a cause in `_bot/causes.py`. What reads a user's
+messages in its own way is no wait, but a built-in frame around a `ReplyWait`, as a form is.
 """
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field, replace
 from typing import ClassVar, Literal, Protocol, Self
 
-from .._history import Attachment, Choice, StoredCall, choices_of
+from .._history import Choice, StoredCall, choices_of
 from .._pausing import Saved
 
 WaitKind = Literal["reply", "event", "time"]  # Those that `memory.waiting` shows.
@@ -89,6 +89,7 @@ class ReplyWait(Wait):
     since: int  # The answer is made of the user's messages from this index of the log on.
     choices: tuple[str, ...] = field(default=(), metadata={"is_optional": True})  # Their labels.
     token: str = field(default="", metadata={"is_optional": True})  # As in `BotMessage`.
+    is_by_model: bool = field(default=False, metadata={"is_optional": True})  # A model wrote it.
 
     @property
     def description(self) -> str:
@@ -104,10 +105,6 @@ class ReplyWait(Wait):
 
     def choice(self, token: str) -> Choice | None:
         return next((x for x in choices_of(self.choices, self.token) if x.token == token), None)
-
-    def answer(self, text: str, attachments: tuple[Attachment, ...]) -> object | None:
-        """What the await returns for a message that no handler has taken. None asks again."""
-        return text
 
     def redacted(self, redactor: Redactor) -> Self:
         choices = tuple(map(redactor.text, self.choices))

@@ -1,0 +1,213 @@
+"""The four functions that a program calls. Each checks its arguments, and runs a `FormLoop`."""
+
+import inspect
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from typing import Any, TypeVar, overload
+
+from .._arguments import Duration, check_duration, check_text, describe
+from .._context import current_frame, may_pause
+from .._llm import Model, check_model
+from .._program import prepare_pause
+from .._state import FormArguments, FormFunction, PausedForm
+from .fields import storable
+from .loop import FormLoop
+from .phrases import Phrases
+
+T = TypeVar("T")
+_Values = dict[str, Any]
+_Options = Iterable[Any] | Callable[[_Values], Iterable[Any] | Awaitable[Iterable[Any]]]
+
+
+@may_pause
+async def confirm(
+    question: str,
+    *,
+    label: str | None = None,
+    timeout: Duration | None = None,
+    phrases: Phrases | None = None,
+    model: Model | None = None,
+) -> bool:
+    """Ask `question` until the user says yes or no. Only a plain yes gives True.
+
+    The other arguments are those of `fill`. If the user cancels, this raises `Cancelled`.
+    """
+    arguments = FormArguments(phrases=phrases, model=model)
+    answer: bool = await _begin("confirm", question, arguments, label, timeout).run()
+    return answer
+
+
+@overload
+async def choose(
+    question: str,
+    options: Mapping[str, T],
+    *,
+    label: str | None = None,
+    timeout: Duration | None = None,
+    phrases: Phrases | None = None,
+    model: Model | None = None,
+) -> T: ...
+@overload
+async def choose(
+    question: str,
+    options: Iterable[T],
+    *,
+    label: str | None = None,
+    timeout: Duration | None = None,
+    phrases: Phrases | None = None,
+    model: Model | None = None,
+) -> T: ...
+@may_pause
+async def choose(
+    question: str,
+    options: Iterable[Any],
+    *,
+    label: str | None = None,
+    timeout: Duration | None = None,
+    phrases: Phrases | None = None,
+    model: Model | None = None,
+) -> Any:
+    """Ask `question` until the user picks one of `options`, and return that option.
+
+    An option is shown as its `str`. To word the options yourself, give a dict with the labels as
+    its keys. The other arguments are those of `fill`. If the user cancels, this raises `Cancelled`.
+    """
+    if not (options := _lasting(options)):
+        raise ValueError("choose() needs at least one option.")
+    arguments = FormArguments(options={"answer": options}, phrases=phrases, model=model)
+    return await _begin("choose", question, arguments, label, timeout).run()
+
+
+@overload
+async def ask(
+    question: str,
+    type: type[T],
+    *,
+    label: str | None = None,
+    timeout: Duration | None = None,
+    phrases: Phrases | None = None,
+    model: Model | None = None,
+) -> T: ...
+@overload
+async def ask(
+    question: str,
+    type: object = str,
+    *,
+    label: str | None = None,
+    timeout: Duration | None = None,
+    phrases: Phrases | None = None,
+    model: Model | None = None,
+) -> Any: ...
+@may_pause
+async def ask(
+    question: str,
+    type: object = str,
+    *,
+    label: str | None = None,
+    timeout: Duration | None = None,
+    phrases: Phrases | None = None,
+    model: Model | None = None,
+) -> Any:
+    """Ask `question` until the user gives a valid value of `type`, and return that value.
+
+    `type` is any that a field of `fill` may have, and the other arguments are those of `fill`. If
+    the user cancels, this raises `Cancelled`.
+    """
+    arguments = FormArguments(subject=storable(type), phrases=phrases, model=model)
+    return await _begin("ask", question, arguments, label, timeout).run()
+
+
+@may_pause
+async def fill(
+    form: type[T],
+    *,
+    given: Mapping[str, Any] | None = None,
+    options: Mapping[str, _Options] | None = None,
+    check: Callable[[_Values], object] | None = None,
+    confirm: Callable[[T], str | Awaitable[str]] | None = None,
+    otherwise: Callable[[str], object] | None = None,
+    label: str | None = None,
+    timeout: Duration | None = None,
+    phrases: Phrases | None = None,
+    model: Model | None = None,
+) -> T:
+    """Ask for each required field of a dataclass or a pydantic model, and return the instance.
+
+    Any message may give or change any field, also the one that began the form. If the user cancels,
+    this raises `Cancelled`. Each function that it takes may be async.
+
+    Args:
+        form: The class. A field is asked for by its description.
+        given: Values that are known already. The user may still change them. None counts as absent.
+        options: By field, what it may be: a list, a dict by label, or a function that returns one.
+            A function gets a dict of the fields before its own, once those are filled.
+        check: Gets a dict of the values so far, and raises `Invalid` for one that does not fit.
+        confirm: Gets the instance, and returns the question that the user must say yes to.
+        otherwise: Gets the text of what is not about the form. It may pause.
+        label: A literal name by which a paused conversation finds this call after an edit.
+        timeout: Seconds or a timedelta. If a question has no answer by then, raise `WaitTimeout`.
+        phrases: The fixed words, if not the English ones.
+        model: Reads the messages, in place of the conversation's model.
+    """
+    for name, function in ("check", check), ("confirm", confirm), ("otherwise", otherwise):
+        if function is not None and not callable(function):
+            raise TypeError(f"{name} must be a function, not {describe(function)}.")
+    arguments = FormArguments(
+        subject=form,
+        given={name: x for name, x in _by_field(given, "given").items() if x is not None},
+        options={name: _lasting(x) for name, x in _by_field(options, "options").items()},
+        check=check,
+        confirm=confirm,
+        otherwise=otherwise,
+        phrases=phrases,
+        model=model,
+    )
+    loop = _begin("fill", "", arguments, label, timeout)
+    fields = loop.sheet.form.fields
+    if unknown := [name for name in (*(given or ()), *arguments.options) if name not in fields]:
+        raise ValueError(
+            f"{form.__name__} has no field {unknown[0]!r:.80}, only {', '.join(fields)}."
+        )
+    result: T = await loop.run()
+    return result
+
+
+def _by_field(value: object, what: str) -> Mapping[str, Any]:
+    if value is not None and not isinstance(value, Mapping):
+        raise TypeError(f"{what} must be a dict by the fields' names, not {describe(value)}.")
+    return value or {}
+
+
+def _lasting(options: Any) -> Any:
+    """Options are read at each message, so a generator or a view of a dict becomes a list."""
+    if isinstance(options, str | bytes) or not (isinstance(options, Iterable) or callable(options)):
+        hint = " Await it, or give the function itself." * inspect.isawaitable(options)
+        raise TypeError(
+            f"Options must be a list, or a dict by label, not {describe(options)}.{hint}"
+        )
+    is_lasting = callable(options) or isinstance(options, dict | list | tuple | set | frozenset)
+    return options if is_lasting else dict(options) if isinstance(options, Mapping) else [*options]
+
+
+def _begin(
+    function: FormFunction,
+    question: str,
+    arguments: FormArguments,
+    label: str | None,
+    timeout: Duration | None,
+) -> FormLoop:
+    """Check all that can be checked before anything is said."""
+    prepare_pause(label, has_deadline=timeout is not None)
+    check_model(arguments.model)
+    if not isinstance(arguments.phrases, Phrases | None):
+        raise TypeError(f"phrases must be a Phrases, not {describe(arguments.phrases)}.")
+    state = PausedForm(
+        depth=current_frame().depth,
+        function=function,
+        question=check_text(question, "The question"),
+        timeout=None if timeout is None else check_duration(timeout, "timeout"),
+    )
+    if function != "fill" and not question.strip():
+        raise ValueError(f"{function}() needs a question.")
+    loop = FormLoop(state, arguments)
+    loop.open()
+    return loop

@@ -1,0 +1,163 @@
+"""What is stored of a form: its state, which is plain text, and the arguments of its call."""
+
+import ast
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, Self
+
+from .._errors import ResumeError
+from .._pausing import COMPUTED, RestoredCall, callee_at, captured_by, written_value
+from .pauses import PausedBuiltin
+from .waits import Redactor
+
+FormFunction = Literal["confirm", "choose", "ask", "fill"]
+FormStage = Literal["field", "guess", "cancel", "confirm", "change", "aside"]
+
+# The parameters of the forms' functions, with the keys of `FormArguments.flat` that they give.
+_POSITIONAL = {"fill": ("form",), "ask": ("question", "type"), "choose": ("question", "options")}
+_KEYS = {"form": "subject", "type": "subject", "options": "options.answer"}
+_FUNCTIONS = ("check", "confirm", "otherwise")
+
+
+@dataclass(kw_only=True)
+class FormArguments:
+    """The objects that a form works with."""
+
+    subject: Any = None  # The class of `fill`, or the type of `ask`, as it can be stored.
+    check: Any = None
+    confirm: Any = None
+    otherwise: Any = None
+    phrases: Any = None
+    model: Any = None
+    options: dict[str, Any] = field(default_factory=dict)
+    given: dict[str, Any] = field(default_factory=dict)
+    defaults: dict[str, Any] = field(default_factory=dict)  # What the fields' factories have made.
+
+    def flat(self) -> dict[str, Any]:
+        """Each object under a key of its own, such as "options.time", so that each loads alone."""
+        found: dict[str, Any] = {}
+        for name, value in vars(self).items():
+            if name in ("options", "given", "defaults"):
+                found |= {f"{name}.{key}": item for key, item in value.items()}
+            elif value is not None:
+                found[name] = value
+        for function in [*found.values()]:
+            found |= {f"captured.{name}": x for name, x in captured_by(function).items()}
+        return found
+
+    @classmethod
+    def from_flat(cls, flat: dict[str, Any]) -> Self:
+        arguments = cls()
+        for key, value in flat.items():
+            name, _, inner = key.partition(".")
+            if not inner:
+                setattr(arguments, name, value)
+            elif name != "captured":
+                getattr(arguments, name)[inner] = value
+        return arguments
+
+
+@dataclass(kw_only=True)
+class PausedForm(PausedBuiltin):
+    """The state of a form. A running form changes a copy of its own.
+
+    `stage` says what the user was last asked:
+
+        field    for the field `asked`
+        guess    whether they meant the values in `guess`
+        cancel   whether they meant to cancel
+        confirm  to confirm
+        change   what to change
+        aside    nothing, as `otherwise` is running
+    """
+
+    kind, has_values = "form", True
+
+    function: FormFunction
+    question: str  # That of `confirm`, `choose` or `ask`.
+    timeout: float | None
+    stage: FormStage = "field"
+    asked: str = ""
+    # Each field's name and its text; or its name alone, if the user has skipped it.
+    answers: tuple[tuple[str, ...], ...] = ()
+    guess: tuple[tuple[str, str], ...] = ()
+    serial: int = 0  # For the message that `otherwise` has. See `PausedHandler`.
+    kept: tuple[str, ...] = ()  # The keys of its values: see `FormArguments.flat`.
+
+    @property
+    def awaited(self) -> str:
+        return self.function
+
+    @property
+    def is_digression(self) -> bool:
+        return self.stage == "aside"
+
+    def redacted(self, redactor: Redactor) -> Self:
+        """An answer that would change is dropped, and so is asked for again."""
+
+        def kept(text: str) -> str:
+            return text if redactor.text(text) == text else ""
+
+        answers = tuple((name, *map(kept, texts)) for name, *texts in self.answers)
+        guess = tuple((name, kept(text)) for name, text in self.guess)
+        return replace(self, question=redactor.text(self.question), answers=answers, guess=guess)
+
+    def revised(self, values: Sequence[Any], caller: RestoredCall) -> list[Any]:
+        """One `FormArguments`. A given value that no longer loads is left out, to be asked for."""
+        lost_data = ("given.", "defaults.", "captured.")
+        flat = {
+            key: value
+            for key, value in zip(self.kept, values, strict=True)
+            if not (isinstance(value, ResumeError) and key.startswith(lost_data))
+        }
+        if caller.is_edited and callee_at(caller.function, caller.point) == self.function:
+            flat = self._as_written_today(flat, caller)
+        for value in flat.values():
+            if isinstance(value, ResumeError):
+                raise value
+        return [FormArguments.from_flat(flat)]
+
+    def _as_written_today(self, stored: dict[str, Any], caller: RestoredCall) -> dict[str, Any]:
+        """Take each argument from today's source if that shows it, and else as it was stored."""
+        call = caller.point.node.value
+        assert isinstance(call, ast.Call)
+        if any(type(x) is ast.Starred for x in call.args) or not all(x.arg for x in call.keywords):
+            return stored
+        nodes = dict(zip(_POSITIONAL.get(self.function, ()), call.args, strict=False))
+        nodes |= {x.arg: x.value for x in call.keywords if x.arg}
+        flat = {key: x for key, x in stored.items() if key.startswith(("given.", "defaults."))}
+        flat |= {"subject": str} if self.function == "ask" else {}
+        variables = {x.removeprefix("captured."): stored[x] for x in stored if "captured." in x}
+
+        def take(key: str, node: ast.expr) -> None:
+            value = written_value(caller, node, variables)
+            flat[key] = stored.get(key, _new_argument(key, caller)) if value is COMPUTED else value
+
+        for name, node in nodes.items():
+            if name == "options" and self.function == "fill":
+                keys = [getattr(x, "value", None) for x in getattr(node, "keys", [None])]
+                if isinstance(node, ast.Dict) and all(type(key) is str for key in keys):
+                    for key, value in zip(keys, node.values, strict=True):
+                        take(f"options.{key}", value)
+                elif (whole := written_value(caller, node, variables)) is not COMPUTED:
+                    flat |= {f"options.{key}": x for key, x in (whole or {}).items()}
+                else:
+                    old = {key: x for key, x in stored.items() if key.startswith("options.")}
+                    flat |= old or {name: _new_argument(name, caller)}
+            elif name in (*_KEYS, *_FUNCTIONS):
+                take(_KEYS.get(name, name), node)
+            elif name in ("phrases", "model"):  # Either may have been computed as None.
+                value = written_value(caller, node, variables)
+                flat[name] = stored.get(name) if value is COMPUTED else value
+        return flat
+
+
+def _new_argument(key: str, caller: RestoredCall) -> ResumeError:
+    function, line = caller.function.wrapper.__qualname__, caller.point.line
+    cause = f"its form at line {line} now computes {key}, for which nothing was stored"
+    error = ResumeError(
+        f"The program is paused in {function}, and cannot go on: {cause}. Write it as a global "
+        "name, or as a lambda that uses no new local variable."
+    )
+    error.function, error.line, error.cause = function, line, cause
+    return error
