@@ -6,9 +6,11 @@ It prints the limit that has stopped it, and then the answer to an ordinary mess
 """
 
 import asyncio
+import itertools
 import logging
 import resource
 import sys
+from dataclasses import dataclass, make_dataclass
 
 from autograms_ctx import (
     Attachment,
@@ -25,6 +27,7 @@ from autograms_ctx import (
     tool,
     wait_until,
 )
+from autograms_ctx.forms import fill
 from autograms_ctx.testing import FunctionModel
 
 MEMORY_BYTES, CPU_SECONDS = 1_500_000_000, 30
@@ -93,7 +96,25 @@ async def offer():
     await reply("Which?", choices=[str(n) for n in range(1_000_000)])
 
 
-PROGRAMS = {f.__name__: f for f in (descend, hoard, spin, use_tools, think, remind, nag, offer)}
+@autograms_function()
+async def pick():
+    await fill(Pick, options={"number": lambda values: itertools.count()})
+
+
+@autograms_function()
+async def survey():
+    await fill(make_dataclass("Survey", [(f"field{n}", int) for n in range(1000)]))
+
+
+@dataclass
+class Pick:
+    number: int
+
+
+PROGRAMS = {
+    f.__name__: f
+    for f in (descend, hoard, spin, use_tools, think, remind, nag, offer, pick, survey)
+}
 
 
 @autograms_function()
@@ -250,6 +271,8 @@ CASES = {
     "inbox": (Trial(), Trial.submit_flood),
     "outbox send": (Trial(), Trial.outrun_send),
     "choices": asked("offer"),
+    "form_options": asked("pick"),
+    "form_fields": asked("survey"),
     # These hold with no error.
     "retry_seconds": (Trial(lambda request: 1 / 0), failing_timer),
     "outbox timers": (Trial(), failing_deliveries),
