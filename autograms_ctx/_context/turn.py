@@ -109,7 +109,8 @@ class ActiveTurn:
     has_left_loop: bool = False  # An outermost tool loop has returned its text.
     has_ended_wait: bool = False  # The paused await has been given its outcome.
 
-    is_message_used: bool = False  # A form has read its message, so no later form begins with it.
+    # The text that a form which begins now is to read. None stands for the turn's own message.
+    opening: str | None = None
 
     # For the result.
     crossed: bool = False  # The message came before the question, and so has not answered it.

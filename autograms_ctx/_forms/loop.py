@@ -135,13 +135,12 @@ class FormLoop(BuiltinFrame, state=PausedForm):
     async def _read_opening(self) -> None:
         """Take values from this turn's message, unless another form has had it."""
         turn, sheet, log = self._turn, self.sheet, self._turn.conversation.log
-        is_new = log.user_messages_end > turn.messages_before and not turn.is_message_used
-        message = log.last_user_message()
-        if self._state.function != "fill" or not (is_new and message and message.text.strip()):
+        if (text := turn.opening) is None:
+            text = log.user_text_since(max(turn.messages_before, log.user_messages_end - 1))
+        if self._state.function != "fill" or not text.strip():
             return
-        turn.is_message_used = True
         with self._inside("form"):
-            reading = await self._read(message.text, await self._situation(None))
+            reading = await self._read(text, await self._situation(None))
         values, guess = reading.values, reading.guess
         if self._arguments.confirm:  # That will ask about a guess.
             values, guess = values | guess, {}
@@ -202,7 +201,9 @@ class FormLoop(BuiltinFrame, state=PausedForm):
         if reading is None or reading.intent not in ("yes", "no"):
             return None
         if reading.intent == "no":
+            self._turn.opening = ""
             return Reading(named=state.asked, intent="no")
+        self._used(self._turn.conversation.log.user_messages_since(state.serial)[0].text)
         fields = self.sheet.form.fields
         values = {name: text for name, text in state.guess if name in fields}
         return Reading(intent="cancel") if state.stage == "cancel" else Reading(values=values)
@@ -210,10 +211,9 @@ class FormLoop(BuiltinFrame, state=PausedForm):
     async def _read(self, text: str, at: Situation) -> Reading:
         turn, model = self._turn, self._arguments.model
         if reading := read_exactly(text, at) if text.strip() else Reading():
-            turn.is_message_used = True
+            turn.opening = ""
             return reading
-        # "Send 50 to Ann" may answer a menu, and also begin the form that the menu leads to.
-        turn.is_message_used |= self._state.function not in ("choose", "confirm")
+        self._used(text)
         if model is None and self._frame.session.model is None:
             return await read_by_words(text, at)
         try:
@@ -224,6 +224,10 @@ class FormLoop(BuiltinFrame, state=PausedForm):
             )
         reading = await read_by_words(text, at)
         return Reading(guess=reading.values) if at.asks_text and reading.values else reading
+
+    def _used(self, text: str) -> None:
+        """Only the answer to a menu, such as "Send 50 to Ann", may also begin the next form."""
+        self._turn.opening = text if self._state.function in ("choose", "confirm") else ""
 
     def _is_change(self, name: str, text: str, at: Situation) -> bool:
         old, spelt = at.shown.get(name, ""), partial(words_of, phrases=self._phrases)
@@ -272,6 +276,7 @@ class FormLoop(BuiltinFrame, state=PausedForm):
     def _doubt(self, guess: dict[str, str]) -> None:
         if guess:
             self._state.stage, self._state.guess = "guess", tuple(guess.items())
+            self._state.serial = self._turn.messages_before
 
     async def _digress(self, resumed: Outcome | None, text: str = "") -> bool:
         """Run `otherwise`, or go on with it. Returns whether it has done anything."""
@@ -279,7 +284,7 @@ class FormLoop(BuiltinFrame, state=PausedForm):
         if not resumed:
             state.serial = turn.messages_before
         stage, state.stage, said = state.stage, "aside", turn.output.said()
-        was_used, turn.is_message_used = turn.is_message_used, bool(resumed)
+        turn.opening = turn.opening if resumed else text
         try:
             # Each message has keys of its own, as for a handler.
             with self._inside(f"message {state.serial}", is_waiting=True):
@@ -290,7 +295,7 @@ class FormLoop(BuiltinFrame, state=PausedForm):
                 raise
             verdict = await say(str(error))
         state.stage = "field" if resumed else stage
-        turn.is_message_used |= was_used
+        turn.opening = ""
         if isinstance(verdict, str) and turn.output.said() == said:
             await say(verdict)
         return verdict is True or turn.output.said() != said

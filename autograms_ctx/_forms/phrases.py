@@ -49,6 +49,7 @@ class Phrases:
         negations: May reverse or limit the rest. A message with one is never a yes, and without a
             model it gives no value.
         fillers: Carry no meaning of their own.
+        link_words: Stand between a field's name and its text, as in "my name is Ann".
         numbers: The numbers in words, from zero up.
     """
 
@@ -95,11 +96,13 @@ class Phrases:
         "except, without, anything but, unless, if, maybe, hold on, later"
     )
     fillers: Sequence[str] = _listed(
-        "a, an, the, i, i'd, i'll, i'm, me, my, we, you, it, it's, that, that's, this, one, is, "
+        "a, an, the, i, i'd, i'll, i'm, me, my, his, her, our, their, we, you, "
+        "it, it's, that, that's, this, one, is, "
         "be, would, will, want, like, need, to, for, at, on, in, of, from, with, and, then, just, "
-        "let's, go, take, book, order, send, pay, please, thanks, thank, hi, hello, hey, oh, all, "
+        "let's, go, take, please, thanks, thank, hi, hello, hey, oh, all, "
         "very, sounds, looks, suits"
     )
+    link_words: Sequence[str] = ("is", "to", "should be")
     numbers: Sequence[str] = _listed(
         "zero, one, two, three, four, five, six, seven, eight, nine, ten, eleven, twelve"
     )

@@ -10,7 +10,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from datetime import datetime
+from datetime import datetime, time
 from decimal import Decimal
 from typing import Literal, NamedTuple
 
@@ -22,6 +22,7 @@ from .words import Word, Words, as_type, plain, text_of, words_of
 Intent = Literal["", "yes", "no", "back", "skip", "cancel", "maybe cancel"]
 
 _CLAUSE_END = re.compile(r"[,.;!](?:\s+|$)|\n+|[，。]")  # noqa: RUF001
+_CURRENCY = re.compile("[$€£]")
 _MOST_WORDS = 300  # A longer message is no short answer, and is not searched.
 _SHORTEST_PREFIX = 3
 
@@ -60,6 +61,7 @@ class _Match(NamedTuple):
     place: int
     end: int
     texts: dict[str, str]  # By field.
+    is_whole: bool = True  # Otherwise it is a part of an option's label.
     is_sure: bool = True
 
 
@@ -145,6 +147,8 @@ class Scan:
         at, vocabulary = self._at, _vocabulary(self._phrases)
         labels, names, own = self._labels(), self._field_names(), self._own_words()
         longest, place = max(map(len, [*labels, *vocabulary])), 0
+        asked = words_of(at.question, self._phrases)
+        verb = asked[:1] if at.stage == "confirm" else ()
         while place < len(words):
             runs = (words[place:end] for end in range(min(place + longest, len(words)), place, -1))
             run = next(
@@ -156,9 +160,14 @@ class Scan:
                 self._names[place] = names[word]
             if texts:
                 self._matches.append(_Match(place, place + len(run), texts))
-            elif kind in ("cancel", "back") and word in words_of(at.question, self._phrases):
+            elif kind in (None, "cancel", "back") and word in (asked if kind else verb):
                 self.kinds.add("filler")  # As in "Yes, cancel it", after "Cancel your order?"
-            elif kind:
+            elif kind and not (
+                kind == "filler"
+                and at.asked
+                and len(words) == 1
+                and any(x[0] == word for x in labels)
+            ):
                 self.kinds.add(kind)
             elif (part := self._part_of_label(word, place, labels)) and word not in names:
                 self._matches.append(part)
@@ -180,6 +189,9 @@ class Scan:
                     is_asked or words not in vocabulary
                 ):
                     found[words][name] = "" if name in found[words] else label
+                if is_asked and len(words) == 1 and isinstance(hour := words[0], time):  # "At 9".
+                    owners = found[Decimal(hour.hour),]
+                    owners[name] = "" if name in owners else label
         return dict(found)
 
     def _literal(
@@ -206,7 +218,7 @@ class Scan:
         found = [words for words in labels if any(map(is_part, words))]
         if len(found) != 1:
             return None
-        return _Match(place, place + 1, labels[found[0]], is_sure=found[0][0] == word)
+        return _Match(place, place + 1, labels[found[0]], False, found[0][0] == word)
 
     def _field_names(self) -> dict[Word, str]:
         """The words of the fields' labels that only one field has."""
@@ -226,7 +238,8 @@ class Scan:
         """Give each match to one field. Also return whether all of that is certain."""
         at, found, sure = self._at, defaultdict[str, dict[str, None]](dict), set[str]()
         is_correction = bool(self.kinds & {"change", "no"}) or at.stage in ("confirm", "change")
-        for match in self._matches:
+        certain = {name for x in self._matches if x.is_whole for name in x.texts}
+        for match in (x for x in self._matches if x.is_whole or not certain & x.texts.keys()):
             names = list(match.texts)
             if named := [x for x in self._names_beside(match) if x in names]:
                 names = named[:1]
@@ -262,7 +275,8 @@ class Scan:
 
 def read_exactly(text: str, at: Situation) -> Reading | None:
     """Read a choice, a bare answer or a bare command. For these, no model is needed."""
-    if at.asked and (label := at.sheet.label_for(text, at.options.get(at.asked.name, {}))):
+    label = at.asked and at.sheet.label_for(text, at.options.get(at.asked.name, {}))
+    if at.asked and label and is_question(text) <= is_question(label):
         return Reading(values={at.asked.name: label})
     if at.stage == "change":
         for one in at.sheet.open_fields:
@@ -291,17 +305,32 @@ async def read_by_words(text: str, at: Situation) -> Reading:
             return Reading(values=first.values, aside=tail)
     if "cancel" in scan.kinds and "negation" not in scan.kinds and not scan.is_question:
         return Reading(intent="maybe cancel")
-    if at.stage == "opening":  # Its numbers may be about anything.
-        is_free = "unknown" in scan.kinds or len(scan.words) == 1
-        kept = {x: text for x, text in scan.guess.items() if x in at.options or not is_free}
-        return Reading(guess=kept)
+    if at.stage == "opening":  # A number by itself may be about anything.
+        is_stray = len(scan.guess) == 1 and not scan.has_option and not scan.named
+        return Reading(guess={} if is_stray and not _CURRENCY.search(text) else scan.guess)
+    if named := _named_text(text, at):
+        return Reading(guess=named)
     if scan.guess:
         return Reading(guess=scan.guess, aside=text * scan.is_question)
     if scan.kinds & {"change", "no"} and scan.named and not scan.is_question:
         return Reading(named=scan.named)
-    if at.stage == "confirm" and at.sheet.open_fields and Scan(head, at).kinds == {"no"}:
-        return Reading(intent="no")
-    return Reading(aside=text)
+    objects = scan.kinds & {"no", "change", "negation"} and not scan.is_question
+    is_no = at.stage == "confirm" and at.sheet.open_fields and objects
+    return Reading(intent="no" if is_no else "", aside=text)
+
+
+def _named_text(text: str, at: Situation) -> dict[str, str]:
+    """The value in "my name is Ann" or "no, change the name to Ann", for a field of any text."""
+    links = "|".join(map(re.escape, at.sheet.phrases.link_words))
+    for one in filter(at.sheet.is_text, at.sheet.open_fields):
+        pattern = rf"(.*?)\b{re.escape(one.label)} (?:{links}) (.+?)[.!]?"
+        if links and not one.is_list and (match := re.fullmatch(pattern, text.strip(), re.I)):
+            before, value = Scan(match[1], at), Scan(match[2], at)
+            is_text = value.kinds - {"filler", "own"} == {"unknown"} and not value.has_values
+            is_led = before.kinds <= {"filler", "change", "no"} and not before.has_values
+            if is_led and is_text and not value.is_question:
+                return {one.name: match[2]}
+    return {}
 
 
 def is_question(text: str) -> bool:
@@ -379,6 +408,8 @@ async def _read_text(text: str, head: str, tail: str, asked: Field, at: Situatio
         is_new = is_new and not rest.values.keys() & at.sheet.answers.keys()
         if reading and reading.values and (is_new or "change" in rest.kinds):
             return Reading(values=answer(head) | reading.values)
+    if named := _named_text(text, at):
+        return Reading(values=named) if asked.name in named else Reading(guess=named)
     if whole.is_question or is_doubtful(text, whole):
         return Reading(guess=answer(text), aside=text * whole.is_question)
     return Reading(values=answer(text))

@@ -179,7 +179,7 @@ async def _on_deadline(wait: Wait) -> None:
 
 async def _on_retry(wait: CheckpointWait) -> None:
     _turn().used_suffixes.update(wait.key_suffixes)
-    _turn().is_message_used = True  # A form may have read it before the checkpoint.
+    _turn().opening = ""  # A form may have read the message before the checkpoint.
     _end(wait)
 
 

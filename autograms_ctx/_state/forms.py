@@ -81,7 +81,7 @@ class PausedForm(PausedBuiltin):
     # Each field's name and its text; or its name alone, if the user has skipped it.
     answers: tuple[tuple[str, ...], ...] = ()
     guess: tuple[tuple[str, str], ...] = ()
-    serial: int = 0  # For the message that `otherwise` has. See `PausedHandler`.
+    serial: int = 0  # Of the message that it asks about, or `otherwise` has: see `PausedHandler`.
     kept: tuple[str, ...] = ()  # The keys of its values: see `FormArguments.flat`.
 
     @property

@@ -1,6 +1,6 @@
 """`fill` under random orders of values, corrections, "back", digressions and crossing messages.
 
-A `Customer` keeps its own account of what the form should hold. Each step is served by a new worker.
+A `Customer` keeps its own account of what the form should hold. A new worker serves each step.
 """
 
 from collections import Counter
@@ -138,6 +138,10 @@ class Customer:
         elif move == "cross":
             first = self.answer() if self.asked else self.correction()
             await self.send(first, "yes" if self.random.random() < 0.5 else self.correction())
+        elif move == "rubbish" and not self.asked:
+            await self.send(self.random.choice(["no", "yes, but not yet", "wait"]))
+            self.asked_again = self.random.choice(ORDER)
+            await self.send(self.asked_again)
         elif move == "rubbish" and self.asked != "name":
             await self.send(self.random.choice(["not Friday", "yes, but not yet", "blue"]))
 

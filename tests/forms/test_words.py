@@ -24,7 +24,17 @@ pytestmark = pytest.mark.anyio
 
 @pytest.mark.parametrize(
     "text",
-    ["yes", "Yes!", "ok", "OK, thanks", "👍", "that's right", "yes, Monday", "ＹＥＳ"],  # noqa: RUF001
+    [
+        "yes",
+        "Yes!",
+        "ok",
+        "OK, thanks",
+        "👍",
+        "that's right",
+        "yes, Monday",
+        "yes, book it",
+        "\uff39es",
+    ],
 )
 async def test_a_plain_yes_ends_the_form(text):
     assert await last_reply(booking, *FILLED, text) == "Booked Ann, Monday 09:00, 2"
@@ -158,6 +168,23 @@ async def test_a_number_that_answered_another_question_gives_no_value():
 
 
 @autograms_function()
+async def menu():
+    await choose("What now?", ["Book a table", "Show my tables"])
+    return await booking()
+
+
+async def test_the_answer_to_a_menu_begins_the_form_that_it_leads_to():
+    talk = Talk(menu)
+    assert await talk.say("hi", "book something on Friday") == "Do you mean Book a table?"
+    assert await talk.say("yes", "My name is Ann", "8", "2") == "Book Ann, Friday 08:45, 2?"
+
+
+async def test_a_text_is_corrected_by_its_name():
+    text = await last_reply(booking, *FILLED, "no, change the name to Bo Li")
+    assert text == "Book Bo Li, Monday 09:00, 2?"
+
+
+@autograms_function()
 async def cancelling():
     return str(await confirm("Cancel your order?"))
 
@@ -169,7 +196,7 @@ async def test_confirm_returns_the_answer(text, result):
     assert await last_reply(cancelling, "hi", text) == result
 
 
-@pytest.mark.parametrize("text", ["cancel", "yes, but only the tea", "hmm"])
+@pytest.mark.parametrize("text", ["cancel", "yes, but only the tea", "ok, send it", "hmm"])
 async def test_confirm_asks_again_when_unsure(text):
     assert (await last_reply(cancelling, "hi", text)).endswith("\n\nCancel your order?")
 
