@@ -25,6 +25,7 @@ from .pausing_functions import functions_waiting_for
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 _LIBRARY = __name__.partition(".")[0]
+_FORMS = f"{_LIBRARY}.forms"
 
 
 class Binding(NamedTuple):
@@ -78,7 +79,9 @@ class Scope:
             return (owner := self.imported_as(node.value)) and f"{owner}.{node.attr}"
         if not isinstance(node, ast.Name) or self.bindings(node):
             return ""
-        names = {".".join(filter(None, x)) for x in self.module.top._imports.get(node.id, ())}
+        imports = self.module.top._imports
+        starred = [(x, node.id) for x, _ in imports.get("*", ()) if x == _FORMS]
+        names = {".".join(filter(None, x)) for x in imports.get(node.id, starred)}
         return names.pop() if len(names) == 1 else ""
 
     def _bindings_of_name(self, name: str, visited: tuple["Scope", ...]) -> list[Binding]:
@@ -294,7 +297,7 @@ def form_called_by(call: ast.expr, scope: Scope) -> str:
     """Return which of the forms' functions `call` is of, such as "fill"; or "" if none."""
     full_name = scope.imported_as(call.func) if isinstance(call, ast.Call) else ""
     module, _, name = full_name.rpartition(".")
-    return name if module == f"{_LIBRARY}.forms" and name in functions_waiting_for("form") else ""
+    return name if module == _FORMS and name in functions_waiting_for("form") else ""
 
 
 def literal_texts(node: ast.AST, scope: Scope) -> tuple[list[str], list[PossibleValue]]:

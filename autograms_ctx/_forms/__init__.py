@@ -8,9 +8,11 @@ sheet          the values so far, and which of them fit
 fields         the fields of a class or a type
 words          the words, numbers, dates and times in a text
 phrases        the fixed words
+watching       what the test harness can learn of a running form
 """
 
 from .functions import ask, choose, confirm, fill
 from .phrases import Phrases
+from .watching import Question, is_reading, watcher
 
-__all__ = ["Phrases", "ask", "choose", "confirm", "fill"]
+__all__ = ["Phrases", "Question", "ask", "choose", "confirm", "fill", "is_reading", "watcher"]

@@ -41,6 +41,7 @@ class Field:
     label: str  # What the user is told that it is called.
     question: str
     type: type | None  # How a text is read: one of `_WRITTEN`. None if only options can give it.
+    hint: Any = None  # Its type as it is declared, with any constraints.
     options: Options | None = None  # Those that its type has.
     is_list: bool = False
     is_asked: bool = True  # The form asks for it. Otherwise the user can only offer it.
@@ -92,7 +93,7 @@ def storable(hint: Any) -> Any:
 
 
 def field_for(
-    name: str, hint: Any, phrases: Phrases, *, label: str = "", question: str = "", **rest: Any
+    name: str, hint: Any, phrases: Phrases, /, *, label: str = "", question: str = "", **rest: Any
 ) -> Field:
     """The field that holds a `hint`. `rest` has further arguments of `Field`."""
     inner, may_be_none, notes = _unwrapped(hint)
@@ -120,6 +121,7 @@ def field_for(
         and not rest.get("make_default")
     ):
         rest["default"] = None
+    rest.setdefault("hint", hint)
     label = label or _noted(notes, "title") or name.replace("_", " ").strip()
     return Field(
         name=name,
@@ -194,8 +196,9 @@ def labelled(options: object, phrases: Phrases, limits: Limits | None = None) ->
 
 def label_of(option: object, phrases: Phrases) -> str:
     """An object's `repr` may show the user what is not meant for them, so it needs a `__str__`."""
-    has_text = type(option).__str__.__qualname__ not in ("object.__str__", "BaseModel.__str__")
-    if isinstance(option, Enum) and type(option).__str__.__module__ in ("enum", "builtins", None):
+    method = type(option).__str__
+    has_text = method.__qualname__ not in ("object.__str__", "BaseModel.__str__")
+    if isinstance(option, Enum) and getattr(method, "__module__", "enum") == "enum":
         return option.value if isinstance(option.value, str) else option.name.replace("_", " ")
     if not (has_text or isinstance(option, _WRITTEN)):
         raise TypeError(
@@ -257,6 +260,7 @@ def _pydantic_form(cls: Any, phrases: Phrases) -> Form:
             name,
             info.annotation,
             phrases,
+            hint=Annotated[info.annotation, info],
             label=info.title or "",
             question=info.description or "",
             is_asked=info.is_required(),

@@ -28,6 +28,7 @@ from .model_reading import read_by_model
 from .phrases import ENGLISH, Phrases
 from .reading import Reading, Situation, read_by_words, read_exactly
 from .sheet import LIST_SEPARATOR, Review, Sheet, result_of
+from .watching import Question, is_reading, watcher
 from .words import words_of
 
 _LONGEST_QUOTE = 200
@@ -124,6 +125,8 @@ class FormLoop(BuiltinFrame, state=PausedForm):
         with self._inside("form"):
             result = await self._ask_or_finish(intent)
         self._turn.has_ended_wait |= resumed is not None
+        if resumed and (watch := watcher.get()):
+            watch.finishes(self._state.depth)
         return result
 
     def _inside(self, key_suffix: str, *, is_waiting: bool = False) -> InFrame:
@@ -153,27 +156,35 @@ class FormLoop(BuiltinFrame, state=PausedForm):
         with self._inside("form"):
             at = await self._situation(heard)
             reading = self._settle_doubt(heard, at) or await self._read(heard.text, at)
-        if heard.crossed:  # It may say what a value is, but it answers nothing.
-            is_cancel = reading.intent == "cancel"
-            values = reading.values if state.function == "fill" else {}
-            reading = Reading(
-                intent="cancel" if is_cancel else "", values=values, aside=reading.aside
-            )
-        elif reading.guess and not reading.aside and at.stage in ("confirm", "change"):
+            if heard.crossed:
+                reading = await self._without_answer(reading, at)
+        if reading.guess and not reading.aside and at.stage in ("confirm", "change"):
             reading = Reading(values=reading.guess)  # The next confirmation asks about it.
         if reading.intent == "cancel":
             self._cancel(self._phrases.cancelled)
         has_changed = any(self._is_change(name, x, at) for name, x in reading.values.items())
-        if heard.crossed and not has_changed and not (reading.aside and self._arguments.otherwise):
+        is_aside = bool(reading.aside and self._arguments.otherwise)
+        if heard.crossed and not (has_changed or reading.guess or is_aside):
             await self._repeat(heard)
         is_confirming = state.stage == "confirm" and not has_changed
         is_understood = self._apply(reading, at, has_changed=has_changed)
         is_understood |= is_confirming and reading.intent in ("yes", "no")
-        if reading.aside and self._arguments.otherwise and await self._digress(None, reading.aside):
+        if is_aside and await self._digress(None, reading.aside):
             sheet.known_options.clear()
-        elif not (is_understood or heard.crossed):
+        elif reading.guess or not (is_understood or heard.crossed):
             self._puzzle_over(heard.text, reading, at)
         return reading.intent if is_confirming and state.stage == "field" else ""
+
+    async def _without_answer(self, reading: Reading, at: Situation) -> Reading:
+        """What counts of a crossing message. It may give values, but it cannot end the form."""
+        if reading.intent == "cancel":
+            return reading
+        values = {x: text for x, text in reading.values.items() if self._is_change(x, text, at)}
+        if self._state.function != "fill":
+            return Reading()
+        if values and not (self._arguments.confirm or (await self.sheet.review(values)).missing):
+            return Reading(guess=values)
+        return Reading(values=values, aside=reading.aside)
 
     async def _situation(self, heard: Heard | None) -> Situation:
         sheet, state = self.sheet, self._state
@@ -216,13 +227,17 @@ class FormLoop(BuiltinFrame, state=PausedForm):
         self._used(text)
         if model is None and self._frame.session.model is None:
             return await read_by_words(text, at)
+        token = is_reading.set(True)
         try:
             return await read_by_model(text, at, model, turn.clock())
         except ModelError as error:
-            logger.warning(
-                "A form reads a message by its words, as the model failed (%s).", error.kind
-            )
+            failure = error.kind
+        finally:
+            is_reading.reset(token)
         reading = await read_by_words(text, at)
+        if failure == "no_model":
+            return reading
+        logger.warning("A form reads a message by its words, as the model failed (%s).", failure)
         return Reading(guess=reading.values) if at.asks_text and reading.values else reading
 
     def _used(self, text: str) -> None:
@@ -386,6 +401,8 @@ class FormLoop(BuiltinFrame, state=PausedForm):
     ) -> NoReturn:
         state, heard, labels = self._state, self._heard, tuple(choices)
         state.stage, state.asked = stage, state.asked if stage in ("guess", "cancel") else field
+        if watch := watcher.get():
+            watch.asks(Question(question, self.sheet.form.fields.get(field), labels, self._phrases))
         if len(labels) > self._turn.limits.choices:  # Too many for buttons, but they can be typed.
             labels = ()
         for reason in self._reasons:

@@ -199,6 +199,17 @@ async def test_a_crossing_text_is_not_taken_for_the_answer():
 
 
 @autograms_function()
+async def unconfirmed():
+    return str(await fill(Table, given=GIVEN))
+
+
+async def test_a_crossing_message_does_not_end_a_form_that_has_no_confirmation():
+    chat = Chat(unconfirmed)
+    assert await cross(chat, "hi", "Monday") == [DAY, "Do you mean Monday?"]
+    assert await chat.tell("yes") == ["Ann, Monday 11:30, 2"]
+
+
+@autograms_function()
 async def hurried():
     try:
         return str(await ask("How many?", int, timeout=60))
@@ -216,6 +227,7 @@ async def test_each_question_has_its_time_out():
     assert (await talk.bot.wake(talk.memory)).reply == "Too late."
 
 
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])
 async def test_a_form_goes_on_in_each_store(location):
     for text in *FILLED, "actually 3", "yes":
         async with open_store(location) as store:

@@ -11,7 +11,6 @@ from tests.forms.talking import (
     NAME,
     SHOWN,
     TIME,
-    UNCLEAR,
     Table,
     Talk,
     booking,
@@ -132,7 +131,7 @@ async def test_cancel_among_other_words_is_asked_about():
     talk = Talk(booking)
     assert await talk.say(*FILLED, "cancel this nonsense") == "Do you want to cancel?"
     assert await talk.say("no") == SHOWN
-    assert UNCLEAR in await talk.say("don't cancel")
+    assert await talk.say("don't cancel") == "What would you like to change?"
     assert await talk.say("cancel this nonsense", "yes") == "Cancelled."
 
 
