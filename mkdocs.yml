@@ -49,6 +49,7 @@ nav:
   - from-autograms.md
   - How-to guides:
       - how-to/tools.md
+      - how-to/forms.md
       - how-to/approval.md
       - how-to/reminder.md
       - how-to/hand-over.md
@@ -78,6 +79,7 @@ nav:
           - Prompts and history: reference/api/prompts.md
           - Bots and turns: reference/api/bots.md
           - Pauses and waits: reference/api/waits.md
+          - Forms: reference/api/forms.md
           - Models: reference/api/models.md
           - Tools: reference/api/tools.md
           - Stores: reference/api/stores.md
@@ -90,6 +92,7 @@ nav:
       - reference/messages.md
       - reference/pausing.md
       - reference/waits.md
+      - reference/forms.md
       - reference/tools.md
       - reference/models.md
       - reference/stores.md

@@ -2,10 +2,8 @@
 
 import importlib
 
-MODULES = [
-    f"autograms_ctx{end}"
-    for end in ("", ".functional", ".models", ".stores", ".testing", ".mcp", ".observers", ".otel")
-]
+SUBMODULES = "functional", "models", "stores", "testing", "mcp", "observers", "otel", "forms"
+MODULES = ["autograms_ctx", *(f"autograms_ctx.{name}" for name in SUBMODULES)]
 
 
 PUBLIC = {
