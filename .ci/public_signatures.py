@@ -4,6 +4,7 @@ Private aliases and constants are spelled out, and the library's classes go by t
 """
 
 import ast
+import re
 from typing import Any
 
 import griffe
@@ -45,6 +46,8 @@ class PublicSignatures(griffe.Extension):
                     )
                 for parameter in function.parameters:
                     parameter.annotation = self.parsed(parameter.annotation)
+                    if re.match(r"_\w+\(", str(parameter.default)):  # A private function makes it.
+                        parameter.default = "..."
                     parameter.default = self.parsed(parameter.default)
                     if len(str(parameter.default)) > LONGEST_DEFAULT:
                         parameter.default = "..."
