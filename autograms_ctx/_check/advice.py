@@ -23,7 +23,14 @@ from collections.abc import Collection, Iterator
 from typing import Any
 
 from .._code import callee_of
-from .._compiler import PAUSING_FUNCTIONS, Local, PausePoint, Refusal, loop_key
+from .._compiler import (
+    PAUSING_FUNCTIONS,
+    Local,
+    PausePoint,
+    Refusal,
+    functions_waiting_for,
+    loop_key,
+)
 from .._errors import AutogramsError, CannotResolve, FailedMigration, FormatError, ResumeError
 from .._pausing import CallRestorer, Mismatch, OutdatedInstance
 from .._values import References
@@ -194,6 +201,8 @@ def _how_to_keep_old_await(call: CallRestorer, label: str) -> Iterator[str]:
     yield "# where paused conversations should go on, in a branch that new ones never enter:"
     yield "#     if False:"
     yield f"#         await {callee}(..., label={label!r})"
+    if call.wait.waits_for in functions_waiting_for("form"):
+        yield "# Keep its arguments as they were, since a paused form takes them from the source."
 
 
 def _likeliest_points(call: CallRestorer) -> list[PausePoint]:

@@ -135,6 +135,30 @@ class CallGraph:
             self._run_by_tools[key] = list(self._tools_in(function, given[0], _MOST_STEPS))
         return self._run_by_tools[key]
 
+    def run_for_each_message(self, function: ProgramFunction, call: ast.Call) -> list[Any]:
+        """Return what the `options`, `check` and `confirm` of `call` may run, if it is a `fill`."""
+        if not has_any(self.callees(function, call.func), [_forms.fill]):
+            return []
+        given = [x.value for x in call.keywords if x.arg in ("options", "check", "confirm")]
+        return [x for node in given for x in self._run_through(function, node)]
+
+    def _run_through(self, function: ProgramFunction, node: ast.expr) -> Iterator[Any]:
+        """Follow a function, or a dict of them. The options themselves are never called."""
+        parts: list[ast.expr] = []
+        match node:
+            case ast.Dict(_, items):
+                parts = [item for item in items if not isinstance(item, ast.Dict)]
+            case ast.IfExp(_, one, other):
+                parts = [one, other]
+            case ast.Lambda(_, body):
+                parts = [x.func for x in own_nodes([body]) if isinstance(x, ast.Call)]
+            case ast.Call(callee, [first, *_]) if self._is(function, callee, functools.partial):
+                parts = [first]
+            case _:
+                yield from self.callees(function, node)
+        for part in parts:
+            yield from self._run_through(function, part)
+
     def _run_by(self, function: ProgramFunction, call: ast.Call) -> list[Any]:
         return self.callees(function, call.func) + self.run_by_tools(function, call)
 

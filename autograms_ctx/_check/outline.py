@@ -21,6 +21,10 @@ _STARTS_A_TASK = {"gather", "create_task", "ensure_future", "wait_for", "shield"
 _NESTED = Refusal(
     "it is in a function that is defined inside a paused one", "Move that function out."
 )
+_IN_FORM = Refusal(
+    "it is in a form's options, check or confirm, which run again for each message",
+    "Ask before or after the form, or in its otherwise=.",
+)
 _TOOL_CHECKPOINT = " A tool here is followed by a checkpoint, unless you give it checkpoint=False."
 
 _Finding = tuple[Place, Refusal]
@@ -50,6 +54,9 @@ class Outline:
         for function in self._graph.functions:
             if function.outer in self._pausing:
                 found.update(self._with_note(function, *x) for x in self._refusals_in(function))
+            for call in function.calls():
+                if has_any(self._graph.run_for_each_message(function, call), self._pausing):
+                    found.add((function.place(call.lineno), _IN_FORM))
             for node in function.nodes():
                 if isinstance(node, ast.AsyncFunctionDef):
                     pauses = self._pauses_among(function, ast.walk(node))
