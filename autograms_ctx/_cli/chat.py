@@ -6,6 +6,7 @@ import importlib
 import io
 import json
 import os
+import re
 import sys
 from collections.abc import Coroutine
 from contextlib import suppress
@@ -33,7 +34,7 @@ from .printing import (
 _HELP = (
     "/prompt, /history and /stack look inside. /undo takes back a message. /attach FILE adds a "
     "file to the next one. /event NAME [JSON] sends an event, and /wake lets the deadline pass. "
-    "/quit or Ctrl-D ends."
+    "/1 takes the first choice. /quit or Ctrl-D ends."
 )
 
 
@@ -61,10 +62,6 @@ def _write(text: str) -> None:
         print(text, end="", flush=True)
     except BrokenPipeError:
         raise _ReaderLeft from None
-
-
-def _as_lines(message: Message) -> str:
-    return (f"{escaped(message.text)}\n" if message.text else "") + details_of(message)
 
 
 class _Chat:
@@ -112,12 +109,30 @@ class _Chat:
             self._event(*line.split(maxsplit=2)[1:])
         elif line.startswith("/attach "):
             self._attach(line.removeprefix("/attach ").strip())
+        elif re.fullmatch(r"/[0-9]+\s*", line):
+            self._take_choice(line.rstrip())
         elif line.strip() or self._attached:
-            before = self._memory()
-            if before.turn != self._turn:
-                self._undo_stack.clear()  # Another worker's turn is not ours to undo.
-            if self._send(line):
-                self._undo_stack.append(before)
+            self._answer(line)
+
+    def _answer(self, text: str) -> None:
+        before = self._memory()
+        if before.turn != self._turn:
+            self._undo_stack.clear()  # Another worker's turn is not ours to undo.
+        if self._send(text):
+            self._undo_stack.append(before)
+
+    def _take_choice(self, command: str) -> None:
+        """Send the label of a choice, such as "/2". A bare number is always a message."""
+        wait = conversation_of(self._memory(), "memory").reply_wait
+        labels = {f"/{n}": label for n, label in enumerate(wait.choices if wait else (), 1)}
+        if command in labels:
+            return self._answer(labels[command])
+        self._failed = True
+        print_error(UsageError(f"There is no choice {command}: {len(labels)} are on offer."))
+
+    def _as_lines(self, message: Message) -> str:
+        text = f"{escaped(message.text)}\n" if message.text else ""
+        return text + details_of(message, numbered=self._interactive)
 
     def _attach(self, name: str) -> None:
         try:
@@ -176,7 +191,7 @@ class _Chat:
                     elif not isinstance(event, Message):
                         _write("\n" * in_line + in_brief(event) + "\n")
                         in_line = False
-                    elif lines := details_of(event):
+                    elif lines := details_of(event, numbered=self._interactive):
                         _write("\n" * in_line + lines)
                         in_line = False
             except asyncio.CancelledError:
@@ -222,7 +237,7 @@ class _Chat:
             for entry in conversation_of(result.memory, "memory").log.since(start):
                 if isinstance(entry, ToolUse):
                     print(in_brief(entry.result))
-            print("\n".join(map(_as_lines, result.said)), end="")
+            print("\n".join(map(self._as_lines, result.said)), end="")
             self._note_turn(result.memory)
         return result is not None
 
@@ -254,6 +269,7 @@ class _Chat:
             self._turn = memory.turn
             print("Undone.")
             if wait := conversation_of(memory, "memory").reply_wait:
-                print(escaped(wait.question), details(choices=wait.choices), sep="\n", end="")
+                print(escaped(wait.question))
+                print(details(choices=wait.choices, numbered=self._interactive), end="")
         else:
             print("Nothing to undo." if name == "/undo" else f"There is no {name}. {_HELP}")

@@ -9,6 +9,7 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
+from typing import Any, TypeVar
 
 from .._code import own_line
 from .._context import MemoryObject, conversation_of, waiting_of
@@ -23,7 +24,9 @@ from .._history import (
     messages_in,
     size_of_file,
 )
-from .._state import PausedLoop
+from .._state import PausedBuiltin, PausedForm, PausedHandler, PausedLoop, ReplyWait
+
+B = TypeVar("B", bound=PausedBuiltin)
 
 _CONTROL = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
@@ -90,6 +93,14 @@ def show_progress(verb: str, done: int, total: int) -> None:
 
 _BRIEF_CHARS = 200
 _CALL_STATES = {"approve": "waiting for approval", "run": "running"}
+_FORM_STAGES = {
+    "field": "asking",
+    "guess": "asking whether it has understood",
+    "cancel": "asking whether to cancel",
+    "confirm": "asking to confirm",
+    "change": "asking what to change",
+    "aside": "waiting for its otherwise=",
+}
 
 
 def print_history(memory: MemoryObject) -> None:
@@ -113,16 +124,19 @@ def print_messages(messages: Iterable[Message], last_time: str = "") -> str:
     return last_time
 
 
-def details(files: Iterable[Attachment] = (), choices: Sequence[str] = ()) -> str:
+def details(
+    files: Iterable[Attachment] = (), choices: Sequence[str] = (), *, numbered: bool = False
+) -> str:
     """Return the lines that go under a message: one for each file, and one for its choices."""
     lines = [f"  attached: {describe_file(file)}\n" for file in files]
     if choices:
-        lines.append(f"  choices: {', '.join(map(_quoted, choices))}\n")
+        labels = (f"/{n} " * numbered + _quoted(x) for n, x in enumerate(choices, 1))
+        lines.append(f"  choices: {', '.join(labels)}\n")
     return "".join(lines)
 
 
-def details_of(message: Message) -> str:
-    return details(message.attachments, [choice.label for choice in message.choices])
+def details_of(message: Message, *, numbered: bool = False) -> str:
+    return details(message.attachments, [x.label for x in message.choices], numbered=numbered)
 
 
 def _quoted(text: str) -> str:
@@ -130,6 +144,7 @@ def _quoted(text: str) -> str:
 
 
 def print_stack(memory: MemoryObject) -> None:
+    pause = conversation_of(memory, "memory").pause
     for depth, scope in enumerate(memory.stack):
         indent = "  " * depth
         print(f"{indent}{one_line(scope.function)}, line {scope.line} ({scope.conv_scope})")
@@ -138,6 +153,9 @@ def print_stack(memory: MemoryObject) -> None:
         for owner, call, state in open_calls(memory):
             if owner == depth:
                 print_labelled(f"{indent}  call, {state}", _call_text(call))
+        for frame in pause.builtins if pause else ():
+            for line in _lines_about(frame, memory) if frame.depth == depth + 1 else ():
+                print(f"{indent}  {one_line(line)}")
     if not memory.stack:
         print("The program is not paused.")
     if text := describe_wait(memory):
@@ -149,12 +167,58 @@ def open_calls(memory: MemoryObject) -> Iterator[tuple[int, StoredCall, str]]:
 
     `depth` is the index in `memory.stack` of the function that offered the tool.
     """
+    for loop in paused_in(memory, PausedLoop):
+        for place, call in enumerate(loop.calls):
+            stage = loop.stage if place == 0 else ""  # Only the first call can have begun.
+            yield loop.depth - 1, call, _CALL_STATES.get(stage, "not started")
+
+
+def paused_in(memory: MemoryObject, cls: type[B]) -> list[B]:
+    """Return the built-in frames of that class that the program is in, the outermost first."""
     pause = conversation_of(memory, "memory").pause
-    for loop in pause.builtins if pause else ():
-        if isinstance(loop, PausedLoop):
-            for place, call in enumerate(loop.calls):
-                stage = loop.stage if place == 0 else ""  # Only the first call can have begun.
-                yield loop.depth - 1, call, _CALL_STATES.get(stage, "not started")
+    return [frame for frame in (pause.builtins if pause else ()) if isinstance(frame, cls)]
+
+
+def form_as_json(form: PausedForm) -> dict[str, Any]:
+    """A skipped field's answer is None. One that was dropped, to be asked again, is left out."""
+    answers = {name: text[0] if text else None for name, *text in form.answers}
+    given = (key.removeprefix("given.") for key in form.kept if key.startswith("given."))
+    return {
+        "depth": form.depth - 1,
+        "function": form.function,
+        "stage": form.stage,
+        "field": form.asked if form.function == "fill" and form.asked else None,
+        "answers": {name: text for name, text in answers.items() if text != ""},
+        "guess": dict(form.guess),
+        "given": [name for name in given if name not in answers],
+    }
+
+
+def handler_as_json(handler: PausedHandler) -> dict[str, Any]:
+    wait = handler.wait
+    return {
+        "depth": handler.depth - 1,
+        "owner": handler.owner - 1,
+        "message": handler.text,
+        "interrupted": wait.kind,
+        "question": wait.question if isinstance(wait, ReplyWait) else None,
+    }
+
+
+def _lines_about(frame: PausedBuiltin, memory: MemoryObject) -> Iterator[str]:
+    if isinstance(frame, PausedHandler):
+        owner = memory.stack[frame.owner - 1].function
+        yield f"handler of {owner}, with the message {_quoted(frame.text)}"
+        if isinstance(frame.wait, ReplyWait):
+            yield f"  interrupted: {_quoted(frame.wait.question)}"
+    elif isinstance(frame, PausedForm):
+        form = form_as_json(frame)
+        field = f" for {form['field']}" if form["field"] and frame.stage == "field" else ""
+        yield f"{frame.function}(), {_FORM_STAGES[frame.stage]}{field}"
+        for name, text in form["answers"].items():
+            yield f"  {name}: {'skipped' if text is None else _quoted(text)}"
+        yield from (f"  {name}: perhaps {_quoted(text)}" for name, text in frame.guess)
+        yield from (f"  {name}: given by the program" for name in form["given"])
 
 
 def _call_text(call: StoredCall) -> str:

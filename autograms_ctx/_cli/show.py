@@ -25,14 +25,17 @@ from .._history import (
     messages_in,
     size_of_file,
 )
-from .._state import Conversation, Retry
+from .._state import Conversation, PausedForm, PausedHandler, Retry
 from ..stores import Store
 from .loading import arguments_checked, load_store
 from .printing import (
     UsageError,
     describe_time,
+    form_as_json,
+    handler_as_json,
     one_line,
     open_calls,
+    paused_in,
     print_history,
     print_labelled,
     print_messages,
@@ -135,6 +138,8 @@ def _as_json(id: str, memory: MemoryObject, inbox: list[Message]) -> dict[str, o
         "messages": memory.to_messages(),
         "history": list(_history_as_json(conversation)),
         "open_calls": [_call_as_json(call) | {"state": x} for _, call, x in open_calls(memory)],
+        "forms": list(map(form_as_json, paused_in(memory, PausedForm))),
+        "handlers": list(map(handler_as_json, paused_in(memory, PausedHandler))),
         "pending": question.question if question else None,
         "waiting": wait and {"kind": wait.kind, "event": wait.event, "deadline": wait.deadline},
         "stack": [scope._asdict() for scope in memory.stack],
