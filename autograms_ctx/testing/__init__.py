@@ -3,6 +3,8 @@
 _models               models that answer from a script or a function
 _play                 `play`, which runs scripted conversations
 _simulate             `simulate`, which runs random ones
+_form_user            its user, where a form asks
+_random_values        values that fit a JSON Schema
 _suite                what the test suites for a store share
 _conformance          the suites for `Store` and `DueIndex`
 _message_conformance  the suite for `MessageStore`

@@ -2,12 +2,14 @@
 
 import inspect
 from collections.abc import Callable, Collection, Iterable
-from typing import Any
+from contextlib import suppress
+from typing import Any, NoReturn
 
 from .._arguments import check_text, describe
 from .._errors import ModelError
+from .._forms import is_reading
 from .._history import ToolCall
-from .._llm import ModelRequest, ModelResponse
+from .._llm import ModelRequest, ModelResponse, json_in
 
 
 class FunctionModel:
@@ -70,6 +72,9 @@ class FunctionModel:
 class ScriptedModel(FunctionModel):
     """A stand-in model that gives `answers` in order, and raises any that is an exception.
 
+    A form that has a message to read takes the next answer only if that is an exception, or JSON
+    with a key of the request's schema. Otherwise it reads the message by its words.
+
     Attributes:
         requests (list): Each `ModelRequest` that it was sent.
         supports (frozenset): What it takes beyond text; see `Model`.
@@ -85,10 +90,14 @@ class ScriptedModel(FunctionModel):
         if isinstance(answers, str):
             raise TypeError(f"ScriptedModel takes a list: write ScriptedModel([{answers!r}]).")
         self._answers = iter(answers)
+        self._left: object = None  # The next answer, if a form has left it.
         super().__init__(self._next, context_tokens=context_tokens, count_tokens=count_tokens)
 
     def _next(self, request: ModelRequest) -> object:
-        answer = next(self._answers, None)
+        answer, self._left = next(self._answers, None) if self._left is None else self._left, None
+        if is_reading.get() and not (isinstance(answer, Exception) or _is_for(request, answer)):
+            self._left = answer
+            decline_to_read()
         if answer is None:
             raise ModelError(
                 f"The ScriptedModel has no answer left for {request.instruction!r}. Add one."
@@ -96,3 +105,17 @@ class ScriptedModel(FunctionModel):
         if isinstance(answer, Exception):
             raise answer
         return answer
+
+
+def _is_for(request: ModelRequest, answer: object) -> bool:
+    """Whether `answer` is a JSON object that has a key of the request's schema."""
+    text = answer.text if isinstance(answer, ModelResponse) else answer
+    with suppress(ValueError):
+        if isinstance(text, str) and isinstance(found := json_in(text), dict):
+            return any(key in found for key in (request.schema or {}).get("properties", ()))
+    return False
+
+
+def decline_to_read() -> NoReturn:
+    """Have the form read its message as it does when there is no model."""
+    raise ModelError("The stand-in model leaves this message to the form.", "no_model")

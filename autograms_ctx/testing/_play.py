@@ -9,7 +9,7 @@ import anyio
 
 from .._arguments import Duration, check_duration, check_text, describe
 from .._bot import Autogram, check_bot
-from .._context import MemoryObject
+from .._context import MemoryObject, conversation_of
 from .._history import Attachment
 from .._llm import Model, ModelRequest, ModelResponse
 from .._program import intercept_models
@@ -25,12 +25,14 @@ class Transcript:
         replies: The bot's text for each item of the script.
         requests: Each request to a model.
         memory: The conversation at its end.
+        choices: For each item of the script, the labels that the pending question then offered.
     """
 
     conversation_id: str
     replies: list[str] = field(default_factory=list)
     requests: list[ModelRequest] = field(default_factory=list)
     memory: MemoryObject = field(default_factory=MemoryObject)
+    choices: list[list[str]] = field(default_factory=list)
 
     @property
     def messages(self) -> list[dict[str, str]]:
@@ -144,6 +146,8 @@ async def play(
                 error.add_note(f"In script {id}, after the messages {script[: place + 1]!r}")
                 errors.append(error)
                 return tasks.cancel_scope.cancel()
+            wait = conversation_of(transcript.memory, "memory").reply_wait
+            transcript.choices.append(list(wait.choices if wait else ()))
         await player.read_files()
 
     async with anyio.create_task_group() as tasks:

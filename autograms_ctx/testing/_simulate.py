@@ -2,19 +2,16 @@
 
 import dataclasses
 import json
-import math
 import random
 import re
 import signal
-import string
 import threading
-import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from random import Random
 from types import FrameType
-from typing import Any, Literal
+from typing import Literal
 
 import anyio.lowlevel
 
@@ -24,12 +21,15 @@ from .._check import Outline
 from .._code import is_library, own_line
 from .._context import MemoryObject, conversation_of, current_frame, frame_var
 from .._errors import LimitError, ModelError
+from .._forms import is_reading, watcher
 from .._history import ToolCall
 from .._llm import ModelRequest, ToolSpec
 from .._program import intercept_models
 from ..stores import InMemoryStore
-from ._models import FunctionModel
+from ._form_user import FormLog, FormUser
+from ._models import FunctionModel, decline_to_read
 from ._play import Event, name_matches
+from ._random_values import DEPTH, random_value
 
 _MAX_MODEL_CALLS = 300  # In one turn. Past that, the turn counts as one that never ends.
 _MAX_TOOL_STEPS = 3  # How many answers in a row may call tools.
@@ -83,6 +83,7 @@ class Simulation:
         findings: The distinct failures.
         unreached: The place and text of each question that was never asked.
         unsent: Each wait for an event that no sample fits. What follows it was not tried.
+        unfinished: Each form that no conversation got through, with what it said most often.
     """
 
     conversations: int
@@ -90,6 +91,7 @@ class Simulation:
     findings: list[Finding] = field(default_factory=list)
     unreached: list[str] = field(default_factory=list)
     unsent: list[str] = field(default_factory=list)
+    unfinished: list[str] = field(default_factory=list)
 
     def __str__(self) -> str:
         total = (
@@ -97,7 +99,8 @@ class Simulation:
         )
         unreached = [f"never reached: {question}" for question in self.unreached]
         unsent = [f"no event was given for: {wait}" for wait in self.unsent]
-        return "\n".join([*map(str, self.findings), *unreached, *unsent, total])
+        unfinished = [f"never finished: {form}" for form in self.unfinished]
+        return "\n".join([*map(str, self.findings), *unfinished, *unreached, *unsent, total])
 
 
 async def simulate(
@@ -118,6 +121,7 @@ async def simulate(
     `turn_seconds` counts as never ending. `on_progress` gets the number of conversations done.
 
     The stand-in calls the tools that it is offered, with random arguments, and those tools run.
+    A form mostly gets answers that suit it, and reads them by their words.
     Deadlines pass at random. A wait for an event may get any of the `events` whose name matches;
     a `*` in that name stands for any text, as in `Event("verdict:*", True)`.
     """
@@ -130,10 +134,10 @@ async def simulate(
     limits = dataclasses.replace(bot.limits, turn_seconds=turn_seconds)
     bot = bot.replace(store=InMemoryStore(), limits=limits, send=None)
     result, findings = Simulation(conversations), dict[tuple[object, ...], Finding]()
-    reached, unsent = set[tuple[str, int]](), dict[str, str]()
+    reached, unsent, forms = set[tuple[str, int]](), dict[str, str](), FormLog()
     with _interrupting_busy_loops():
         for number in range(conversations):
-            conversation = _Conversation(bot, seed + number, samples, reached)
+            conversation = _Conversation(bot, seed + number, samples, reached, forms)
             if new := await conversation.hold(turns, deps):
                 key = new.kind, new.where, type(new.error)
                 if old := findings.get(key):
@@ -146,6 +150,7 @@ async def simulate(
             await anyio.lowlevel.checkpoint()
     result.findings = list(findings.values())
     result.unsent = [f"{name!r} in {where}" for where, name in sorted(unsent.items())]
+    result.unfinished = forms.unfinished()
     questions = sorted(Outline(bot.root_function).questions().items())
     result.unreached = [
         f"{at}: {text}" for at, text in questions if (at.function, at.line) not in reached
@@ -157,10 +162,16 @@ class _Conversation:
     """One random conversation. It adds each function and line that it pauses at to `reached`."""
 
     def __init__(
-        self, bot: Autogram, seed: int, events: list[Event], reached: set[tuple[str, int]]
+        self,
+        bot: Autogram,
+        seed: int,
+        events: list[Event],
+        reached: set[tuple[str, int]],
+        forms: FormLog,
     ) -> None:
         self._seed, self._events, self._reached, self._rng = seed, events, reached, Random(seed)
         self._now = bot.clock()
+        self._form_user = FormUser(self._rng, forms, may_stray=seed % 2 == 1)
         self._bot = bot.replace(clock=lambda: self._now)
         self._transcript: list[tuple[str, str]] = []
         self._model_calls = self.turns = 0
@@ -170,6 +181,8 @@ class _Conversation:
 
     def _answer(self, request: ModelRequest) -> str | list[ToolCall]:
         """Answer as the stand-in for every model."""
+        if is_reading.get():
+            decline_to_read()
         self._model_calls += not request.tool_results  # A whole tool loop counts as one call.
         if self._model_calls > _MAX_MODEL_CALLS and (turn := current_frame().session.turn):
             raise turn.fail(turn.too_slow())
@@ -177,7 +190,10 @@ class _Conversation:
             calls = _tool_calls(self._rng, request.tools)
             self._transcript += [("model", f"{x.name}({json.dumps(x.arguments)})") for x in calls]
             return calls
-        answer = _model_answer(self._rng, request)
+        # A form calls its functions again for each message, and a new text would void each yes.
+        is_in_form = any(builtin.takes_messages for builtin in current_frame().builtins[-1:])
+        rng = Random(f"{self._seed} {request.instruction}") if is_in_form else self._rng
+        answer = _model_answer(rng, request)
         if request.output_schema:
             self._transcript.append(("model", f"{request.instruction} {answer}"))
         return answer
@@ -194,7 +210,7 @@ class _Conversation:
     async def hold(self, turns: int, deps: object) -> Finding | None:
         """Take up to `turns` turns. Returns the failure that ended the conversation, if any."""
         model, id, memory = FunctionModel(self._answer), str(self._seed), MemoryObject()
-        state = random.getstate()
+        state, token = random.getstate(), watcher.set(self._form_user)
         random.seed(self._seed)  # For a program that uses it.
         try:
             for self.turns in range(1, turns + 1):
@@ -202,6 +218,7 @@ class _Conversation:
                 with intercept_models(lambda _: model):
                     text, memory = await self._step(id, memory, deps)
                 self._transcript.append(("bot", text))
+                self._form_user.hears(text, memory)
                 self._reached.update((scope.function, scope.line) for scope in memory.stack)
                 whole = await self._bot.load(id) or memory  # A result lacks the older files.
                 await self._bot.save(id, MemoryObject.from_json(whole.to_json()))
@@ -209,6 +226,7 @@ class _Conversation:
             return self._finding(error, memory)
         finally:
             random.setstate(state)
+            watcher.reset(token)
             await self._bot.delete(id)
         return None
 
@@ -230,7 +248,7 @@ class _Conversation:
             result = await self._bot.wake(id, deps=deps)
         if result:
             return result.reply, result.memory
-        message = _user_message(rng, memory)
+        message = self._form_user.message(self._now) or _user_message(rng, memory)
         if self.turns == 1 and rng.random() < 0.5:
             message = ""  # The bot speaks first.
         self._transcript.append(("user", message))
@@ -287,22 +305,12 @@ _MESSAGES = (
     *("0", "1", "2", "42", "-1", "3.5"),
     *(" ", "ünï 😀", "<b>&'\"", "two\nlines", "someone@example.com", "2030-01-31", "long " * 100),
 )
-_FORMATS = {
-    "date": "2030-01-31",
-    "date-time": "2030-01-31T09:30:00Z",
-    "time": "09:30:00",
-    "duration": "PT1H",
-    "email": "someone@example.com",
-    "uri": "https://example.com/",
-    "ipv4": "192.0.2.1",
-}
-_DEPTH = 5  # Nesting deeper than this is kept as small as the schema allows, so that it ends.
 
 
 def _user_message(rng: Random, memory: MemoryObject) -> str:
     """Return a message. It is mostly one that the question offers, so that the program gets on."""
     pending, wait = memory.pending, conversation_of(memory, "memory").reply_wait
-    offered = [*wait.choices, *_strings(pending.data, _DEPTH)] if pending and wait else []
+    offered = [*wait.choices, *_strings(pending.data, DEPTH)] if pending and wait else []
     words = re.findall(r"\w[\w:]*", pending.text) if pending else []
     if offered and rng.random() < 0.7:
         return rng.choice(offered)
@@ -320,7 +328,7 @@ def _strings(data: object, depth: int) -> Iterator[str]:
 
 def _model_answer(rng: Random, request: ModelRequest) -> str:
     if schema := request.output_schema:
-        return json.dumps(_random_value(rng, schema, schema, 0))
+        return json.dumps(random_value(rng, schema, schema, 0))
     return f"(model text {rng.randrange(1000)})"
 
 
@@ -329,74 +337,7 @@ def _tool_calls(rng: Random, tools: Sequence[ToolSpec]) -> list[ToolCall]:
     calls = []
     for tool in rng.choices(tools, k=1 + (rng.random() < 0.2)):
         schema = tool.parameters
-        values, required = _random_value(rng, schema, schema, 0), schema.get("required", ())
+        values, required = random_value(rng, schema, schema, 0), schema.get("required", ())
         given = {name: v for name, v in values.items() if name in required or rng.random() < 0.5}
         calls.append(ToolCall(tool.name, given))
     return calls
-
-
-def _random_value(rng: Random, schema: Any, root: dict[str, Any], depth: int) -> Any:
-    """Return a value that fits the JSON `schema`. A `$ref` is looked up in `root`."""
-
-    def inner(part: Any) -> Any:
-        return _random_value(rng, part if isinstance(part, dict) else {}, root, depth + 1)
-
-    def count(least: str, most: str) -> int:
-        low = schema.get(least, 0)
-        return rng.randint(low, min(schema.get(most, math.inf), low + 3 * (depth < _DEPTH)))
-
-    if "$ref" in schema:
-        return inner(_referred_to(schema["$ref"], root) if depth < 10 * _DEPTH else {})
-    if "const" in schema or "enum" in schema:
-        return rng.choice(schema.get("enum") or [schema["const"]])
-    examples = schema.get("examples")
-    if isinstance(examples, list) and examples and ("pattern" in schema or rng.random() < 0.8):
-        return rng.choice(examples)
-    options = schema.get("anyOf") or schema.get("oneOf") or schema.get("allOf")
-    if isinstance(schema.get("type"), list):
-        options = [schema | {"type": kind} for kind in schema["type"]]
-    if options and (schema.get("type") != "object" or "properties" not in schema):
-        ends = [x for x in options if isinstance(x, dict) and x.get("type") == "null"]
-        return inner(rng.choice(ends if ends and depth > _DEPTH else options))
-    match schema.get("type"):
-        case "object" if "properties" in schema:
-            parts = schema["properties"]
-            names = parts if depth <= 2 * _DEPTH else schema.get("required", ())
-            return {name: inner(parts.get(name)) for name in names}
-        case "object":
-            size = count("minProperties", "maxProperties")
-            return {str(n): inner(schema.get("additionalProperties")) for n in range(size)}
-        case "array" if "prefixItems" in schema:
-            return list(map(inner, schema["prefixItems"]))
-        case "array":
-            return [inner(schema.get("items")) for _ in range(count("minItems", "maxItems"))]
-        case "integer" | "number" as kind:
-            return _random_number(rng, schema, kind == "integer")
-        case "boolean":
-            return rng.random() < 0.5
-        case "null":
-            return None
-    if schema.get("format", "").startswith("uuid"):
-        return str(uuid.UUID(int=rng.getrandbits(128), version=4))
-    letters = "".join(rng.choices(string.ascii_lowercase, k=count("minLength", "maxLength")))
-    return _FORMATS.get(schema.get("format", ""), letters)
-
-
-def _referred_to(reference: str, root: dict[str, Any]) -> Any:
-    found: Any = root
-    for key in reference.split("/")[1:]:
-        found = found.get(key) if isinstance(found, dict) else None
-    return found
-
-
-def _random_number(rng: Random, schema: dict[str, Any], whole: bool) -> float:
-    """Return a number in the schema's range, often at one of its ends or nearest to zero."""
-    step = schema.get("multipleOf", 1 if whole else 2**-10)
-    low, high = schema.get("minimum"), schema.get("maximum")
-    low = schema["exclusiveMinimum"] + step if "exclusiveMinimum" in schema else low
-    high = schema["exclusiveMaximum"] - step if "exclusiveMaximum" in schema else high
-    low = min(-1, (high or 0) - 10) if low is None else low
-    high = low + 20 if high is None else high
-    low, high = math.ceil(low / step), math.floor(high / step)
-    steps = rng.choice([low, high, min(max(0, low), high), rng.randint(low, max(low, high))])
-    return int(steps * step) if whole else float(steps * step)
