@@ -27,7 +27,7 @@ from .asking import (
 from .current_turn import Turn, digest, digest_values, get_deps, get_turn
 from .driver import Root, Snapshot, check_callable, drive, resume, start
 from .model_call import ModelCall, intercept_models
-from .pausing import prepare_pause
+from .pausing import could_pause, prepare_pause
 from .prompt_deploys import find_old_sources, follow_deploy
 from .prompts import (
     append_system_prompt,
@@ -42,7 +42,7 @@ from .prompts import (
 )
 from .scopes import autograms_function
 from .speaking import say
-from .tool_loop import lost_approval
+from .tool_loop import ToolLoop, lost_approval
 from .waits import ask_user, checkpoint, reply, reply_instruction, wait_for_event, wait_until
 from .waking import Heard, Waking, wait_again
 
@@ -51,6 +51,7 @@ __all__ = [
     "ModelCall",
     "Root",
     "Snapshot",
+    "ToolLoop",
     "Turn",
     "Waking",
     "append_system_prompt",
@@ -58,6 +59,7 @@ __all__ = [
     "autograms_function",
     "check_callable",
     "checkpoint",
+    "could_pause",
     "digest",
     "digest_values",
     "drive",

@@ -147,7 +147,8 @@ async def _step(turn: ActiveTurn, commit_checkpoint: CommitCheckpoint) -> Snapsh
             if (snapshot := _snapshot_if_possible(turn, request)) is None:
                 continue
             if isinstance(request.wait, CheckpointWait):
-                await commit_checkpoint(turn, snapshot)
+                if not request.is_trial:
+                    await commit_checkpoint(turn, snapshot)
                 request.is_committed = True
                 continue
             turn.check()

@@ -15,9 +15,9 @@ from typing import Any
 from .._arguments import check_text
 from .._code import is_library
 from .._compiler import OTHER_TASK, Refusal
-from .._context import ActiveTurn, Draft, current_frame
+from .._context import ActiveTurn, Draft, current_frame, may_pause
 from .._pausing import Saved, Suspension, refuse
-from .._state import ReplyWait, Wait
+from .._state import CheckpointWait, ReplyWait, Wait
 from .scopes import WRAPPER_CODE, Escape
 
 
@@ -28,6 +28,7 @@ class PauseRequest(Suspension):
     wait: Wait
     is_move: bool = True  # False around a tool call, and to go back to the wait that it was at.
     is_optional: bool = False  # For a checkpoint: where a pause is refused, go on without it.
+    is_trial: bool = False  # For an optional checkpoint: only find out whether it is possible.
     advice: str = ""  # Is added to any refusal.
     is_committed: bool = False  # The driver's answer to a checkpoint.
 
@@ -62,6 +63,16 @@ def prepare_pause(
         raise turn.fail(_refused(_NO_INDEX, advice))
     turn.check()
     return turn
+
+
+@may_pause
+async def could_pause() -> bool:
+    """Whether the stack could be stored as it is now. Nothing is committed."""
+    turn = current_frame().session.turn
+    if turn is None or not turn.can_pause_here():
+        return False
+    await (request := PauseRequest(CheckpointWait(), is_optional=True, is_trial=True))
+    return request.is_committed
 
 
 def for_answer(
