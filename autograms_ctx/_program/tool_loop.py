@@ -35,6 +35,7 @@ from .._llm import Model
 from .._pausing import Dropped, RestoredCall, Saved, Unwind
 from .._state import CheckpointWait, LoopValues, PausedLoop, ToolLoopFunction, unfinished_call
 from .._tools import (
+    CannotPauseError,
     Tool,
     Tools,
     UnfinishedError,
@@ -87,6 +88,7 @@ class ToolLoop(BuiltinFrame, state=PausedLoop):
         self._is_stored = bool(state.calls)  # Whether a commit may have listed the open calls.
         self._offered: dict[str, Tool] | None = None  # `tools` by name, with toolsets listed.
         self._said = ""  # The last text that came with a call, unless the loop has paused since.
+        self._begun: list[StoredCall] = []  # Open calls that ran side by side, and must run again.
         self._asked = 0  # The number of calls since the last pause, with those of nested loops.
 
     @staticmethod
@@ -245,7 +247,7 @@ class ToolLoop(BuiltinFrame, state=PausedLoop):
         """Run the next call, together with its neighbours if they only read and cannot pause."""
         await self._tools()
         together = self._first_calls(lambda x: x.read_only and not (x.can_pause or x.approve))
-        if len(together) > 1:
+        if len(together) > 1 and not self._begun:
             await self._call_together(together)
         else:
             await self._call_alone(None)
@@ -384,6 +386,10 @@ class ToolLoop(BuiltinFrame, state=PausedLoop):
             await self._commit(is_optional=is_optional)
             self.arguments = arguments
 
+    async def commit(self) -> None:
+        """For the running call: commit the turn so far, or fail it. No key changes."""
+        await self._commit(is_optional=False)
+
     async def _commit(self, *, is_optional: bool) -> bool:
         """Commit the turn so far, and return whether that was possible here. No key changes."""
         turn = self._frame.session.turn if is_optional else prepare_pause(advice=_NO_CHECKPOINT)
@@ -395,7 +401,10 @@ class ToolLoop(BuiltinFrame, state=PausedLoop):
         return request.is_committed
 
     async def _call_together(self, calls: list[StoredCall]) -> None:
-        """Run read-only calls side by side. If one raises, the others still finish."""
+        """Run read-only calls side by side. If one raises, the others still finish.
+
+        If one needs to pause, it and those after it stay open, to be run again one at a time.
+        """
         import anyio  # Only now, as it is slow to import.
 
         from .._concurrency import is_cancelling
@@ -403,6 +412,7 @@ class ToolLoop(BuiltinFrame, state=PausedLoop):
         self.state.key = ""  # It was an earlier call's.
         tools, uses, errors = await self._tools(), {}, dict[int, BaseException]()
         blocks = [self._inside(self._announce(call), call) for call in calls]
+        pausing = [len(calls)]
 
         async def run(place: int, call: StoredCall, block: InFrame) -> None:
             try:
@@ -412,6 +422,7 @@ class ToolLoop(BuiltinFrame, state=PausedLoop):
                         outcome = await tool.run(validated(tool, call))
                     except ToolError as error:
                         outcome = error
+                        pausing.extend([place] * isinstance(error, CannotPauseError))
                     uses[place], failure = self._result(block, call, outcome)
                 if failure:
                     raise failure
@@ -426,8 +437,9 @@ class ToolLoop(BuiltinFrame, state=PausedLoop):
             async with anyio.create_task_group() as tasks:
                 for place, call in enumerate(calls):
                     tasks.start_soon(run, place, call, blocks[place])
+            self._begun = [] if errors else calls[min(pausing) :]
         finally:
-            for place, call in enumerate(calls):
+            for place, call in enumerate(calls[: len(calls) - len(self._begun)]):
                 blocks[place].hand_back()  # Any prompt that it has set in its own task.
                 self._record(uses.get(place) or unfinished_call(call, self._track))
         if errors:
@@ -438,7 +450,9 @@ class ToolLoop(BuiltinFrame, state=PausedLoop):
 
     def _announce(self, call: StoredCall) -> str:
         """Tell a stream that the call begins, and return its key suffix."""
-        if (output := self._frame.session.output).is_streamed:
+        if self._begun:  # The stream knows of it already.
+            del self._begun[0]
+        elif (output := self._frame.session.output).is_streamed:
             output.tell(call.public())
         return key_suffix_for(call, self._frame)
 

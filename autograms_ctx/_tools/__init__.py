@@ -8,6 +8,7 @@ This folder knows nothing of turns. The loop that calls tools is in `_program/to
 
 from .tools import (
     Approve,
+    CannotPauseError,
     Tool,
     Tools,
     Toolset,
@@ -25,6 +26,7 @@ from .tools import (
 
 __all__ = [
     "Approve",
+    "CannotPauseError",
     "Tool",
     "Tools",
     "Toolset",

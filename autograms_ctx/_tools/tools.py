@@ -46,6 +46,10 @@ class UnfinishedError(ToolError):
     """A call began but did not finish, so it may have had some of its effects."""
 
 
+class CannotPauseError(ToolError):
+    """A call has given up, because it needs to pause and cannot do so where it runs."""
+
+
 class _Settings(NamedTuple):
     """The keyword arguments of `tool()`, with None for each that was not given.
 
