@@ -6,13 +6,30 @@ reading        what a message means, by its words
 model_reading  what it means to a model, and how much of that is believed
 sheet          the values so far, and which of them fit
 fields         the fields of a class or a type
+schemas        the fields of a JSON Schema
 words          the words, numbers, dates and times in a text
 phrases        the fixed words
 watching       what the test harness can learn of a running form
 """
 
 from .functions import ask, choose, confirm, fill
-from .phrases import Phrases
+from .loop import FormLoop
+from .phrases import ENGLISH, Phrases
+from .schemas import check_size, form_of_schema, is_asking
 from .watching import Question, is_reading, watcher
 
-__all__ = ["Phrases", "Question", "ask", "choose", "confirm", "fill", "is_reading", "watcher"]
+__all__ = [
+    "ENGLISH",
+    "FormLoop",
+    "Phrases",
+    "Question",
+    "ask",
+    "check_size",
+    "choose",
+    "confirm",
+    "fill",
+    "form_of_schema",
+    "is_asking",
+    "is_reading",
+    "watcher",
+]

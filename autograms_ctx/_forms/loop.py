@@ -27,6 +27,7 @@ from .fields import Field, Form, form_of_class, form_of_question, refuse_type
 from .model_reading import read_by_model
 from .phrases import ENGLISH, Phrases
 from .reading import Reading, Situation, read_by_words, read_exactly
+from .schemas import form_of_schema
 from .sheet import LIST_SEPARATOR, Review, Sheet, result_of
 from .watching import Question, is_reading, watcher
 from .words import words_of
@@ -86,6 +87,8 @@ class FormLoop(BuiltinFrame, state=PausedForm):
             form = Form(fields={}, build=lambda *_: True)
         elif state.function == "fill":
             form = form_of_class(arguments.subject, self._phrases)
+        elif state.function == "schema":
+            form = form_of_schema(arguments.subject, state.question, self._phrases)
         else:
             form = form_of_question(state.question, arguments.subject, self._phrases)
         if len(form.fields) > limits.form_fields:

@@ -29,6 +29,10 @@ class Phrases:
         is_that_all: Asks about a text that may not have been meant as the answer.
         want_to_cancel: Asks about a message that may have been meant to cancel.
         cancelled: The text of `Cancelled`.
+        server_asks: Wraps the message of an MCP server's question.
+        go_ahead: Follows such a message, if it has no fields and is no question.
+        open_link: Follows such a message, if the server sends the user to a web page.
+        if_skipped: Follows the question for a server's field that has a default.
         unclear: The reason for a message that was not understood.
         choose_one: Lists the options.
         not_available: The reason for a value that is not among the options.
@@ -64,6 +68,11 @@ class Phrases:
     is_that_all: str = '{question}\nIs "{text}" your answer?'
     want_to_cancel: str = "Do you want to cancel?"
     cancelled: str = "Cancelled."
+
+    server_asks: str = "{server} asks: {message}"
+    go_ahead: str = "Do you want to go ahead?"
+    open_link: str = "Please open this page, and say yes when you have finished there: {url}"
+    if_skipped: str = "If you skip this, it is {value}."
 
     unclear: str = "Sorry, I did not understand that."
     choose_one: str = "Please choose one of these: {options}."

@@ -10,7 +10,7 @@ from .._pausing import COMPUTED, RestoredCall, callee_at, captured_by, written_v
 from .pauses import PausedBuiltin
 from .waits import Redactor
 
-FormFunction = Literal["confirm", "choose", "ask", "fill"]
+FormFunction = Literal["confirm", "choose", "ask", "fill", "schema"]
 FormStage = Literal["field", "guess", "cancel", "confirm", "change", "aside"]
 
 # The parameters of the forms' functions, with the keys of `FormArguments.flat` that they give.
@@ -23,7 +23,7 @@ _FUNCTIONS = ("check", "confirm", "otherwise")
 class FormArguments:
     """The objects that a form works with."""
 
-    subject: Any = None  # The class of `fill`, or the type of `ask`, as it can be stored.
+    subject: Any = None  # The class of `fill`, the type of `ask` as it can be stored, or a schema.
     check: Any = None
     confirm: Any = None
     otherwise: Any = None
