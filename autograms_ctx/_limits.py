@@ -36,6 +36,8 @@ class Limits:
         tool_calls: How many calls one tool loop may make in one turn, including the calls of any
             loops inside it.
         tool_depth: How deeply tool loops may be nested, as they are with sub-agents.
+        tool_rounds: How many requests one call of an MCP server's tool may take, when the server
+            has questions or asks for time. The model is then told, with no error.
         response_chars: The length of one response from a model, counting its text, its `<think>`
             sections and the arguments of its tool calls.
         retry_seconds: How long to keep retrying a timer's turn or a delivery. After that, a timer
@@ -79,6 +81,7 @@ class Limits:
     choices: int = 100
     form_fields: int = 100
     form_options: int = 1_000
+    tool_rounds: int = 20
 
     def __post_init__(self) -> None:
         for name in (field.name for field in fields(Limits)):
