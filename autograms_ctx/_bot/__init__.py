@@ -28,6 +28,9 @@ news          wakes this process's workers and followers ahead of their next pol
 stored_check  tries all stored conversations against the code
 """
 
+# A stored conversation may be paused in one of its built-in frames, or in a form's, although
+# today's program imports neither.
+from .. import mcp as _mcp  # noqa: F401
 from .._public import PACKAGE, publish
 from .bot import Autogram, check_bot
 from .cache import Cache

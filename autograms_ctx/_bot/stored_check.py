@@ -12,7 +12,7 @@ from .._arguments import describe
 from .._errors import FormatError, LimitError, ResumeError, StoreError, logger
 from .._pausing import Saved, read_data
 from .._program import lost_approval
-from .._state import Conversation, Pause, PausedLoop, Stack
+from .._state import Conversation, Pause, PausedLoop, PausedServerCall, Stack
 from ..stores import Store
 from .cache import Cache
 from .incoming import Incoming, checked_letter
@@ -108,7 +108,7 @@ def _unreadable(id: str, message: str) -> ResumeError:
 
 
 def _warn_of_lost_approvals(pause: Pause, stack: Stack, id: str | None) -> None:
-    """Log each call that could not run once approved. That is no error: the model is told."""
+    """Log each call that could not go on once answered. That is no error: the model is told."""
     for frame, values in zip(pause.builtins, stack.builtin_values, strict=True):
         caller = stack.calls[frame.depth - 1]
         if isinstance(frame, PausedLoop) and (cause := lost_approval(frame, values, caller)):
@@ -117,6 +117,13 @@ def _warn_of_lost_approvals(pause: Pause, stack: Stack, id: str | None) -> None:
                 "To let it run, keep the tool's function, with its old name and parameters.",
                 id,
                 cause,
+            )
+        if isinstance(frame, PausedServerCall) and isinstance(values[0], ResumeError):
+            logger.warning(
+                "Conversation %r waits for an answer that its MCP server will not get, as %s. "
+                "To let the call finish, keep the toolset under its old name.",
+                id,
+                values[0].cause,
             )
 
 

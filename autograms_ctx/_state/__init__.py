@@ -4,6 +4,7 @@ conversation  the whole: the log, the prompts, the stored values and the pause
 waits         what a paused program can be waiting for
 pauses        where it is paused, in the user's functions and in the library's loops
 forms         the state and the arguments of a paused form
+server_calls  the state of a call to an MCP server that has asked the user a question
 inbox         the messages that wait for their turn
 outbox        the messages that wait to be delivered, and when to try again
 redaction     passes all content through a function
@@ -46,6 +47,7 @@ from .records import (
     write_records,
 )
 from .redaction import Redaction
+from .server_calls import PausedServerCall
 from .waits import CheckpointWait, EventWait, ReplyWait, TimeWait, Wait, WaitKind
 
 __all__ = [
@@ -68,6 +70,7 @@ __all__ = [
     "PausedHandler",
     "PausedLoop",
     "PausedScope",
+    "PausedServerCall",
     "Redaction",
     "ReplyWait",
     "Retry",

@@ -17,6 +17,7 @@ import anyio
 from .._concurrency import Background, Channel, call_soon, current_loop
 from .._errors import logger
 from ._clients import ClientFactory
+from ._rounds import keep_questions
 
 TOOL_LEFT_OUT = "The tool %r of the MCP server %r is left out: %s"
 _STARTING_SECONDS = 60  # The least time that a server gets to start, however short the timeout.
@@ -138,7 +139,7 @@ class Connection:
         from mcp.client import NotificationFilter
 
         error: BaseException = ConnectionError("the connection was closed")
-        middleware = [self._on_request, NotificationFilter(self._on_notification)]
+        middleware = [keep_questions, self._on_request, NotificationFilter(self._on_notification)]
         try:
             with anyio.fail_after(max(self._timeout, _STARTING_SECONDS)) as connecting:
                 async with (

@@ -12,19 +12,24 @@ from contextlib import suppress
 from typing import Any, Self
 
 import anyio
+from typing_extensions import override
 
 from .._arguments import check_id, check_number, check_text, describe
 from .._concurrency import Background, PerLoop
+from .._context import may_pause
 from .._errors import ToolError, logger
+from .._forms import Phrases
 from .._history import SAFE_NAME, Attachment
 from .._tools import Approve, Tool, check_approve
-from .._values import StoredByName
+from ._calls import NOT_COMPLETED, Server, ServerCall
 from ._clients import ClientFactory
 from ._connection import TOOL_LEFT_OUT, Connection, RequestFailed, in_background
+from ._rounds import Needs, Round
 
 _FRESH_SECONDS = 60  # How long a list of tools is used. Also the longest delay before a retry.
 _PATIENCE_SECONDS = 2  # How long turns wait for a new list before they go on with the old one.
 _MAX_PAGES = 1_000
+_TOO_LATE = " An answer may have come too late for it. To start afresh, call the tool again."
 _UNKNOWN_MEDIA_TYPE = "application/octet-stream"
 
 
@@ -39,9 +44,8 @@ class _Link:
         # A toolset that is dropped unclosed must not leave its server running.
         weakref.finalize(self, _retire_all, self.connections).atexit = False
 
-    async def request(self, send: Callable[[Any], Awaitable[Any]]) -> Any:
+    async def request(self, send: Callable[[Any], Awaitable[Any]], deadline: float) -> Any:
         """Return `await send(client)`. A request that provably had no effect is sent once more."""
-        deadline = anyio.current_time() + self._timeout
         try:
             return await self._connection().request(send, deadline)
         except RequestFailed as failure:
@@ -62,10 +66,11 @@ def _retire_all(connections: list[Connection]) -> None:
         connection.retire_soon()
 
 
-class MCPToolset(StoredByName):
+class MCPToolset(Server):
     """The tools of an MCP server, as one item of `tools=`. Make it once, and share it.
 
-    It connects on first use, and again whenever the connection is lost.
+    It connects on first use, and again whenever the connection is lost. If the server has a
+    question in a call, the conversation pauses to ask the user.
 
     Args:
         server: A URL, `mcp.StdioServerParameters`, a server object, an `mcp.Client` or a transport.
@@ -76,7 +81,8 @@ class MCPToolset(StoredByName):
         prefix: Goes before each tool's name, joined by one `_`.
         include: The only tools to offer, by the server's names.
         approve: Runs before each of the tools, as it does for `tool`.
-        timeout: The seconds that a call or a listing may take.
+        timeout: The seconds that a call or a listing may take, without the waits for the user.
+        phrases: The fixed words around the server's questions, if not the English ones.
 
     Attributes:
         name (str): As it was given.
@@ -95,12 +101,16 @@ class MCPToolset(StoredByName):
         include: Iterable[str] | None = None,
         approve: Approve | None = None,
         timeout: float = 60,
+        phrases: Phrases | None = None,
     ) -> None:
         if isinstance(include, str | bytes) or not isinstance(include, Iterable | None):
             raise TypeError(f"include must be a list of tools' names, not {describe(include)}.")
         self._include = None if include is None else {check_text(n, "A name") for n in include}
         self._name, self.approve = check_id(name, "name"), check_approve(approve)
         self._timeout = check_number(timeout, "timeout")
+        if not isinstance(phrases, Phrases | None):
+            raise TypeError(f"phrases must be a Phrases, not {describe(phrases)}.")
+        self._phrases = phrases
         if prefix is not None and not SAFE_NAME.fullmatch(check_text(prefix, "prefix")):
             raise ValueError(
                 "prefix must be ASCII letters, digits, _ and -, and start with a letter or _; "
@@ -140,7 +150,8 @@ class MCPToolset(StoredByName):
 
     async def _list(self, link: _Link) -> None:
         try:
-            self._tools = self._tools_of(await link.request(self._read_pages))
+            deadline = anyio.current_time() + self._timeout
+            self._tools = self._tools_of(await link.request(self._read_pages, deadline))
             self._next_listing, self._retry_seconds = time.monotonic() + _FRESH_SECONDS, 0
         except Exception as error:
             if isinstance(error, RequestFailed) and error.may_have_run:
@@ -189,19 +200,24 @@ class MCPToolset(StoredByName):
         return tuple(tools.values())
 
     # Never rename this method: a stored conversation that holds one of the tools names it.
+    @may_pause
     async def _call(self, name: str, /, **arguments: Any) -> Any:
-        link = self._links.get()
+        return await ServerCall.begin(self, name, arguments).run()
+
+    @override
+    async def _send(self, round: Round, deadline: float, *, is_first: bool) -> Any:
+        link, name = self._links.get(), round.tool
         try:
-            result = await link.request(lambda mcp: mcp.call_tool(name, arguments))
+            result = await link.request(round.send, deadline)
         except RequestFailed as failure:
             logger.warning("The tool %r of the MCP server %r failed: %s", name, self._name, failure)
             if failure.may_have_run and failure.connection.is_open:
                 # One bad call is no reason to reconnect. A listing will show if the server works.
                 self._start_listing(link)
-            raise ToolError(self._explain(failure)) from None
-        return _return_value(result)
+            raise ToolError(self._explain(failure, is_first=is_first)) from None
+        return result if isinstance(result, Needs) else _return_value(result)
 
-    def _explain(self, failure: RequestFailed) -> str:
+    def _explain(self, failure: RequestFailed, *, is_first: bool) -> str:
         """Return what to tell the model of a failed call.
 
         It never quotes the transport's error, which could give away a URL or a command.
@@ -211,14 +227,15 @@ class MCPToolset(StoredByName):
 
         server, cause = f"The server {self._name!r}", failure.cause
         if not failure.may_have_run:
-            return f"{server} {failure.denial or 'could not be reached'}. The tool did not run."
+            outcome = "The tool did not run." if is_first else NOT_COMPLETED
+            return f"{server} {failure.denial or 'could not be reached'}. {outcome}"
         what = failure.denial or "gave no result"
         if isinstance(cause, TimeoutError):
             what += f" in {self._timeout:g} seconds"
         elif isinstance(cause, MCPError) and not isinstance(cause, ConnectionClosedError):
             what = f"could not complete the call: {cause.message.rstrip('.')}"
             if cause.code == INVALID_PARAMS:
-                return f"{server} {what}."
+                return f"{server} {what}." + ("" if is_first else _TOO_LATE)
         return f"{server} {what}. The tool may or may not have run."
 
     async def aclose(self) -> None:

@@ -43,7 +43,7 @@ async def test_a_session_with_a_server_that_dies(remote, anyio_backend):
         ]
         with pytest.raises(ToolError, match="No order for Ann"):
             await call(list(tools.values())[1], name="Ann")
-        with pytest.raises(ToolError, match=r"(?i)elicitation"):
+        with pytest.raises(ToolError, match="needs to ask the user"):
             await call(tools["ask"])
 
         with pytest.raises(ToolError, match="may or may not have run"):
