@@ -28,6 +28,7 @@ from autograms_ctx import (
     wait_until,
 )
 from autograms_ctx.forms import fill
+from autograms_ctx.mcp import MCPToolset
 from autograms_ctx.testing import FunctionModel
 
 MEMORY_BYTES, CPU_SECONDS = 1_500_000_000, 30
@@ -111,9 +112,21 @@ class Pick:
     number: int
 
 
+def doubting_server():
+    from tests.mcp.askers import Asker, asks, question  # Only now, as the SDK is slow to import.
+
+    return Asker(*[asks(q=question("Are you sure?"))] * 10_000).server
+
+
+@autograms_function()
+async def use_server():
+    await say_instruction("Help.", tools=[TOOLSETS["doubter"]])
+
+
+TOOLSETS = {}
 PROGRAMS = {
     f.__name__: f
-    for f in (descend, hoard, spin, use_tools, think, remind, nag, offer, pick, survey)
+    for f in (descend, hoard, spin, use_tools, think, remind, nag, offer, pick, survey, use_server)
 }
 
 
@@ -231,6 +244,19 @@ async def failing_message(trial):
     print("attempts" if calls == 4 else calls)
 
 
+async def endless_questions(trial):
+    logging.disable()
+    async with MCPToolset(doubting_server, name="doubter") as TOOLSETS["doubter"]:
+        said = [await trial.send("use_server")]
+        while said[-1].endswith("sure?") and len(said) < 100:
+            said.append(await trial.send("yes"))
+    print("tool_rounds" if len(said) == 20 and "tool_rounds" in said[-1] else said)
+
+
+def call_server(request):
+    return request.tool_results[0].text if request.tool_results else ToolCall("pay")
+
+
 def fetch_long(request):
     return "Fine." if request.tool_results else ToolCall("note", {"text": "long"})
 
@@ -278,6 +304,7 @@ CASES = {
     "outbox timers": (Trial(), failing_deliveries),
     "attempts": (Trial(lambda request: 1 / 0), failing_message),
     "tool_result_chars": (Trial(fetch_long), long_result),
+    "tool_rounds": (Trial(call_server), endless_questions),
     "attachments_shown": (Trial(), many_photos),
 }
 
