@@ -29,6 +29,7 @@ from .._tools import CannotPauseError, UnfinishedError
 from .._values import StoredByName
 from ._rounds import Needs, Round
 
+MAY_HAVE_RUN = "The tool may or may not have run."
 NOT_COMPLETED = "The call was not completed."
 _FIRST_DELAY, _LONGEST_DELAY = (
     0.05,
@@ -56,7 +57,7 @@ class Server(StoredByName, ABC):
     _phrases: Phrases | None
 
     @abstractmethod
-    async def _send(self, round: Round, deadline: float, *, is_first: bool) -> Any:
+    async def _send(self, round: Round, deadline: float) -> Any:
         """Return the tool's result, or `Needs`; or raise `ToolError`."""
 
 
@@ -127,7 +128,7 @@ class ServerCall(BuiltinFrame, state=PausedServerCall):
                 responses={key: json.loads(text) for key, text in state.responses},
             )
             state.rounds += 1
-            needs = await server._send(round, deadline, is_first=state.rounds == 1)
+            needs = await server._send(round, deadline)
             if not isinstance(needs, Needs):
                 return needs
             self._take(needs)
@@ -178,8 +179,7 @@ class ServerCall(BuiltinFrame, state=PausedServerCall):
         logger.warning("In a call of %r, the MCP server %r %s.", state.tool, name, what)
         is_at_work = state.request_state is not None and not state.questions
         raise ToolError(
-            f"The server {name!r} {what}. "
-            + ("The tool may or may not have run." if is_at_work else NOT_COMPLETED)
+            f"The server {name!r} {what}. " + (MAY_HAVE_RUN if is_at_work else NOT_COMPLETED)
         )
 
     # The user.

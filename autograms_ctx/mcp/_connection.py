@@ -208,7 +208,7 @@ class Connection:
         """Middleware for the SDK: note that a tool has run, and drop invalid tools from a list."""
         result = await call_next(message)
         if message.method == "tools/call":
-            # One call can take several rounds. If a later round is refused, the tool has still run.
+            # The SDK may send several rounds. If a later one is refused, the tool has still run.
             _sending.get().has_run = True
         elif message.method == "tools/list" and isinstance(tools := result.get("tools"), list):
             version = message.context.protocol_version

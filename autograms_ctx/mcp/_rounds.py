@@ -37,13 +37,17 @@ class Round:
     responses: dict[str, Any]
     _reply: dict[str, Any] | None = None  # As it came, if it asks for input.
 
+    @property
+    def is_first(self) -> bool:
+        return self.request_state is None and not self.responses
+
     async def send(self, client: Any) -> Any:
         """Return a `CallToolResult`, or `Needs`."""
         from mcp import types
         from mcp.shared.exceptions import MCPError
 
         is_old = client.session.discover_result is None
-        if is_old and (self.responses or self.request_state is not None):
+        if is_old and not self.is_first:
             return Needs(lacks="protocol")  # It would take this round for a new call.
         if client.elicitation_callback is None:
             _current.set(self)

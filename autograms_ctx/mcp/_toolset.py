@@ -21,7 +21,7 @@ from .._errors import ToolError, logger
 from .._forms import Phrases
 from .._history import SAFE_NAME, Attachment
 from .._tools import Approve, Tool, check_approve
-from ._calls import NOT_COMPLETED, Server, ServerCall
+from ._calls import MAY_HAVE_RUN, NOT_COMPLETED, Server, ServerCall
 from ._clients import ClientFactory
 from ._connection import TOOL_LEFT_OUT, Connection, RequestFailed, in_background
 from ._rounds import Needs, Round
@@ -205,7 +205,7 @@ class MCPToolset(Server):
         return await ServerCall.begin(self, name, arguments).run()
 
     @override
-    async def _send(self, round: Round, deadline: float, *, is_first: bool) -> Any:
+    async def _send(self, round: Round, deadline: float) -> Any:
         link, name = self._links.get(), round.tool
         try:
             result = await link.request(round.send, deadline)
@@ -214,10 +214,10 @@ class MCPToolset(Server):
             if failure.may_have_run and failure.connection.is_open:
                 # One bad call is no reason to reconnect. A listing will show if the server works.
                 self._start_listing(link)
-            raise ToolError(self._explain(failure, is_first=is_first)) from None
+            raise ToolError(self._explain(failure, round)) from None
         return result if isinstance(result, Needs) else _return_value(result)
 
-    def _explain(self, failure: RequestFailed, *, is_first: bool) -> str:
+    def _explain(self, failure: RequestFailed, round: Round) -> str:
         """Return what to tell the model of a failed call.
 
         It never quotes the transport's error, which could give away a URL or a command.
@@ -227,7 +227,8 @@ class MCPToolset(Server):
 
         server, cause = f"The server {self._name!r}", failure.cause
         if not failure.may_have_run:
-            outcome = "The tool did not run." if is_first else NOT_COMPLETED
+            outcome = NOT_COMPLETED if round.responses else MAY_HAVE_RUN
+            outcome = "The tool did not run." if round.is_first else outcome
             return f"{server} {failure.denial or 'could not be reached'}. {outcome}"
         what = failure.denial or "gave no result"
         if isinstance(cause, TimeoutError):
@@ -235,8 +236,8 @@ class MCPToolset(Server):
         elif isinstance(cause, MCPError) and not isinstance(cause, ConnectionClosedError):
             what = f"could not complete the call: {cause.message.rstrip('.')}"
             if cause.code == INVALID_PARAMS:
-                return f"{server} {what}." + ("" if is_first else _TOO_LATE)
-        return f"{server} {what}. The tool may or may not have run."
+                return f"{server} {what}." + ("" if round.is_first else _TOO_LATE)
+        return f"{server} {what}. {MAY_HAVE_RUN}"
 
     async def aclose(self) -> None:
         """Close this event loop's connection, and stop a server that it has started."""

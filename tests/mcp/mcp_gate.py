@@ -26,7 +26,9 @@ def pay() -> str:
 
 
 @server.tool(structured_output=False)
-def pay_in_rounds() -> str | types.InputRequiredResult:
+def pay_in_rounds(context: Context) -> str | types.InputRequiredResult:
+    if context.request_state == "paid":
+        return "Paid."
     state["paid"] += 1
     state["token"] = "SECRET-next"
     return types.InputRequiredResult(request_state="paid")

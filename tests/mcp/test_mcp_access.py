@@ -226,10 +226,19 @@ async def test_a_call_whose_answer_is_lost_is_not_sent_again(gate, anyio_backend
 
 @on_asyncio
 @only_new
-async def test_a_call_that_is_denied_in_its_second_round_is_not_sent_again(gate, anyio_backend):
+async def test_a_call_that_is_denied_in_its_second_round_goes_on_from_there(gate, anyio_backend):
     async with gate.toolset("function") as toolset:
         pay = (await by_name(toolset))["pay_in_rounds"]
-        gate.token = "SECRET-next"  # A new connection would be let in.
+        gate.token = "SECRET-next"  # A new connection is let in.
+        assert await call(pay) == "Paid."
+    assert gate.set()["paid"] == 1
+
+
+@on_asyncio
+@only_new
+async def test_a_call_that_stays_denied_in_its_second_round_may_have_run(gate, anyio_backend):
+    async with gate.toolset("function") as toolset:
+        pay = (await by_name(toolset))["pay_in_rounds"]
         with pytest.raises(ToolError, match=r"HTTP 401\)\. The tool may or may not have run"):
             await call(pay)
     assert gate.set()["paid"] == 1

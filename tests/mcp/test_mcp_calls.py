@@ -22,6 +22,7 @@ from autograms_ctx import (
     reply_instruction,
     say,
     say_instruction,
+    thought,
     tool,
     use_memory,
 )
@@ -30,6 +31,8 @@ from autograms_ctx.testing import FunctionModel
 from tests.mcp import mcp_server
 from tests.mcp.askers import NUMBER, TEXT, Asker, Chat, answer, asks, question
 from tests.mcp.helpers import by_name
+from tests.support.processes import run
+from tests.support.services import ROOT
 
 pytestmark = pytest.mark.anyio
 
@@ -78,6 +81,35 @@ async def test_a_call_is_approved_once():
 @autograms_function()
 async def approve(call):
     return await reply("May I?") == "yes"
+
+
+@autograms_function(conv_scope="local")
+async def look():
+    return await thought("pay", tools=[get_deps(MCPToolset)])
+
+
+@autograms_function()
+async def with_a_sub_agent():
+    await say_instruction("", tools=[look])
+
+
+async def test_a_question_in_a_sub_agent():
+    async with Chat(server := Asker(HOW_MANY), with_a_sub_agent) as chat:
+        assert await chat.says("look", "2") == [ASKED, "Paid."]
+    assert server.responses == TWO
+
+
+async def test_a_message_that_was_sent_before_the_question_does_not_answer_it():
+    async def ask_after_a_message(context):
+        await chat.bot.submit("a", "7", message_id="early")
+        return HOW_MANY
+
+    async with Chat(server := Asker(ask_after_a_message)) as chat:
+        chat.bot = chat.bot.replace(deps=lambda id: chat.toolset, send=lambda id, message: None)
+        for text in "pay", "2":
+            await chat.bot.submit("a", text, message_id=text)
+            await chat.bot.serve_pending()
+    assert server.rounds == [(None, {}), ("state", TWO)]
 
 
 # Other clients and protocols.
@@ -340,6 +372,12 @@ async def test_a_deploy_that_removes_the_toolset(stored, monkeypatch, caplog):
     assert await bot.check_stored() == [] and "its MCP server will not get" in caplog.text
     text, _ = await bot.reply("2", conversation_id="a")
     assert "no longer there to take the answer" in text and len(server.rounds) == 2
+
+
+def test_a_paused_call_can_go_on_although_the_program_imports_no_mcp():
+    code = "from autograms_ctx import Autogram; import sys; print(*sys.modules)"
+    modules = run(ROOT, "-c", code, cwd=ROOT).stdout.split()
+    assert "autograms_ctx.mcp" in modules and "mcp" not in modules
 
 
 @pytest.mark.parametrize("secret", ["Bob", "Carl", "Dora", "ann@a.example"])
