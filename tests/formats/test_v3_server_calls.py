@@ -25,8 +25,8 @@ async def test_a_form_that_is_half_filled():
     assert server.arguments == [{"to": "Ann"}]
 
 
-async def test_a_link_with_phrases_of_its_own():
-    text, server = await go_on("link", "aye")
+async def test_a_link():
+    text, server = await go_on("link", "yes")
     assert (text, server.rounds) == ("Paid.", [("first", {"q": {"action": "accept"}})])
 
 

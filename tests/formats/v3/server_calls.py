@@ -9,7 +9,6 @@ from pathlib import Path
 import anyio
 
 from autograms_ctx import autograms_function, get_deps, reply_instruction
-from autograms_ctx.forms import Phrases
 from autograms_ctx.mcp import MCPToolset
 from tests.formats.v1.audit import check_no_paths
 from tests.mcp.askers import NUMBER, TEXT, Asker, Chat, asks, link, question
@@ -34,7 +33,7 @@ SAMPLES = {
 
 @autograms_function()
 async def main():
-    await reply_instruction("Help.", tools=[get_deps(MCPToolset)])
+    await reply_instruction("", tools=[get_deps(MCPToolset)])
 
 
 async def make(name, replies, messages):
@@ -42,8 +41,7 @@ async def make(name, replies, messages):
         scope.cancel()
         await anyio.sleep_forever()
 
-    options = {"phrases": Phrases(yes="Aye")} if name == "link" else {}
-    async with Chat(Asker(*replies, cancel), main, options) as chat:
+    async with Chat(Asker(*replies, cancel), main) as chat:
         with anyio.CancelScope() as scope:
             for number, text in enumerate(messages):
                 await chat.send(text, message_id=str(number))
