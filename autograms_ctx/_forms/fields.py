@@ -135,7 +135,10 @@ def field_for(
 
 
 def refuse_type(what: str) -> TypeError:
-    return TypeError(f"{what} cannot be asked for. {_CAN_ASK}. For anything else, give options.")
+    return TypeError(
+        f"{what} cannot be asked for. {_CAN_ASK}. For anything else, give options. A secret cannot "
+        "be stored, so take it outside the chat."
+    )
 
 
 def _unwrapped(hint: Any) -> tuple[Any, bool, list[Any]]:
@@ -214,9 +217,10 @@ def as_invalid(error: ValueError, form: Form, phrases: Phrases, name: str = "") 
     if callable(errors := getattr(error, "errors", None)):
         first = errors()[0]
         reason = str(first.get("ctx", {}).get("error") or first["msg"])
+        reason *= first["type"] != "string_pattern_mismatch"  # It would show the expression.
         name = name or next((str(x) for x in first["loc"][:1] if x in form.fields), "")
     reason = reason[:1].upper() + reason[1:] + "." * reason[-1:].isalnum()
-    return Invalid(name, phrases.invalid.format(reason=reason))
+    return Invalid(name, phrases.invalid.format(reason=reason).strip())
 
 
 def _dataclass_form(cls: Any, phrases: Phrases) -> Form:

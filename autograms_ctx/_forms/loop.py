@@ -13,6 +13,7 @@ Invariants
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
+from itertools import groupby
 from typing import Any, NoReturn, Self
 
 from typing_extensions import override
@@ -94,6 +95,7 @@ class FormLoop(BuiltinFrame, state=PausedForm):
         if len(form.fields) > limits.form_fields:
             raise exceeded(limits, "form_fields", "The form has too many fields")
         answers = {name: text[0] if text else None for name, *text in state.answers}
+        state.guess = tuple(x for x in state.guess if x[0] in form.fields)
         self.sheet = Sheet(
             form=form,
             phrases=self._phrases,
@@ -158,11 +160,10 @@ class FormLoop(BuiltinFrame, state=PausedForm):
         state, sheet = self._state, self.sheet
         with self._inside("form"):
             at = await self._situation(heard)
-            reading = self._settle_doubt(heard, at) or await self._read(heard.text, at)
+            text = "\n\n".join(x for x, _ in groupby(heard.text.split("\n\n")))  # Sent twice.
+            reading = self._settle_doubt(text, at) or await self._read(text, at)
             if heard.crossed:
                 reading = await self._without_answer(reading, at)
-        if reading.guess and not reading.aside and at.stage in ("confirm", "change"):
-            reading = Reading(values=reading.guess)  # The next confirmation asks about it.
         if reading.intent == "cancel":
             self._cancel(self._phrases.cancelled)
         has_changed = any(self._is_change(name, x, at) for name, x in reading.values.items())
@@ -175,7 +176,7 @@ class FormLoop(BuiltinFrame, state=PausedForm):
         if is_aside and await self._digress(None, reading.aside):
             sheet.known_options.clear()
         elif reading.guess or not (is_understood or heard.crossed):
-            self._puzzle_over(heard.text, reading, at)
+            self._puzzle_over(text, reading, at)
         return reading.intent if is_confirming and state.stage == "field" else ""
 
     async def _without_answer(self, reading: Reading, at: Situation) -> Reading:
@@ -206,20 +207,19 @@ class FormLoop(BuiltinFrame, state=PausedForm):
             at.options[asked.name] = options | {label: label for label in gone}
         return replace(at, stage="field", asked=asked, question=asked.question if asked else "")
 
-    def _settle_doubt(self, heard: Heard, at: Situation) -> Reading | None:
+    def _settle_doubt(self, text: str, at: Situation) -> Reading | None:
         """The meaning of a plain yes or no, if the form has asked whether it understood rightly."""
         state = self._state
-        if heard.crossed or state.stage not in ("guess", "cancel"):
+        if at.stage == "crossing" or state.stage not in ("guess", "cancel"):
             return None
-        reading = read_exactly(heard.text, replace(at, asked=None, question=""))
+        reading = read_exactly(text, replace(at, asked=None, question=""))
         if reading is None or reading.intent not in ("yes", "no"):
             return None
         if reading.intent == "no":
             self._turn.opening = ""
             return Reading(named=state.asked, intent="no")
         self._used(self._turn.conversation.log.user_messages_since(state.serial)[0].text)
-        fields = self.sheet.form.fields
-        values = {name: text for name, text in state.guess if name in fields}
+        values = dict(state.guess)
         return Reading(intent="cancel") if state.stage == "cancel" else Reading(values=values)
 
     async def _read(self, text: str, at: Situation) -> Reading:
@@ -257,13 +257,15 @@ class FormLoop(BuiltinFrame, state=PausedForm):
         state, sheet, asked = self._state, self.sheet, at.asked
         was_doubt = state.stage in ("guess", "cancel") and reading.intent == "no"
         is_gone = at.stage == "field" and state.asked != "" and asked is None  # After a deploy.
-        state.stage, state.guess = "field", ()
+        # Another value does not settle a guess, which is then asked about again.
+        state.guess = tuple(x for x in state.guess if reading.values and x[0] not in reading.values)
+        state.stage = "guess" if state.guess else "field"
         sheet.answers |= reading.values
         if has_changed or state.asked in reading.values:
             state.asked = ""
         elif reading.named:
             state.asked = reading.named
-        elif reading.intent == "skip" and asked and asked.may_skip:
+        elif reading.intent == "skip" and asked and (asked.may_skip or asked.is_list):
             sheet.answers[asked.name], state.asked = None, ""
         elif reading.intent == "back":
             names = [x.name for x in sheet.open_fields if x.is_asked or x is asked]
@@ -288,6 +290,8 @@ class FormLoop(BuiltinFrame, state=PausedForm):
             hint = self.sheet.hint(asked, at.options.get(asked.name)) if asked else ""
             if at.stage == "confirm":
                 hint = phrases.choose_one.format(options=f"{phrases.yes}, {phrases.no}")
+            elif at.stage == "change":
+                hint = phrases.choose_one.format(options=", ".join(self._what_can_change()))
             self._reasons.append(f"{phrases.unclear} {hint}".strip())
             self._state.stage = "change" if at.stage == "change" else "field"
 
@@ -362,7 +366,10 @@ class FormLoop(BuiltinFrame, state=PausedForm):
 
     def _about_guess(self) -> str:
         sheet, guess = self.sheet, dict(self._state.guess)
-        texts = {x: text.replace(LIST_SEPARATOR, ", ") for x, text in guess.items()}
+        texts = {
+            name: text.replace(LIST_SEPARATOR, ", ") if sheet.form.fields[name].is_list else text
+            for name, text in guess.items()
+        }
         asked = sheet.form.fields.get(self._state.asked)
         if asked and guess.keys() == {asked.name}:
             if sheet.is_text(asked):
@@ -390,14 +397,16 @@ class FormLoop(BuiltinFrame, state=PausedForm):
 
     async def _ask_field(self, one: Field, review: Review) -> NoReturn:
         choices = list(review.options.get(one.name, ()))
-        if one.may_skip and self._phrases.skip not in choices:
+        if (one.may_skip or one.is_list) and self._phrases.skip not in choices:
             choices.append(self._phrases.skip)
         await self._ask("field", one.question, choices, one.name)
 
     async def _ask_what_to_change(self) -> NoReturn:
+        await self._ask("change", self._phrases.what_to_change, self._what_can_change())
+
+    def _what_can_change(self) -> list[str]:
         labels = (x.label[:1].upper() + x.label[1:] for x in self.sheet.open_fields)
-        choices = dict.fromkeys([*labels, self._phrases.cancel])
-        await self._ask("change", self._phrases.what_to_change, choices)
+        return list(dict.fromkeys([*labels, self._phrases.cancel]))
 
     async def _ask(
         self, stage: FormStage, question: str, choices: Iterable[str], field: str = ""

@@ -48,11 +48,13 @@ class Phrases:
         no_words: Decline.
         cancel_words: Cancel the form.
         back_words: Go back by one field.
-        skip_words: Leave an optional field out.
+        skip_words: Leave an optional field out, or a list empty.
         change_words: Announce a correction. A message with one is never a yes.
         negations: May reverse or limit the rest. A message with one is never a yes, and without a
             model it gives no value.
-        fillers: Carry no meaning of their own.
+        question_words: Begin a question, even one that has no question mark.
+        courtesies: May stand beside a yes, which is then still plain.
+        fillers: May stand beside a value, and carry no meaning of their own.
         link_words: Stand between a field's name and its text, as in "my name is Ann".
         numbers: The numbers in words, from zero up.
     """
@@ -95,21 +97,27 @@ class Phrases:
         "cancel, stop, quit, abort, never mind, nevermind, forget it"
     )
     back_words: Sequence[str] = _listed("back, previous, undo")
-    skip_words: Sequence[str] = _listed("skip, none")
+    skip_words: Sequence[str] = _listed("skip, none, nothing")
     change_words: Sequence[str] = _listed(
         "actually, instead, change, but, wait, sorry, oops, rather, make it, make that, meant, "
         "i mean, correction, switch"
     )
     negations: Sequence[str] = _listed(
         "not, don't, dont, doesn't, isn't, can't, cant, cannot, won't, wouldn't, never, neither, "
-        "except, without, anything but, unless, if, maybe, hold on, later"
+        "except, without, remove, anything but, unless, if, maybe, hold on, later"
+    )
+    question_words: Sequence[str] = _listed(
+        "is, are, can i, can you, could, do you, does, will it, would it, what, what's, why, how, "
+        "when, where, who, which"
+    )
+    courtesies: Sequence[str] = _listed(
+        "please, thanks, thank you, oh, hi, hello, hey, it, it's, it is, that's, that is, this is, "
+        "that, sounds, looks, all, very"
     )
     fillers: Sequence[str] = _listed(
-        "a, an, the, i, i'd, i'll, i'm, me, my, his, her, our, their, we, you, "
-        "it, it's, that, that's, this, one, is, "
-        "be, would, will, want, like, need, to, for, at, on, in, of, from, with, and, then, just, "
-        "let's, go, take, please, thanks, thank, hi, hello, hey, oh, all, "
-        "very, sounds, looks, suits"
+        "a, an, the, i, i'd, i'll, i'm, me, my, his, her, our, their, we, you, this, one, is, be, "
+        "would, will, want, like, need, to, for, at, on, in, of, with, and, then, just, let's, go, "
+        "take, suits"
     )
     link_words: Sequence[str] = ("is", "to", "should be")
     numbers: Sequence[str] = _listed(

@@ -12,7 +12,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from datetime import datetime, time
 from decimal import Decimal
-from typing import Literal, NamedTuple
+from itertools import accumulate
+from operator import attrgetter
+from typing import Literal, cast
 
 from .fields import Field, Options
 from .phrases import Phrases
@@ -55,12 +57,17 @@ class Situation:
         return self.asked is not None and self.sheet.is_text(self.asked)
 
 
-class _Match(NamedTuple):
-    """A piece of a message that some fields could take as their value."""
+@dataclass(slots=True)
+class _Piece:
+    """A word or a phrase of a message."""
 
-    place: int
-    end: int
-    texts: dict[str, str]  # By field.
+    words: Words
+    # That of a fixed phrase, such as "yes"; "value"; "own" for a word of the form's own texts; or
+    # "unknown".
+    kind: str
+    texts: dict[str, str] = field(
+        default_factory=dict
+    )  # A value, by each field that could take it.
     is_whole: bool = True  # Otherwise it is a part of an option's label.
     is_sure: bool = True
 
@@ -70,6 +77,7 @@ def _vocabulary(phrases: Phrases) -> dict[Words, str]:
     """Each fixed phrase, with its kind. Where one has two kinds, the later holds."""
     lists = {
         "filler": phrases.fillers,
+        "courtesy": phrases.courtesies,
         "yes": (*phrases.yes_words, phrases.yes),
         "back": phrases.back_words,
         "skip": (*phrases.skip_words, phrases.skip),
@@ -85,26 +93,25 @@ class Scan:
     """What the words of one text are, in one situation.
 
     Attributes:
-        kinds: The kinds of fixed phrase that it has. "own" is a word of the form's own texts, and
-            "unknown" any other that is no value.
+        kinds: Those of its pieces that are no values.
         values: The values that it has, by field.
         is_sure: Whether it can mean nothing but those values and phrases.
     """
 
     def __init__(self, text: str, at: Situation) -> None:
         self._at, self._phrases = at, at.sheet.phrases
-        self.words, self.is_question = words_of(text, self._phrases), is_question(text)
-        self.kinds: set[str] = set()
-        self._matches: list[_Match] = []
-        self._names: dict[int, str] = {}  # The field that the word at each place names.
+        self.words = words_of(text, self._phrases)
+        openers = [words_of(x, self._phrases) for x in self._phrases.question_words]
+        self._begins_question = any(x and self.words[: len(x)] == x for x in openers)
+        self.is_question = is_question(text) or self._begins_question
+        self._labels = self._all_labels()
+        self._names = self._field_names()
+        self._pieces = [_Piece(self.words, "unknown"), _Piece((), "negation")]
+        if len(self.words) <= _MOST_WORDS:
+            self._pieces = self._split(text)
+        self._matches = [piece for piece in self._pieces if piece.texts]
+        self.kinds = {piece.kind for piece in self._pieces} - {"value"}
         self._is_ambiguous = False
-        if len(self.words) > _MOST_WORDS:
-            self.kinds |= {"unknown", "negation"}
-        else:
-            self._find(self.words)
-        spelt: list[Word] = [plain(x) for x in self._phrases.numbers]
-        if not self._matches and at.asked and self.kinds <= {"filler", "own"}:  # As in "just one".
-            self._find(tuple(Decimal(spelt.index(x)) if x in spelt else x for x in self.words))
         self.values, are_sure = self._assign()
         is_doubtful = self.kinds & {"unknown", "negation"} or self._is_ambiguous
         self.is_sure = are_sure and not (is_doubtful or self.is_question)
@@ -118,17 +125,20 @@ class Scan:
         return any(x.texts.keys() & self._at.options.keys() for x in self._matches if x.is_sure)
 
     @property
+    def is_mostly_known(self) -> bool:
+        """Whether half of it or more is fixed phrases and the form's own words."""
+        others = [x for x in self._pieces if x.kind in ("unknown", "value")]
+        return 2 * sum(len(x.words) for x in others) <= len(self.words)
+
+    @property
     def guess(self) -> dict[str, str]:
         return {} if "negation" in self.kinds or self._is_ambiguous else self.values
 
     @property
     def named(self) -> str:
         """The one field that it names, if it does."""
-        vocabulary = _vocabulary(self._phrases)
-        is_alone = len(self.words) == 1
-        names = {
-            x for n, x in self._names.items() if is_alone or (self.words[n],) not in vocabulary
-        }
+        pieces = [x for x in self._pieces if x.kind == "own" or len(self.words) == 1]
+        names = {self._names[x.words] for x in pieces if x.words in self._names}
         return names.pop() if len(names) == 1 else ""
 
     def could_be_yes(self) -> bool:
@@ -137,46 +147,53 @@ class Scan:
         seen = {
             x for text in (at.question, *at.shown.values()) for x in words_of(text, self._phrases)
         }
-        if self.kinds & {"no", "negation", "change", "cancel", "back"}:
+        if self._begins_question or self.kinds & {"no", "negation", "change", "cancel", "back"}:
             return False
         if any(not isinstance(word, str) and word not in seen for word in self.words):
             return False
-        return all(seen.issuperset(self.words[x.place : x.end]) for x in self._matches if x.is_sure)
+        return all(seen.issuperset(x.words) for x in self._matches if x.is_sure)
 
-    def _find(self, words: Words) -> None:
-        at, vocabulary = self._at, _vocabulary(self._phrases)
-        labels, names, own = self._labels(), self._field_names(), self._own_words()
-        longest, place = max(map(len, [*labels, *vocabulary])), 0
-        asked = words_of(at.question, self._phrases)
-        verb = asked[:1] if at.stage == "confirm" else ()
-        while place < len(words):
-            runs = (words[place:end] for end in range(min(place + longest, len(words)), place, -1))
-            run = next(
-                (x for x in runs if x in labels or x in vocabulary), words[place : place + 1]
-            )
-            run, texts = self._literal(words[place : place + 2], run, labels)
-            kind, word = vocabulary.get(run), run[0]
-            if len(run) == 1 and word in names:
-                self._names[place] = names[word]
-            if texts:
-                self._matches.append(_Match(place, place + len(run), texts))
-            elif kind in (None, "cancel", "back") and word in (asked if kind else verb):
-                self.kinds.add("filler")  # As in "Yes, cancel it", after "Cancel your order?"
-            elif kind and not (
-                kind == "filler"
-                and at.asked
-                and len(words) == 1
-                and any(x[0] == word for x in labels)
-            ):
-                self.kinds.add(kind)
-            elif (part := self._part_of_label(word, place, labels)) and word not in names:
-                self._matches.append(part)
-            else:
-                self.kinds.add("own" if word in own or word in names else "unknown")
-            place += len(run)
+    def _split(self, text: str) -> list[_Piece]:
+        pieces: list[_Piece] = []
+        longest = max(map(len, [*self._labels, *_vocabulary(self._phrases)]))
+        ends = set(accumulate(len(words_of(x, self._phrases)) for x in _CLAUSE_END.split(text)))
+        place, open_no = 0, None
+        while place < len(self.words):
+            pieces.append(piece := self._piece_at(self.words[place : place + longest]))
+            if open_no and piece.kind in ("value", "own", "unknown"):
+                open_no.kind = "negation"  # "No olives" refuses them. "No, olives" asks for them.
+            place += len(piece.words)
+            is_over = place in ends or piece.kind == "change"
+            open_no = None if is_over else piece if piece.kind == "no" else open_no
+        if self._at.asked and all(x.kind in ("filler", "courtesy", "own") for x in pieces):
+            spelt: list[Word] = [plain(x) for x in self._phrases.numbers]  # As in "just one".
+            numbers = [Decimal(spelt.index(x)) for x in self.words if x in spelt]
+            pieces += [x for number in numbers if (x := self._piece_at((number,))).texts]
+        return pieces
 
-    def _labels(self) -> dict[Words, dict[str, str]]:
-        """By the words of each option, its label in each field that has it.
+    def _piece_at(self, words: Words) -> _Piece:
+        """The longest piece that `words` begin with."""
+        at, vocabulary, word = self._at, _vocabulary(self._phrases), words[0]
+        runs = (words[:end] for end in range(len(words), 0, -1))
+        run = next((x for x in runs if x in self._labels or x in vocabulary), words[:1])
+        free = {x.name: x.type for x in at.sheet.open_fields if x.type and x.name not in at.options}
+        if datetime in free.values() and as_type(words[:2], datetime):
+            run = words[:2]
+        typed = {name: as_type(run, cls) for name, cls in free.items()}
+        texts = {name: text_of(x, self._phrases) for name, x in typed.items() if x is not None}
+        if texts := texts | self._labels.get(run, {}):
+            return _Piece(run, "value", texts)
+        kind, asked = vocabulary.get(run), words_of(at.question, self._phrases)
+        is_verb = kind is None and at.stage == "confirm" and run == asked[:1]
+        if is_verb or (kind in ("cancel", "back") and word in asked):
+            return _Piece(run, "courtesy")  # As in "Yes, cancel it", after "Cancel your order?"
+        if kind:
+            return _Piece(run, kind)
+        part = None if run in self._names else self._part_of_label(word)
+        return part or _Piece(run, "own" if word in self._own_words else "unknown")
+
+    def _all_labels(self) -> dict[Words, dict[str, str]]:
+        """By the words of each option, its label in each field that has it; or "" if two have them.
 
         An option such as "No" or "A" is also a fixed phrase. It counts only when it is asked for.
         """
@@ -185,49 +202,39 @@ class Scan:
         for name, options in self._at.options.items():
             is_asked = asked is not None and name == asked.name and asked.type is not bool
             for label in options:
-                if (words := words_of(label, self._phrases)) and (
-                    is_asked or words not in vocabulary
-                ):
+                spellings = [words_of(label, self._phrases)]
+                if is_asked and (hour := as_type(spellings[0], time)):  # As in "at 9".
+                    spellings.append((Decimal(cast(time, hour).hour),))
+                for words in (x for x in spellings if x and (is_asked or x not in vocabulary)):
                     found[words][name] = "" if name in found[words] else label
-                if is_asked and len(words) == 1 and isinstance(hour := words[0], time):  # "At 9".
-                    owners = found[Decimal(hour.hour),]
-                    owners[name] = "" if name in owners else label
         return dict(found)
 
-    def _literal(
-        self, pair: Words, run: Words, labels: dict[Words, dict[str, str]]
-    ) -> tuple[Words, dict[str, str]]:
-        """The value that begins with `run`, for each field that could take it."""
-        at = self._at
-        free = [x for x in at.sheet.open_fields if x.type and x.name not in at.options]
-        if any(x.type is datetime for x in free) and as_type(pair, datetime):
-            run = pair
-        typed = ((x.name, as_type(run, x.type)) for x in free if x.type)
-        texts = {name: text_of(value, self._phrases) for name, value in typed if value is not None}
-        return run, texts | labels.get(run, {})
-
-    def _part_of_label(
-        self, word: Word, place: int, labels: dict[Words, dict[str, str]]
-    ) -> _Match | None:
+    def _part_of_label(self, word: Word) -> _Piece | None:
         """The one option that has `word`. Only its first word, whole, names it for certain."""
-
-        def is_part(other: Word) -> bool:
-            is_long = isinstance(word, str) and len(word) >= _SHORTEST_PREFIX
-            return other == word or (is_long and str(other).startswith(str(word)))
-
-        found = [words for words in labels if any(map(is_part, words))]
+        is_long = isinstance(word, str) and len(word) >= _SHORTEST_PREFIX
+        found = [
+            words
+            for words in self._labels
+            if word in words or (is_long and any(str(x).startswith(str(word)) for x in words))
+        ]
         if len(found) != 1:
             return None
-        return _Match(place, place + 1, labels[found[0]], False, found[0][0] == word)
+        texts, is_first = self._labels[found[0]], found[0][0] == word
+        return _Piece((word,), "value", texts, is_whole=False, is_sure=is_first)
 
-    def _field_names(self) -> dict[Word, str]:
-        """The words of the fields' labels that only one field has."""
-        owners: dict[Word, set[str]] = defaultdict(set)
-        for one in self._at.sheet.open_fields:
-            for word in words_of(one.label, self._phrases):
-                owners[word].add(one.name)
-        return {word: min(names) for word, names in owners.items() if len(names) == 1}
+    def _field_names(self) -> dict[Words, str]:
+        """Each word that only one field has in its label, or else in its question."""
+        names: dict[Words, str] = {}
+        for text_of_field in attrgetter("question"), attrgetter("label"):
+            owners: dict[Words, set[str]] = defaultdict(set)
+            for one in self._at.sheet.open_fields:
+                for word in words_of(text_of_field(one), self._phrases):
+                    owners[word,].add(one.name)
+            names |= {word: min(x) if len(x) == 1 else "" for word, x in owners.items()}
+        parts = {(word,) for words in self._labels for word in words}
+        return {word: name for word, name in names.items() if name and word not in parts}
 
+    @functools.cached_property
     def _own_words(self) -> set[Word]:
         sheet = self._at.sheet
         title = re.sub("(?<=[a-z])(?=[A-Z])", " ", sheet.form.title)
@@ -235,42 +242,49 @@ class Scan:
         return {x for text in texts for x in words_of(text, self._phrases) if isinstance(x, str)}
 
     def _assign(self) -> tuple[dict[str, str], bool]:
-        """Give each match to one field. Also return whether all of that is certain."""
+        """Give each value to one field. Also return whether all of that is certain."""
         at, found, sure = self._at, defaultdict[str, dict[str, None]](dict), set[str]()
         is_correction = bool(self.kinds & {"change", "no"}) or at.stage in ("confirm", "change")
-        certain = {name for x in self._matches if x.is_whole for name in x.texts}
-        for match in (x for x in self._matches if x.is_whole or not certain & x.texts.keys()):
-            names = list(match.texts)
-            if named := [x for x in self._names_beside(match) if x in names]:
+        asked = at.asked.name if at.asked else ""
+        whole = {name for x in self._matches if x.is_whole for name in x.texts}
+        for place, piece in enumerate(self._pieces):
+            if not piece.texts or (not piece.is_whole and whole & piece.texts.keys()):
+                continue
+            names = list(piece.texts)
+            if named := [x for x in self._names_beside(place) if x in names]:
                 names = named[:1]
-            elif at.asked and at.asked.name in names:
-                rivals = [x for x in names if is_correction and x in at.shown]
-                names = list({at.asked.name, *rivals})
-            if len(names) > 1 or not match.texts[names[0]]:
+            elif asked in names and not self._has_foreign_lead(place):
+                names = list({asked, *(x for x in names if is_correction and x in at.shown)})
+            if len(names) > 1 or not piece.texts[names[0]]:
                 self._is_ambiguous = True
                 continue
-            found[name := names[0]][match.texts[name]] = None
+            found[name := names[0]][piece.texts[name]] = None
             # A number by itself, for a field that was not asked, could be anything.
-            is_stray = isinstance(self.words[match.place], Decimal) and len(self._matches) == 1
-            is_expected = named or is_correction or (at.asked and at.asked.name == name)
-            if match.is_sure and (is_expected or not is_stray):
+            is_stray = isinstance(piece.words[0], Decimal) and len(self._matches) == 1
+            if piece.is_sure and (named or is_correction or name == asked or not is_stray):
                 sure.add(name)
         fields = at.sheet.form.fields
-        self._is_ambiguous |= any(
-            len(x) > 1 and not fields[name].is_list for name, x in found.items()
-        )
+        self._is_ambiguous |= any(len(found[x]) > 1 and not fields[x].is_list for x in found)
         return {name: LIST_SEPARATOR.join(x) for name, x in found.items()}, sure == set(found)
 
-    def _names_beside(self, match: _Match) -> Iterator[str]:
+    def _has_foreign_lead(self, place: int) -> bool:
+        """Whether the word before a value may point to another field, as in "to Paris"."""
+        before = self._pieces[max(place - 1, 0)]
+        is_lead = before.kind in ("filler", "own", "unknown")
+        return is_lead and before.words[-1] not in words_of(self._at.question, self._phrases)
+
+    def _names_beside(self, place: int) -> Iterator[str]:
         """The fields that are named next to a value: "from Paris", "2 adults", "amount is 50"."""
-        vocabulary, taken = _vocabulary(self._phrases), {x.end - 1 for x in self._matches}
-        before, after = [match.place - 1, match.place - 2], [match.end]
-        is_count = isinstance(self.words[match.place], Decimal)
-        for place in after + before if is_count else before + after:
-            if place in self._names and not (place == match.place - 2 and place + 1 in taken):
-                is_filler = (self.words[place],) in vocabulary
-                if not is_filler or (place == match.place - 1 and "change" not in self.kinds):
-                    yield self._names[place]
+        pieces = dict(enumerate(self._pieces))
+        has_link = place > 0 and pieces[place - 1].kind == "filler"
+        before, after = [place - 1, *[place - 2] * has_link], [place + 1]
+        for near in (
+            after + before if isinstance(pieces[place].words[0], Decimal) else before + after
+        ):
+            if (piece := pieces.get(near)) and piece.words in self._names:
+                is_direction = near == place - 1 and "change" not in self.kinds
+                if piece.kind == "own" or is_direction:  # Not the "to" of "change it to Paris".
+                    yield self._names[piece.words]
 
 
 def read_exactly(text: str, at: Situation) -> Reading | None:
@@ -296,6 +310,10 @@ async def read_by_words(text: str, at: Situation) -> Reading:
     if at.asked and at.asks_text:
         return await _read_text(text, head, tail, at.asked, at)
     scan = await _scan(text, at, {})
+    for name in scan.values.keys() & at.shown.keys() if at.stage != "crossing" else ():
+        # The items may be meant to replace the list, to join it or to leave it.
+        if at.sheet.form.fields[name].is_list and not (at.asked and at.asked.name == name):
+            return Reading(named=name)
     if reading := _certain(scan, at):
         return reading
     if tail and scan.is_question and not Scan(tail, at).has_values:  # "Monday. Is parking free?"
@@ -309,7 +327,7 @@ async def read_by_words(text: str, at: Situation) -> Reading:
         is_stray = len(scan.guess) == 1 and not scan.has_option and not scan.named
         return Reading(guess={} if is_stray and not _CURRENCY.search(text) else scan.guess)
     if named := _named_text(text, at):
-        return Reading(guess=named)
+        return Reading(values=named) if at.stage in ("confirm", "change") else Reading(guess=named)
     if scan.guess:
         return Reading(guess=scan.guess, aside=text * scan.is_question)
     if scan.kinds & {"change", "no"} and scan.named and not scan.is_question:
@@ -326,8 +344,12 @@ def _named_text(text: str, at: Situation) -> dict[str, str]:
         pattern = rf"(.*?)\b{re.escape(one.label)} (?:{links}) (.+?)[.!]?"
         if links and not one.is_list and (match := re.fullmatch(pattern, text.strip(), re.I)):
             before, value = Scan(match[1], at), Scan(match[2], at)
-            is_text = value.kinds - {"filler", "own"} == {"unknown"} and not value.has_values
-            is_led = before.kinds <= {"filler", "change", "no"} and not before.has_values
+            is_text = (
+                value.kinds - {"filler", "courtesy", "own"} == {"unknown"} and not value.has_values
+            )
+            is_led = (
+                before.kinds <= {"filler", "courtesy", "change", "no"} and not before.has_values
+            )
             if is_led and is_text and not value.is_question:
                 return {one.name: match[2]}
     return {}
@@ -344,7 +366,7 @@ def first_clause(text: str) -> tuple[str, str]:
 
 def _certain(scan: Scan, at: Situation) -> Reading | None:
     """What the text means, if its words leave no doubt."""
-    kinds, asked = scan.kinds - {"filler"}, at.asked
+    kinds, asked = scan.kinds - {"filler", "courtesy"}, at.asked
     if not scan.is_sure:
         return None
     if commands := kinds & {"cancel", "back", "skip"}:
@@ -353,24 +375,18 @@ def _certain(scan: Scan, at: Situation) -> Reading | None:
         return Reading(
             intent="cancel" if "cancel" in kinds else "back" if "back" in kinds else "skip"
         )
-    is_yes, is_no = kinds == {"yes"}, "no" in kinds and "yes" not in kinds
+    is_yes = scan.kinds - {"courtesy"} == {"yes"}
     if asked and asked.type is bool and (is_yes or kinds == {"no"}):
         return Reading(values={asked.name: text_of(is_yes, at.sheet.phrases), **scan.values})
-    # "No Monday" may refuse it, and "No, Monday" may ask for it. Only a change is a correction.
-    is_correction = "change" in kinds or at.stage == "confirm"
-    if (
-        "no" in kinds
-        and scan.values
-        and (not is_correction or scan.values.items() <= at.shown.items())
-    ):
-        return None
     if is_yes and scan.could_be_yes():
         return Reading(intent="yes", values=scan.values)
+    if "no" in kinds and scan.values and scan.values.items() <= at.shown.items():
+        return Reading(intent="no")  # It has changed nothing.
     if scan.values:
         return Reading(values=scan.values)
     if scan.named and (kinds & {"change", "no"} or at.stage == "change"):
         return Reading(named=scan.named)
-    return Reading(intent="no") if is_no and "own" not in kinds else None
+    return Reading(intent="no") if "no" in kinds and not kinds & {"yes", "own"} else None
 
 
 async def _scan(text: str, at: Situation, supposing: dict[str, str]) -> Scan:
@@ -394,8 +410,8 @@ async def _read_text(text: str, head: str, tail: str, asked: Field, at: Situatio
 
     def is_doubtful(part: str, scan: Scan) -> bool:
         begins_with_change = "change" in Scan(" ".join(part.split()[:2]), at).kinds
-        is_all_known = not (scan.kinds & {"unknown", "own"} or scan.has_values)
-        return scan.has_option or begins_with_change or is_all_known or "cancel" in scan.kinds
+        is_mixed = scan.has_option or "cancel" in scan.kinds or "\n\n" in part  # As a burst is.
+        return is_mixed or begins_with_change or scan.is_mostly_known
 
     whole = await _scan(text, at, answer(head))
     if whole.kinds & {"change", "no"} and (reading := _certain(whole, at)) and not reading.intent:

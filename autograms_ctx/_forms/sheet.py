@@ -123,6 +123,8 @@ class Sheet:
     async def _take(self, one: Field, answers: Answers, review: Review) -> None:
         name, source = one.name, self.options.get(one.name)
         value = answers[name] if name in answers else self.given.get(name)
+        if one.is_list and not one.may_skip and name in answers and value is None:
+            value = []
         is_missing = value == "" or (value is None and one.is_asked and name not in answers)
         if callable(source) and not isinstance(source, type):
             if review.missing:  # Its options are not known yet, so nor is whether its value fits.

@@ -19,6 +19,7 @@ _WORD = re.compile(
     | (?P<hour> \d\d? ) (?: :(?P<minute>\d\d) (?: :(?P<second>\d\d) )? | (?=\ ?[ap]\.?m\b) )
       (?: \ ?(?P<half>[ap])\.?m )? \b
     | (?P<number> (?: (?<!\w)-[$€£]? )? (?: (?<![\w.,])[.,] )? (?> \d+ (?:[.,]\d+)* ) ) (?!\w)
+    | - (?= \s+ \d )
     | \w+ (?: (?: ' | (?<=\d)[.,](?=\d) ) \w+ )*
     | [^\w\s.,;:!?¿¡'"()\[\]*$€£。、-]
     """,
@@ -26,12 +27,14 @@ _WORD = re.compile(
 )
 _MOST_DIGITS = 40
 _SPELLING = str.maketrans({"\u2019": "'", "\u201c": '"', "\u201d": '"', "\u2212": "-", "_": " "})
+_WIDE = re.compile("[\\uff00-\\uffef\\xa0\\u2026\\u202f]+")
 _INVISIBLE = re.compile("[\u200b-\u200f\ufe0f\ufeff]")
 
 
 def plain(text: str) -> str:
     """`text` without the differences of case, width and quotes that keyboards make."""
-    text = unicodedata.normalize("NFKC", _INVISIBLE.sub("", text))
+    text = _WIDE.sub(lambda x: unicodedata.normalize("NFKC", x[0]), _INVISIBLE.sub("", text))
+    text = unicodedata.normalize("NFC", text)
     return text.casefold().translate(_SPELLING).strip()
 
 

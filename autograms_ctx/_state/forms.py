@@ -149,6 +149,8 @@ class PausedForm(PausedBuiltin):
             elif name in ("phrases", "model"):  # Either may have been computed as None.
                 value = written_value(caller, node, variables)
                 flat[name] = stored.get(name) if value is COMPUTED else value
+        if "confirm" in stored and not flat.get("confirm") and self.stage != "field":
+            flat["confirm"] = stored["confirm"]  # Or a "no" to it would end the form.
         return flat
 
 

@@ -72,6 +72,11 @@ async def test_a_yes_counts_if_only_other_things_have_changed(site):
     assert await site.say("yes") == "Ordered Order(name='Ann', count=2, size='L')"
 
 
+async def test_a_no_does_not_end_a_form_whose_confirmation_is_gone(site):
+    await edited(site, FILLED, "confirm=lambda", "# confirm=lambda")
+    await site.refusal()
+
+
 async def test_a_new_check_applies(site):
     await edited(site, FILLED, "Order,\n", "Order,\n        check=small,\n")
     assert await site.say("yes") == "One at most.\n\nHow many?"

@@ -45,6 +45,7 @@ ANSWERS = [
     (Level, "low", Level.LOW),
     (int | None, "skip", None),
     (list[Literal["ham", "egg"]], "egg and ham", ["egg", "ham"]),
+    (list[Literal["ham", "egg"]], "none", []),
     (list[int], "1, 2 and 3", [1, 2, 3]),
     (list[str], "ham, eggs", ["ham", "eggs"]),
     (uuid.UUID, str(ID), ID),
@@ -52,8 +53,13 @@ ANSWERS = [
     (Annotated[str, pydantic.AfterValidator(lambda text: text.upper())], "abc", "ABC"),
 ]
 REFUSED = [
-    *((int, text) for text in ("1.5", "1,5", "3 or 4", "not 3", "1/2", "5k", "9" * 5000)),
+    *(
+        (int, text)
+        for text in ("1.5", "1,5", "3 or 4", "not 3", "1/2", "- 5", "\xb2", "5k", "9" * 5000)
+    ),
     *((Decimal, text) for text in ("NaN", "1e3", "12,34", "1 000", "10-20", "0,500")),
+    (bool, "is it ok"),
+    (list[Literal["ham", "egg"]], "ham but no egg"),
     (date, "2030-02-30"),
     (date, "01/02/2030"),
     (time, "25:00"),
@@ -91,7 +97,7 @@ async def code():
 
 async def test_constraints_that_are_written_in_the_call_outlast_the_pause():
     talk = Talk(code)
-    assert "pattern" in await talk.say("hi", "abc")
+    assert await talk.say("hi", "abc") == "Sorry, that will not do.\n\nCode?"
     assert "at most 3" in await talk.say("xxxx")
     assert await talk.say("xyz") == "xyz"
 

@@ -1,5 +1,8 @@
 """How a form reads a message when there is no model."""
 
+from dataclasses import dataclass, field
+from typing import Literal
+
 import pytest
 
 from autograms_ctx import autograms_function, reply
@@ -11,6 +14,7 @@ from tests.forms.talking import (
     NAME,
     SHOWN,
     TIME,
+    UNCLEAR,
     Table,
     Talk,
     booking,
@@ -44,7 +48,15 @@ async def test_a_plain_yes_ends_the_form(text):
     [
         *("yes?", "yes but", "yes 👎", "yes\n\nno", "yes\n\nwait", "not ok", "yes, for Bob"),
         *("ok if it is free", "yes, can it be a day earlier?", "yes, not Monday", "thanks", " "),
-        *("yes, 3", "yes, Tuesday", "yes and no", "Monday"),
+        *(
+            "yes, 3",
+            "yes, Tuesday",
+            "yes and no",
+            "is it ok",
+            "ok is that right",
+            "you sure",
+            "Monday",
+        ),
     ],
 )
 async def test_nothing_else_ends_it(text):
@@ -60,7 +72,6 @@ async def test_nothing_else_ends_it(text):
         ("yes, but make it five", "Monday 09:00, 5"),
         ("no, 11:30", "Monday 11:30, 2"),
         ("no, Tuesday at 4:15 pm for 3", "Tuesday 16:15, 3"),
-        ("Friday 8:45 would be nicer", "Friday 08:45, 2"),
     ],
 )
 async def test_a_correction_at_the_confirmation_is_shown(text, shown):
@@ -95,7 +106,18 @@ async def test_several_values_follow_a_text():
     assert await last_reply(booking, "hi", "Ann Lee, Tuesday at 16:15") == GUESTS
 
 
-@pytest.mark.parametrize("text", ["Tuesday", "hello", "ok", "Who wants to know?", "cancel for Bob"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Tuesday",
+        "hello",
+        "ok",
+        "I don't know",
+        "Ann\n\nLeeds",
+        "Who wants to know?",
+        "cancel for Bob",
+    ],
+)
 async def test_a_text_that_may_be_something_else_is_asked_about(text):
     talk = Talk(booking)
     assert await talk.say("hi", text) == f'{NAME}\nIs "{text}" your answer?'
@@ -115,6 +137,51 @@ async def test_an_unclear_answer_gives_no_value(text):
     talk = Talk(booking)
     await talk.say("hi", "Ann", text)
     assert talk.result.reply.endswith(DAY) or talk.result.reply.startswith("Do you mean")
+
+
+async def test_a_number_among_other_words_changes_nothing_unasked():
+    talk = Talk(booking)
+    assert await talk.say(*FILLED, "no, 5 Oak Road") == "Do you mean 5 (guests)?"
+    assert await talk.say("no") == SHOWN
+
+
+async def test_a_guess_is_not_dropped_by_the_answer_to_the_question_before_it():
+    talk = Talk(booking)
+    assert await talk.say(*FILLED[:4], "11:30 seems smarter", "3") == "Do you mean 11:30 (time)?"
+    assert await talk.say("yes") == "Book Ann, Monday 11:30, 3?"
+
+
+async def test_a_message_that_is_sent_twice_counts_once():
+    assert await last_reply(booking, "hi", "Ann\n\nAnn", *FILLED[2:]) == SHOWN
+
+
+CITY = Literal["Paris", "London", "York"]
+
+
+@dataclass
+class Trip:
+    origin: CITY = field(metadata={"description": "Where do you leave from?"})
+    destination: CITY
+    meals: list[Literal["tea", "cake"]]
+
+
+@autograms_function()
+async def trip():
+    await fill(Trip, confirm=lambda x: f"{x.origin}-{x.destination} {x.meals}?")
+
+
+async def test_a_value_that_may_be_for_another_field_is_not_taken():
+    assert (await last_reply(trip, "hi", "to Paris")).startswith(UNCLEAR)
+
+
+async def test_a_word_of_a_question_says_which_field_is_meant():
+    text = await last_reply(trip, "hi", "from London", "Paris", "tea", "actually from York")
+    assert text == "York-Paris ['tea']?"
+
+
+@pytest.mark.parametrize("text", ["add cake", "no tea", "remove tea"])
+async def test_a_change_to_a_list_asks_for_the_whole_list(text):
+    assert await last_reply(trip, "hi", "York", "Paris", "tea", text) == "What is the meals?"
 
 
 async def test_a_stray_number_is_not_put_into_another_field():
