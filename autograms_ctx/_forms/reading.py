@@ -324,8 +324,8 @@ async def read_by_words(text: str, at: Situation) -> Reading:
     if "cancel" in scan.kinds and "negation" not in scan.kinds and not scan.is_question:
         return Reading(intent="maybe cancel")
     if at.stage == "opening":  # A number by itself may be about anything.
-        is_stray = len(scan.guess) == 1 and not scan.has_option and not scan.named
-        return Reading(guess={} if is_stray and not _CURRENCY.search(text) else scan.guess)
+        is_bare = len(scan.guess) == 1 and not (scan.has_option or _CURRENCY.search(text))
+        return Reading(guess={} if is_bare and "own" not in scan.kinds else scan.guess)
     if named := _named_text(text, at):
         return Reading(values=named) if at.stage in ("confirm", "change") else Reading(guess=named)
     if scan.guess:

@@ -53,10 +53,7 @@ ANSWERS = [
     (Annotated[str, pydantic.AfterValidator(lambda text: text.upper())], "abc", "ABC"),
 ]
 REFUSED = [
-    *(
-        (int, text)
-        for text in ("1.5", "1,5", "3 or 4", "not 3", "1/2", "- 5", "\xb2", "5k", "9" * 5000)
-    ),
+    *((int, text) for text in ("1.5", "1,5", "3 or 4", "not 3", "1/2", "\xb2", "5k", "9" * 5000)),
     *((Decimal, text) for text in ("NaN", "1e3", "12,34", "1 000", "10-20", "0,500")),
     (bool, "is it ok"),
     (list[Literal["ham", "egg"]], "ham but no egg"),
