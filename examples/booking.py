@@ -5,43 +5,24 @@ python examples/booking.py
 
 import asyncio
 import contextlib
-import re
-from dataclasses import dataclass
+import logging
+from dataclasses import dataclass, field
 
-from autograms_ctx import (
-    Autogram,
-    PausedCall,
-    append_system_prompt,
-    autograms_function,
-    checkpoint,
-    get_turn,
-    reply,
-    say,
-    set_system_prompt,
-    user_globals,
-)
+import autograms_ctx as ag
+from autograms_ctx.forms import Cancelled, Invalid, choose, fill
 from autograms_ctx.stores import SQLiteStore
 
 SLOTS = {"Monday": ["09:00", "11:30"], "Tuesday": ["14:00", "16:15"], "Friday": ["08:45"]}
-FILLERS = {"a", "at", "it", "on", "please", "thank", "thanks", "visit", "you"}
 
 
 @dataclass
 class Visit:
-    name: str
-    day: str
-    time: str
+    name: str = field(metadata={"description": "Who is the visit for?"})
+    day: str = field(metadata={"description": "Which day suits you?"})
+    time: str = field(metadata={"description": "What time suits you?"})
 
     def __str__(self) -> str:
         return f"{self.name}, {self.day} at {self.time}"
-
-
-class Cancelled(Exception):
-    """The user typed "cancel". It unwinds the sub-flows like any other exception."""
-
-
-class Unavailable(Exception):
-    """There is no slot for this booking. The message is for the user."""
 
 
 class Calendar:
@@ -52,121 +33,90 @@ class Calendar:
         return set()
 
     async def reserve(self, visit: Visit) -> bool:
-        """Take the slot, unless another user has it. A repeat changes nothing."""
+        """Take the slot, unless another user has it. It is safe to repeat."""
         return True
 
 
 def calendar() -> Calendar:
-    return get_turn().deps or Calendar()
+    return ag.get_turn().deps or Calendar()
 
 
 def visits() -> list[Visit]:
-    return user_globals.setdefault("visits", [])
+    return ag.user_globals.setdefault("visits", [])
 
 
-async def taken() -> set[tuple[str, str]]:
-    return await calendar().taken() | {(visit.day, visit.time) for visit in visits()}
-
-
-async def free_slots(*days: str) -> dict[str, list[str]]:
-    """The free times of each of those days that has any."""
-    busy = await taken()
-    free = {day: [time for time in SLOTS[day] if (day, time) not in busy] for day in days}
+async def free_slots() -> dict[str, list[str]]:
+    """The free times of each day that has any. If no day has, the booking ends."""
+    taken = await calendar().taken() | {(visit.day, visit.time) for visit in visits()}
+    free = {day: [time for time in SLOTS[day] if (day, time) not in taken] for day in SLOTS}
     if not any(free.values()):
-        raise Unavailable(f"Sorry, there is no free slot on {' or '.join(days)}.")
+        raise Cancelled("Sorry, there is no free slot this week.")
     return {day: times for day, times in free.items() if times}
 
 
-def plain(text: str) -> str:
-    """Only the words that count: "Monday, please." is "monday", and "09:00" is as "9:00"."""
-    words = [word for word in re.findall(r"\w+", text.casefold()) if word not in FILLERS]
-    return "".join(f"{word.lstrip('0')} " if word.isdecimal() else word for word in words)
+async def free_days(values: dict) -> list[str]:
+    return list(await free_slots())
 
 
-async def cancel(text: str) -> bool:
-    """Sees every message first, so that "cancel" works at any question."""
-    if plain(text) == "cancel":
-        raise Cancelled
-    return False
+async def free_times(values: dict) -> list[str]:
+    return (await free_slots()).get(values["day"], [])
 
 
-@autograms_function()
-async def ask(question: str, buttons: list[str]) -> str:
-    return (await reply(question, data={"buttons": buttons})).strip()
+def check_name(values: dict) -> None:
+    if sum(map(str.isalpha, values["name"])) < 2:
+        raise Invalid("name", "Please give a name of two letters or more.")
 
 
-@autograms_function()
-async def choose(question: str, options: list[str]) -> str:
-    while True:
-        answer = plain(await ask(f"{question} ({', '.join(options)})", options))
-        matches = [option for option in options if answer and plain(option).startswith(answer)]
-        if len(matches) == 1:
-            return matches[0]
-        await say("Sorry, that is not one of the options.")
-
-
-def same_question(call: PausedCall) -> None:
-    """Finds the place of a conversation that an earlier version of this file has paused."""
-    for words in ("Who is the visit for?", "Which day", "What time on"):
-        if (call.question or "").startswith(words):
-            call.resume_at(words)
-
-
-@autograms_function(conv_scope="normal", migrate=same_question)
-async def pick_slot() -> tuple[str, str]:
-    append_system_prompt("Offer only free slots.")
-    day = await choose("Which day suits you?", list(await free_slots(*SLOTS)))
-    return day, await choose(f"What time on {day}?", (await free_slots(day))[day])
-
-
-@autograms_function(migrate=same_question)
+@ag.autograms_function()
 async def book() -> None:
-    append_system_prompt("You are booking a visit.")
-    await free_slots(*SLOTS)  # With none left, say so before asking anything.
+    ag.append_system_prompt("You are booking a visit. Offer only free slots.")
+    await free_slots()  # With none left, say so before asking anything.
+    given = {}
     while True:
-        name = await ask("Who is the visit for?", [])
-        if sum(map(str.isalpha, name)) >= 2:
+        visit = await fill(
+            Visit,
+            given=given,
+            options={"day": free_days, "time": free_times},
+            check=check_name,
+            confirm=lambda visit: f"Book {visit}?",
+        )
+        await ag.checkpoint()  # Keep the yes. After a crash, any message finishes the booking.
+        if await calendar().reserve(visit):
             break
-        await say("Please give a name of two letters or more.")
-    visit = Visit(name, *await pick_slot())
-    if await choose(f"Book {visit}?", ["Yes", "No"]) == "No":
-        raise Cancelled
-    if (visit.day, visit.time) in await taken() or not await calendar().reserve(visit):
-        raise Unavailable("Sorry, that slot has been taken. Nothing was booked.")
+        await ag.say("Sorry, that slot has just been taken.")
+        given = {"name": visit.name, "day": visit.day}
     visits().append(visit)
-    await say(f"Booked: {visit}.")
-    await checkpoint()  # Whatever fails after this, the visit is not booked again.
+    await ag.say(f"Booked: {visit}.")
 
 
-def front_desk() -> str:
-    return "You are the front desk of a dental clinic."
-
-
-@autograms_function(on_message=cancel)
+@ag.autograms_function()
 async def chatbot() -> None:
-    set_system_prompt(front_desk)
-    await say('Welcome to the clinic. Type "cancel" at any question to start over.')
+    ag.set_system_prompt("You are the front desk of a dental clinic.")
+    if ag.get_memory().turn:  # It was paused in other code, and `on_code_change` has restarted it.
+        await ag.say("Sorry, I was updated and must start over. Your last message did nothing.")
+    await ag.say('Welcome to the clinic. Type "cancel" at any question to start over.')
     while True:
         try:
-            if await choose("What would you like to do?", ["Book", "Show my visits"]) == "Book":
-                try:
-                    await book()
-                except Cancelled:
-                    await say("Cancelled. No new visit was booked.")
-                except Unavailable as reason:
-                    await say(str(reason))
-            else:
-                await say("\n".join(map(str, visits())) or "No visits yet.")
-        except Cancelled:  # At the menu.
-            if visits():
-                await say("Your visits stay booked. To cancel one, please call the clinic.")
-            else:
-                await say("Cancelled. You have no visits booked.")
+            wish = await choose("What would you like to do?", ["Book", "Show my visits"])
+        except Cancelled:
+            stay = "Your visits stay booked. To cancel one, please call the clinic."
+            await ag.say(stay if visits() else "Cancelled. You have no visits booked.")
+            continue
+        if wish == "Book":
+            try:
+                await book()
+            except Cancelled as reason:
+                await ag.say(f"{reason} No new visit was booked.")
+        else:
+            await ag.say("\n".join(map(str, visits())) or "No visits yet.")
 
 
 if __name__ == "__main__":
-    bot, message = Autogram(chatbot, store=SQLiteStore("booking.db")), ""
+    logging.basicConfig(level=logging.ERROR)  # The warning about a restart is not for patients.
+    bot = ag.Autogram(chatbot, store=SQLiteStore("booking.db"), on_code_change="restart")
+    message = ""
     with contextlib.suppress(EOFError, KeyboardInterrupt):
         while True:
-            text, _ = asyncio.run(bot.reply(message, conversation_id="terminal"))
-            message = input(f"{text}\n> ")
+            result = asyncio.run(bot.apply(message, conversation_id="terminal"))
+            choices = "".join(f" [{choice.label}]" for choice in result.said[-1].choices)
+            message = input(f"{result.reply}{choices}\n> ")

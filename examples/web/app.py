@@ -7,7 +7,7 @@ CHAT_STORE is a SQLite file (web.db by default) or a postgresql:// URL.
 """
 
 import os
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from pathlib import Path
 
@@ -20,41 +20,58 @@ from examples.booking import Calendar, Visit, chatbot
 from examples.web.routes import add_chat
 
 store = open_store(os.environ.get("CHAT_STORE", "web.db"))
-bot = Autogram(chatbot, store=store)
+bot = Autogram(chatbot, store=store, on_code_change="restart")
+HOLD_SECONDS = 2 * bot.limits.turn_seconds  # By then, a turn has either committed or failed.
 
 
 class SharedCalendar(Calendar):
     """Stands in for the clinic's own system, with one more conversation in the same store.
 
-    Its `user_globals` map each taken slot to the user who has it. Turns of one conversation run one
-    at a time on all workers, so two users cannot get the same slot.
+    Its `user_globals` map each slot to the user who last reserved it, and the end of that hold.
+    After that, only a visit in the user's conversation keeps the slot, so a crash blocks none.
+    Turns of one conversation run one at a time on all workers, so two users cannot get one slot.
     """
 
-    ID = "the calendar"  # No cookie can name it, as it has a space.
+    ID = "the reservations"  # No cookie can name it, as it has a space.
 
     async def taken(self) -> set[tuple[str, str]]:
-        memory, user = await bot.load(self.ID), get_turn().conversation_id
-        owners = memory.user_globals if memory else {}
-        return {tuple(slot.split()) for slot, owner in owners.items() if owner != user}
+        holds = (await bot.load(self.ID) or MemoryObject()).user_globals
+        return await taken_from(get_turn().conversation_id, holds)
 
     async def reserve(self, visit: Visit) -> bool:
-        return await self._give(visit, get_turn().conversation_id)
+        user, slot = get_turn().conversation_id, (visit.day, visit.time)
+
+        async def hold() -> bool:
+            if is_free := slot not in await taken_from(user, user_globals):
+                user_globals[" ".join(slot)] = user, bot.clock() + HOLD_SECONDS
+            return is_free
+
+        return (await bot.apply(conversation_id=self.ID, func=hold)).func_return
 
     async def fill_if_new(self) -> None:
-        """A store may have visits from before it had a calendar."""
-        if await bot.load(self.ID) is None:
-            for user in await store.conversations():
-                for visit in (await bot.load(user) or MemoryObject()).user_globals.get(
-                    "visits", []
-                ):
-                    await self._give(visit, user)
+        """A store may have visits from before it had this calendar."""
 
-    async def _give(self, visit: Visit, user: str | None) -> bool:
-        slot = f"{visit.day} {visit.time}"
-        result = await bot.apply(
-            conversation_id=self.ID, func=lambda: user_globals.setdefault(slot, user) == user
-        )
-        return result.func_return
+        async def fill() -> None:
+            for user in () if user_globals else await store.conversations():
+                for slot in await slots_of(user):
+                    user_globals.setdefault(" ".join(slot), (user, 0))
+
+        await bot.apply(conversation_id=self.ID, func=fill)
+
+
+async def slots_of(user: str) -> set[tuple[str, str]]:
+    memory = await bot.load(user) or MemoryObject()
+    return {(visit.day, visit.time) for visit in memory.user_globals.get("visits", [])}
+
+
+async def taken_from(user: str | None, holds: Mapping) -> set[tuple[str, str]]:
+    """The slots that other users hold or have booked."""
+    others = {tuple(slot.split()): hold for slot, hold in holds.items() if hold[0] != user}
+    return {
+        slot
+        for slot, (owner, until) in others.items()
+        if bot.clock() < until or slot in await slots_of(owner)
+    }
 
 
 def side_panel(memory: MemoryObject) -> dict:

@@ -50,10 +50,11 @@ def add_chat(
 
     def view(memory: MemoryObject) -> dict:
         data = memory.pending and memory.pending.data
+        choices = [choice.label for last in memory.messages()[-1:] for choice in last.choices]
         state = {
             "turn": memory.turn,
             "messages": memory.to_messages(),
-            "buttons": data["buttons"] if data else [],
+            "buttons": data["buttons"] if data else choices,
         } | extras(memory)
         return state | {"version": hashlib.sha256(json.dumps(state).encode()).hexdigest()}
 

@@ -34,12 +34,13 @@ def cli(tmp_path):
 def test_chat_goes_on_where_it_stopped(cli, location):
     first = cli("chat", BOOKING, "--store", location, input="\ufeffbook\r\n\r\nGuest\r\n")
     assert (first.returncode, first.stdout.splitlines()[0][:7]) == (0, "Welcome")
-    lines = "/prompt\n/stack\nmon\n/undo\n/undo\n/what\nfri\n/history\n"
+    lines = "/prompt\n/stack\nmon\n/undo\n/undo\n/what\nfri\nyes\n/history\n"
     out = cli("chat", BOOKING, "--store", location, input=lines).stdout
-    assert out.startswith(first.stdout.splitlines()[-1])
+    question = 'Which day suits you?\n  choices: "Monday", "Tuesday", "Friday"\n'
+    assert first.stdout.endswith(question) and out.startswith(question)
     for expected in (
         "Offer only free",
-        "pick_slot, line",
+        "book, line",
         "Nothing to undo",
         "no /what",
         "user: fri",
@@ -49,8 +50,8 @@ def test_chat_goes_on_where_it_stopped(cli, location):
     assert cli("show", "--store", location).stdout == "terminal\n"
     shown = json.loads(cli("show", "--store", location, "--id", "terminal", "--json").stdout)
     assert (shown["stack"][-1]["function"], shown["pending"]) == (
-        "ask",
-        "What time on Friday? (08:45)",
+        "book",
+        "What time suits you?",
     )
 
 

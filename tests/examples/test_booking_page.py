@@ -34,8 +34,7 @@ def test_a_booking_across_two_workers_and_a_restart(page, expect, location):
         expect(button(old_tab, "Friday")).to_be_visible()
         button(page, "Monday").click()
         expect(page.locator("#buttons button")).to_have_text(["09:00", "11:30"])
-        stack = ["chatbot()", "book()", "pick_slot()", "choose()", "ask()"]
-        expect(page.locator("#stack b")).to_have_text(stack)
+        expect(page.locator("#stack b")).to_have_text(["chatbot()", "book()"])
         expect(page.locator("#stack div").last).to_contain_text("Offer only free slots.")
         if path := os.environ.get("AUTOGRAMS_TEST_SCREENSHOT"):
             page.screenshot(path=path)

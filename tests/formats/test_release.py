@@ -7,6 +7,10 @@ from tests.support.processes import run
 from tests.support.services import ROOT, open_store
 from tests.support.talk import contents
 
+# The release's example after many edits, with a migration. Today's example starts such
+# conversations over, as tests/examples/test_booking_upgrade.py shows.
+EDITED_BOOKING = ROOT / "tests/formats/booking_before_forms.py"
+
 ONE_TURN = """
 import asyncio, sys
 from autograms_ctx import Autogram
@@ -46,7 +50,7 @@ async def test_the_release_refuses_new_json(release, tmp_path):
 def test_a_booking_that_the_release_began_goes_on(release, tmp_path):
     first, rest = "book\nGuest\nTuesday\n", "16\nyes\nshow\n"
     begun = run(release, f"{release}/examples/booking.py", cwd=tmp_path, lines=first)
-    ended = run(ROOT, ROOT / "examples/booking.py", cwd=tmp_path, lines=rest)
+    ended = run(ROOT, EDITED_BOOKING, cwd=tmp_path, lines=rest)
     assert (begun.stderr, ended.stderr) == ("", "")
     assert ended.stdout.startswith("What time on Tuesday?")
     assert "Booked: Guest, Tuesday at 16:15." in ended.stdout
@@ -54,11 +58,11 @@ def test_a_booking_that_the_release_began_goes_on(release, tmp_path):
 
 
 @pytest.mark.parametrize("answered", range(6))
-def test_todays_booking_example_goes_on_from_each_of_the_releases_questions(
+def test_an_edited_booking_example_goes_on_from_each_of_the_releases_questions(
     release, tmp_path, answered
 ):
     lines = ["book\n", "Guest\n", "Friday\n", "08:45\n", "yes\n", "show\n"]
     first, rest = "".join(lines[:answered]), "".join(lines[answered:])
     run(release, f"{release}/examples/booking.py", cwd=tmp_path, lines=first)
-    ended = run(ROOT, ROOT / "examples/booking.py", cwd=tmp_path, lines=rest)
+    ended = run(ROOT, EDITED_BOOKING, cwd=tmp_path, lines=rest)
     assert (ended.stderr, "> Guest, Friday at 08:45\n" in ended.stdout) == ("", True)

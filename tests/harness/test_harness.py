@@ -169,8 +169,8 @@ async def test_the_examples_survive_simulation(example):
 
 
 async def test_the_booking_bot_can_be_cancelled_at_any_question():
-    script = ["", "book", "X", "Guest", "Sunday", "mon", "11", "yes", "show"]
-    scripts = [[*script[:n], "cancel", "show"] for n in range(1, 8)]
+    script = ["", "book", "X", "Guest", "Sunday", "mon", "yes", "11", "yes", "show"]
+    scripts = [[*script[:n], "cancel", "show"] for n in range(1, 9)]
     *cancelled, booked = await play(Autogram(booking.chatbot), [*scripts, script])
     assert all(t.replies[-2].startswith("Cancelled.") for t in cancelled)
     assert all(t.replies[-1].startswith("No visits yet.") for t in cancelled)
