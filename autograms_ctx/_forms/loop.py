@@ -128,6 +128,8 @@ class FormLoop(BuiltinFrame, state=PausedForm):
                 heard = self._heard = await resumed()
             intent = await self._take(heard)
         with self._inside("form"):
+            if resumed and self._state.opening and self._state.stage == "field":
+                await self._read_opening_again()
             result = await self._ask_or_finish(intent)
         self._turn.has_ended_wait |= resumed is not None
         if resumed and (watch := watcher.get()):
@@ -148,12 +150,28 @@ class FormLoop(BuiltinFrame, state=PausedForm):
         if self._state.function != "fill" or not text.strip():
             return
         with self._inside("form"):
-            reading = await self._read(text, await self._situation(None))
-        values, guess = reading.values, reading.guess
+            at = await self._situation(None)
+            self._begin_with(await self._read(text, at), sheet.form.fields)
+        if sheet.options.keys() - at.options.keys() - sheet.answers.keys() - sheet.given.keys():
+            self._state.opening = text  # It may have options that are not known yet.
+
+    async def _read_opening_again(self) -> None:
+        """Look in it for an option of a field that was not yet known to have it."""
+        state, sheet = self._state, self.sheet
+        at = await self._situation(None)
+        late = {name for name, source in sheet.options.items() if callable(source)}
+        if (late & at.options.keys()) - sheet.answers.keys() - sheet.given.keys():
+            text, state.opening = state.opening, ""
+            self._begin_with(await read_by_words(text, at), late)
+
+    def _begin_with(self, reading: Reading, names: Iterable[str]) -> None:
+        """Give those of these fields that have no value yet the values of the opening message."""
+        sheet, values, guess = self.sheet, reading.values, reading.guess
         if self._arguments.confirm:  # That will ask about a guess.
             values, guess = values | guess, {}
-        sheet.answers |= {name: x for name, x in values.items() if name not in sheet.given}
-        self._doubt({name: x for name, x in guess.items() if name not in sheet.given})
+        empty = set(names) - sheet.answers.keys() - sheet.given.keys()
+        sheet.answers |= {name: x for name, x in values.items() if name in empty}
+        self._doubt({name: x for name, x in guess.items() if name in empty})
 
     async def _take(self, heard: Heard) -> str:
         """Do what the message asks. Returns "yes" or "no" if it answers the confirmation."""
@@ -218,9 +236,10 @@ class FormLoop(BuiltinFrame, state=PausedForm):
         if reading.intent == "no":
             self._turn.opening = ""
             return Reading(named=state.asked, intent="no")
+        if state.stage == "cancel":
+            return Reading(intent="cancel")
         self._used(self._turn.conversation.log.user_messages_since(state.serial)[0].text)
-        values = dict(state.guess)
-        return Reading(intent="cancel") if state.stage == "cancel" else Reading(values=values)
+        return Reading(values=dict(state.guess))
 
     async def _read(self, text: str, at: Situation) -> Reading:
         turn, model = self._turn, self._arguments.model
@@ -324,6 +343,7 @@ class FormLoop(BuiltinFrame, state=PausedForm):
 
     def _cancel(self, text: str) -> NoReturn:
         self._turn.has_ended_wait |= self._heard is not None
+        self._turn.opening = ""
         error = Cancelled(text)
         error._is_from_form = True
         raise error

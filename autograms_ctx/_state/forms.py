@@ -81,6 +81,8 @@ class PausedForm(PausedBuiltin):
     # Each field's name and its text; or its name alone, if the user has skipped it.
     answers: tuple[tuple[str, ...], ...] = ()
     guess: tuple[tuple[str, str], ...] = ()
+    # The message that began the form, until a field's options are known and it is read again.
+    opening: str = field(default="", metadata={"is_optional": True})
     serial: int = 0  # Of the message that it asks about, or `otherwise` has: see `PausedHandler`.
     kept: tuple[str, ...] = ()  # The keys of its values: see `FormArguments.flat`.
 
@@ -100,7 +102,8 @@ class PausedForm(PausedBuiltin):
 
         answers = tuple((name, *map(kept, texts)) for name, *texts in self.answers)
         guess = tuple((name, kept(text)) for name, text in self.guess)
-        return replace(self, question=redactor.text(self.question), answers=answers, guess=guess)
+        question, opening = redactor.text(self.question), kept(self.opening)
+        return replace(self, question=question, answers=answers, guess=guess, opening=opening)
 
     def revised(self, values: Sequence[Any], caller: RestoredCall) -> list[Any]:
         """One `FormArguments`. A given value that no longer loads is left out, to be asked for."""

@@ -251,6 +251,13 @@ async def for_someone():
     await fill(Table, given={"name": await reply("Name?")})
 
 
+async def test_the_message_that_began_a_form_is_redacted():
+    bot = Autogram(booking)
+    await bot.reply("my number is 555", conversation_id="a")
+    await bot.redact("a", lambda text: text.replace("number", "[x]"))
+    assert "number" not in (await bot.load("a")).to_json()
+
+
 async def test_a_given_value_is_redacted():
     bot = Autogram(for_someone)
     assert [(await bot.reply(x, conversation_id="a"))[0] for x in ("hi", "Ann")][-1] == DAY

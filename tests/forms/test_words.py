@@ -206,6 +206,10 @@ async def test_the_message_that_began_the_form_gives_values():
     assert await last_reply(booking, "book a table on Friday for 3", "Ann") == TIME
 
 
+async def test_it_gives_an_option_that_is_known_only_later():
+    assert await last_reply(booking, "book Tuesday at 16:15", "Ann") == GUESTS
+
+
 @autograms_function()
 async def two_tables():
     given = {"name": "Ann", "time": "11:30"}
