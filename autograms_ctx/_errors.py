@@ -89,9 +89,8 @@ class Cancelled(AutogramsError):
     If nothing catches it, it ends the nearest tool call, digression or program around the form.
     """
 
-    _is_from_form = (
-        False  # One that a handler raises itself goes on to the wait that it interrupted.
-    )
+    # One that a handler raises itself goes on, to the wait that the handler has interrupted.
+    _is_from_form = False
 
 
 class Invalid(AutogramsError):

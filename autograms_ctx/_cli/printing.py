@@ -181,7 +181,7 @@ def paused_in(memory: MemoryObject, cls: type[B]) -> list[B]:
 
 def form_as_json(form: PausedForm) -> dict[str, Any]:
     """A skipped field's answer is None. One that was dropped, to be asked again, is left out."""
-    answers = {name: text[0] if text else None for name, *text in form.answers}
+    answers = form.answered
     given = (key.removeprefix("given.") for key in form.kept if key.startswith("given."))
     return {
         "depth": form.depth - 1,

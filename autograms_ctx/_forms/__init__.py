@@ -1,7 +1,9 @@
 """Forms: questions that are asked until they have a valid answer, which the user may correct.
 
 functions      `confirm`, `choose`, `ask` and `fill`
-loop           hears a message, and asks the next question
+loop           the running form, which pauses at each question
+listening      what a message changes
+questions      what to ask next
 reading        what a message means, by its words
 model_reading  what it means to a model, and how much of that is believed
 sheet          the values so far, and which of them fit

@@ -217,9 +217,10 @@ def as_invalid(error: ValueError, form: Form, phrases: Phrases, name: str = "") 
     if callable(errors := getattr(error, "errors", None)):
         first = errors()[0]
         reason = str(first.get("ctx", {}).get("error") or first["msg"])
-        reason *= first["type"] != "string_pattern_mismatch"  # It would show the expression.
+        if first["type"] == "string_pattern_mismatch":  # It would show the expression.
+            reason = ""
         name = name or next((str(x) for x in first["loc"][:1] if x in form.fields), "")
-    reason = reason[:1].upper() + reason[1:] + "." * reason[-1:].isalnum()
+    reason = reason[:1].upper() + reason[1:] + ("." if reason[-1:].isalnum() else "")
     return Invalid(name, phrases.invalid.format(reason=reason).strip())
 
 

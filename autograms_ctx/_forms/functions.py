@@ -1,7 +1,6 @@
 """The four functions that a program calls. Each checks its arguments, and runs a `FormLoop`."""
 
-import inspect
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar, overload
 
 from .._arguments import Duration, check_duration, check_text, describe
@@ -179,13 +178,10 @@ def _by_field(value: object, what: str) -> Mapping[str, Any]:
 
 def _lasting(options: Any) -> Any:
     """Options are read at each message, so a generator or a view of a dict becomes a list."""
-    if isinstance(options, str | bytes) or not (isinstance(options, Iterable) or callable(options)):
-        hint = " Await it, or give the function itself." * inspect.isawaitable(options)
-        raise TypeError(
-            f"Options must be a list, or a dict by label, not {describe(options)}.{hint}"
-        )
-    is_lasting = callable(options) or isinstance(options, dict | list | tuple | set | frozenset)
-    return options if is_lasting else dict(options) if isinstance(options, Mapping) else [*options]
+    if isinstance(options, Mapping):
+        return options if type(options) is dict else dict(options)
+    is_lasting = callable(options) or isinstance(options, Sequence | set | frozenset)
+    return list(options) if isinstance(options, Iterable) and not is_lasting else options
 
 
 def _begin(

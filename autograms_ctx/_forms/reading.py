@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from datetime import datetime, time
 from decimal import Decimal
-from itertools import accumulate
+from itertools import accumulate, islice
 from operator import attrgetter
 from typing import Literal, cast
 
@@ -25,7 +25,7 @@ Intent = Literal["", "yes", "no", "back", "skip", "cancel", "maybe cancel"]
 
 _CLAUSE_END = re.compile(r"[,.;!](?:\s+|$)|\n+|[，。]")  # noqa: RUF001
 _CURRENCY = re.compile("[$€£]")
-_MOST_WORDS = 300  # A longer message is no short answer, and is not searched.
+_MOST_CHARS = 2_000  # A longer message is no short answer, and is not searched.
 _SHORTEST_PREFIX = 3
 
 
@@ -65,9 +65,7 @@ class _Piece:
     # That of a fixed phrase, such as "yes"; "value"; "own" for a word of the form's own texts; or
     # "unknown".
     kind: str
-    texts: dict[str, str] = field(
-        default_factory=dict
-    )  # A value, by each field that could take it.
+    texts: dict[str, str] = field(default_factory=dict)  # A value, by each field that may take it.
     is_whole: bool = True  # Otherwise it is a part of an option's label.
     is_sure: bool = True
 
@@ -100,14 +98,14 @@ class Scan:
 
     def __init__(self, text: str, at: Situation) -> None:
         self._at, self._phrases = at, at.sheet.phrases
-        self.words = words_of(text, self._phrases)
+        self.words = words_of(text[:_MOST_CHARS], self._phrases)
         openers = [words_of(x, self._phrases) for x in self._phrases.question_words]
         self._begins_question = any(x and self.words[: len(x)] == x for x in openers)
         self.is_question = is_question(text) or self._begins_question
         self._labels = self._all_labels()
         self._names = self._field_names()
         self._pieces = [_Piece(self.words, "unknown"), _Piece((), "negation")]
-        if len(self.words) <= _MOST_WORDS:
+        if len(text) <= _MOST_CHARS:
             self._pieces = self._split(text)
         self._matches = [piece for piece in self._pieces if piece.texts]
         self.kinds = {piece.kind for piece in self._pieces} - {"value"}
@@ -183,7 +181,7 @@ class Scan:
         texts = {name: text_of(x, self._phrases) for name, x in typed.items() if x is not None}
         if texts := texts | self._labels.get(run, {}):
             return _Piece(run, "value", texts)
-        kind, asked = vocabulary.get(run), words_of(at.question, self._phrases)
+        kind, asked = vocabulary.get(run), self._asked_words
         is_verb = kind is None and at.stage == "confirm" and run == asked[:1]
         if is_verb or (kind in ("cancel", "back") and word in asked):
             return _Piece(run, "courtesy")  # As in "Yes, cancel it", after "Cancel your order?"
@@ -211,12 +209,7 @@ class Scan:
 
     def _part_of_label(self, word: Word) -> _Piece | None:
         """The one option that has `word`. Only its first word, whole, names it for certain."""
-        is_long = isinstance(word, str) and len(word) >= _SHORTEST_PREFIX
-        found = [
-            words
-            for words in self._labels
-            if word in words or (is_long and any(str(x).startswith(str(word)) for x in words))
-        ]
+        found = list(islice(self._labels_by_part.get(word, ()), 2))
         if len(found) != 1:
             return None
         texts, is_first = self._labels[found[0]], found[0][0] == word
@@ -233,6 +226,21 @@ class Scan:
             names |= {word: min(x) if len(x) == 1 else "" for word, x in owners.items()}
         parts = {(word,) for words in self._labels for word in words}
         return {word: name for word, name in names.items() if name and word not in parts}
+
+    @functools.cached_property
+    def _asked_words(self) -> Words:
+        return words_of(self._at.question[:_MOST_CHARS], self._phrases)
+
+    @functools.cached_property
+    def _labels_by_part(self) -> dict[Word, dict[Words, None]]:
+        """The labels that have each word, and each start of a word."""
+        index: dict[Word, dict[Words, None]] = defaultdict(dict)
+        for words in self._labels:
+            for word in words:
+                ends = range(_SHORTEST_PREFIX, min(len(word), 40)) if isinstance(word, str) else ()
+                for part in word, *(str(word)[:end] for end in ends):
+                    index[part][words] = None
+        return index
 
     @functools.cached_property
     def _own_words(self) -> set[Word]:
@@ -271,13 +279,13 @@ class Scan:
         """Whether the word before a value may point to another field, as in "to Paris"."""
         before = self._pieces[max(place - 1, 0)]
         is_lead = before.kind in ("filler", "own", "unknown")
-        return is_lead and before.words[-1] not in words_of(self._at.question, self._phrases)
+        return is_lead and before.words[-1] not in self._asked_words
 
     def _names_beside(self, place: int) -> Iterator[str]:
         """The fields that are named next to a value: "from Paris", "2 adults", "amount is 50"."""
         pieces = dict(enumerate(self._pieces))
         has_link = place > 0 and pieces[place - 1].kind == "filler"
-        before, after = [place - 1, *[place - 2] * has_link], [place + 1]
+        before, after = [place - 1, place - 2] if has_link else [place - 1], [place + 1]
         for near in (
             after + before if isinstance(pieces[place].words[0], Decimal) else before + after
         ):
@@ -329,7 +337,7 @@ async def read_by_words(text: str, at: Situation) -> Reading:
     if named := _named_text(text, at):
         return Reading(values=named) if at.stage in ("confirm", "change") else Reading(guess=named)
     if scan.guess:
-        return Reading(guess=scan.guess, aside=text * scan.is_question)
+        return Reading(guess=scan.guess, aside=text if scan.is_question else "")
     if scan.kinds & {"change", "no"} and scan.named and not scan.is_question:
         return Reading(named=scan.named)
     objects = scan.kinds & {"no", "change", "negation"} and not scan.is_question
@@ -340,7 +348,7 @@ async def read_by_words(text: str, at: Situation) -> Reading:
 def _named_text(text: str, at: Situation) -> dict[str, str]:
     """The value in "my name is Ann" or "no, change the name to Ann", for a field of any text."""
     links = "|".join(map(re.escape, at.sheet.phrases.link_words))
-    for one in filter(at.sheet.is_text, at.sheet.open_fields):
+    for one in filter(at.sheet.is_text, at.sheet.open_fields if len(text) <= _MOST_CHARS else ()):
         pattern = rf"(.*?)\b{re.escape(one.label)} (?:{links}) (.+?)[.!]?"
         if links and not one.is_list and (match := re.fullmatch(pattern, text.strip(), re.I)):
             before, value = Scan(match[1], at), Scan(match[2], at)
@@ -427,5 +435,5 @@ async def _read_text(text: str, head: str, tail: str, asked: Field, at: Situatio
     if named := _named_text(text, at):
         return Reading(values=named) if asked.name in named else Reading(guess=named)
     if whole.is_question or is_doubtful(text, whole):
-        return Reading(guess=answer(text), aside=text * whole.is_question)
+        return Reading(guess=answer(text), aside=text if whole.is_question else "")
     return Reading(values=answer(text))

@@ -159,7 +159,7 @@ def _question(
     else:
         question = phrases.question.format(field=label)
     is_new = plain(note) not in plain(question)
-    question += f" ({note})" * is_new + " (UTC)" * (cls is datetime)
+    question += (f" ({note})" if is_new else "") + (" (UTC)" if cls is datetime else "")
     return f"{message}\n{question}".strip()
 
 

@@ -5,9 +5,10 @@ version of the form can read. Each `review` reads and validates those texts afre
 """
 
 import inspect
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import Any
 
 from .._errors import Invalid
@@ -84,13 +85,27 @@ class Sheet:
                 texts[name] = LIST_SEPARATOR.join(labels)
         return texts
 
-    def hint(self, one: Field, options: Options | None) -> str:
+    @property
+    def what_can_change(self) -> list[str]:
+        """The choices after a "no"."""
+        labels = (x.label[:1].upper() + x.label[1:] for x in self.open_fields)
+        return list(dict.fromkeys([*labels, self.phrases.cancel]))
+
+    def field_before(self, one: Field | None) -> str:
+        """The name of the field that is asked before `one`, or last of all; or "" if none is."""
+        earlier = takewhile(lambda x: x is not one, self.open_fields)
+        return ["", *(x.name for x in earlier if x.is_asked)][-1]
+
+    def advice_for(self, one: Field, options: Options | None) -> str:
         """How to give a value for the field."""
         if options:
-            is_short = len(options) <= self.limits.choices
-            return self.phrases.choose_one.format(options=", ".join(options)) * is_short
+            return self.advice_on(options)
         kind = one.type.__name__ if one.type else ""
         return str(getattr(self.phrases, _HINTS.get(kind, kind), ""))
+
+    def advice_on(self, labels: Collection[str]) -> str:
+        is_short = len(labels) <= self.limits.choices
+        return self.phrases.choose_one.format(options=", ".join(labels)) if is_short else ""
 
     async def review(self, supposing: Mapping[str, str] | None = None) -> Review:
         """Go through the fields in order, up to the first value that does not fit.
@@ -164,12 +179,8 @@ class Sheet:
 
     def _nothing_left(self, one: Field) -> Invalid:
         """Only a change to an earlier field can give it options, so the last of those is asked."""
-        names = [x.name for x in self.open_fields if x.is_asked]
-        earlier = names[: names.index(one.name)] if one.name in names else names
-        text = self.phrases.nothing_left.format(field=one.label)
-        return Invalid(
-            earlier[-1] if earlier and callable(self.options[one.name]) else one.name, text
-        )
+        earlier = self.field_before(one) if callable(self.options[one.name]) else ""
+        return Invalid(earlier or one.name, self.phrases.nothing_left.format(field=one.label))
 
     async def _check(self, check: Callable[[Values], Any], review: Review) -> None:
         try:
@@ -213,7 +224,7 @@ class Sheet:
             return str(value) if isinstance(value, str | int) else value
         words = words_of(text_of(value, phrases), phrases)
         if (read := as_type(words, one.type)) is None:
-            raise Invalid(one.name, self.hint(one, None))
+            raise Invalid(one.name, self.advice_for(one, None))
         return read
 
     def label_for(self, value: Any, options: Options) -> str | None:

@@ -9,8 +9,8 @@ from decimal import Decimal
 
 from .phrases import Phrases
 
-Literal = Decimal | date | time
-Word = str | Literal  # "9am" and "09:00" are the same word, and so are "three" and "3.0".
+# "9am" and "09:00" are the same word, and so are "three" and "3.0".
+Word = str | Decimal | date | time
 Words = tuple[Word, ...]
 
 _WORD = re.compile(

@@ -1,7 +1,7 @@
 """Reads an argument of a paused await from today's source, where that takes no evaluation.
 
-The source alone shows the value of a literal, of a global name and of a lambda. Any other argument
-was computed when the call began, and only its stored value can tell.
+The source alone shows the value of a literal, of a lambda, and of the name of code or of a
+constant, which is written in capitals. Any other argument is what it was when the call began.
 """
 
 import ast
@@ -23,17 +23,21 @@ def written_value(call: RestoredCall, node: ast.expr, variables: Mapping[str, An
     `variables` has the values that a lambda may capture, besides the locals of `call`.
     """
     if isinstance(node, ast.Lambda):
-        return _lambda(call.function.function, node, {**variables, **call.values})
+        outer = call.function.function
+        return _lambda(outer, node, {**variables, **call.values}) if call.is_edited else COMPUTED
     with suppress(ValueError, TypeError):
         return ast.literal_eval(node)
     value = value_of(call.function.function, node)
-    return COMPUTED if value is None else value
+    is_code = isinstance(value, type | FunctionType)
+    is_constant = value is not None and ast.unparse(node).rpartition(".")[2].isupper()
+    return value if is_code or is_constant else COMPUTED
 
 
-def captured_by(function: object) -> dict[str, Any]:
-    """Return the variables that a lambda has captured, for a later version of it to have."""
+def captured_by(function: object, outer: FunctionType) -> dict[str, Any]:
+    """Return what `function` has captured if it is a lambda in `outer`, for its later versions."""
     found = {}
-    if type(function) is FunctionType and function.__name__ == "<lambda>":
+    own_name = f"{outer.__code__.co_qualname}.<locals>.<lambda>"
+    if type(function) is FunctionType and function.__code__.co_qualname == own_name:
         for name, cell in zip(
             function.__code__.co_freevars, function.__closure__ or (), strict=True
         ):

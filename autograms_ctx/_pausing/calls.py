@@ -97,7 +97,8 @@ class CallRestorer:
                 "now that one of the nested statements around the await is gone"
             )
         restored = RestoredCall(self.function, point)
-        restored.is_edited = self._is_edited
+        old = self.saved.position
+        restored.is_edited = self._is_edited and not (old.text and old.text == point.position.text)
         if not self._is_stack_untouched():
             if cause := self.unsafe_edit(point):
                 raise CannotResolve(cause)

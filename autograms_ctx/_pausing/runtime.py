@@ -325,7 +325,7 @@ class RestoredCall:
     def __init__(self, function: Resumable, point: PausePoint) -> None:
         self.function, self.point, self.number = function, point, point.number
         self.values: dict[str, Any] = {}
-        self.is_edited = False  # Whether a deploy has changed the function's source.
+        self.is_edited = False  # Whether a deploy may have changed the text of the await.
         # Whether a deploy has changed the text of the await's `tools=`; None if that is not known.
         self.has_new_tools: bool | None = False
         # The ContextVars that the pause has kept. Only the outermost call has them.

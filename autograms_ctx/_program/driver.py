@@ -128,10 +128,8 @@ async def drive(turn: ActiveTurn, commit_checkpoint: CommitCheckpoint) -> Snapsh
         return await _step(turn, commit_checkpoint)
     except (Exception, Unwind, BaseExceptionGroup) as error:
         if turn.status.failure is None:
-            if (
-                isinstance(error, Cancelled) and not turn.is_side_turn
-            ):  # The program ends, with a word.
-                turn.run.result = str(error)
+            if isinstance(error, Cancelled) and not turn.is_side_turn:
+                turn.run.result = str(error)  # The program ends, with a word to the user.
                 return None
             turn.references.shared.refuse_changed_copies()  # That may be why it has raised.
             raise

@@ -272,6 +272,8 @@ class ToolLoop(BuiltinFrame, state=PausedLoop):
     def _result(
         self, block: InFrame, call: StoredCall, outcome: object
     ) -> tuple[ToolUse, Exception | None]:
+        if isinstance(outcome, Cancelled):
+            outcome = ToolError(_CANCELLED.format(outcome))
         result, failure = result_for(call, outcome, self._limits)
         use = ToolUse(self._track, call, result)
         if isinstance(outcome, UnfinishedError):
@@ -306,10 +308,8 @@ class ToolLoop(BuiltinFrame, state=PausedLoop):
         state = self.state
         try:
             outcome = await self._approve_and_run(call, resumed)
-        except ToolError as error:
+        except (ToolError, Cancelled) as error:
             outcome = error
-        except Cancelled as error:
-            outcome = ToolError(_CANCELLED.format(error))
         commits = state.stage == "run" and state.checkpoint
         use, failure = self._result(block, call, outcome)
         self._record(use)
@@ -420,9 +420,10 @@ class ToolLoop(BuiltinFrame, state=PausedLoop):
                     try:
                         tool = find_tool(tools, call.name)
                         outcome = await tool.run(validated(tool, call))
-                    except ToolError as error:
+                    except (ToolError, Cancelled) as error:
                         outcome = error
-                        pausing.extend([place] * isinstance(error, CannotPauseError))
+                        if isinstance(error, CannotPauseError):
+                            pausing.append(place)
                     uses[place], failure = self._result(block, call, outcome)
                 if failure:
                     raise failure

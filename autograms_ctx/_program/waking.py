@@ -121,6 +121,7 @@ async def _on_message(wait: Wait, text: str, *, crossed: bool) -> Any:
 async def _give_to_wait(wait: Wait, text: str, *, crossed: bool, is_move: bool) -> object:
     """No handler has dealt with the message. It ends the wait, or gets the wait's reminder."""
     if isinstance(wait, CheckpointWait):
+        _turn().unheard = text
         await _on_retry(wait)
         return None
     is_for_builtin = any(builtin.takes_messages for builtin in current_frame().builtins[-1:])
@@ -160,7 +161,7 @@ async def wait_again(wait: Wait, *, is_move: bool, is_handled: bool = False) -> 
 def _closing_question(text: str) -> str:
     """The last sentence of `text`, if that is a question."""
     last = _END_OF_SENTENCE.split(text.strip())[-1].strip()
-    return last if re.search(r"[?？؟]\W*$", last) else ""  # noqa: RUF001
+    return last if re.search(r"[?？؟]\W*$", last[-50:]) else ""  # noqa: RUF001
 
 
 async def _on_event(wait: Wait, data: Saved | None) -> Any:

@@ -1,8 +1,9 @@
 """What is stored of a form: its state, which is plain text, and the arguments of its call."""
 
 import ast
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from types import FunctionType
 from typing import Any, Literal, Self
 
 from .._errors import ResumeError
@@ -16,7 +17,6 @@ FormStage = Literal["field", "guess", "cancel", "confirm", "change", "aside"]
 # The parameters of the forms' functions, with the keys of `FormArguments.flat` that they give.
 _POSITIONAL = {"fill": ("form",), "ask": ("question", "type"), "choose": ("question", "options")}
 _KEYS = {"form": "subject", "type": "subject", "options": "options.answer"}
-_FUNCTIONS = ("check", "confirm", "otherwise")
 
 
 @dataclass(kw_only=True)
@@ -33,7 +33,7 @@ class FormArguments:
     given: dict[str, Any] = field(default_factory=dict)
     defaults: dict[str, Any] = field(default_factory=dict)  # What the fields' factories have made.
 
-    def flat(self) -> dict[str, Any]:
+    def flat(self, caller: FunctionType | None) -> dict[str, Any]:
         """Each object under a key of its own, such as "options.time", so that each loads alone."""
         found: dict[str, Any] = {}
         for name, value in vars(self).items():
@@ -41,9 +41,8 @@ class FormArguments:
                 found |= {f"{name}.{key}": item for key, item in value.items()}
             elif value is not None:
                 found[name] = value
-        for function in [*found.values()]:
-            found |= {f"captured.{name}": x for name, x in captured_by(function).items()}
-        return found
+        captured = [captured_by(function, caller) for function in found.values() if caller]
+        return found | {f"captured.{name}": x for one in captured for name, x in one.items()}
 
     @classmethod
     def from_flat(cls, flat: dict[str, Any]) -> Self:
@@ -94,6 +93,15 @@ class PausedForm(PausedBuiltin):
     def is_digression(self) -> bool:
         return self.stage == "aside"
 
+    @property
+    def answered(self) -> dict[str, str | None]:
+        """The answers by field, with None for one that was skipped."""
+        return {name: text[0] if text else None for name, *text in self.answers}
+
+    def with_answers(self, answers: Mapping[str, str | None]) -> Self:
+        rows = ((name,) if text is None else (name, text) for name, text in answers.items())
+        return replace(self, answers=tuple(rows))
+
     def redacted(self, redactor: Redactor) -> Self:
         """An answer that would change is dropped, and so is asked for again."""
 
@@ -113,7 +121,7 @@ class PausedForm(PausedBuiltin):
             for key, value in zip(self.kept, values, strict=True)
             if not (isinstance(value, ResumeError) and key.startswith(lost_data))
         }
-        if caller.is_edited and callee_at(caller.function, caller.point) == self.function:
+        if callee_at(caller.function, caller.point) == self.function:
             flat = self._as_written_today(flat, caller)
         for value in flat.values():
             if isinstance(value, ResumeError):
@@ -130,28 +138,30 @@ class PausedForm(PausedBuiltin):
         nodes |= {x.arg: x.value for x in call.keywords if x.arg}
         flat = {key: x for key, x in stored.items() if key.startswith(("given.", "defaults."))}
         flat |= {"subject": str} if self.function == "ask" else {}
-        variables = {x.removeprefix("captured."): stored[x] for x in stored if "captured." in x}
+        variables = {
+            x.removeprefix("captured."): stored[x] for x in stored if x.startswith("captured.")
+        }
 
         def take(key: str, node: ast.expr) -> None:
-            value = written_value(caller, node, variables)
-            flat[key] = stored.get(key, _new_argument(key, caller)) if value is COMPUTED else value
+            if (value := written_value(caller, node, variables)) is not COMPUTED:
+                flat[key] = value
+            elif key in stored or caller.is_edited:  # Otherwise it was None.
+                flat[key] = stored.get(key, _new_argument(key, caller))
 
         for name, node in nodes.items():
-            if name == "options" and self.function == "fill":
-                keys = [getattr(x, "value", None) for x in getattr(node, "keys", [None])]
-                if isinstance(node, ast.Dict) and all(type(key) is str for key in keys):
-                    for key, value in zip(keys, node.values, strict=True):
-                        take(f"options.{key}", value)
-                elif (whole := written_value(caller, node, variables)) is not COMPUTED:
-                    flat |= {f"options.{key}": x for key, x in (whole or {}).items()}
-                else:
-                    old = {key: x for key, x in stored.items() if key.startswith("options.")}
-                    flat |= old or {name: _new_argument(name, caller)}
-            elif name in (*_KEYS, *_FUNCTIONS):
-                take(_KEYS.get(name, name), node)
-            elif name in ("phrases", "model"):  # Either may have been computed as None.
-                value = written_value(caller, node, variables)
-                flat[name] = stored.get(name) if value is COMPUTED else value
+            keys = [getattr(x, "value", None) for x in getattr(node, "keys", [None])]
+            if name != "options" or self.function != "fill":
+                if name not in ("question", "given", "label", "timeout"):
+                    take(_KEYS.get(name, name), node)
+            elif isinstance(node, ast.Dict) and all(type(key) is str for key in keys):
+                for key, value in zip(keys, node.values, strict=True):
+                    take(f"options.{key}", value)
+            elif (whole := written_value(caller, node, variables)) is not COMPUTED:
+                flat |= {f"options.{key}": x for key, x in (whole or {}).items()}
+            elif old := {key: x for key, x in stored.items() if key.startswith("options.")}:
+                flat |= old
+            elif caller.is_edited:
+                flat[name] = _new_argument(name, caller)
         if "confirm" in stored and not flat.get("confirm") and self.stage != "field":
             flat["confirm"] = stored["confirm"]  # Or a "no" to it would end the form.
         return flat
@@ -161,8 +171,8 @@ def _new_argument(key: str, caller: RestoredCall) -> ResumeError:
     function, line = caller.function.wrapper.__qualname__, caller.point.line
     cause = f"its form at line {line} now computes {key}, for which nothing was stored"
     error = ResumeError(
-        f"The program is paused in {function}, and cannot go on: {cause}. Write it as a global "
-        "name, or as a lambda that uses no new local variable."
+        f"The program is paused in {function}, and cannot go on: {cause}. Give it as a function's "
+        "name, a constant in capitals, or a lambda that uses no new local variable."
     )
     error.function, error.line, error.cause = function, line, cause
     return error

@@ -77,6 +77,20 @@ async def test_a_no_does_not_end_a_form_whose_confirmation_is_gone(site):
     await site.refusal()
 
 
+async def test_a_constant_follows_the_deploy(site):
+    source = PROGRAM.replace('["S", "L"]', "SIZES") + 'SIZES = ("S", "L")\n'
+    await edited(site, FILLED, '"L")', '"M")', source=source)
+    assert await site.say("yes") == 'Sorry, "L" is not available.\n\nSize?'
+
+
+@pytest.mark.parametrize("check", ["small if not shop else None", "Rules.accept"])
+async def test_a_computed_argument_outlasts_an_edit_elsewhere(site, check):
+    rules = "class Rules:\n    @classmethod\n    def accept(cls, values): pass\n"
+    source = PROGRAM.replace("Order,\n", f"Order,\n        check={check},\n") + rules
+    await edited(site, FILLED, "Done ", "Ordered ", source=source)
+    assert (await site.say("yes")).startswith("Ordered")
+
+
 async def test_a_new_check_applies(site):
     await edited(site, FILLED, "Order,\n", "Order,\n        check=small,\n")
     assert await site.say("yes") == "One at most.\n\nHow many?"

@@ -9,6 +9,7 @@ from autograms_ctx import (
     ToolCall,
     WaitTimeout,
     autograms_function,
+    checkpoint,
     get_deps,
     reply,
     reply_instruction,
@@ -144,6 +145,57 @@ async def test_the_form_goes_on_after_otherwise(messages, text):
 async def test_a_message_can_have_a_value_and_a_question():
     text = await Talk(with_side).say("hi", "Ann", "Monday. Is there parking?")
     assert text == f"Yes, there is.\n\n{TIME}"
+
+
+@autograms_function()
+async def slow_side(text):
+    if text == "Can I rate you?":
+        await reply("Stars?", timeout=60)
+    else:
+        await checkpoint()
+        await say(record("Looked it up."))
+
+
+@autograms_function()
+async def with_slow_side():
+    return record(str(await fill(Table, given=GIVEN, otherwise=slow_side)))
+
+
+async def test_a_time_out_in_otherwise_ends_only_the_digression():
+    talk = Talk(with_slow_side, clock=(clock := Clock()))
+    await talk.say("hi", "Can I rate you?")
+    clock.now += 60
+    assert (await talk.bot.wake(talk.memory)).reply == DAY
+
+
+async def test_the_form_hears_the_message_after_a_failure_in_otherwise():
+    ledger = Ledger()
+    bot = Autogram(with_slow_side, deps=lambda _: ledger)
+    await bot.reply("hi", conversation_id="a")
+    ledger.is_down = True
+    with pytest.raises(ConnectionError):
+        await bot.reply("Monday. Is it far?", conversation_id="a")
+    ledger.is_down = False
+    text, _ = await bot.reply("cancel", conversation_id="a")
+    assert (text, ledger) == ("Looked it up.\n\nCancelled.", ["Looked it up."])
+
+
+def checker(key):
+    return lambda values: key and None
+
+
+CHECK = checker("a secret key")
+
+
+@autograms_function()
+async def with_global_check():
+    await fill(Table, check=CHECK)
+
+
+async def test_what_a_global_function_has_captured_is_not_stored():
+    talk = Talk(with_global_check)
+    await talk.say("hi")
+    assert "secret" not in talk.memory.to_json()
 
 
 async def test_otherwise_can_cancel_the_form():

@@ -1,12 +1,13 @@
 """How a form reads a message when there is no model."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Literal
 
 import pytest
 
 from autograms_ctx import autograms_function, reply
-from autograms_ctx.forms import Phrases, ask, choose, confirm, fill
+from autograms_ctx.forms import Cancelled, Phrases, ask, choose, confirm, fill
 from tests.forms.talking import (
     DAY,
     FILLED,
@@ -149,6 +150,30 @@ async def test_a_guess_is_not_dropped_by_the_answer_to_the_question_before_it():
     talk = Talk(booking)
     assert await talk.say(*FILLED[:4], "11:30 seems smarter", "3") == "Do you mean 11:30 (time)?"
     assert await talk.say("yes") == "Book Ann, Monday 11:30, 3?"
+
+
+@pytest.mark.parametrize("messages", [["yes, as I said"], ["cancel this nonsense", "no"]])
+async def test_a_guess_stays_until_it_is_settled(messages):
+    text = await last_reply(booking, *FILLED[:4], "11:30 seems smarter", "3", *messages)
+    assert text.endswith("Do you mean 11:30 (time)?")
+
+
+@autograms_function()
+async def again():
+    await fill(Table, given={"name": "Ann", "time": "11:30"}, confirm=str)
+    with suppress(Cancelled):
+        await choose("Receipt by?", ["Post", "Email"])
+    await fill(Table, given={"name": "Ann", "time": "11:30"}, confirm=str)
+
+
+async def test_an_old_message_does_not_begin_a_form():
+    assert await last_reply(again, "Monday for 2", "yes", "cancel that rubbish", "yes") == DAY
+
+
+async def test_a_very_long_text_is_taken_whole():
+    talk = Talk(booking)
+    assert await talk.say("hi", name := "name is " * 100_000 + "x") == DAY
+    assert await talk.say(*FILLED[2:], "yes") == f"Booked {name}, Monday 09:00, 2"
 
 
 async def test_a_message_that_is_sent_twice_counts_once():
