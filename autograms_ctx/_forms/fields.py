@@ -105,7 +105,8 @@ def field_for(
     if inner is bool:
         options = labelled([True, False], phrases)
     elif get_origin(inner) is typing.Literal:
-        options = labelled(get_args(inner), phrases)
+        options = labelled([x for x in get_args(inner) if x is not None], phrases)
+        may_be_none |= None in get_args(inner)
     elif isinstance(inner, type) and issubclass(inner, Enum):
         options = labelled(inner, phrases)
     cls = inner if inner in _WRITTEN else None

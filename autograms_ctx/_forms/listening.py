@@ -25,7 +25,7 @@ class Listener:
     """Reads this turn's message, and changes the form's `state` and `sheet` by it.
 
     Attributes:
-        intent: What is left to do: "cancel", "maybe cancel", or a "yes" or "no" to the values.
+        intent: What is left to do: "cancel", "maybe cancel", "change", or a "yes" or "no".
         aside: The text for `otherwise`.
         has_changed: Whether the message has changed a value, or may have.
     """
@@ -78,11 +78,19 @@ class Listener:
             self._apply(reading, at)
         else:
             reading = await self._read(text, at)
+            if at.asks_text and reading.aside and self._is_repeated(text):  # It may be the answer.
+                reading = replace(reading, aside="")
             reading = reading if wait else await self._without_answer(reading, at)
             if not self._apply(reading, at) and (wait or reading.guess):
                 self._unclear = text, reading, at
         if state.opening and reading.values and not state.guess:
             await self._read_opening_again()
+
+    def _is_repeated(self, text: str) -> bool:
+        log = self._turn.conversation.log
+        return [x.text for x in log.user_messages_since(log.earlier_user_messages_end - 1)] == [
+            text
+        ] * 2
 
     def puzzle(self) -> str:
         """Go on with a message that nothing has dealt with. Returns what to tell the user."""
@@ -95,8 +103,11 @@ class Listener:
         if at.asked and at.asks_text and text.strip():
             self._doubt({at.asked.name: text.strip()})
             return phrases.unclear
+        if reading.intent == "change" and at.stage == "field" and at.shown:
+            self.intent = "change"  # Or the old value would stay, as if nothing had been said.
+            return phrases.unclear
         if at.stage == "change":
-            self.intent, advice = "no", sheet.advice_on(sheet.what_can_change)
+            self.intent, advice = "change", sheet.advice_on(sheet.what_can_change)
         elif at.asked and not self._state.guess:
             advice = sheet.advice_for(at.asked, at.options.get(at.asked.name))
         else:
@@ -198,6 +209,8 @@ class Listener:
             state.asked, state.guess = reading.named, ()
         elif intent == "skip" and asked and (asked.may_skip or asked.is_list):
             sheet.answers[asked.name], state.asked, state.guess = None, "", ()
+        elif intent == "skip" and at.stage == "change":  # There is nothing to change after all.
+            state.asked = ""
         elif intent == "back":
             state.asked, state.guess = sheet.field_before(asked) or state.asked, ()
         else:

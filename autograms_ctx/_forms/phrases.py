@@ -48,7 +48,8 @@ class Phrases:
         no_words: Decline.
         cancel_words: Cancel the form.
         back_words: Go back by one field.
-        skip_words: Leave an optional field out, or a list empty.
+        skip_words: Leave an optional field at its default.
+        none_words: Leave a list empty, or a field None.
         change_words: Announce a correction. A message with one is never a yes.
         negations: May reverse or limit the rest. A message with one is never a yes, and without a
             model it gives no value.
@@ -56,6 +57,7 @@ class Phrases:
         courtesies: May stand beside a yes, which is then still plain.
         fillers: May stand beside a value, and carry no meaning of their own.
         link_words: Stand between a field's name and its text, as in "my name is Ann".
+        and_words: Stand between the items of a list, as a comma does.
         numbers: The numbers in words, from zero up.
     """
 
@@ -97,7 +99,8 @@ class Phrases:
         "cancel, stop, quit, abort, never mind, nevermind, forget it"
     )
     back_words: Sequence[str] = _listed("back, previous, undo")
-    skip_words: Sequence[str] = _listed("skip, none, nothing")
+    skip_words: Sequence[str] = ("skip",)
+    none_words: Sequence[str] = ("none", "nothing")
     change_words: Sequence[str] = _listed(
         "actually, instead, change, but, wait, sorry, oops, rather, make it, make that, meant, "
         "i mean, correction, switch"
@@ -116,10 +119,11 @@ class Phrases:
     )
     fillers: Sequence[str] = _listed(
         "a, an, the, i, i'd, i'll, i'm, me, my, his, her, our, their, we, you, this, one, is, be, "
-        "would, will, want, like, need, to, for, at, on, in, of, with, and, then, just, let's, go, "
-        "take, suits"
+        "would, will, want, like, need, to, for, at, on, in, of, with, then, just, let's, go, "
+        "take, suits, this one, that one, the one"
     )
     link_words: Sequence[str] = ("is", "to", "should be")
+    and_words: Sequence[str] = ("and", "&")
     numbers: Sequence[str] = _listed(
         "zero, one, two, three, four, five, six, seven, eight, nine, ten, eleven, twelve"
     )

@@ -49,6 +49,8 @@ async def next_step(
     review = await sheet.review()
     if review.invalid:
         return _refuse(review.invalid, sheet, review)
+    if intent == "change":
+        return Next("change", phrases.what_to_change, sheet.what_can_change)
     not_yet = sheet.options.keys() - review.options.keys()
     again = [x.name for x in sheet.open_fields if x.name == state.asked and x.name not in not_yet]
     for name in again + review.missing:

@@ -12,19 +12,19 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from datetime import datetime, time
 from decimal import Decimal
-from itertools import accumulate, islice
+from itertools import accumulate, chain, islice
 from operator import attrgetter
 from typing import Literal, cast
 
 from .fields import Field, Options
 from .phrases import Phrases
 from .sheet import LIST_SEPARATOR, Sheet
-from .words import Word, Words, as_type, plain, text_of, words_of
+from .words import Word, Words, as_type, currencies_in, has_other_currency, plain, text_of, words_of
 
-Intent = Literal["", "yes", "no", "back", "skip", "cancel", "maybe cancel"]
+Intent = Literal["", "yes", "no", "change", "back", "skip", "cancel", "maybe cancel"]
 
 _CLAUSE_END = re.compile(r"[,.;!](?:\s+|$)|\n+|[，。]")  # noqa: RUF001
-_CURRENCY = re.compile("[$€£]")
+_ITEM_END = re.compile(r"(?<!\d),|,(?!\d)|[;\n、]")
 _MOST_CHARS = 2_000  # A longer message is no short answer, and is not searched.
 _SHORTEST_PREFIX = 3
 
@@ -67,18 +67,18 @@ class _Piece:
     kind: str
     texts: dict[str, str] = field(default_factory=dict)  # A value, by each field that may take it.
     is_whole: bool = True  # Otherwise it is a part of an option's label.
-    is_sure: bool = True
 
 
 @functools.lru_cache(maxsize=32)
 def _vocabulary(phrases: Phrases) -> dict[Words, str]:
     """Each fixed phrase, with its kind. Where one has two kinds, the later holds."""
     lists = {
-        "filler": phrases.fillers,
+        "filler": (*phrases.fillers, *phrases.and_words),
         "courtesy": phrases.courtesies,
         "yes": (*phrases.yes_words, phrases.yes),
         "back": phrases.back_words,
         "skip": (*phrases.skip_words, phrases.skip),
+        "none": phrases.none_words,
         "change": phrases.change_words,
         "negation": phrases.negations,
         "cancel": (*phrases.cancel_words, phrases.cancel),
@@ -107,11 +107,14 @@ class Scan:
         self._pieces = [_Piece(self.words, "unknown"), _Piece((), "negation")]
         if len(text) <= _MOST_CHARS:
             self._pieces = self._split(text)
+        if has_other_currency(text, " ".join([at.question, *chain(*at.options.values())])):
+            self._pieces.append(_Piece((), "negation"))
         self._matches = [piece for piece in self._pieces if piece.texts]
         self.kinds = {piece.kind for piece in self._pieces} - {"value"}
         self._is_ambiguous = False
         self.values, are_sure = self._assign()
         is_doubtful = self.kinds & {"unknown", "negation"} or self._is_ambiguous
+        is_doubtful = is_doubtful or self._has_unparted_items(text)
         self.is_sure = are_sure and not (is_doubtful or self.is_question)
 
     @property
@@ -120,7 +123,7 @@ class Scan:
 
     @property
     def has_option(self) -> bool:
-        return any(x.texts.keys() & self._at.options.keys() for x in self._matches if x.is_sure)
+        return any(x.texts.keys() & self._at.options.keys() for x in self._matches if x.is_whole)
 
     @property
     def is_mostly_known(self) -> bool:
@@ -149,7 +152,7 @@ class Scan:
             return False
         if any(not isinstance(word, str) and word not in seen for word in self.words):
             return False
-        return all(seen.issuperset(x.words) for x in self._matches if x.is_sure)
+        return all(seen.issuperset(x.words) for x in self._matches if x.is_whole)
 
     def _split(self, text: str) -> list[_Piece]:
         pieces: list[_Piece] = []
@@ -160,12 +163,15 @@ class Scan:
             pieces.append(piece := self._piece_at(self.words[place : place + longest]))
             if open_no and piece.kind in ("value", "own", "unknown"):
                 open_no.kind = "negation"  # "No olives" refuses them. "No, olives" asks for them.
+            if piece.kind == "no" and any(x.texts for x in pieces):
+                piece.kind = "negation"  # As in "Delete it, no thanks".
             place += len(piece.words)
             is_over = place in ends or piece.kind == "change"
             open_no = None if is_over else piece if piece.kind == "no" else open_no
         if self._at.asked and all(x.kind in ("filler", "courtesy", "own") for x in pieces):
             spelt: list[Word] = [plain(x) for x in self._phrases.numbers]  # As in "just one".
-            numbers = [Decimal(spelt.index(x)) for x in self.words if x in spelt]
+            alone = (x.words[0] for x in pieces if len(x.words) == 1)
+            numbers = [Decimal(spelt.index(x)) for x in alone if x in spelt]
             pieces += [x for number in numbers if (x := self._piece_at((number,))).texts]
         return pieces
 
@@ -208,12 +214,11 @@ class Scan:
         return dict(found)
 
     def _part_of_label(self, word: Word) -> _Piece | None:
-        """The one option that has `word`. Only its first word, whole, names it for certain."""
+        """The one option that has `word`, or a word that begins so."""
         found = list(islice(self._labels_by_part.get(word, ()), 2))
         if len(found) != 1:
             return None
-        texts, is_first = self._labels[found[0]], found[0][0] == word
-        return _Piece((word,), "value", texts, is_whole=False, is_sure=is_first)
+        return _Piece((word,), "value", self._labels[found[0]], is_whole=False)
 
     def _field_names(self) -> dict[Words, str]:
         """Each word that only one field has in its label, or else in its question."""
@@ -269,11 +274,35 @@ class Scan:
             found[name := names[0]][piece.texts[name]] = None
             # A number by itself, for a field that was not asked, could be anything.
             is_stray = isinstance(piece.words[0], Decimal) and len(self._matches) == 1
-            if piece.is_sure and (named or is_correction or name == asked or not is_stray):
+            if named or is_correction or name == asked or not is_stray:
                 sure.add(name)
         fields = at.sheet.form.fields
         self._is_ambiguous |= any(len(found[x]) > 1 and not fields[x].is_list for x in found)
-        return {name: LIST_SEPARATOR.join(x) for name, x in found.items()}, sure == set(found)
+        is_sure = sure == set(found) and all(
+            x.is_whole or self._is_clear(x, whole) for x in self._matches
+        )
+        return {name: LIST_SEPARATOR.join(x) for name, x in found.items()}, is_sure
+
+    def _is_clear(self, part: _Piece, whole: set[str]) -> bool:
+        """Whether a part of a label leaves no doubt. `whole` has the fields that have a whole one.
+
+        It is a label's first word, alone; or only the start of a word, beside a whole label.
+        """
+        labels = [words_of(label, self._phrases) for label in part.texts.values()]
+        if whole & part.texts.keys():
+            return not any(part.words[0] in words for words in labels)
+        return {words[:1] for words in labels} == {self.words}
+
+    def _has_unparted_items(self, text: str) -> bool:
+        """Whether a list has more items than its commas allow, as "1-3" and "Mon to Fri" have."""
+        fields = self._at.sheet.form.fields
+        counts = [
+            x.count(LIST_SEPARATOR) + 1 for name, x in self.values.items() if fields[name].is_list
+        ]
+        joins = {word for x in self._phrases.and_words for word in words_of(x, self._phrases)}
+        return max(counts, default=0) > len(_ITEM_END.split(text)) + sum(
+            x in joins for x in self.words
+        )
 
     def _has_foreign_lead(self, place: int) -> bool:
         """Whether the word before a value may point to another field, as in "to Paris"."""
@@ -304,6 +333,8 @@ def read_exactly(text: str, at: Situation) -> Reading | None:
         for one in at.sheet.open_fields:
             if plain(one.label) == plain(text):
                 return Reading(named=one.name)
+    if at.asked and at.asks_text and (quoted := re.fullmatch('["“]([^"“”]+)["”]', text.strip())):
+        return Reading(values={at.asked.name: quoted[1]})  # So that even "Stop" can be given.
     scan = Scan(text, at)
     reading = _certain(scan, at)
     is_bare = not scan.has_values or (at.asked and scan.values.keys() == {at.asked.name})
@@ -331,30 +362,38 @@ async def read_by_words(text: str, at: Situation) -> Reading:
             return Reading(values=first.values, aside=tail)
     if "cancel" in scan.kinds and "negation" not in scan.kinds and not scan.is_question:
         return Reading(intent="maybe cancel")
-    if at.stage == "opening":  # A number by itself may be about anything.
-        is_bare = len(scan.guess) == 1 and not (scan.has_option or _CURRENCY.search(text))
-        return Reading(guess={} if is_bare and "own" not in scan.kinds else scan.guess)
-    if named := _named_text(text, at):
+    if named := _named_texts(text, at):
         return Reading(values=named) if at.stage in ("confirm", "change") else Reading(guess=named)
+    if at.stage == "opening":  # A number by itself may be about anything.
+        is_bare = len(scan.guess) == 1 and not (scan.has_option or currencies_in(text))
+        return Reading(guess={} if is_bare and "own" not in scan.kinds else scan.guess)
     if scan.guess:
         return Reading(guess=scan.guess, aside=text if scan.is_question else "")
     if scan.kinds & {"change", "no"} and scan.named and not scan.is_question:
         return Reading(named=scan.named)
-    objects = scan.kinds & {"no", "change", "negation"} and not scan.is_question
-    is_no = at.stage == "confirm" and at.sheet.open_fields and objects
-    return Reading(intent="no" if is_no else "", aside=text)
+    objections = set() if scan.is_question else scan.kinds & {"no", "change", "negation"}
+    if objections and at.stage == "confirm" and at.sheet.open_fields:
+        return Reading(intent="no", aside=text)
+    return Reading(intent="change" if "change" in objections else "", aside=text)
+
+
+def _named_texts(text: str, at: Situation) -> dict[str, str]:
+    """The values in "my name is Ann, city is Oslo", for fields of any text."""
+    clauses = _CLAUSE_END.split(text.strip()) if len(text) <= _MOST_CHARS else []
+    found = [_named_text(clause, at) for clause in clauses if clause]
+    if len(found) > 1 and all(found):
+        return {name: value for one in found for name, value in one.items()}
+    return _named_text(text, at) if clauses else {}
 
 
 def _named_text(text: str, at: Situation) -> dict[str, str]:
     """The value in "my name is Ann" or "no, change the name to Ann", for a field of any text."""
     links = "|".join(map(re.escape, at.sheet.phrases.link_words))
-    for one in filter(at.sheet.is_text, at.sheet.open_fields if len(text) <= _MOST_CHARS else ()):
-        pattern = rf"(.*?)\b{re.escape(one.label)} (?:{links}) (.+?)[.!]?"
-        if links and not one.is_list and (match := re.fullmatch(pattern, text.strip(), re.I)):
+    for one in filter(at.sheet.is_text, at.sheet.open_fields):
+        pattern = rf"(.*?)\b{re.escape(one.label)}(?::| (?:{links})) (.+?)[.!]?"
+        if not one.is_list and (match := re.fullmatch(pattern, text.strip(), re.I)):
             before, value = Scan(match[1], at), Scan(match[2], at)
-            is_text = (
-                value.kinds - {"filler", "courtesy", "own"} == {"unknown"} and not value.has_values
-            )
+            is_text = value.kinds - {"filler", "courtesy"} == {"unknown"} and not value.has_values
             is_led = (
                 before.kinds <= {"filler", "courtesy", "change", "no"} and not before.has_values
             )
@@ -376,6 +415,13 @@ def _certain(scan: Scan, at: Situation) -> Reading | None:
     """What the text means, if its words leave no doubt."""
     kinds, asked = scan.kinds - {"filler", "courtesy"}, at.asked
     if not scan.is_sure:
+        return None
+    if kinds == {"none"} and not scan.values:  # It must not give a default such as True.
+        is_empty = (
+            asked is None or asked.default in (None, []) or (asked.is_list and not asked.may_skip)
+        )
+        return Reading(intent="skip") if is_empty else None
+    if "none" in kinds:
         return None
     if commands := kinds & {"cancel", "back", "skip"}:
         if scan.values or len(commands) > 1 or (commands != {"cancel"} and "own" in kinds):
@@ -413,12 +459,13 @@ async def _read_text(text: str, head: str, tail: str, asked: Field, at: Situatio
     """Any text could be the answer. It is taken as that, unless it shows signs of being more."""
 
     def answer(part: str) -> dict[str, str]:
-        items = re.split("[,\n]", part) if asked.is_list else [part]
+        items = _ITEM_END.split(part) if asked.is_list else [part]
         return {asked.name: LIST_SEPARATOR.join(filter(None, map(str.strip, items)))}
 
     def is_doubtful(part: str, scan: Scan) -> bool:
         begins_with_change = "change" in Scan(" ".join(part.split()[:2]), at).kinds
         is_mixed = scan.has_option or "cancel" in scan.kinds or "\n\n" in part  # As a burst is.
+        is_mixed = is_mixed or (asked.is_list and '"' in part)
         return is_mixed or begins_with_change or scan.is_mostly_known
 
     whole = await _scan(text, at, answer(head))
@@ -432,7 +479,7 @@ async def _read_text(text: str, head: str, tail: str, asked: Field, at: Situatio
         is_new = is_new and not rest.values.keys() & at.sheet.answers.keys()
         if reading and reading.values and (is_new or "change" in rest.kinds):
             return Reading(values=answer(head) | reading.values)
-    if named := _named_text(text, at):
+    if named := _named_texts(text, at):
         return Reading(values=named) if asked.name in named else Reading(guess=named)
     if whole.is_question or is_doubtful(text, whole):
         return Reading(guess=answer(text), aside=text if whole.is_question else "")

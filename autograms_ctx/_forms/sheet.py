@@ -15,7 +15,7 @@ from .._errors import Invalid
 from .._limits import Limits
 from .fields import NO_DEFAULT, Field, Form, Options, Values, as_invalid, label_of, labelled
 from .phrases import Phrases
-from .words import as_type, plain, text_of, words_of
+from .words import as_type, has_other_currency, plain, text_of, words_of
 
 # By field. None is for one that the user has skipped, and "" for one that has to be asked again.
 Answers = dict[str, str | None]
@@ -241,6 +241,7 @@ class Sheet:
         for spelling in plain, lambda x: words_of(x, phrases):
             wanted = spelling(text)
             if found := [x for x in options if wanted and spelling(x) == wanted]:
+                found = [x for x in found if not has_other_currency(text, x)]
                 return found[0] if len(found) == 1 else None
         return None
 

@@ -19,7 +19,7 @@ _WORD = re.compile(
     | (?P<hour> \d\d? ) (?: :(?P<minute>\d\d) (?: :(?P<second>\d\d) )? | (?=\ ?[ap]\.?m\b) )
       (?: \ ?(?P<half>[ap])\.?m )? \b
     | (?P<number> (?: (?<!\w)-[$€£]? )? (?: (?<![\w.,])[.,] )? (?> \d+ (?:[.,]\d+)* ) ) (?!\w)
-    | - (?= \s+ \d )
+    | - (?= \s+ \d ) | (?<=\w) - (?!\w)
     | \w+ (?: (?: ' | (?<=\d)[.,](?=\d) ) \w+ )*
     | [^\w\s.,;:!?¿¡'"()\[\]*$€£。、-]
     """,
@@ -28,7 +28,8 @@ _WORD = re.compile(
 _MOST_DIGITS = 40
 _SPELLING = str.maketrans({"\u2019": "'", "\u201c": '"', "\u201d": '"', "\u2212": "-", "_": " "})
 _WIDE = re.compile("[\\uff00-\\uffef\\xa0\\u2026\\u202f]+")
-_INVISIBLE = re.compile("[\u200b-\u200f\ufe0f\ufeff]")
+_INVISIBLE = re.compile("[\u200b-\u200f\ufe0f\ufeff\U0001f3fb-\U0001f3ff]")
+_CURRENCY = re.compile("[$€£]")
 
 
 def plain(text: str) -> str:
@@ -68,6 +69,15 @@ def _word(match: re.Match[str], point: str) -> Word:
         if re.fullmatch(r"-?(\d*|[1-9]\d{0,2}(,\d{3})+)(\.\d+)?", digits):
             return Decimal(digits.replace(",", ""))
     return match[0]
+
+
+def currencies_in(text: str) -> set[str]:
+    """The signs that `words_of` leaves out."""
+    return set(_CURRENCY.findall(text))
+
+
+def has_other_currency(text: str, shown: str) -> bool:
+    return bool((expected := currencies_in(shown)) and currencies_in(text) - expected)
 
 
 def as_type(words: Words, cls: type) -> object | None:

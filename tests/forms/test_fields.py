@@ -46,6 +46,9 @@ ANSWERS = [
     (int | None, "skip", None),
     (list[Literal["ham", "egg"]], "egg and ham", ["egg", "ham"]),
     (list[Literal["ham", "egg"]], "none", []),
+    (Literal["a", None], "none", None),
+    (str, '"Stop"', "Stop"),
+    (list[str], "1,000 nails, tape", ["1,000 nails", "tape"]),
     (list[int], "1, 2 and 3", [1, 2, 3]),
     (list[str], "ham, eggs", ["ham", "eggs"]),
     (uuid.UUID, str(ID), ID),
@@ -57,6 +60,11 @@ REFUSED = [
     *((Decimal, text) for text in ("NaN", "1e3", "12,34", "1 000", "10-20", "0,500")),
     (bool, "is it ok"),
     (list[Literal["ham", "egg"]], "ham but no egg"),
+    (Literal["AB+", "O-"], "AB-"),
+    (int, "5, no"),
+    (int, "that one"),
+    (Literal["Delete", "Keep"], "Delete 👎"),
+    (Literal["$5", "$10"], "€5"),
     (date, "2030-02-30"),
     (date, "01/02/2030"),
     (time, "25:00"),
@@ -65,9 +73,19 @@ REFUSED = [
 ]
 
 
+DOUBTED = [
+    (Literal["C", "C++"], "c+"),
+    (Literal["Sugar free", "Regular"], "I want sugar"),
+    (Literal["Ann", "Bob Smith"], "Ann Smith"),
+    (list[Literal["Mon", "Wed", "Fri"]], "Mon to Fri"),
+    (list[int], "1-3"),
+    (list[int], "10 000"),
+]
+
+
 @autograms_function()
 async def asking(place):
-    return repr(await ask("Well?", [*ANSWERS, *REFUSED][place][0]))
+    return repr(await ask("Well?", [*ANSWERS, *REFUSED, *DOUBTED][place][0]))
 
 
 @autograms_function()
@@ -85,6 +103,13 @@ async def test_ask_returns_a_value_of_its_type(place):
 async def test_a_text_that_is_no_such_value_is_asked_for_again(place):
     text = await last_reply(ask_for_deps, "hi", REFUSED[place][1], deps=len(ANSWERS) + place)
     assert text.startswith("Sorry") and text.endswith("\n\nWell?")
+
+
+@pytest.mark.parametrize("place", range(len(DOUBTED)))
+async def test_a_text_that_is_only_like_a_value_is_asked_about(place):
+    deps = len(ANSWERS) + len(REFUSED) + place
+    text = await last_reply(ask_for_deps, "hi", DOUBTED[place][1], deps=deps)
+    assert text.startswith("Do you mean")
 
 
 @autograms_function()

@@ -198,6 +198,11 @@ async def test_what_a_global_function_has_captured_is_not_stored():
     assert "secret" not in talk.memory.to_json()
 
 
+async def test_a_question_that_is_sent_again_may_be_the_text():
+    text = await Talk(with_side).say("hi", "Is there parking?", "Is there parking?")
+    assert text.endswith('Is "Is there parking?" your answer?')
+
+
 async def test_otherwise_can_cancel_the_form():
     assert await Talk(with_side).say(*FILLED, "Can we drop it?") == "Dropped."
 

@@ -143,7 +143,7 @@ class Customer:
             self.asked_again = self.random.choice(ORDER)
             await self.send(self.asked_again)
         elif move == "rubbish" and self.asked != "name":
-            await self.send(self.random.choice(["not Friday", "yes, but not yet", "blue"]))
+            await self.send(self.random.choice(["not Friday", "yes", "blue"]))
 
 
 @pytest.mark.parametrize("seed", range(sized(25, 300)))

@@ -176,6 +176,15 @@ async def test_a_very_long_text_is_taken_whole():
     assert await talk.say(*FILLED[2:], "yes") == f"Booked {name}, Monday 09:00, 2"
 
 
+async def test_a_correction_that_is_not_understood_asks_what_to_change():
+    talk = Talk(booking)
+    assert (
+        await talk.say("hi", "Ann", "actually Bob")
+        == f"{UNCLEAR}\n\nWhat would you like to change?"
+    )
+    assert await talk.say("nothing") == DAY
+
+
 async def test_a_message_that_is_sent_twice_counts_once():
     assert await last_reply(booking, "hi", "Ann\n\nAnn", *FILLED[2:]) == SHOWN
 
