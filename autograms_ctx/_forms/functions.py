@@ -1,7 +1,9 @@
 """The four functions that a program calls. Each checks its arguments, and runs a `FormLoop`."""
 
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
-from typing import Any, TypeVar, overload
+from typing import Any, overload
+
+from typing_extensions import TypeVar
 
 from .._arguments import Duration, check_duration, check_text, describe
 from .._context import current_frame, may_pause
@@ -12,7 +14,7 @@ from .fields import storable
 from .loop import FormLoop
 from .phrases import Phrases
 
-T = TypeVar("T")
+T = TypeVar("T", default=str)
 _Values = dict[str, Any]
 _Options = Iterable[Any] | Callable[[_Values], Iterable[Any] | Awaitable[Iterable[Any]]]
 
@@ -79,7 +81,7 @@ async def choose(
 @overload
 async def ask(
     question: str,
-    type: type[T],
+    type: type[T] = str,  # type: ignore[assignment]
     *,
     label: str | None = None,
     timeout: Duration | None = None,
@@ -89,7 +91,7 @@ async def ask(
 @overload
 async def ask(
     question: str,
-    type: object = str,
+    type: object,
     *,
     label: str | None = None,
     timeout: Duration | None = None,

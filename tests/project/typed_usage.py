@@ -11,6 +11,7 @@ from autograms_ctx import (
     get_deps,
     yes_or_no,
 )
+from autograms_ctx.forms import ask, choose, confirm, fill
 from autograms_ctx.models import AnthropicModel, LocalModel, Model, OpenAIModel
 from autograms_ctx.stores import InMemoryStore, PostgresStore, RedisStore, SQLiteStore, Store
 from autograms_ctx.testing import ScriptedModel
@@ -32,6 +33,16 @@ async def take(instruction: str) -> Order:
     assert_type(get_deps(list[Order]), list[Order])
     assert_type(await yes_or_no("Ready?"), bool)
     return assert_type(await generate_object(instruction, Order), Order)
+
+
+@autograms_function()
+async def forms() -> None:
+    assert_type(await confirm("Sure?"), bool)
+    assert_type(await choose("Which?", ["Tea"]), str)
+    assert_type(await choose("Which?", {"Tea": Order("tea")}), Order)
+    assert_type(await ask("How many?", int), int)
+    assert_type(await ask("Who?"), str)
+    assert_type(await fill(Order, options={"item": ["Tea"]}, confirm=lambda x: x.item), Order)
 
 
 @autograms_function
