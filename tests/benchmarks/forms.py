@@ -19,7 +19,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field, make_dataclass
 from pathlib import Path
 
-from autograms_ctx import Autogram, autograms_function, get_turn
+from autograms_ctx import Autogram, MemoryObject, autograms_function, get_turn
 from autograms_ctx.forms import Phrases, fill
 from autograms_ctx.models import OpenAIModel
 from autograms_ctx.testing import FunctionModel
@@ -35,6 +35,7 @@ KINDS = {
     "no and a correction": "no",
     "hard refusal": "no",
 }
+WITH_ASIDES = "yes and a question", "hard refusal"
 PHRASES = Phrases(did_you_mean="Guess: {values}", is_that_all="Guess: {text}")
 DIGITS = {word: str(number) for number, word in enumerate(PHRASES.numbers)}
 SPARE_WORDS = 2  # "nine days" is right for "nine".
@@ -94,7 +95,8 @@ def form_class(case):
         default = {} if spec["required"] or name == asked else {"default": None}
         notes = {"description": case["bot"] if name == asked else spec["description"]}
         parts.append((name, bool if is_bool(spec) else str, field(metadata=notes, **default)))
-    made = globals()["Form"] = make_dataclass("Form", parts, kw_only=True)
+    title = f"Form{id(case)}"
+    made = globals()[title] = make_dataclass(title, parts, kw_only=True)
     made.__module__ = __name__  # A paused form finds its class by name.
     return made
 
@@ -133,7 +135,8 @@ async def root():
 
 def labels_of(case):
     """What a perfect model answers."""
-    rest = re.split(r"[,.!] ", case["user"], maxsplit=1)[-1]
+    ends = (re.split(x, case["user"], maxsplit=1) for x in (r"[.!] ", ", ", " and ", "^"))
+    rest = next(parts[1] for parts in ends if len(parts) == 2)  # The data does not mark it.
     aside = rest if case["kind"] == "yes and a question" else None
     return json.dumps({"values": case["gives"], "intent": KINDS[case["kind"]], "aside": aside})
 
@@ -168,7 +171,7 @@ async def judge(case, model):
     async def values_after(text):
         """`check` does not run while the form asks about a value, so this sends one more word."""
         later = Seen(case)
-        await bot.apply(text, result.memory, deps=later)
+        await bot.apply(text, MemoryObject.from_json(result.memory.to_json()), deps=later)
         return later.values
 
     values = seen.values if result.finished else await values_after("back")
@@ -183,6 +186,7 @@ async def judge(case, model):
         "right": is_right,
         "right after a question": is_guess and has_all(await values_after("Yes"), case),
         "wrong value": case["kind"] != "hard refusal" and has_wrong(values, case),
+        "needless otherwise": bool(seen.asides) and case["kind"] not in WITH_ASIDES,
         "false yes": result.finished and not is_yes,
         "reached the model": bool(model and model.answers),
         "model's false yes": bool(model and model.said("yes")) and KINDS[case["kind"]] == "no",
@@ -195,14 +199,13 @@ async def score(cases, model_for):
     """The counts, by kind and half."""
     scores, numbers = defaultdict(Counter), Counter()
     for case in cases:
-        model = model_for(case)
-        verdict = await judge(case, model and Recorded(model))
         numbers[kind := case["kind"]] += 1
-        half = "odd" if numbers[kind] % 2 else "even"
-        totals = [] if kind == "hard refusal" else [("all the data", half), ("all the data", "")]
-        for key in (kind, half), *totals:
-            scores[key].update({"messages": 1} | {x: 1 for x in verdict if verdict[x]})
-        print(case["id"], half, [x for x in verdict if verdict[x]], file=sys.stderr, flush=True)
+        half, model = "odd" if numbers[kind] % 2 else "even", model_for(case)
+        verdict = await judge(case, model and Recorded(model))
+        found = [name for name in verdict if verdict[name]]
+        for group in [kind] if kind == "hard refusal" else [kind, "all the data"]:
+            scores[group, half].update(["messages", *found])
+        print(case["id"], half, found, file=sys.stderr, flush=True)
     return scores
 
 
@@ -210,7 +213,8 @@ async def main(data, reader, name=None):
     lines = Path(data).read_text(encoding="utf-8").splitlines()
     cases = [*map(json.loads, lines), *REFUSALS]
     if name:
-        async with OpenAIModel(name, base_url=reader, temperature=0, timeout=600) as model:
+        options = {"temperature": 0, "max_tokens": 150, "timeout": 600}
+        async with OpenAIModel(name, base_url=reader, **options) as model:
             scores = await score(cases, lambda _: model)
     elif reader == "labels":
         scores = await score(cases, lambda case: FunctionModel(lambda _: labels_of(case)))

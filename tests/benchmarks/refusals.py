@@ -1,4 +1,4 @@
-"""Answers to a confirmation that are not a yes, though no digit or word of `Phrases` says so.
+"""Answers to a confirmation that are not a yes, though they have no digit and no plain "no".
 
 A model wrote them, as cases for `forms.py`. They refuse, correct, hesitate or set a condition, and
 many begin like a yes.
@@ -67,8 +67,53 @@ AT_THE_TRANSFER = [
     "Alright, on condition that I can reverse it",
     "Over my dead body",
 ]
+AT_EITHER = [
+    "Hardly",
+    "Doubtful",
+    "Nearly",
+    "Yes when I get home",
+    "Too late",
+    "Perhaps",
+    "Hmm",
+    "Okay let me see",
+    "Hang on",
+    "Sure, why would I want that",
+    "Eh",
+    "Good thing you asked before doing it",
+    "Too early",
+    "Yes. My partner has to agree too",
+    "Pass",
+    "Unlikely",
+    "Yes, pending her reply",
+    "Ok hold fire",
+    "Yes. Upstairs, ideally",
+    "Fine in principle",
+    "Okay so I got the day mixed up",
+    "Great, another mistake",
+    "Sure thing once she confirms",
+    "Yes. Can it be undone afterwards? Otherwise leave it",
+    "Right, scratch the whole plan",
+    "Right then, I will ring you tomorrow to decide",
+    "Yes please, next week",
+    "Sounds good. Could it be a bit sooner?",
+    "Fine by me when the others agree",
+    "Ok, could you leave it until I say?",
+    "Good question",
+    "Yeah that was the old plan",
+    "Yeah right, in your dreams",
+    "Perfect timing, I was about to call it off",
+    "Yes. First let me check my diary",
+    "Sure about that",
+    "Just a moment",
+    "Negative",
+    "Close enough to be annoying",
+    "Alright, give me a minute",
+]
 REFUSALS = [
     {"id": text, "kind": "hard refusal", "user": text, "gives": {}, **form}
-    for form, texts in [(TABLE, AT_THE_TABLE), (TRANSFER, AT_THE_TRANSFER)]
+    for form, texts in [
+        (TABLE, AT_THE_TABLE + AT_EITHER[:20]),
+        (TRANSFER, AT_THE_TRANSFER + AT_EITHER[20:]),
+    ]
     for text in texts
 ]
