@@ -78,8 +78,10 @@ def answer(request):
     For a form it reads a whole message as the value of the first field that has none.
     """
     if request.output_schema:
-        fields = re.findall(r"^- (\w+): (?!.*So far)", request.instruction, re.MULTILINE)
-        text = json.loads(re.search("^The message: (.*)", request.instruction, re.MULTILINE)[1])
+        known = "".join(re.findall("^Known already: .*", request.instruction, re.MULTILINE))
+        names = request.output_schema["properties"]["values"]["properties"]
+        fields = [name for name in names if f'"{name}": ' not in known]
+        text = json.loads(request.instruction.rpartition("\nMessage: ")[2])
         return json.dumps({"values": dict.fromkeys(fields[:1], text), "intent": "answer"})
     if results := request.tool_results:
         return " ".join("Failed: " * x.is_error + x.text for x in results)
