@@ -5,7 +5,9 @@ loop           the running form, which pauses at each question
 listening      what a message changes
 questions      what to ask next
 reading        what a message means, by its words
-model_reading  what it means to a model, and how much of that is believed
+scanning       the options, numbers and fixed phrases in a text
+model_prompt   what a model is asked about a message
+model_reading  how much of its answer is believed
 sheet          the values so far, and which of them fit
 fields         the fields of a class or a type
 schemas        the fields of a JSON Schema

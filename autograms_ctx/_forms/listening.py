@@ -15,7 +15,8 @@ from .._context import ActiveTurn, current_frame
 from .._errors import ModelError, logger
 from .._state import FormArguments, PausedForm, ReplyWait
 from .model_reading import read_by_model
-from .reading import Intent, Reading, Situation, read_by_words, read_exactly
+from .reading import Intent, Reading, read_by_words, read_exactly
+from .scanning import Situation
 from .sheet import Sheet
 from .watching import is_reading
 from .words import words_of

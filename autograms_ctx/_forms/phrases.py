@@ -107,7 +107,8 @@ class Phrases:
     )
     negations: Sequence[str] = _listed(
         "not, don't, dont, doesn't, isn't, can't, cant, cannot, won't, wouldn't, never, neither, "
-        "except, without, remove, anything but, unless, if, maybe, hold on, later"
+        "except, without, remove, anything but, unless, if, maybe, hold on, later, "
+        "as long as, so long as, provided, assuming, although, though, until, apart from"
     )
     question_words: Sequence[str] = _listed(
         "is, are, can i, can you, could, do you, does, will it, would it, what, what's, why, how, "

@@ -126,6 +126,10 @@ class ModelCall:
             )
         self._tools, self._loop_start, self._note = tools, loop_start, note
 
+    def hide_history(self) -> None:
+        """Send none of it. Even `max_turns=0` sends a user's message that has no answer yet."""
+        self.frame = self.frame._replace(tracks=())
+
     async def text(self) -> str:
         """Ask for free text, and return it as the user may see it."""
         return await self._text(self._window(self.instruction))

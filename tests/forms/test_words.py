@@ -204,6 +204,21 @@ async def trip():
     await fill(Trip, confirm=lambda x: f"{x.origin}-{x.destination} {x.meals}?")
 
 
+@dataclass
+class Journey:
+    day: Literal["Monday", "Friday"]
+    sleeper_car: bool = False
+
+
+@autograms_function()
+async def journey():
+    return str(await fill(Journey))
+
+
+async def test_a_message_that_names_a_bool_is_no_bare_answer():
+    assert await last_reply(journey, "hi", "Friday, in the sleeper car") == "Do you mean Friday?"
+
+
 async def test_a_value_that_may_be_for_another_field_is_not_taken():
     assert (await last_reply(trip, "hi", "to Paris")).startswith(UNCLEAR)
 
