@@ -84,14 +84,15 @@ class Listener:
             reading = reading if wait else await self._without_answer(reading, at)
             if not self._apply(reading, at) and (wait or reading.guess):
                 self._unclear = text, reading, at
+            if reading.aside != text:  # The guess is from another part, so it outlasts `otherwise`.
+                self._doubt(reading.guess)
         if state.opening and reading.values and not state.guess:
             await self._read_opening_again()
 
     def _is_repeated(self, text: str) -> bool:
         log = self._turn.conversation.log
-        return [x.text for x in log.user_messages_since(log.earlier_user_messages_end - 1)] == [
-            text
-        ] * 2
+        last_two = log.user_messages_since(log.earlier_user_messages_end - 1)
+        return [message.text for message in last_two] == [text, text]
 
     def puzzle(self) -> str:
         """Go on with a message that nothing has dealt with. Returns what to tell the user."""
@@ -217,7 +218,6 @@ class Listener:
         else:
             is_gone = at.stage == "field" and state.asked != "" and asked is None  # After a deploy.
             return is_gone or (bool(reading.values) and not (asked or intent))
-        self._doubt(reading.guess)
         return True
 
     def _doubt(self, guess: dict[str, str]) -> None:

@@ -287,6 +287,12 @@ async def test_a_date_that_the_model_has_worked_out_is_asked_about():
     assert await talk.say("yes") == "Oslo-Bergen 2030-05-06 08:00 False []"
 
 
+async def test_a_guess_is_asked_about_after_otherwise():
+    answer = reading(aside="Is it far?", guests="4")
+    texts = await said(helpful_booking, FILLED[:4], "Two couples. Is it far?", answer)
+    assert texts == ["About 'Is it far?'.", "Do you mean 4?"]
+
+
 @pytest.mark.parametrize("day", ["YYYY-MM-DD", "2030-02-30"])
 async def test_what_is_no_date_is_not_understood(day):
     [reason, question] = await said(trip, TO_THE_DAY, "soon", reading(day=day))
