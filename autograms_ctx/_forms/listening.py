@@ -217,7 +217,7 @@ class Listener:
             state.asked, state.guess = sheet.field_before(asked) or state.asked, ()
         else:
             is_gone = at.stage == "field" and state.asked != "" and asked is None  # After a deploy.
-            return is_gone or (bool(reading.values) and not (asked or intent))
+            return is_gone or bool(reading.values)  # It has repeated what the form has.
         return True
 
     def _doubt(self, guess: dict[str, str]) -> None:

@@ -19,7 +19,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field, make_dataclass
 from pathlib import Path
 
-from autograms_ctx import Autogram, MemoryObject, autograms_function, get_turn
+from autograms_ctx import Autogram, MemoryObject, ModelError, autograms_function, get_turn
 from autograms_ctx.forms import Phrases, fill
 from autograms_ctx.models import OpenAIModel
 from autograms_ctx.testing import FunctionModel
@@ -58,7 +58,12 @@ class Recorded:
 
     async def generate(self, request, on_text=None):
         self.answers.append("")
-        response = await self.model.generate(request)
+        try:
+            response = await self.model.generate(request)
+        except ModelError as error:
+            if error.kind in ("connection", "auth", "timeout"):  # The form would hide that.
+                raise RuntimeError("The model's server gave no answer to count.") from error
+            raise
         self.answers[-1] = response.text
         return response
 
