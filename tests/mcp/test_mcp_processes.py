@@ -80,6 +80,8 @@ async def test_a_server_that_died_between_calls_costs_no_call(remote, anyio_back
             return not exists(first)
 
         await until(is_reaped)
+        for _ in range(50):  # A thread reaps it, perhaps before the loop reads the pipe's end.
+            await anyio.sleep(0.005)
         assert int(await call(tools["pid"])) != first
 
 
