@@ -7,6 +7,7 @@ loop each, may be used before and after a fork, and may see a loop closed while 
 import asyncio
 import concurrent.futures
 import contextvars
+import inspect
 import math
 import os
 import sys
@@ -315,3 +316,9 @@ def _current_task_id() -> int | None:
     with suppress(Exception):  # anyio's versions differ in what they raise outside a task.
         return anyio.get_current_task().id
     return None
+
+
+async def call(function: Callable[..., Any], *arguments: object) -> Any:
+    """Call a function of the application's, which may or may not be async. It cannot pause."""
+    result = function(*arguments)
+    return await result if inspect.isawaitable(result) else result

@@ -1,11 +1,11 @@
 """One call of `send` or `deliver`, and what its outcome does to the outbox."""
 
-import inspect
 from collections.abc import Callable
 from dataclasses import replace
 from itertools import accumulate
 from typing import Any, NamedTuple
 
+from .._concurrency import call
 from .._context import as_memory
 from .._errors import DeliveryError
 from .._history import BotMessage, Message, UnreadAttachment
@@ -102,12 +102,6 @@ async def result_to_deliver(
     if fresh and fresh.message_id == item.message_id:
         result.func_return, result.usage, result.replayed = fresh.func_return, fresh.usage, False
     return result
-
-
-async def call(function: Callable[..., Any], *arguments: object) -> Any:
-    """Call a function of the application's, which may or may not be async."""
-    result = function(*arguments)
-    return await result if inspect.isawaitable(result) else result
 
 
 def note_outcome(conversation: Conversation, outcome: Outcome, settings: Settings) -> None:

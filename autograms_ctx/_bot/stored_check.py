@@ -1,7 +1,6 @@
 """Tries each stored conversation against today's code, as its next turn would."""
 
 import copy
-import inspect
 import os
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -9,6 +8,7 @@ from typing import Any
 import anyio.lowlevel
 
 from .._arguments import describe
+from .._concurrency import call
 from .._errors import FormatError, LimitError, ResumeError, StoreError, logger
 from .._pausing import Saved, read_data
 from .._program import lost_approval
@@ -69,8 +69,7 @@ class _Check:
             return _unreadable(id, f"Conversation {id!r} could not be read: {failure}")
         if conversation is None:  # It has been deleted meanwhile.
             return None
-        deps = self._deps(id) if self._deps else None
-        deps = await deps if inspect.isawaitable(deps) else deps
+        deps = await call(self._deps, id) if self._deps else None
         try:
             return self._restore(conversation, StoreBackend(cache, id, self._settings.limits), deps)
         except FormatError as damage:

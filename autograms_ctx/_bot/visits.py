@@ -19,7 +19,7 @@ from typing import Any, TypeVar
 
 import anyio
 
-from .._concurrency import Background, is_cancelling
+from .._concurrency import Background, call, is_cancelling
 from .._errors import DeliveryError, FormatError, LimitError, ResumeError, logger
 from .._state import Conversation, Delivery, Failure, Letter, Retry, earliest
 from .cache import Cache
@@ -27,7 +27,6 @@ from .causes import Cause, Deadline, NothingDue
 from .deliveries import (
     Deliver,
     Outcome,
-    call,
     next_to_send,
     note_outcome,
     result_to_deliver,

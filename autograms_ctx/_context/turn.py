@@ -111,9 +111,8 @@ class ActiveTurn:
 
     # The text that a form which begins now is to read. None stands for the turn's own message.
     opening: str | None = None
-    unheard: str = (
-        ""  # Its message, if the program has gone on from a checkpoint without reading it.
-    )
+    # Its message, if the program has gone on from a checkpoint without reading it.
+    unheard: str = ""
 
     # For the result.
     crossed: bool = False  # The message came before the question, and so has not answered it.

@@ -75,14 +75,14 @@ def form_of_class(cls: Any, phrases: Phrases) -> Form:
 
 def form_of_question(question: str, hint: Any, phrases: Phrases) -> Form:
     """The form of `ask` and `choose`, whose one field is called "answer"."""
-    if isinstance(hint, list) and len(hint) > 1:  # From `storable`.
+    if isinstance(hint, list) and len(hint) > 1:  # From `storable_hint`.
         notes = (import_module("pydantic").Field(**x) if type(x) is dict else x for x in hint[1:])
         hint = Annotated[hint[0], *notes]
     field = field_for("answer", hint, phrases, question=question)
     return Form(fields={"answer": field}, build=lambda _, values: values["answer"])
 
 
-def storable(hint: Any) -> Any:
+def storable_hint(hint: Any) -> Any:
     """Neither `Annotated` nor a `pydantic.Field` can be stored, so this takes them apart."""
     if get_origin(hint) is not Annotated:
         return hint

@@ -10,7 +10,7 @@ from .._context import current_frame, may_pause
 from .._llm import Model, check_model
 from .._program import prepare_pause
 from .._state import FormArguments, FormFunction, PausedForm
-from .fields import storable
+from .fields import storable_hint
 from .loop import FormLoop
 from .phrases import Phrases
 
@@ -113,7 +113,7 @@ async def ask(
     `type` is any that a field of `fill` may have, and the other arguments are those of `fill`. If
     the user cancels, this raises `Cancelled`.
     """
-    arguments = FormArguments(subject=storable(type), phrases=phrases, model=model)
+    arguments = FormArguments(subject=storable_hint(type), phrases=phrases, model=model)
     return await _begin("ask", question, arguments, label, timeout).run()
 
 

@@ -10,11 +10,12 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from .._arguments import check_text
+from .._concurrency import call
 from .._errors import Cancelled, Invalid
 from .._state import FormStage, PausedForm
 from .fields import Field
 from .reading import Intent
-from .sheet import LIST_SEPARATOR, Review, Sheet, result_of
+from .sheet import LIST_SEPARATOR, Review, Sheet
 
 _LONGEST_QUOTE = 200
 
@@ -50,7 +51,7 @@ async def next_step(
     if review.invalid:
         return _refuse(review.invalid, sheet, review)
     if intent == "change":
-        return Next("change", phrases.what_to_change, sheet.what_can_change)
+        return _what_to_change(sheet)
     not_yet = sheet.options.keys() - review.options.keys()
     again = [x.name for x in sheet.open_fields if x.name == state.asked and x.name not in not_yet]
     for name in again + review.missing:
@@ -65,10 +66,10 @@ async def next_step(
             return Done(intent == "yes")
         return Next("confirm", state.question, yes_or_no)
     if intent == "no":
-        return Next("change", phrases.what_to_change, sheet.what_can_change)
+        return _what_to_change(sheet)
     if confirm is None:
         return Done(result)
-    question = check_text(await result_of(confirm, result), "What confirm returns")
+    question = check_text(await call(confirm, result), "What confirm returns")
     is_confirmed = intent == "yes" and question == shown
     return Done(result) if is_confirmed else Next("confirm", question, yes_or_no)
 
@@ -98,9 +99,7 @@ def _about_guess(state: PausedForm, sheet: Sheet) -> str:
 def _refuse(invalid: Invalid, sheet: Sheet, review: Review) -> Next:
     """Drop a value that does not fit, and ask for it again with the reason."""
     if not invalid.field:
-        return Next(
-            "change", sheet.phrases.what_to_change, sheet.what_can_change, None, invalid.text
-        )
+        return _what_to_change(sheet)._replace(reason=invalid.text)
     one = next((x for x in sheet.open_fields if x.name == invalid.field), None)
     if one is None:  # No message could mend it.
         raise invalid
@@ -108,6 +107,10 @@ def _refuse(invalid: Invalid, sheet: Sheet, review: Review) -> Next:
         raise _cancelled(invalid.text)
     sheet.answers[one.name] = ""
     return _for_field(one, sheet, review)._replace(reason=invalid.text)
+
+
+def _what_to_change(sheet: Sheet) -> Next:
+    return Next("change", sheet.phrases.what_to_change, sheet.what_can_change)
 
 
 def _for_field(one: Field, sheet: Sheet, review: Review) -> Next:

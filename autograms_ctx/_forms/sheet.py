@@ -4,13 +4,13 @@ What the user gave is kept as text, and an option as its label. So it is plain d
 version of the form can read. Each `review` reads and validates those texts afresh.
 """
 
-import inspect
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import takewhile
 from typing import Any
 
+from .._concurrency import call
 from .._errors import Invalid
 from .._limits import Limits
 from .fields import NO_DEFAULT, Field, Form, Options, Values, as_invalid, label_of, labelled
@@ -22,12 +22,6 @@ Answers = dict[str, str | None]
 
 LIST_SEPARATOR = "\n"  # Between the items of a list, in its answer.
 _HINTS = {"int": "whole_number", "float": "number", "Decimal": "number"}
-
-
-async def result_of(function: Callable[[Any], Any], argument: object) -> Any:
-    """Call one of the program's functions, which may be async."""
-    result = function(argument)
-    return await result if inspect.isawaitable(result) else result
 
 
 @dataclass
@@ -173,7 +167,7 @@ class Sheet:
     ) -> Options:
         key = name, *map(answers.get, so_far)
         if key not in self.known_options:
-            options = await result_of(source, dict(so_far))
+            options = await call(source, dict(so_far))
             self.known_options[key] = labelled(options, self.phrases, self.limits)
         return self.known_options[key]
 
@@ -185,7 +179,7 @@ class Sheet:
     async def _check(self, check: Callable[[Values], Any], review: Review) -> None:
         try:
             with self._unless_too_early(review):
-                if (verdict := await result_of(check, dict(review.values))) not in (None, True):
+                if (verdict := await call(check, dict(review.values))) not in (None, True):
                     raise TypeError(
                         f"check returned a {type(verdict).__name__}. To refuse a value, it must "
                         "raise Invalid(field, text)."

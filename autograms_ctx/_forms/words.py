@@ -64,7 +64,7 @@ def _word(match: re.Match[str], point: str) -> Word:
             if match["half"]:
                 hour = hour % 12 + 12 * (match["half"] == "p") if 1 <= hour <= 12 else -1
             return time(hour, int(match["minute"] or 0), int(match["second"] or 0))
-    if match["number"] and len(digits := re.sub("[$€£]", "", match[0])) <= _MOST_DIGITS:
+    if match["number"] and len(digits := _CURRENCY.sub("", match[0])) <= _MOST_DIGITS:
         digits = digits if point == "." else digits.translate(str.maketrans(".,", ",."))
         if re.fullmatch(r"-?(\d*|[1-9]\d{0,2}(,\d{3})+)(\.\d+)?", digits):
             return Decimal(digits.replace(",", ""))

@@ -12,6 +12,7 @@ from typing import Any
 
 from .._code import nested_code, value_of
 from .._compiler import syntax_of
+from .._values import cell_contents
 from .runtime import RestoredCall
 
 COMPUTED: Any = object()
@@ -35,15 +36,11 @@ def written_value(call: RestoredCall, node: ast.expr, variables: Mapping[str, An
 
 def captured_by(function: object, outer: FunctionType) -> dict[str, Any]:
     """Return what `function` has captured if it is a lambda in `outer`, for its later versions."""
-    found = {}
     own_name = f"{outer.__code__.co_qualname}.<locals>.<lambda>"
-    if type(function) is FunctionType and function.__code__.co_qualname == own_name:
-        for name, cell in zip(
-            function.__code__.co_freevars, function.__closure__ or (), strict=True
-        ):
-            with suppress(ValueError):  # The cell is empty.
-                found[name] = cell.cell_contents
-    return found
+    if type(function) is not FunctionType or function.__code__.co_qualname != own_name:
+        return {}
+    cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
+    return {name: value for name, cell in cells for value in cell_contents(cell)}
 
 
 def _lambda(outer: FunctionType, node: ast.Lambda, variables: Mapping[str, Any]) -> Any:

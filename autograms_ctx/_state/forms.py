@@ -145,8 +145,10 @@ class PausedForm(PausedBuiltin):
         def take(key: str, node: ast.expr) -> None:
             if (value := written_value(caller, node, variables)) is not COMPUTED:
                 flat[key] = value
-            elif key in stored or caller.is_edited:  # Otherwise it was None.
-                flat[key] = stored.get(key, _new_argument(key, caller))
+            elif key in stored:
+                flat[key] = stored[key]
+            elif caller.is_edited:  # Otherwise it was None.
+                flat[key] = _new_argument(key, caller)
 
         for name, node in nodes.items():
             keys = [getattr(x, "value", None) for x in getattr(node, "keys", [None])]

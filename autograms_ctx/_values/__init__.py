@@ -58,6 +58,7 @@ Finding the shared data at a pause:
 """
 
 from .codec import ContextValue, Decoder, Encoder
+from .contents import cell_contents
 from .instances import storable
 from .kept import KeptValues
 from .kinds import Node, StoredByName, StoredTool, child_nodes, digesting, read_part, read_table
@@ -79,6 +80,7 @@ __all__ = [
     "StoredByName",
     "StoredTool",
     "UnresolvedReference",
+    "cell_contents",
     "child_nodes",
     "children",
     "digesting",
