@@ -146,21 +146,27 @@ POST_WITH_FILES = f"{_POST}, {_STORE_FILES.format(source='counted')} {_POSTED}"
 INBOX = """
     SELECT record FROM autograms_inbox WHERE id = %(id)s AND number > 0
     ORDER BY number LIMIT (SELECT %(limit)s)"""
+# For the same reason, the planner would find records by the id alone and then test every key. So
+# the id and the key come together, from a subquery that it cannot merge and expects one row of:
+# it sees neither the length of the array nor that the limit is none.
+_GIVEN = """(
+            SELECT id, given.* FROM held, unnest({arrays}) AS given ({columns})
+            LIMIT (SELECT NULL::bigint)) AS given
+        WHERE (i.id, i.key) = (given.id, given.key)"""
+_GIVEN_KEYS = _GIVEN.format(arrays="(SELECT %(done)b::bytea[])", columns="key")
+_GIVEN_RECORDS = _GIVEN.format(
+    arrays="(SELECT %(keys)b::bytea[]), (SELECT %(records)b::bytea[])", columns="key, record"
+)
 REWRITE_INBOX = f"""
     WITH {_LOCK},
-    rewritten AS (
-        UPDATE autograms_inbox i SET record = given.record
-        FROM unnest(%(keys)b::bytea[], %(records)b::bytea[]) AS given (key, record)
-        WHERE id = (SELECT id FROM held) AND i.key = given.key)
+    rewritten AS (UPDATE autograms_inbox i SET record = given.record FROM {_GIVEN_RECORDS})
     SELECT id FROM held"""
 CLAIM_INBOXES = _CLAIM.format(table="autograms_inboxes")
 _IS_NEW = "epoch = holder AND turns = 0 AS is_new"
 # `counted` is an INSERT, because an UPDATE would miss a row that is newer than the snapshot.
 SETTLE = f"""
     WITH held AS (SELECT id, {_IS_NEW} FROM autograms_conversations {_HELD} FOR UPDATE),
-    removed AS (
-        DELETE FROM autograms_inbox
-        WHERE id = (SELECT id FROM held) AND key = ANY (%(done)b::bytea[]) RETURNING 1),
+    removed AS (DELETE FROM autograms_inbox i USING {_GIVEN_KEYS} RETURNING 1),
     counted AS (
         INSERT INTO autograms_inboxes AS i SELECT id, NULL, 0, 0 FROM held
         ON CONFLICT (id) DO UPDATE SET (size, due) = (
