@@ -115,6 +115,10 @@ class RedactError(AutogramsError):
     """`redact` would have left a conversation that cannot be used. Nothing was changed."""
 
 
+class RewindError(AutogramsError):
+    """`rewind` cannot take the conversation back to that message. Nothing was changed."""
+
+
 class LimitError(AutogramsError):
     """A turn exceeded one of its `Limits`.
 

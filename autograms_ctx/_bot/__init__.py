@@ -13,7 +13,8 @@ queue         one turn at a time for each conversation, in this process
 leases        the same among workers
 backends      where the working copy comes from, and is committed to
 stored        the backend for a store
-editing       `save`, `redact`, `restart` and `delete`
+editing       `save`, `redact`, `rewind`, `restart` and `delete`
+rewinding     what `rewind` goes back to, and when it refuses
 cache         what this worker has decoded of a store
 files         attachments that are stored apart from the log
 

@@ -6,6 +6,7 @@ import inspect
 import time
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Mapping
 from contextlib import suppress
+from functools import partial
 from types import EllipsisType
 from typing import Any, Literal, Self, TypeVar
 
@@ -33,6 +34,7 @@ from .incoming import Incoming, checked_letter
 from .leases import in_time
 from .queue import Ticket, waits_for_itself
 from .results import AutogramResult
+from .rewinding import rewound
 from .settings import Send, Settings, check_deps_function, checked_base_prompt, checked_store
 from .stored import StoreBackend
 from .stored_check import check_stored
@@ -75,6 +77,8 @@ class Autogram:
             in pieces: one attachment, or that much text. A retry repeats no earlier piece.
         failure_text: What the user is told when a submitted message is set aside, because its turn
             keeps failing.
+        undo: How many of the user's last messages `rewind` can go back to. Each costs a copy of the
+            stored state, though not of the history.
     """
 
     def __init__(
@@ -94,6 +98,7 @@ class Autogram:
         send: Send | None = None,
         send_chars: int | None = None,
         failure_text: str = _FAILURE_TEXT,
+        undo: int = 0,
     ) -> None:
         if on_code_change not in ("raise", "restart"):
             raise ValueError(
@@ -115,6 +120,7 @@ class Autogram:
             send=send,
             send_chars=send_chars,
             failure_text=failure_text,
+            undo=undo,
         )
         self._use(store)
 
@@ -173,6 +179,7 @@ class Autogram:
         deps: Callable[[Any], object] | EllipsisType | None = ...,
         send: Send | EllipsisType | None = ...,
         send_chars: int | EllipsisType | None = ...,
+        undo: int | EllipsisType = ...,
     ) -> Self:
         """Return a new bot that has the given parts, and the rest as in this one.
 
@@ -180,7 +187,7 @@ class Autogram:
         """
         given: dict[str, Any] = {"model": model, "limits": limits, "clock": clock}
         given |= {"observers": observers, "history": history, "deps": deps}
-        given |= {"send": send, "send_chars": send_chars}
+        given |= {"send": send, "send_chars": send_chars, "undo": undo}
         new = copy.copy(self)
         changes = {name: value for name, value in given.items() if value is not ...}
         new._settings = dataclasses.replace(self._settings, **changes)
@@ -322,7 +329,7 @@ class Autogram:
         """Give `memory.messages(after)`, and then each new message as any worker commits it.
 
         It waits for a conversation that has not begun, and ends when the conversation is deleted.
-        If `save` replaces what it has given, that is a `StaleTurnError`.
+        If `save` or `rewind` replaces what it has given, that is a `StaleTurnError`.
         """
         self._cache.needed_for("follow()")
         after = None if after is None else check_text(after, "after")
@@ -450,6 +457,22 @@ class Autogram:
         is_there = await self._change(conversation_id, lambda backend: backend.redact(redacted))
         await _scrub(self._store)
         return is_there
+
+    async def rewind(
+        self, conversation_id: str, message_id: str, *, expect_turn: int | None = None
+    ) -> None:
+        """Take the conversation back to just before the user's message with that id.
+
+        To edit the message, then send its new text. To regenerate its answer, send it again.
+        It is a `RewindError` if anything since then cannot be taken back, or if `undo` is too low;
+        and a `StaleTurnError` if the conversation is at another turn than `expect_turn`.
+        """
+        id, message_id = check_id(conversation_id), check_id(message_id, "message_id")
+        back_from = partial(
+            rewound, message_id=message_id, settings=self._settings, cache=self._cache, id=id
+        )
+        expect_turn = _checked_turn(expect_turn)
+        await self._change(id, lambda editor: editor.rewind(back_from, expect_turn))
 
     async def restart(self, conversation_id: str) -> None:
         """Drop any paused program, without its cleanup. History and `user_globals` are kept."""

@@ -1,11 +1,11 @@
-"""Changes to a stored conversation between turns: `save`, `redact`, `restart` and `delete`."""
+"""Changes to a stored conversation between two of its turns, such as `save` and `redact`."""
 
 from collections.abc import Callable
 from contextlib import suppress
 
 import anyio.lowlevel
 
-from .._errors import FormatError, StaleTurnError, StoreError
+from .._errors import ConflictError, FormatError, StaleTurnError, StoreError
 from .._history import (
     belongs_apart,
     size_of_file,
@@ -36,6 +36,7 @@ class Editor(StoreBackend):
         cached, record = await self._acquire()
         identity, old, max_bytes = "", Indexed(), self._limits.conversation_bytes
         max_apart = self._limits.stored_attachment_bytes
+        conversation.end_undo("save")
         if isinstance(conversation.home, tuple) and conversation.home[1] != self.conversation_id:
             # These are for the user of the other conversation.
             conversation.outbox, conversation.is_pushed = Outbox(), False
@@ -49,6 +50,7 @@ class Editor(StoreBackend):
                 conversation.outbox = conversation.outbox.still_in(stored.conversation.outbox)
             if have_same_content(stored.conversation, conversation):
                 identity = stored.kept_identity or record.version.epoch
+                conversation.undo = stored.conversation.undo
             elif not overwrite:
                 await self._check_not_stale(conversation)
         except FormatError:
@@ -111,6 +113,31 @@ class Editor(StoreBackend):
             with suppress(StoreError):  # Only a crash could have left a name too many in the index.
                 await self._files.store.set_events(id, holder, self._indexed(new).events)
         return True
+
+    async def rewind(
+        self, back_from: Callable[[Conversation], Conversation], expect_turn: int | None
+    ) -> None:
+        """Replace the conversation with an earlier one, and keep its idempotency keys."""
+        old = await self.between_turns()
+        if expect_turn not in (None, old.moves):
+            raise StaleTurnError(
+                f"This rewind was meant for turn {expect_turn}, and the conversation is at turn "
+                f"{old.moves}. Nothing was changed. Show the user what has been said since."
+            )
+        new = back_from(old)
+        if any(map(old.has_answered, await self.letters())):
+            raise ConflictError(  # Without its receipt, such a message would be answered again.
+                "A worker is still busy with this conversation's submitted messages, so nothing "
+                "was changed. Try again shortly."
+            )
+        async with self._updating_indexes(self._indexed(old), self._indexed(new)):
+            await self._overwrite(self._read.version, new, self.identity)
+
+    async def between_turns(self) -> Conversation:
+        """Read the conversation. One that has not begun is empty, and is not created."""
+        conversation = await self.begin()
+        await self.forget_if_new()
+        return conversation
 
     async def restart(self) -> None:
         conversation = await self.begin()

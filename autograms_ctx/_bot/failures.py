@@ -6,6 +6,7 @@ records what cannot be taken back:
 - the failure itself, and the tokens that were paid for;
 - each tool call that began with no commit to follow it, and the message that led to it;
 - that a tool which had paused has failed after its wait, and so may have had its effects;
+- that no rewind may go back past the turn, if it has run a tool or taken a key;
 - when the turn of a deadline is to be tried again;
 - that the program has ended, if it could never go on from that commit.
 """
@@ -92,10 +93,14 @@ class Rollback:
                 self.ids[0].key, self.seen_turn
             )
         has_calls = turn is not None and self._keep_calls(turn, failure)
+        had_points = bool(conversation.undo.points)
+        if turn and not turn.conversation.undo.points:
+            conversation.undo = turn.conversation.undo
+        has_ended_undo = had_points and not conversation.undo.points
         if ending := self._ending(turn, failure, error):
             error.add_note(ending)
             conversation.restart()
-        return bool(has_calls or ending or self.is_unconfirmed)
+        return bool(has_calls or has_ended_undo or ending or self.is_unconfirmed)
 
     def _keep_calls(self, turn: ActiveTurn, failure: Failure) -> bool:
         """Record the tokens, and the tool calls that ran. Returns whether there were such calls."""

@@ -21,7 +21,6 @@ from .._history import (
     check_attachments,
     check_message_id,
     digest_of,
-    place_id,
 )
 from .._limits import Limits, exceeded
 from .._program import Waking, digest
@@ -91,10 +90,17 @@ class Incoming(Cause):
     kind = "message"
 
     def __init__(
-        self, letters: Sequence[Letter], *, deps: object = None, expect_turn: int | None = None
+        self,
+        letters: Sequence[Letter],
+        *,
+        deps: object = None,
+        expect_turn: int | None = None,
+        sender_saw: int | None = None,
     ) -> None:
+        """`sender_saw` is the last move that the sender could know of, if the caller can tell."""
         super().__init__(deps, letters[0].message.id or None)
         self.expect_turn, self.arrived = expect_turn, letters[0].message.time
+        self._sender_saw = sender_saw
         self._ids = tuple(map(turn_id, letters)) if self.message_id else ()
         self.id = self._ids[0] if self._ids else None
         self._take(letters)
@@ -131,13 +137,14 @@ class Incoming(Cause):
     def seen_turn(self, conversation: Conversation, backend: Backend) -> int:
         if self._is_choice or self.expect_turn == conversation.moves:
             return conversation.moves
-        if (earlier := self.seen_at_first_attempt(conversation)) is not None:
-            return earlier
-        return conversation.moves - backend.arrival.crosses(conversation)
+        seen = self.seen_at_first_attempt(conversation)
+        if seen is None:
+            seen = conversation.moves - backend.arrival.crosses(conversation)
+        return seen if self._sender_saw is None else min(seen, self._sender_saw)
 
     @override
     def new_entries(self, conversation: Conversation) -> list[Entry]:
-        return [] if self.earlier_attempt(conversation) else list(self._parts)
+        return [] if self._is_empty or self.earlier_attempt(conversation) else list(self._parts)
 
     @override
     def wake(
@@ -238,7 +245,7 @@ def _unsent(conversation: Conversation) -> list[Delivery]:
 def _reminder(conversation: Conversation, pause: Pause) -> list[Message]:
     """The question, as it was last asked. `meanwhile` is not in the log, and gets a new id."""
     log, wait = conversation.log, pause.wait
-    asked = BotMessage(0, wait.reminder, id=f"{place_id(len(log))}.0")
+    asked = BotMessage(0, wait.reminder, id=f"{log.next_id()}.0")
     if isinstance(wait, ReplyWait):
         asked.choices, asked.token = wait.choices, wait.token
     if isinstance(wait, ReplyWait) and not asked.is_empty:

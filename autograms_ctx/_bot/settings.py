@@ -39,6 +39,7 @@ class Settings:
     send: Send | None
     send_chars: int | None
     failure_text: str
+    undo: int
 
     def __post_init__(self) -> None:
         check_model(self.model)
@@ -46,6 +47,7 @@ class Settings:
         check_deps_function(self.deps)
         if self.send_chars is not None:
             check_whole(self.send_chars, "send_chars", 2)
+        check_whole(self.undo, "undo", 0)
         check_text(self.failure_text, "failure_text")
         if self.send is not None and not callable(self.send):
             raise TypeError(
@@ -76,7 +78,7 @@ class Settings:
 
     def fill_in_defaults(self, conversation: Conversation, references: References) -> None:
         """Give a conversation that has not yet moved the values that it lacks."""
-        if conversation.moves:
+        if conversation.own_moves:
             return
         for key, value in Restorer(self.user_globals, references).read_shared().items():
             conversation.user_globals.setdefault(key, value)

@@ -45,6 +45,14 @@ async def check_stored(
     return errors
 
 
+def misfit_of(
+    conversation: Conversation, settings: Settings, cache: Cache, id: str
+) -> ResumeError | None:
+    """The error, if today's code could not go on with `conversation`."""
+    backend = StoreBackend(cache, id, settings.limits)
+    return _Check(settings, cache.store, None).restore(conversation.copy(), backend, None)
+
+
 class _Check:
     """One pass over a store. Its errors have no traceback, which would keep conversations alive."""
 
@@ -71,11 +79,11 @@ class _Check:
             return None
         deps = await call(self._deps, id) if self._deps else None
         try:
-            return self._restore(conversation, StoreBackend(cache, id, self._settings.limits), deps)
+            return self.restore(conversation, StoreBackend(cache, id, self._settings.limits), deps)
         except FormatError as damage:
             return _unreadable(id, str(damage))
 
-    def _restore(
+    def restore(
         self, conversation: Conversation, backend: StoreBackend, deps: object
     ) -> ResumeError | None:
         """Open a turn and restore its program as a message would, but run and commit nothing."""

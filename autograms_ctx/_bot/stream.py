@@ -121,8 +121,16 @@ class Stream:
         if error and not self._cancelled:
             raise error
 
+    def stop(self) -> None:
+        """End the model's answer where it is, start no more tools, and commit what was said.
+
+        A running tool finishes, and the program goes on to its next pause. Until then, each call in
+        which a model would speak says nothing, and returns "".
+        """
+        self._transaction.status.cut_short()
+
     def cancel(self) -> bool:
-        """Stop the turn, and roll it back to its last checkpoint. Tool calls that began are kept.
+        """End the turn, and roll it back to its last checkpoint. Tool calls that began are kept.
 
         Returns False if it has already begun its last commit.
         """

@@ -51,7 +51,16 @@ from .._llm import NO_USAGE
 from .._observing import TurnObservers, TurnStep
 from .._pausing import Run, save
 from .._program import Snapshot, Turn, drive, follow_deploy, resume, start
-from .._state import GLOBALS, Conversation, Failure, Pause, Stack, UnfinishedTurns
+from .._state import (
+    GLOBALS,
+    Conversation,
+    Failure,
+    Pause,
+    Stack,
+    Undo,
+    UnfinishedTurns,
+    write_undo_point,
+)
 from .._values import References
 from .backends import Backend
 from .causes import Cause, Deadline, Event, NothingDue, SideCall
@@ -159,6 +168,8 @@ class Transaction:
         if may_defer and self._is_after_deadline(conversation):
             return None
         self._check_expected_turn(conversation)
+        if cause.kind != "message":
+            conversation.end_undo(cause.kind)
         if shortcut := await cause.shortcut(conversation, backend):
             receipt = new_receipt(conversation, (), shortcut.data, crossed=False)
             if shortcut.has_changes:
@@ -179,6 +190,7 @@ class Transaction:
         if error := backend.lack_of_room(entries := cause.new_entries(conversation)):
             raise error
         await conversation.log.read_files(entries)
+        self._add_undo_point(conversation, has_new_message=bool(entries))
 
         # Run. The deps are closed before the commit, so a turn whose deps fail to close fails.
         async with self._settings.deps_for(cause.deps, backend.conversation_id) as deps:
@@ -251,6 +263,13 @@ class Transaction:
                 f"This message was meant for turn {expected}, and the conversation is at "
                 f"turn {conversation.moves}. Drop it, or show the user the current question."
             )
+
+    def _add_undo_point(self, conversation: Conversation, *, has_new_message: bool) -> None:
+        if not (self._settings.undo and self._backend.conversation_id is not None):
+            conversation.undo = Undo()
+        elif has_new_message:
+            point = write_undo_point(conversation)
+            conversation.undo = conversation.undo.adding(point, self._settings.undo)
 
     # Running.
 
@@ -403,6 +422,7 @@ class Transaction:
         if snapshot.is_move:
             turn.check()
             turn.begin_move(loop.key_suffix for loop in snapshot.pause.loops)
+        turn.conversation.end_undo("checkpoint")
         self._push(turn)
         unfinished = UnfinishedTurns(self._ids, () if self._is_pushed else turn.output.said())
         so_far = turn.conversation.at_checkpoint(snapshot.saved, snapshot.pause, unfinished)

@@ -195,7 +195,7 @@ class MemoryObject:
         else:
             tracks = conversation.tracks
         clock = frame.session.turn.clock if frame and frame.session.turn else time.time
-        conversation.log.add(UserMessage(tracks[-1], text, files, time=clock()))
+        conversation.log.add_from_user(UserMessage(tracks[-1], text, files, time=clock()))
 
     def messages(self, after: str | None = None) -> list[Message]:
         """Return all that the user and the bot said, in every scope, oldest first.

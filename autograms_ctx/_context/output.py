@@ -143,7 +143,7 @@ class Output:
 
         A stream needs a message's id before the message is finished, and so before it has an index.
         """
-        id = place_id(len(self._log))
+        id = self._log.next_id()
         streaming = self._drafts[self._drafts_streamed : self._drafts_streamed + 1]
         return f"{id}.1" if streaming and streaming[0].id == id else id
 

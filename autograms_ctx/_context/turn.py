@@ -5,10 +5,13 @@ whole. Until it begins to commit, it can be *doomed* by a refused pause or a lim
 by the reader of its stream. The program cannot undo either by catching an exception, since neither
 state has a way to a commit. A doomed program is stopped at its next call of the library, while a
 cancelled one may still clean up.
+
+The reader of a stream can also *cut it short*. That is no failure, and changes no state.
 """
 
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -53,6 +56,8 @@ class TurnStatus:
         self.failure: Exception | None = None
         self.was_cancelled = False
         self.is_over = False  # The program's part is done, so tasks that it left may not act.
+        self.is_cut_short = False  # No model is to speak any more, and no tool is to start.
+        self._speakers: list[Callable[[], None]] = []  # Each cancels a text that is being written.
 
     def go(self, event: _Event) -> None:
         """Take one step in the table. A turn that may not go on raises its failure."""
@@ -67,6 +72,23 @@ class TurnStatus:
             self.state, self.failure = _NEXT[self.state][event], failure
             self.was_cancelled |= event == "cancel"
         return self.state not in ("COMMITTING", "ENDED")
+
+    def cut_short(self) -> None:
+        self.is_cut_short = True
+        for cancel in self._speakers:
+            cancel()
+
+    @contextmanager
+    def until_cut_short(self) -> Iterator[None]:
+        """A block that `cut_short` ends early, with no error."""
+        import anyio  # Only now, as it is slow to import.
+
+        with anyio.CancelScope() as scope:
+            self._speakers.append(scope.cancel)
+            try:
+                yield
+            finally:
+                self._speakers.remove(scope.cancel)
 
 
 @dataclass(slots=True, kw_only=True, eq=False, repr=False)
@@ -113,6 +135,8 @@ class ActiveTurn:
     opening: str | None = None
     # Its message, if the program has gone on from a checkpoint without reading it.
     unheard: str = ""
+
+    silenced_calls: int = 0  # Those that have said nothing, because it was cut short.
 
     # For the result.
     crossed: bool = False  # The message came before the question, and so has not answered it.

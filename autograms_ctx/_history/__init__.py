@@ -42,7 +42,7 @@ from .entries import (
     size_of,
     with_files,
 )
-from .log import Log, log_lock, unread_in
+from .log import Log, log_lock, place_id, unread_in
 from .messages import (
     Choice,
     Message,
@@ -55,7 +55,6 @@ from .messages import (
     messages_after,
     messages_at,
     messages_in,
-    place_id,
 )
 
 __all__ = [

@@ -148,7 +148,7 @@ class BotMessage:
     text: str
     aside: bool = False  # It came from outside the paused program, as from `apply(func=)`.
     is_echo: bool = False  # See `UserMessage`.
-    id: str = ""  # Only if a stream was given its id before its place in the log was known.
+    id: str = ""  # Only if its place in the log does not give it.
     time: float | None = None
     attachments: tuple[Attachment, ...] = ()
     choices: tuple[str, ...] = ()  # Their labels.

@@ -21,6 +21,7 @@ import operator
 import os
 import threading
 from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import islice
 from typing import NamedTuple
 
@@ -61,6 +62,8 @@ class Log:
 
     Attributes:
         last_track: The highest track number that has been given out.
+        branch: A number that grows with each rewind. It sets the ids of new messages apart from
+            those of the dropped ones that stood at the same indexes.
         files: The unread files that have since been read, by key. Assign a new dict to change it.
         read_bytes: If it comes from a store, gives the file that the store has under a key.
         bytes_apart: The size of all its unread files, whether or not they have since been read.
@@ -76,6 +79,7 @@ class Log:
         "_newest_from_user",
         "_newest_with_files",
         "_summaries",
+        "branch",
         "bytes_apart",
         "files",
         "has_several_authors",
@@ -85,7 +89,7 @@ class Log:
     )
 
     def __init__(self) -> None:
-        self.last_track = 0
+        self.last_track = self.branch = 0
         self.files: dict[str, Attachment] = {}
         self.read_bytes: Callable[[str], Awaitable[bytes | None]] | None = None
         self.bytes_apart, self.has_several_authors = 0, False
@@ -122,6 +126,14 @@ class Log:
                 self._summaries[entry.covers] = entry
         return link.index
 
+    def next_id(self, role: str = "bot") -> str:
+        """The id for a message that has none of its own, if that is the next entry."""
+        return place_id(len(self), role) + (f"-{self.branch}" if self.branch else "")
+
+    def add_from_user(self, message: UserMessage) -> None:
+        needs_id = self.branch and not (message.id or message.parts)
+        self.add(replace(message, id=self.next_id("user")) if needs_id else message)
+
     def new_track(self) -> int:
         """Return a track number that this log has not used before."""
         with log_lock:
@@ -154,7 +166,7 @@ class Log:
             self.files, self.bytes_apart = later.files, later.bytes_apart
             self.has_several_authors, self.read_bytes = later.has_several_authors, later.read_bytes
             self._newest_with_files = later._newest_with_files
-            self.rendered = later.rendered
+            self.rendered, self.branch = later.rendered, later.branch
             self._newest, self._newest_from_user = later._newest, later._newest_from_user
             self._newest_by_track.update(later._newest_by_track)
             self._summaries.update(later._summaries)
@@ -292,6 +304,11 @@ class Log:
         """Let go of all `files` but those of `entries`."""
         keys = {file.key for file in unread_in(entries)}
         self.files = {key: file for key, file in self.files.items() if key in keys}
+
+
+def place_id(index: int, role: str = "bot") -> str:
+    """The id of the message at that index of the log, unless it has another."""
+    return f"~{role[0]}{index}"
 
 
 def unread_in(entries: Iterable[Entry]) -> list[UnreadAttachment]:

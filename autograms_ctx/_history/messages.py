@@ -9,9 +9,9 @@ from .._arguments import check_id, check_text, describe
 from .._limits import Limits, exceeded
 from .attachments import Attachment
 from .entries import BotMessage, Entry, Receipt, UserMessage, is_said
-from .log import Log
+from .log import Log, place_id
 
-_PLACE_ID = re.compile(r"~[bu]\d+(\.\d+)?")
+_PLACE_ID = re.compile(r"~[bu]\d+(-\d+)?(\.\d+)?")
 
 
 @dataclass(frozen=True)
@@ -62,11 +62,6 @@ class MessageStart:
     """
 
     id: str
-
-
-def place_id(index: int, role: str = "bot") -> str:
-    """The id of the message at that index of the log, unless it has another."""
-    return f"~{role[0]}{index}"
 
 
 def check_message_id(id: object) -> str:

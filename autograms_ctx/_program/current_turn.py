@@ -51,15 +51,8 @@ class Turn:
         A tool has a key of its own for each call, and a message handler for each message. So has a
         turn of `apply(func=)`, where it is the same again for the same `message_id`.
         """
-        active, frame = self._active, frame_var.get()
-        if active.is_side_turn:
-            key = digest(active.identity, active.side_id)
-        else:
-            move = active.conversation.moves if active.key_move is None else active.key_move
-            key = f"{active.identity}-{move}"
-        if frame and frame.builtins and frame.session.turn is active:
-            key = digest(key, *frame.key_suffixes)
-        return active.earlier_keys.get(key, key)
+        self._active.conversation.end_undo("key")
+        return current_key(self._active)
 
     def key_for(self, *parts: object) -> str:
         """An idempotency key for one operation, made from `key` and the values that describe it.
@@ -68,6 +61,18 @@ class Turn:
         part must be storable, or this raises `UnstorableError`.
         """
         return digest(self.key, digest_values(parts, self._active.limits))
+
+
+def current_key(turn: ActiveTurn) -> str:
+    """`Turn.key`, for the library's own use. It is no sign of an effect."""
+    if turn.is_side_turn:
+        key = digest(turn.identity, turn.side_id)
+    else:
+        move = turn.conversation.own_moves if turn.key_move is None else turn.key_move
+        key = f"{turn.identity}-{move}"
+    if (frame := frame_var.get()) and frame.builtins and frame.session.turn is turn:
+        key = digest(key, *frame.key_suffixes)
+    return turn.earlier_keys.get(key, key)
 
 
 def get_turn() -> Turn:

@@ -62,7 +62,7 @@ def follow_deploy(
     """
     conversation.saved.alias_root_module(references)
     stale = find_old_sources(conversation, base, references)
-    if not conversation.moves and not conversation.start_prompt:  # New: it takes the bot's prompt.
+    if not (conversation.own_moves or conversation.start_prompt):  # New: it takes the bot's prompt.
         conversation.set_prompt((BotText(""),), is_own=False)
     today: dict[PromptPart, PromptPart] = {}
     in_use = {part for prompt in _prompts_in_use(conversation) for part in parts_of(prompt)}

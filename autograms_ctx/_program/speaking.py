@@ -2,12 +2,15 @@
 
 import functools
 from collections.abc import AsyncIterable, Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 from .._arguments import check_text
 from .._context import Draft, Frame, current_frame
+from .._errors import TurnError
 from .._history import Attachment, check_attachments
 from .model_call import ModelCall
+
+_MOST_SILENCED = 100
 
 
 async def say(text: str | AsyncIterable[str], *, attachments: Iterable[Attachment] = ()) -> str:
@@ -31,32 +34,57 @@ async def say_in(draft: Draft, text: str | AsyncIterable[str]) -> str:
         with _message(frame, draft) as write:
             write(whole)
         return whole
-    pieces = []
     try:
-        with _message(frame, draft) as write:
-            async for piece in text:
-                pieces.append(check_text(piece, "Each piece of what is said"))
-                write(pieces[-1])
+        with _message_in_pieces(frame, draft) as write:
+            if not _is_silenced(frame):
+                async for piece in text:
+                    write(check_text(piece, "Each piece of what is said"))
     finally:
         if close := getattr(text, "aclose", None):
             await close()
-    return "".join(pieces)
+    return "".join(draft.pieces)
 
 
 async def speak(call: ModelCall) -> str:
     """Say the model's answer: piece by piece, if someone is reading the turn as a stream."""
-    output = call.frame.session.output
-    if output.is_streamed:
-        with _message(call.frame, Draft(call.frame.tracks[-1])) as write:
-            return await call.streamed_text(write)
-    if text := await call.text():
-        output.say(call.frame.tracks[-1], text)
-    return text
+    output, draft = call.frame.session.output, Draft(call.frame.tracks[-1])
+    if not output.is_streamed:
+        if text := await call.text():
+            output.say(draft.track, text)
+        return text
+    with _message_in_pieces(call.frame, draft) as write:
+        if not _is_silenced(call.frame):
+            await call.streamed_text(write)
+    return "".join(draft.pieces)
+
+
+def _is_silenced(frame: Frame) -> bool:
+    """Whether `Stream.stop` has been called. A program that waits for some text would never end."""
+    turn = frame.session.turn
+    if turn is None or not turn.status.is_cut_short:
+        return False
+    turn.silenced_calls += 1
+    if turn.silenced_calls > _MOST_SILENCED:
+        error = TurnError(
+            f"The stream was stopped, and the program has since asked for {_MOST_SILENCED} more "
+            'texts. Each is now "", so leave the loop when you get that.'
+        )
+        raise turn.fail(error)
+    return True
+
+
+@contextmanager
+def _message_in_pieces(frame: Frame, draft: Draft) -> Iterator[Callable[[str], None]]:
+    """Like `_message`, for a block that `Stream.stop` ends early."""
+    turn = frame.session.turn
+    block = turn.status.until_cut_short() if turn and turn.output.is_streamed else nullcontext()
+    with _message(frame, draft) as write, block:
+        yield write
 
 
 @contextmanager
 def _message(frame: Frame, draft: Draft) -> Iterator[Callable[[str], None]]:
-    """A message in pieces. However the block ends, what was written is recorded."""
+    """Write a message. However the block ends, what was written is recorded."""
     output = frame.session.output
     try:
         yield functools.partial(output.write, draft)

@@ -46,7 +46,7 @@ from .._tools import (
     list_tools,
     recheck_arguments,
 )
-from .current_turn import get_turn
+from .current_turn import current_key
 from .model_call import ATTEMPTS, ModelCall
 from .pausing import PauseRequest, for_answer, prepare_pause
 from .prompts import log_thought_turn
@@ -67,6 +67,7 @@ _NO_CHECKPOINT = " This tool is followed by a checkpoint, unless you give it che
 _BESIDE = " Read-only tools run in tasks of their own, unless they have @autograms_function."
 _NO_MORE_TOOLS = "No more tools can be called. Answer from the results, and say what is not done."
 _CANCELLED = "The user has cancelled this call, so it was not completed. ({})"
+_STOPPED = "The user stopped the answer before this call began, so it did not run."
 _ANSWER = "Do not leave your answer empty."
 
 
@@ -194,7 +195,7 @@ class ToolLoop(BuiltinFrame, state=PausedLoop):
         state = self.state
         if any(map(is_toolset, self.tools)):  # Its list may have changed.
             self._offered = None
-        is_last = state.steps >= self._limits.tool_steps
+        is_last = state.steps >= self._limits.tool_steps or self._is_cut_short
         specs = [] if is_last else [tool.spec for tool in (await self._tools()).values()]
         note = _NO_MORE_TOOLS if is_last else ""
         for attempt in range(1, ATTEMPTS + 1):
@@ -208,6 +209,8 @@ class ToolLoop(BuiltinFrame, state=PausedLoop):
             call.offer(specs, state.start, note)
             try:
                 text = await (call.unseen_text() if state.function == "thought" else speak(call))
+                if self._is_cut_short and state.function != "thought":
+                    return text or self._said
                 break
             except ModelError as error:
                 # After a result, some models have nothing to add to what they said with the call.
@@ -226,6 +229,11 @@ class ToolLoop(BuiltinFrame, state=PausedLoop):
         if text and state.function != "thought":
             self._said = text
         return None
+
+    @property
+    def _is_cut_short(self) -> bool:
+        turn = self._frame.session.within
+        return turn is not None and turn.status.is_cut_short
 
     def _count(self, calls: int) -> None:
         """The outermost loop counts for all, as sub-agents that run side by side can multiply."""
@@ -247,7 +255,7 @@ class ToolLoop(BuiltinFrame, state=PausedLoop):
         """Run the next call, together with its neighbours if they only read and cannot pause."""
         await self._tools()
         together = self._first_calls(lambda x: x.read_only and not (x.can_pause or x.approve))
-        if len(together) > 1 and not self._begun:
+        if len(together) > 1 and not (self._begun or self._is_cut_short):
             await self._call_together(together)
         else:
             await self._call_alone(None)
@@ -325,6 +333,7 @@ class ToolLoop(BuiltinFrame, state=PausedLoop):
         """What the tool returns. `resumed` goes on at the stage that the call was paused at."""
         state = self.state
         if resumed and state.stage == "run":
+            self._note_effect(tool_named(known_tools(self.tools) or {}, call.name))
             return await resumed()
         if resumed and state.stage == "begun":
             await resumed()
@@ -335,6 +344,8 @@ class ToolLoop(BuiltinFrame, state=PausedLoop):
             return await running
         if resumed:
             verdict = await resumed()
+        elif self._is_cut_short:
+            raise ToolError(_STOPPED)
         else:
             tool = find_tool(await self._tools(), call.name)
             self.arguments, state.stage, verdict = validated(tool, call), "approve", True
@@ -346,6 +357,8 @@ class ToolLoop(BuiltinFrame, state=PausedLoop):
         if refusal := refusal_for(call, verdict):
             raise refusal
         tool = await self._approved_tool(call)
+        if self._is_cut_short:
+            raise ToolError(_STOPPED)
         self._fix_key(call)
         if tool.checkpoint or (self._is_stored and not tool.read_only):
             await self._commit_as_begun(is_optional=not tool.checkpoint)
@@ -362,7 +375,7 @@ class ToolLoop(BuiltinFrame, state=PausedLoop):
         """Settle the call's key. A repeat of a call that did not finish gets that call's key."""
         if turn := self._frame.session.turn:
             state = self.state
-            state.own_key = get_turn().key
+            state.own_key = current_key(turn)
             state.key = earlier_key(call, turn.conversation.log) or state.own_key
             turn.earlier_keys[state.own_key] = state.key
 
@@ -370,10 +383,16 @@ class ToolLoop(BuiltinFrame, state=PausedLoop):
         assert self.arguments is not None
         running, self.arguments = tool.run(self.arguments), None
         self.state.stage, self.state.checkpoint = "run", tool.commits
+        self._note_effect(tool)
         if tool.commits and (turn := self._frame.session.turn):
             turn.uncommitted_calls[id(call)] = unfinished_call(call, self._track, self.state.key)
             turn.running_calls.add(id(call))
         return running
+
+    def _note_effect(self, tool: Tool | None) -> None:
+        """The body of `tool` is about to run, or to go on. With None, it is not known which."""
+        if (turn := self._frame.session.within) and not (tool and tool.read_only):
+            turn.conversation.end_undo("tool")
 
     async def _commit_as_begun(self, *, is_optional: bool) -> None:
         """Commit that the call is about to run.

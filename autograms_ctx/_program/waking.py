@@ -111,7 +111,7 @@ async def _on_message(wait: Wait, text: str, *, crossed: bool) -> Any:
         owner=frame.depth + 1,
         text=text,
         serial=_turn().messages_before,
-        wait=replace(wait, move=conversation.moves) if wait.move is None else wait,
+        wait=replace(wait, move=conversation.own_moves) if wait.move is None else wait,
         crossed=crossed,
     )
     return await HandlerLoop(state).run()

@@ -7,6 +7,7 @@ forms         the state and the arguments of a paused form
 server_calls  the state of a call to an MCP server that has asked the user a question
 inbox         the messages that wait for their turn
 outbox        the messages that wait to be delivered, and when to try again
+undo          the points that a rewind can go back to
 redaction     passes all content through a function
 records       to and from JSON, and a store's records
 format_3      a conversation as plain data; `format_1` upgrades the oldest form to that
@@ -41,17 +42,21 @@ from .records import (
     read_inbox_record,
     read_json,
     read_records,
+    read_undo_point,
     state_checksum,
     write_inbox_record,
     write_json,
     write_records,
+    write_undo_point,
 )
 from .redaction import Redaction
 from .server_calls import PausedServerCall
+from .undo import Barrier, Undo, UndoPoint
 from .waits import CheckpointWait, EventWait, ReplyWait, TimeWait, Wait, WaitKind
 
 __all__ = [
     "GLOBALS",
+    "Barrier",
     "CheckpointWait",
     "Conversation",
     "Delivery",
@@ -79,6 +84,8 @@ __all__ = [
     "ToolLoopFunction",
     "TurnId",
     "TurnKind",
+    "Undo",
+    "UndoPoint",
     "UnfinishedTurns",
     "Wait",
     "WaitKind",
@@ -89,9 +96,11 @@ __all__ = [
     "read_inbox_record",
     "read_json",
     "read_records",
+    "read_undo_point",
     "state_checksum",
     "unfinished_call",
     "write_inbox_record",
     "write_json",
     "write_records",
+    "write_undo_point",
 ]

@@ -1,7 +1,7 @@
 """Everything that is remembered about one conversation.
 
-A *move* is the program's going on to a pause, a `checkpoint()` or its end; a restart counts too.
-Users see the count of moves as `memory.turn`.
+A *move* is the program's going on to a pause, a `checkpoint()` or its end. A restart or a rewind
+counts too. Users see the count of moves as `memory.turn`.
 
 Invariants
 
@@ -40,6 +40,7 @@ from .._values import References
 from .inbox import InboxRetry, Letter
 from .outbox import Delivery, Outbox, Retry, earliest
 from .pauses import Pause, PausedHandler
+from .undo import Barrier, Undo
 from .waits import EventWait, ReplyWait, Wait
 
 GLOBALS = "user_globals"  # What errors call the values that are stored beside the locals.
@@ -149,6 +150,7 @@ class Conversation:
         self.pause: Pause | None = None
         self.saved = NOTHING  # The paused functions' positions and locals, and `user_globals`.
         self.moves = 0
+        self.undone_moves = 0  # Those of them that rewinds have made or taken back.
         self.moved_at = 0.0  # The `time.time()` of the last move.
         self.events: tuple[KeptEvent, ...] = ()  # The oldest first.
         self.ended_waits = RecentNotes()  # By an event's name, the move that ended its last wait.
@@ -160,6 +162,7 @@ class Conversation:
         self.is_pushed = False  # Its user is reached by `send`, even if this bot has none.
         self.timer_retry: Retry | None = None  # While the turn of a deadline keeps failing.
         self.inbox_retry: InboxRetry | None = None
+        self.undo = Undo()
 
         # The rest belongs to this object in this process, and no commit changes it.
         self.uid = ""  # Made on first use, by `identity`.
@@ -217,7 +220,7 @@ class Conversation:
             for use in uses:
                 self.log.add(use)
             message = replace(message, track=pause.scopes[-1].tracks[-1])
-        self.log.add(message)
+        self.log.add_from_user(message)
         return pause
 
     def add_unanswered(self, message: UserMessage, *, is_repeat: bool = False) -> None:
@@ -257,6 +260,16 @@ class Conversation:
         """Note that the coming move ends `wait`, so that a late event for it can be refused."""
         if isinstance(wait, EventWait):
             self.ended_waits = self.ended_waits.adding(wait.name, self.moves + 1)
+
+    @property
+    def own_moves(self) -> int:
+        """The count that it would have without its rewinds. Idempotency keys are made from it."""
+        return self.moves - self.undone_moves
+
+    def end_undo(self, barrier: Barrier) -> None:
+        """Something has happened that a rewind could not take back."""
+        if self.undo.points:
+            self.undo = Undo((), barrier)
 
     def count_move(self) -> None:
         self.moves, self.moved_at = self.moves + 1, time.time()
@@ -311,6 +324,7 @@ class Conversation:
         """The next message is to start the program afresh."""
         self.drop_pause()
         self.events, self.prompt = (), self.start_prompt
+        self.end_undo("restart")
         self.count_move()
 
     # Timers and the outbox.
@@ -356,6 +370,7 @@ class Conversation:
         With `may_show_move`, they are what tells the user of the last move, unless others are.
         """
         if said:
+            self.end_undo("push")
             id = place_id(min(said))
             self.outbox = self.outbox.without([id])
             self.outbox = self.outbox.adding(
@@ -448,7 +463,7 @@ class Conversation:
         """A copy whose log is `start`, if any, and then `entries` in place of the rest."""
         new = self.copy()
         new.log = Log() if start is None else start.copy()
-        new.log.last_track = self.log.last_track
+        new.log.last_track, new.log.branch = self.log.last_track, self.log.branch
         for entry in entries:
             new.log.add(entry)
         new.forget_ended_scopes()
@@ -463,7 +478,7 @@ class Conversation:
             new.decoded_globals = copy_globals(self.decoded_globals)
         new.forget_ended_scopes()
         # These are for this conversation alone.
-        new.outbox, new.is_pushed, new.inbox_retry = Outbox(), False, None
+        new.outbox, new.is_pushed, new.inbox_retry, new.undo = Outbox(), False, None, Undo()
         return new
 
     def snapshot(self) -> tuple[Saved, object]:

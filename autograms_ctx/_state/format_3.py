@@ -55,6 +55,7 @@ from .conversation import (
 from .inbox import InboxRetry, Letter
 from .outbox import Delivery, Outbox, Retry
 from .pauses import LoopValues, Pause, PausedBuiltin, PausedLoop, PausedScope
+from .undo import Barrier, Undo, UndoPoint
 from .waits import EventWait, Wait
 
 T = TypeVar("T")
@@ -315,6 +316,7 @@ def write_state(conversation: Conversation, entries: int) -> dict[str, Any]:
         lost_turn=outbox.lost_turn, sent_at=outbox.sent_at, pushed=conversation.is_pushed
     )
     state |= _given(timer_retry=conversation.timer_retry, inbox_retry=conversation.inbox_retry)
+    state |= _given(undone=conversation.undone_moves)
     state |= _given(moved_at=conversation.moved_at, ended=conversation.ended_waits.notes)
     failed, failure = conversation.failed_ids.notes, conversation.last_failure
     return state | _given(failed=failed, failure=failure and astuple(failure))
@@ -332,6 +334,7 @@ _OPTIONAL: dict[str, Any] = {
     "builtins": [],
     "has_failed": False,
     "moved_at": 0.0,
+    "undone": 0,
     "events": [],
     "ended": [],
     "failure": None,
@@ -365,6 +368,7 @@ def read_state(document: Any, values: Any, log: Log) -> Conversation:
     new.prompt_texts = _read_texts(state["texts"], new.prompts)
 
     new.moves, new.moved_at = typed(state["turn"], int), typed(state["moved_at"], float)
+    new.undone_moves = log.branch = typed(state["undone"], int)
     new.events = tuple(map(_read_event, typed(state["events"], list)))
     new.ended_waits, new.failed_ids = _read_notes(state["ended"]), _read_notes(state["failed"])
     new.last_failure = None if state["failure"] is None else _read_failure(state["failure"])
@@ -383,6 +387,13 @@ def read_state(document: Any, values: Any, log: Log) -> Conversation:
     new.timer_retry = _read_retry(state["timer_retry"])
     new.forget_ended_scopes()
     return new
+
+
+def read_undo(document: Any) -> Undo:
+    points, barrier = typed(document, list)
+    if barrier not in (None, *get_args(Barrier)):
+        raise FromLaterRelease(f"a barrier to rewinding of the kind {barrier!r:.40}")
+    return Undo(tuple(UndoPoint(*listed(row, int, str)) for row in typed(points, list)), barrier)
 
 
 def read_awaited_events(state: Any) -> list[str]:

@@ -32,11 +32,13 @@ from .format_3 import (
     read_entries,
     read_letter,
     read_state,
+    read_undo,
     write_entries,
     write_letter,
     write_state,
 )
 from .inbox import Letter
+from .undo import UndoPoint
 
 VERSION = 3
 _FORMAT_NAME = "autograms_ctx"
@@ -171,11 +173,18 @@ def write_records(
     """
     turn = _wrap(dump_json(write_entries(conversation.log.since(since))))
     history_checksum = zlib.crc32(turn.encode(), history_checksum)
+    more = f',"history":{history_checksum}'
+    if kept_identity:
+        more += f',"id":{dump_json(kept_identity)}'
+    if any(conversation.undo):
+        more += f',"undo":{dump_json(conversation.undo)}'
+    return _state_record(conversation, more), turn, history_checksum
+
+
+def _state_record(conversation: Conversation, more: str = "") -> str:
     state = dump_json(write_state(conversation, len(conversation.log)))
     values = "null" if conversation.saved is NOTHING else conversation.saved.text()
-    id = f',"id":{dump_json(kept_identity)}' if kept_identity else ""
-    body = f'{{"state":{state},"values":{values},"history":{history_checksum}{id}}}'
-    return _wrap(body), turn, history_checksum
+    return _wrap(f'{{"state":{state},"values":{values}{more}}}')
 
 
 def read_records(
@@ -194,18 +203,35 @@ def read_records(
     with _reading(what):
         version, body = _unwrap(state_record, what)
         if version == 1:
-            (state, values, expected), identity = body, ""
+            (state, values, expected), identity, undo = body, "", None
             state, values = upgrade_state(state), upgrade_values(values)
         else:
-            state, values, expected, identity = keyed(body, "state", "values", "history", id="")
+            found = keyed(body, "state", "values", "history", id="", undo=None)
+            state, values, expected, identity, undo = found
         for record in turn_records:
             version, entries = _unwrap(record, what)
             read_entries(upgrade_entries(entries) if version == 1 else entries, log)
             history_checksum = zlib.crc32(record.encode(), history_checksum)
         conversation = read_state(state, values, log)
+        if undo is not None:
+            conversation.undo = read_undo(undo)
         if history_checksum != expected:
             raise ValueError("its turn records do not match its state record")
         return conversation, history_checksum, typed(identity, str)
+
+
+def write_undo_point(conversation: Conversation) -> UndoPoint:
+    return UndoPoint(len(conversation.log), _state_record(conversation))
+
+
+def read_undo_point(point: UndoPoint, later: Log, what: str) -> Conversation:
+    """Return the conversation as it was at `point`. `later` is its log as it is now."""
+    log = Log()
+    for entry in later.since(0)[: point.entries]:
+        log.add(entry)
+    with _reading(what):
+        state, values = keyed(_unwrap(point.record, what)[1], "state", "values")
+        return read_state(state, values, log)
 
 
 def awaited_events(state_record: str, what: str) -> list[str]:

@@ -97,6 +97,7 @@ class Redaction:
         with _refusing():
             entries = (with_files(entry, old.log.file) for entry in old.log.since(0))
             new = old.with_entries(map(self._entry, entries))
+            new.end_undo("redact")  # Each point has the old text.
             new.start_prompt, new.prompt = self._prompt(old.start_prompt), self._prompt(old.prompt)
             used = functions_in(old.prompts)
             new.prompt_texts = {name: self.text(old.prompt_texts[name]) for name in used}

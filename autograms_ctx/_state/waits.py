@@ -52,8 +52,8 @@ class Wait(ABC):
 
     data: Saved | None = None  # What the program gave as `data=`, for the bot's caller.
     deadline: float | None = None  # A time on the bot's clock.
-    # The count of moves when the wait began, if a message handler has run since. After the wait,
-    # idempotency keys are made from this count, so that they do not depend on handlers.
+    # `Conversation.own_moves` when the wait began, if a message handler has run since. After the
+    # wait, idempotency keys are made from this count, so that they do not depend on handlers.
     move: int | None = None
 
     def __init_subclass__(cls) -> None:
