@@ -55,6 +55,8 @@ class Limits:
             offers none as choices, with no error, and the user types one.
         form_fields: How many fields one form may have.
         form_options: How many options one field of a form may have.
+        request_bytes: The size of one request to `web.chat_app`, which answers a larger one with
+            its protocol's error.
     """
 
     message_chars: int = 1_000_000
@@ -82,6 +84,7 @@ class Limits:
     form_fields: int = 100
     form_options: int = 1_000
     tool_rounds: int = 20
+    request_bytes: int = 32_000_000
 
     def __post_init__(self) -> None:
         for name in (field.name for field in fields(Limits)):

@@ -26,6 +26,7 @@ deliveries    one call of `send` or `deliver`, and its outcome
 following     `bot.follow`
 finding       `bot.find`
 news          wakes this process's workers and followers ahead of their next poll
+remote        what the package `web` needs of a bot
 stored_check  tries all stored conversations against the code
 """
 
@@ -35,8 +36,17 @@ from .. import mcp as _mcp  # noqa: F401
 from .._public import PACKAGE, publish
 from .bot import Autogram, check_bot
 from .cache import Cache
+from .remote import Remote, failure_text_of
 from .results import AutogramResult
 from .stream import Stream
 
-__all__ = ["Autogram", "AutogramResult", "Cache", "Stream", "check_bot"]
+__all__ = [
+    "Autogram",
+    "AutogramResult",
+    "Cache",
+    "Remote",
+    "Stream",
+    "check_bot",
+    "failure_text_of",
+]
 publish(PACKAGE, [Autogram, AutogramResult, Stream])

@@ -123,6 +123,12 @@ def check_read(file: Attachment) -> Attachment:
     return file
 
 
+def is_false_image(file: Attachment) -> bool:
+    """Whether it is labelled as a PNG, JPEG, GIF or WebP, and its bytes are none of these."""
+    signature = _SIGNATURES.get(file.media_type) if file.media_type.startswith("image/") else None
+    return signature is not None and not signature.match(file.data or b"")
+
+
 def size_of_file(file: Attachment) -> int:
     return file.size if isinstance(file, UnreadAttachment) else len(file.data or b"")
 

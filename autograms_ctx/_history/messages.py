@@ -11,7 +11,7 @@ from .attachments import Attachment
 from .entries import BotMessage, Entry, Receipt, UserMessage, is_said
 from .log import Log, place_id
 
-_PLACE_ID = re.compile(r"~[bu]\d+(-\d+)?(\.\d+)?")
+_PLACE_ID = re.compile(r"~[buc]\d+(-\d+)?(\.\d+)?")
 
 
 @dataclass(frozen=True)
@@ -64,8 +64,12 @@ class MessageStart:
     id: str
 
 
+def is_place_id(id: str) -> bool:
+    return _PLACE_ID.fullmatch(id) is not None
+
+
 def check_message_id(id: object) -> str:
-    if _PLACE_ID.fullmatch(text := check_id(id, "message_id")):
+    if is_place_id(text := check_id(id, "message_id")):
         raise ValueError(
             f"The message_id {text!r} has the form of those that the library gives to messages "
             "without one. Use another."

@@ -2,7 +2,7 @@
 
 import importlib
 
-SUBMODULES = "functional", "models", "stores", "testing", "mcp", "observers", "otel", "forms"
+SUBMODULES = "functional", "models", "stores", "testing", "mcp", "observers", "otel", "forms", "web"
 MODULES = ["autograms_ctx", *(f"autograms_ctx.{name}" for name in SUBMODULES)]
 
 
