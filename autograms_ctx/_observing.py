@@ -196,10 +196,11 @@ class TurnObservers:
         observers: Sequence[Observer],
         conversation_id: str | None,
         failure: Callable[[], BaseException | None],
+        is_cut_short: Callable[[], bool],
     ) -> None:
         """`failure()` returns the error that has doomed the turn, if there is one."""
         self.observers = tuple(observers)
-        self.failure = failure
+        self.failure, self._is_cut_short = failure, is_cut_short
         self.open_spans: dict[Span[Step], bool] = {}  # An ordered set, the oldest first.
         self._conversation_id = conversation_id
 
@@ -224,11 +225,16 @@ class TurnObservers:
         """Call `model.generate` as a `ModelStep`."""
         name = name_of(model)
         step = ModelStep(name=name, model=model, request=request, streamed=on_text is not None)
-        with self.report(step):
+        with (span := self.report(step)):
             try:
                 response = await model.generate(request, on_text)
             except ModelError as error:
                 step.usage = error.usage or NO_USAGE
+                raise
+            except BaseException as error:
+                is_stopped = step.streamed and self._is_cut_short() and not self.failure()
+                if is_stopped and not isinstance(error, Exception):
+                    span.end()  # `Stream.stop` has cancelled the call, which is no failure.
                 raise
             if isinstance(response, ModelResponse):  # The caller refuses anything else.
                 step.response, step.usage = response, response.usage

@@ -93,10 +93,11 @@ class Rollback:
                 self.ids[0].key, self.seen_turn
             )
         has_calls = turn is not None and self._keep_calls(turn, failure)
-        had_points = bool(conversation.undo.points)
-        if turn and not turn.conversation.undo.points:
+        has_ended_undo = bool(
+            turn and conversation.undo.points and not turn.conversation.undo.points
+        )
+        if turn and (has_ended_undo or has_calls):  # With calls, its message is kept.
             conversation.undo = turn.conversation.undo
-        has_ended_undo = had_points and not conversation.undo.points
         if ending := self._ending(turn, failure, error):
             error.add_note(ending)
             conversation.restart()
@@ -203,6 +204,7 @@ class _OpenBlocks:
         if is_interrupted and not any(_may_catch(error, *x[1:]) for x in outward):
             return True
         self._blocks, self._turn.has_cleaned_up = outward[:-1], True
+        self._turn.conversation.end_undo("cleanup")
         return False
 
 

@@ -12,6 +12,7 @@ _SINCE_THEN: dict[Barrier, str] = {
     "tool": "a tool that is not read-only has run",
     "key": "the program has taken an idempotency key",
     "checkpoint": "a turn has committed at a checkpoint",
+    "cleanup": "a `finally` that the program was paused in has run",
     "event": "an event has come",
     "timer": "a deadline has fired",
     "side": "apply(func=) has run",
@@ -34,6 +35,7 @@ def rewound(
         raise _refusal(f"the program as it was paused then no longer fits the code: {error.cause}")
 
     # The count of moves goes on, so that no `expect_turn` of a dropped turn fits a later one.
+    then.failed_ids = then.failed_ids.later_by(now.moves + 1 - then.moves)
     then.moves, then.undone_moves = now.moves, now.moves + 1 - then.own_moves
     then.count_move()
     then.log.branch = then.undone_moves
@@ -41,10 +43,9 @@ def rewound(
     then.usage, then.outbox, then.is_pushed = now.usage, now.outbox, now.is_pushed
     then.inbox_retry = now.inbox_retry
     then.undo = now.undo._replace(points=now.undo.points[: now.undo.points.index(point)])
-    # If the same message comes again, it crosses the question just if it did the first time.
-    key = TurnId(message_id, Incoming.kind, "").key
-    if message.crossed or then.failed_ids.get(key):
-        then.failed_ids = then.failed_ids.adding(key, then.moves - message.crossed)
+    if message.crossed:  # If it is sent again, it must not answer what it did not the first time.
+        key = TurnId(message_id, Incoming.kind, "").key
+        then.failed_ids = then.failed_ids.adding(key, then.moves - 1)
     return then
 
 

@@ -84,7 +84,9 @@ class Transaction:
         self._limits, self._time = settings.limits, TimeLimit()
         self.status = status = TurnStatus()
         observers, id = tuple(settings.observers), backend.conversation_id
-        self._observers = TurnObservers(observers, id, lambda: status.failure)
+        self._observers = TurnObservers(
+            observers, id, lambda: status.failure, lambda: status.is_cut_short
+        )
         self.on_chunk: Callable[[StreamEvent], None] | None = None  # A stream sets it.
         self._is_pushed = False  # Its messages go into the outbox. Known once it has read.
         self._is_for_message = isinstance(cause, Incoming)  # Or for a deadline that one has found.
@@ -270,6 +272,8 @@ class Transaction:
         elif has_new_message:
             point = write_undo_point(conversation)
             conversation.undo = conversation.undo.adding(point, self._settings.undo)
+            if conversation.unfinished_timer:  # This turn is to finish a deadline's.
+                conversation.end_undo("timer")
 
     # Running.
 

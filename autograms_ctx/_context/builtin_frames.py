@@ -87,6 +87,11 @@ class BuiltinFrame(ABC):
         return None
 
     @property
+    def is_approving(self) -> bool:
+        """Whether the code inside it decides if a tool may run."""
+        return False
+
+    @property
     def takes_messages(self) -> bool:
         """Whether the wait just inside it is its own, and gives it a `Heard` for each message."""
         return False

@@ -6,10 +6,11 @@ from contextlib import contextmanager, nullcontext
 
 from .._arguments import check_text
 from .._context import Draft, Frame, current_frame
-from .._errors import TurnError
+from .._errors import ToolError, TurnError
 from .._history import Attachment, check_attachments
 from .model_call import ModelCall
 
+STOPPED = "The user stopped the answer before this call began, so it did not run."
 _MOST_SILENCED = 100
 
 
@@ -80,6 +81,8 @@ def _message_in_pieces(frame: Frame, draft: Draft) -> Iterator[Callable[[str], N
     block = turn.status.until_cut_short() if turn and turn.output.is_streamed else nullcontext()
     with _message(frame, draft) as write, block:
         yield write
+    if turn and turn.status.is_cut_short and any(x.is_approving for x in frame.builtins):
+        raise ToolError(STOPPED)  # Half a question must not get a yes.
 
 
 @contextmanager

@@ -50,7 +50,7 @@ from .current_turn import current_key
 from .model_call import ATTEMPTS, ModelCall
 from .pausing import PauseRequest, for_answer, prepare_pause
 from .prompts import log_thought_turn
-from .speaking import speak
+from .speaking import STOPPED, speak
 from .tool_calls import (
     earlier_key,
     find_tool,
@@ -67,7 +67,6 @@ _NO_CHECKPOINT = " This tool is followed by a checkpoint, unless you give it che
 _BESIDE = " Read-only tools run in tasks of their own, unless they have @autograms_function."
 _NO_MORE_TOOLS = "No more tools can be called. Answer from the results, and say what is not done."
 _CANCELLED = "The user has cancelled this call, so it was not completed. ({})"
-_STOPPED = "The user stopped the answer before this call began, so it did not run."
 _ANSWER = "Do not leave your answer empty."
 
 
@@ -155,6 +154,11 @@ class ToolLoop(BuiltinFrame, state=PausedLoop):
     @override
     def is_abandoned(self) -> bool | None:
         return True if self.state.stage == "abandoned" else None
+
+    @property
+    @override
+    def is_approving(self) -> bool:
+        return self.state.stage == "approve"
 
     @override
     async def run(self, resumed: Outcome | None = None) -> str:
@@ -338,14 +342,15 @@ class ToolLoop(BuiltinFrame, state=PausedLoop):
         if resumed and state.stage == "begun":
             await resumed()
             try:
-                running = self._start(await self._approved_tool(call), call)
+                self._note_effect(tool := await self._approved_tool(call))
+                running = self._start(tool, call)
             except ToolError:  # Its tool is gone now, or its arguments were not kept.
                 raise UnfinishedError from None
             return await running
         if resumed:
             verdict = await resumed()
         elif self._is_cut_short:
-            raise ToolError(_STOPPED)
+            raise ToolError(STOPPED)
         else:
             tool = find_tool(await self._tools(), call.name)
             self.arguments, state.stage, verdict = validated(tool, call), "approve", True
@@ -358,8 +363,9 @@ class ToolLoop(BuiltinFrame, state=PausedLoop):
             raise refusal
         tool = await self._approved_tool(call)
         if self._is_cut_short:
-            raise ToolError(_STOPPED)
+            raise ToolError(STOPPED)
         self._fix_key(call)
+        self._note_effect(tool)
         if tool.checkpoint or (self._is_stored and not tool.read_only):
             await self._commit_as_begun(is_optional=not tool.checkpoint)
         return await self._start(tool, call)
@@ -383,7 +389,6 @@ class ToolLoop(BuiltinFrame, state=PausedLoop):
         assert self.arguments is not None
         running, self.arguments = tool.run(self.arguments), None
         self.state.stage, self.state.checkpoint = "run", tool.commits
-        self._note_effect(tool)
         if tool.commits and (turn := self._frame.session.turn):
             turn.uncommitted_calls[id(call)] = unfinished_call(call, self._track, self.state.key)
             turn.running_calls.add(id(call))

@@ -114,6 +114,9 @@ class RecentNotes:
         others = (note for note in self.notes if note.name != new.name)
         return RecentNotes((*others, new)[-self.MOST :])
 
+    def later_by(self, moves: int) -> "RecentNotes":
+        return RecentNotes(tuple(note._replace(turn=note.turn + moves) for note in self.notes))
+
 
 def _checksum(name: str) -> int:
     return zlib.crc32(name.encode(errors="surrogatepass")) >> 8

@@ -8,7 +8,17 @@ from typing import Literal, NamedTuple
 
 # Each is stored by its name.
 Barrier = Literal[
-    "tool", "key", "checkpoint", "event", "timer", "side", "push", "save", "redact", "restart"
+    "tool",
+    "key",
+    "checkpoint",
+    "cleanup",
+    "event",
+    "timer",
+    "side",
+    "push",
+    "save",
+    "redact",
+    "restart",
 ]
 
 

@@ -38,6 +38,8 @@ class AgUi(Screen):
         run = ag.RunAgentInput.model_validate(body)
         self._ids = {"thread_id": run.thread_id, "run_id": run.run_id}
         self._held = [message.id for message in run.messages]
+        if len(set(self._held)) < len(self._held):
+            raise Refusal("bad_request", "Two messages have the same id.")
         said = [
             x
             for x in run.messages
@@ -66,7 +68,8 @@ class AgUi(Screen):
     def begin(self, view: View, missed: list[Message], sent: Message | None) -> None:
         self._view, messages = view, _messages(view)
         if sent:
-            messages.append(self._unsent or _user_message(view, sent))
+            self._unsent = self._unsent or _user_message(view, sent)
+            messages.append(self._unsent)
         if [message.id for message in messages] != self._held:
             self._show(messages)
         self._put_state(view, sent.id if sent else None)
@@ -107,11 +110,11 @@ class AgUi(Screen):
         self._put(ag.RunFinishedEvent(**self._ids, outcome=outcome))
 
     @override
-    def fail(self, code: str, text: str, view: View | None) -> None:
+    def fail(self, code: str, text: str, view: View | None, *, may_retry: bool = False) -> None:
         self._end()
         if view:
             messages, unsent = _messages(view), self._unsent
-            if unsent and code != "cannot_rewind" and all(x.id != unsent.id for x in messages):
+            if unsent and may_retry and all(x.id != unsent.id for x in messages):
                 messages.append(unsent)
             self._put_blank()
             self._show(messages)
@@ -161,7 +164,8 @@ def _files_of(message: ag.UserMessage) -> list[Upload]:
         if not isinstance(part, ag.TextPart):
             source = part.source
             name = part.metadata.get("filename") if isinstance(part.metadata, dict) else None
-            if isinstance(source, ag.DataSource):
+            # assistant-ui sends a relative URL back as if it were data. No base64 has a "?".
+            if isinstance(source, ag.DataSource) and "?" not in source.value:
                 files.append(Upload(source.mime_type, name, base64=source.value))
             else:
                 files.append(Upload("", name, url=source.value))
@@ -179,7 +183,7 @@ def _choice_in(answers: list[ag.ResumeEntry]) -> Sent:
 
 def _state(view: View, seen: str | None = None) -> Json:
     """Each run brings it back. `seen` is the last message that the client has been told of."""
-    interrupts = list(map(_json, _interrupts(view)))
+    interrupts = [] if seen else list(map(_json, _interrupts(view)))  # None is open during a run.
     return {"seen": seen or view.last_id, "interrupts": interrupts, "app": view.state}
 
 

@@ -122,8 +122,14 @@ class AiSdk(Screen):
                 self._put_call(item)
         if view.state is not None:
             self._put("data-state", data=view.state, transient=True)
+        self._put_history(view)
         self._put("finish")
         self._events.put_line("data: [DONE]")
+
+    def _put_history(self, view: View, unsent: Json | None = None) -> None:
+        """No later chunk may change the message, or the client would add that to the list again."""
+        messages = self.history(view)["messages"] + ([unsent] if unsent else [])
+        self._put("data-history", data={"messages": messages}, transient=True)
 
     def _put_call(self, item: Call) -> None:
         call, result = item.use.call.public(), item.use.result
@@ -135,17 +141,15 @@ class AiSdk(Screen):
             self._put("tool-output-available", **ours, output=result.text)
 
     @override
-    def fail(self, code: str, text: str, view: View | None) -> None:
+    def fail(self, code: str, text: str, view: View | None, *, may_retry: bool = False) -> None:
         """No chunk takes text back. So the page is told what to show in its place."""
         self._end_text()
         stored = {item.id for item in view.items} if view else set()
         if withdrawn := [id for id in self._streamed if id not in stored]:
             self._put("message-metadata", messageMetadata={"withdrawn": withdrawn})
         if view:
-            messages, unsent = self.history(view)["messages"], self._unsent
-            if unsent and code != "cannot_rewind" and unsent["id"] not in stored:
-                messages.append(unsent)
-            self._put("data-history", data={"messages": messages}, transient=True)
+            is_kept = may_retry and self._unsent and self._unsent["id"] not in stored
+            self._put_history(view, self._unsent if is_kept else None)
         self._put("data-error", data={"code": code}, transient=True)
         self._put("error", errorText=text)
         self._events.put_line("data: [DONE]")

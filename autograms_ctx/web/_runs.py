@@ -84,8 +84,8 @@ class Page:
                 while True:
                     # The epoch changes whenever the history is written anew.
                     epoch, size = digest(entry.version.epoch)[:16], len(entry.conversation.log)
-                    known, _, since = last_id.partition("-")
-                    goes_on = known == epoch and since.isdecimal() and int(since[:20]) <= size
+                    known, _, since = last_id[:40].partition("-")
+                    goes_on = known == epoch and since.isdecimal() and int(since) <= size
                     view = await self._view(entry.conversation, int(since) if goes_on else 0)
                     event = {"reset": not goes_on, "choices": choices_in(view.question)}
                     events.put(event | form(view), last_id := f"{epoch}-{size}")
@@ -110,7 +110,10 @@ class Page:
         view = None
         with suppress(Exception):  # It has the same cause, which has been logged.
             view = await self._view(await self._read())
-        screen.fail(code, text, view)
+        # A stale choice would be tried again as plain text, and an edit as a new message.
+        is_choice = asked.sent is not None and asked.sent.is_choice
+        may_retry = code == "failed" or not (is_choice or code == "cannot_rewind")
+        screen.fail(code, text, view, may_retry=may_retry)
 
     def _error_text(self, error: Exception) -> str:
         options = self._options

@@ -119,8 +119,8 @@ class Screen(ABC):
     def finish(self, view: View) -> None: ...
 
     @abstractmethod
-    def fail(self, code: str, text: str, view: View | None) -> None:
-        """The page is to show `view`, if that is known, and then any message that was not sent."""
+    def fail(self, code: str, text: str, view: View | None, *, may_retry: bool = False) -> None:
+        """The page is to show `view`, if that is known; with `may_retry`, also what it has sent."""
 
     @staticmethod
     @abstractmethod

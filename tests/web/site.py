@@ -165,9 +165,13 @@ class Response:
     async def rest(self):
         return [event async for event in self]
 
-    async def __aiter__(self):
-        while event := await self.next():
-            yield event
+    def __aiter__(self):
+        return self
+
+    async def __anext__(self):
+        if (event := await self.next()) is None:
+            raise StopAsyncIteration
+        return event
 
 
 def new_id():

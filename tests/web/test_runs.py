@@ -177,7 +177,7 @@ async def test_only_the_named_tools_are_shown(Tab):
 
 async def test_the_state_is_that_after_the_turn(Tab):
     tab = await talk(Tab(Site(state=lambda memory: {"moves": memory.turn})), "a", "b")
-    assert '{"moves": 2}' in json.dumps(tab.events[-2])
+    assert '{"moves": 2}' in json.dumps(tab.events[-3:])
 
 
 async def test_text_cannot_end_an_event(Tab):
