@@ -50,6 +50,7 @@ nav:
   - How-to guides:
       - how-to/tools.md
       - how-to/forms.md
+      - how-to/web.md
       - how-to/approval.md
       - how-to/reminder.md
       - how-to/hand-over.md
@@ -82,6 +83,7 @@ nav:
           - Forms: reference/api/forms.md
           - Models: reference/api/models.md
           - Tools: reference/api/tools.md
+          - The web: reference/api/web.md
           - Stores: reference/api/stores.md
           - Observers: reference/api/observers.md
           - Testing: reference/api/testing.md
@@ -90,6 +92,7 @@ nav:
       - reference/concurrency.md
       - reference/turns.md
       - reference/messages.md
+      - reference/web.md
       - reference/pausing.md
       - reference/waits.md
       - reference/forms.md

@@ -201,6 +201,24 @@ async def long_result(trial):
     print("tool_result_chars" if len(result.text) < 101_000 else len(result.text))
 
 
+async def endless_request(trial):
+    from autograms_ctx.web import chat_app  # Only now, as it is slow to import.
+
+    sent, pieces = [], iter(range(10_000))
+
+    async def receive():
+        await asyncio.sleep(10**6 if sent else 0)
+        return {"type": "http.request", "body": b" " * 1_000_000, "more_body": next(pieces) >= 0}
+
+    async def send(message):
+        sent.append(message.get("body", b""))
+
+    scope = {"type": "http", "method": "POST", "path": "/ag-ui"}
+    scope["headers"] = [(b"content-type", b"application/json")]
+    await chat_app(trial.bot, conversation=lambda request, thread: "a")(scope, receive, send)
+    print("request_bytes" if b"too_large" in b"".join(sent) and next(pieces) < 40 else sent)
+
+
 async def many_photos(trial):
     trial.calm = True
     await trial.attach(1, 100_000, times=200)
@@ -305,6 +323,7 @@ CASES = {
     "attempts": (Trial(lambda request: 1 / 0), failing_message),
     "tool_result_chars": (Trial(fetch_long), long_result),
     "tool_rounds": (Trial(call_server), endless_questions),
+    "request_bytes": (Trial(), endless_request),
     "attachments_shown": (Trial(), many_photos),
 }
 

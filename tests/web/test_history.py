@@ -4,8 +4,8 @@ import anyio
 import pytest
 
 from autograms_ctx import Attachment, Autogram, ToolCall, say, say_instruction
+from autograms_ctx.stores import InMemoryStore
 from autograms_ctx.testing import ScriptedModel
-from tests.messages.test_plain_stores import Scrambling
 from tests.web.site import ID, PNG, AgUiTab, Site
 
 pytestmark = pytest.mark.anyio
@@ -26,7 +26,10 @@ async def test_it_gives_the_history_and_then_what_another_worker_commits(store):
 
 
 async def test_it_follows_a_store_that_has_only_the_basic_methods():
-    site = Site(store=Scrambling())
+    class Basic(InMemoryStore):
+        commit, read = InMemoryStore.commit, InMemoryStore.read
+
+    site = Site(store=Basic())
     async with site.open(URL) as response:
         assert texts(await response.next()) == (True, [])
         await site.bot.reply("a", conversation_id=ID)

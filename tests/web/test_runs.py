@@ -225,14 +225,12 @@ async def test_a_stopped_answer_can_be_regenerated(Tab):
 async def test_the_application_may_let_an_answer_outlive_its_connection(Tab):
     site = Site(model=(model := SlowModel()), stop_on_disconnect=False)
 
-    async def go_when_all_else_waits():
-        await anyio.wait_all_tasks_blocked(0.05)
+    async def go_soon():
+        await anyio.sleep(0.05)  # The app has to see the closed connection first.
         model.go.set()
 
     async with anyio.create_task_group() as tasks:
-        await leave_at_first_piece(
-            tab := Tab(site), lambda: tasks.start_soon(go_when_all_else_waits)
-        )
+        await leave_at_first_piece(tab := Tab(site), lambda: tasks.start_soon(go_soon))
     assert await site.texts() == ["ask", "Once upon a time"]
     assert (await tab.send("b")).error is None
 
