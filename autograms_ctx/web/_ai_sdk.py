@@ -178,6 +178,7 @@ def _shown_in(message: _Message) -> Iterator[Shown]:
     if message.role == "user":
         yield Shown(message.id, "user", _text_of(message))
         return
+    yield Shown(message.id, "bot", "")  # One from the history may have only a file.
     withdrawn = message.metadata.get("withdrawn") if isinstance(message.metadata, dict) else None
     for part in message.parts:
         id = str((part.provider_metadata or {}).get(_OURS, {}).get("id", message.id))

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterable
+from contextlib import aclosing
 from functools import partial
 from typing import Any
 from urllib.parse import quote
@@ -123,10 +124,11 @@ class _App:
         if kind != "application/json":
             raise Refusal("bad_request", "The request's Content-Type must be application/json.")
         body = bytearray()
-        async for chunk in request.stream():
-            body += chunk
-            if len(body) > self._options.bot.limits.request_bytes:
-                raise Refusal("too_large")
+        async with aclosing(request.stream()) as chunks:
+            async for chunk in chunks:
+                body += chunk
+                if len(body) > self._options.bot.limits.request_bytes:
+                    raise Refusal("too_large")
         return json.loads(body, parse_constant=int)  # `int` refuses NaN, which is not JSON.
 
     async def messages(self, request: Request) -> Response:

@@ -61,7 +61,7 @@ class _Comparison:
                     shown.text.strip()
                 ):
                     raise Refusal("out_of_date")
-            elif shown.role == "bot":  # An unknown message of the user's is one that has failed.
+            elif shown.role == "bot" and shown.text:  # An unknown one of the user's has failed.
                 raise Refusal("out_of_date")
         return last
 
