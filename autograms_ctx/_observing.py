@@ -232,7 +232,7 @@ class TurnObservers:
                 step.usage = error.usage or NO_USAGE
                 raise
             except BaseException as error:
-                is_stopped = step.streamed and self._is_cut_short() and not self.failure()
+                is_stopped = self._is_cut_short() and not self.failure()
                 if is_stopped and not isinstance(error, Exception):
                     span.end()  # `Stream.stop` has cancelled the call, which is no failure.
                 raise

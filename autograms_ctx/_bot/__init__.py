@@ -36,7 +36,8 @@ from .. import mcp as _mcp  # noqa: F401
 from .._public import PACKAGE, publish
 from .bot import Autogram, check_bot
 from .cache import Cache
-from .remote import Remote, failure_text_of
+from .incoming import checked_letter
+from .remote import Remote
 from .results import AutogramResult
 from .stream import Stream
 
@@ -47,6 +48,6 @@ __all__ = [
     "Remote",
     "Stream",
     "check_bot",
-    "failure_text_of",
+    "checked_letter",
 ]
 publish(PACKAGE, [Autogram, AutogramResult, Stream])

@@ -6,7 +6,6 @@ import inspect
 import time
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Mapping
 from contextlib import suppress
-from functools import partial
 from types import EllipsisType
 from typing import Any, Literal, Self, TypeVar
 
@@ -34,7 +33,7 @@ from .incoming import Incoming, checked_letter
 from .leases import in_time
 from .queue import Ticket, waits_for_itself
 from .results import AutogramResult
-from .rewinding import rewound
+from .rewinding import Rewind
 from .settings import Send, Settings, check_deps_function, checked_base_prompt, checked_store
 from .stored import StoreBackend
 from .stored_check import check_stored
@@ -468,11 +467,8 @@ class Autogram:
         and a `StaleTurnError` if the conversation is at another turn than `expect_turn`.
         """
         id, message_id = check_id(conversation_id), check_id(message_id, "message_id")
-        back_from = partial(
-            rewound, message_id=message_id, settings=self._settings, cache=self._cache, id=id
-        )
-        expect_turn = _checked_turn(expect_turn)
-        await self._change(id, lambda editor: editor.rewind(back_from, expect_turn))
+        rewind = Rewind(self._settings, self._cache, id, message_id, _checked_turn(expect_turn))
+        await self._change(id, lambda editor: editor.rewind(rewind))
 
     async def restart(self, conversation_id: str) -> None:
         """Drop any paused program, without its cleanup. History and `user_globals` are kept."""

@@ -69,6 +69,10 @@ class Cause:
         """Take a place in the conversation's queue."""
         return Ticket(backend, limits)
 
+    async def start_from(self, stored: Conversation) -> Conversation:
+        """The turn's working copy."""
+        return stored
+
     async def shortcut(self, conversation: Conversation, backend: Backend) -> Shortcut | None:
         """The answer, if the program need not run. Raises if the turn is refused."""
         return None

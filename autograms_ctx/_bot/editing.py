@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import anyio.lowlevel
 
-from .._errors import ConflictError, FormatError, StaleTurnError, StoreError
+from .._errors import FormatError, StaleTurnError, StoreError
 from .._history import (
     belongs_apart,
     size_of_file,
@@ -19,6 +19,7 @@ from .._state import (
 )
 from .cache import NO_TURNS
 from .news import announce
+from .rewinding import Rewind
 from .stored import Indexed, StoreBackend, too_large
 
 
@@ -114,24 +115,8 @@ class Editor(StoreBackend):
                 await self._files.store.set_events(id, holder, self._indexed(new).events)
         return True
 
-    async def rewind(
-        self, back_from: Callable[[Conversation], Conversation], expect_turn: int | None
-    ) -> None:
-        """Replace the conversation with an earlier one, and keep its idempotency keys."""
-        old = await self.between_turns()
-        if expect_turn not in (None, old.moves):
-            raise StaleTurnError(
-                f"This rewind was meant for turn {expect_turn}, and the conversation is at turn "
-                f"{old.moves}. Nothing was changed. Show the user what has been said since."
-            )
-        new = back_from(old)
-        if any(map(old.has_answered, await self.letters())):
-            raise ConflictError(  # Without its receipt, such a message would be answered again.
-                "A worker is still busy with this conversation's submitted messages, so nothing "
-                "was changed. Try again shortly."
-            )
-        async with self._updating_indexes(self._indexed(old), self._indexed(new)):
-            await self._overwrite(self._read.version, new, self.identity)
+    async def rewind(self, rewind: Rewind) -> None:
+        await self._commit(await rewind.of(await self.between_turns()), last=True, is_bounded=False)
 
     async def between_turns(self) -> Conversation:
         """Read the conversation. One that has not begun is empty, and is not created."""

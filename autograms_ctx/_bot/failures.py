@@ -63,6 +63,7 @@ class Rollback:
     is_repeat: bool = False  # `message` has no id, but equals the last one, whose turn failed.
     has_abandoned_calls: bool = False  # `message` has ended the calls of an earlier failed turn.
     has_given_up: bool = False  # This was the last attempt at the turn of a deadline.
+    before_rewind: Conversation | None = None  # What is stored, if the turn began with a rewind.
     is_full: bool = False  # There is no room for all that the turn has added.
 
     def move_to(self, checkpoint: Conversation, *, is_move: bool) -> None:
@@ -93,15 +94,18 @@ class Rollback:
                 self.ids[0].key, self.seen_turn
             )
         has_calls = turn is not None and self._keep_calls(turn, failure)
-        has_ended_undo = bool(
-            turn and conversation.undo.points and not turn.conversation.undo.points
-        )
+        could_go_back = conversation.undo.points or self.before_rewind
+        has_ended_undo = bool(could_go_back and turn and not turn.conversation.undo.points)
         if turn and (has_ended_undo or has_calls):  # With calls, its message is kept.
             conversation.undo = turn.conversation.undo
         if ending := self._ending(turn, failure, error):
             error.add_note(ending)
             conversation.restart()
-        return bool(has_calls or has_ended_undo or ending or self.is_unconfirmed)
+        if has_calls or has_ended_undo or ending or self.is_unconfirmed:
+            return True
+        if old := self.before_rewind:  # The turn has had no effect, so its rewind has none either.
+            old.last_failure, old.usage, self.conversation = failure, conversation.usage, old
+        return False
 
     def _keep_calls(self, turn: ActiveTurn, failure: Failure) -> bool:
         """Record the tokens, and the tool calls that ran. Returns whether there were such calls."""

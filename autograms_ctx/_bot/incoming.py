@@ -100,7 +100,7 @@ class Incoming(Cause):
         """`sender_saw` is the last move that the sender could know of, if the caller can tell."""
         super().__init__(deps, letters[0].message.id or None)
         self.expect_turn, self.arrived = expect_turn, letters[0].message.time
-        self._sender_saw = sender_saw
+        self.sender_saw = sender_saw
         self._ids = tuple(map(turn_id, letters)) if self.message_id else ()
         self.id = self._ids[0] if self._ids else None
         self._take(letters)
@@ -137,10 +137,11 @@ class Incoming(Cause):
     def seen_turn(self, conversation: Conversation, backend: Backend) -> int:
         if self._is_choice or self.expect_turn == conversation.moves:
             return conversation.moves
-        seen = self.seen_at_first_attempt(conversation)
-        if seen is None:
-            seen = conversation.moves - backend.arrival.crosses(conversation)
-        return seen if self._sender_saw is None else min(seen, self._sender_saw)
+        if (earlier := self.seen_at_first_attempt(conversation)) is not None:
+            return earlier
+        if self.sender_saw is not None:
+            return self.sender_saw
+        return conversation.moves - backend.arrival.crosses(conversation)
 
     @override
     def new_entries(self, conversation: Conversation) -> list[Entry]:

@@ -3,21 +3,17 @@
 import anyio
 
 from .._arguments import check_id
-from .._history import Attachment
 from .._state import Conversation, Letter
 from .bot import Autogram
 from .cache import NO_TURNS, CacheEntry
 from .editing import Editor
 from .incoming import Incoming
 from .leases import in_time
+from .rewinding import Redo, Rewind
 from .stream import Stream
 from .turn import Transaction
 
 _POLL_SECONDS = 1
-
-
-def failure_text_of(bot: Autogram) -> str:
-    return bot._settings.failure_text
 
 
 class Remote:
@@ -28,6 +24,7 @@ class Remote:
 
     def __init__(self, bot: Autogram, id: str) -> None:
         self.bot, self.id = bot, check_id(id)
+        self.failure_text, self.now = bot._settings.failure_text, bot._settings.now
 
     async def read(self) -> CacheEntry:
         reading = self.bot._cache.read(self.id)
@@ -47,19 +44,15 @@ class Remote:
         watch = self.bot._watches.get()
         return _or_empty(await watch.next_version(self.id, version, self.bot.limits))
 
-    def letter(
-        self,
-        id: str | None,
-        text: str,
-        files: list[Attachment],
-        choice: str | None,
-        author: str | None,
-    ) -> Letter:
-        """Check a message, as `bot.stream` would."""
-        return self.bot._letter(text, id, files, author, choice)
-
     def stream(self, letter: Letter, sender_saw: int | None) -> Stream:
-        cause = Incoming([letter], sender_saw=sender_saw)
+        return self._stream(Incoming([letter], sender_saw=sender_saw))
+
+    def stream_in_place_of(self, message_id: str, letter: Letter, expect_turn: int) -> Stream:
+        """Rewind to before that message, and answer `letter`. A failure leaves the old turns."""
+        rewind = Rewind(self.bot._settings, self.bot._cache, self.id, message_id, expect_turn)
+        return self._stream(Redo(letter, rewind))
+
+    def _stream(self, cause: Incoming) -> Stream:
         return Stream(Transaction(self.bot._settings, self.bot._backend(None, self.id), cause))
 
 

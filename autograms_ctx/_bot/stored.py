@@ -133,9 +133,15 @@ class StoreBackend(Backend):
         """Write `conversation`, with its new files, and keep the indexes in step with it.
 
         Only if `is_bounded` do the limits on its size apply. A checkpoint or a failure records what
-        has already happened, so it is kept at any size.
+        has already happened, so it is kept at any size. After a rewind, all is written anew.
         """
         read, files = self._read.conversation, dict[str, Attachment]()
+        if conversation.log.branch != read.log.branch:
+            max_bytes = self._limits.conversation_bytes if is_bounded else math.inf
+            async with self._updating_indexes(self._indexed(read), self._indexed(conversation)):
+                await self._overwrite(self._read.version, conversation, self.identity, max_bytes)
+                self._has_last_commit, self._has_new_files = last, True
+            return
         if self._files and conversation.log.has_attachments:
             new_entries = conversation.log.since(len(read.log))
             self._has_new_files |= any(entry.attachments for entry in new_entries)
@@ -150,7 +156,8 @@ class StoreBackend(Backend):
             await self._files.write(self._lease.holder, files, conversation.log)
         old, new = self._indexed(read), self._indexed(conversation)
         if old == new:
-            return await self._write(record, entry, release=last, is_checkpoint=not last)
+            await self._write(record, entry, release=last, is_checkpoint=not last)
+            return
         async with self._updating_indexes(old, new) as needs_lease:
             await self._write(
                 record, entry, release=last and not needs_lease, is_checkpoint=not last

@@ -156,7 +156,7 @@ class Transaction:
         cause, backend = self._cause, self._backend
 
         # Take the lease, and read a working copy.
-        conversation = await backend.begin()
+        conversation = await cause.start_from(stored := await backend.begin())
         if backend.conversation_id is not None:
             self._is_pushed = conversation.is_pushed = self._is_to_push(conversation)
         if conversation.log.bytes_apart:
@@ -188,7 +188,10 @@ class Transaction:
             raise exceeded(self._limits, "outbox", what)
         seen, self._seen_turn = cause.seen_turn(conversation, backend), conversation.seen_turn
         rollback = Rollback(conversation=conversation.copy(), ids=cause.ids, seen_turn=seen)
-        self._rollback = rollback
+        self._rollback, rollback.before_rewind = (
+            rollback,
+            None if stored is conversation else stored,
+        )
         if error := backend.lack_of_room(entries := cause.new_entries(conversation)):
             raise error
         await conversation.log.read_files(entries)

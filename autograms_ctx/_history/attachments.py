@@ -124,7 +124,7 @@ def check_read(file: Attachment) -> Attachment:
 
 
 def is_false_image(file: Attachment) -> bool:
-    """Whether it is labelled as a PNG, JPEG, GIF or WebP, and its bytes are none of these."""
+    """Whether it is labelled as a PNG, JPEG, GIF or WebP, and does not begin like one."""
     signature = _SIGNATURES.get(file.media_type) if file.media_type.startswith("image/") else None
     return signature is not None and not signature.match(file.data or b"")
 

@@ -35,14 +35,14 @@ async def say_in(draft: Draft, text: str | AsyncIterable[str]) -> str:
         with _message(frame, draft) as write:
             write(whole)
         return whole
-    try:
-        with _message_in_pieces(frame, draft) as write:
-            if not _is_silenced(frame):
+    with _message_in_pieces(frame, draft) as write:
+        try:
+            if not _skips_text(frame):
                 async for piece in text:
                     write(check_text(piece, "Each piece of what is said"))
-    finally:
-        if close := getattr(text, "aclose", None):
-            await close()
+        finally:
+            if close := getattr(text, "aclose", None):
+                await close()
     return "".join(draft.pieces)
 
 
@@ -54,13 +54,13 @@ async def speak(call: ModelCall) -> str:
             output.say(draft.track, text)
         return text
     with _message_in_pieces(call.frame, draft) as write:
-        if not _is_silenced(call.frame):
+        if not _skips_text(call.frame):
             await call.streamed_text(write)
     return "".join(draft.pieces)
 
 
-def _is_silenced(frame: Frame) -> bool:
-    """Whether `Stream.stop` has been called. A program that waits for some text would never end."""
+def _skips_text(frame: Frame) -> bool:
+    """True after `Stream.stop`. It counts the skips, to end a program that loops until a text."""
     turn = frame.session.turn
     if turn is None or not turn.status.is_cut_short:
         return False

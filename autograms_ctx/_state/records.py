@@ -227,6 +227,7 @@ def write_undo_point(conversation: Conversation) -> UndoPoint:
 def read_undo_point(point: UndoPoint, later: Log, what: str) -> Conversation:
     """Return the conversation as it was at `point`. `later` is its log as it is now."""
     log = Log()
+    log.read_bytes = later.read_bytes
     for entry in later.since(0)[: point.entries]:
         log.add(entry)
     with _reading(what):

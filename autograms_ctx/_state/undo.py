@@ -1,7 +1,7 @@
 """The points that `bot.rewind` can take a conversation back to.
 
 A turn for a user's message adds one. Whatever cannot be taken back drops them all, by calling
-`Conversation.end_undo`. So a point that is there is always safe to go back to.
+`Conversation.end_undo`. So a rewind need only look whether its point is still there.
 """
 
 from typing import Literal, NamedTuple

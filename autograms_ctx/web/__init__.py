@@ -5,8 +5,8 @@ _runs      one POST, from the request to the last event
 _requests  what a request asks, whichever protocol it came in
 _plans     whether that is a new message, a repeat, an edit or a regeneration
 _views     what a page may be shown of a conversation
-_ag_ui     the one protocol
-_ai_sdk    the other
+_ag_ui     AG-UI
+_ai_sdk    the AI SDK's stream
 _events    a response of server-sent events
 """
 

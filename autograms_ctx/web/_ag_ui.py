@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ag_ui import core as ag
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 from typing_extensions import override
 
 from .._history import Attachment, Message
@@ -25,17 +25,27 @@ def _json(value: BaseModel) -> Json:
     return value.model_dump(by_alias=True, exclude_none=True)
 
 
+class _Input(ag.RunAgentInput):
+    """It stops at the first bad message, and does not read what the library has no use for."""
+
+    messages: list[ag.Message] = Field(fail_fast=True)
+    resume: list[ag.ResumeEntry] | None = Field(None, fail_fast=True)
+    tools: Any = None
+    context: Any = None
+
+
 class AgUi(Screen):
     def __init__(self) -> None:
         self._ids: Json = {"thread_id": "", "run_id": ""}
         self._held: list[str] = []  # The ids of the messages that the client has, in its order.
         self._unsent: ag.UserMessage | None = None  # The user's message, as the client has it.
+        self._app: object = None  # The application's part of the state, as the client has it.
         self._last_streamed: str | None = None
         self._open: str | None = None  # That message, until it has ended.
 
     @override
     def read(self, body: object) -> Asked:
-        run = ag.RunAgentInput.model_validate(body)
+        run = _Input.model_validate(body)
         self._ids = {"thread_id": run.thread_id, "run_id": run.run_id}
         self._held = [message.id for message in run.messages]
         if len(set(self._held)) < len(self._held):
@@ -52,7 +62,8 @@ class AgUi(Screen):
         elif said and isinstance(last := said[-1], ag.UserMessage):
             sent, self._unsent = Sent(last.id, _text_of(said.pop()), _files_of(last)), last
         shown = [Shown(x.id, "user" if x.role == "user" else "bot", _text_of(x)) for x in said]
-        seen = run.state.get("seen") if isinstance(run.state, dict) else None
+        state = run.state if isinstance(run.state, dict) else {}
+        self._app, seen = state.get("app"), state.get("seen")
         seen = seen if isinstance(seen, str) else None
         return Asked(thread=run.thread_id, shown=shown, sent=sent, seen=seen)
 
@@ -66,17 +77,17 @@ class AgUi(Screen):
 
     @override
     def begin(self, view: View, missed: list[Message], sent: Message | None) -> None:
-        self._view, messages = view, _messages(view)
+        ids = [item.id for item in view.items]
         if sent:
             self._unsent = self._unsent or _user_message(view, sent)
-            messages.append(self._unsent)
-        if [message.id for message in messages] != self._held:
-            self._show(messages)
-        self._put_state(view, sent.id if sent else None)
+        own = [self._unsent] if sent and self._unsent else []
+        if ids + [message.id for message in own] != self._held:
+            self._show(_messages(view) + own)
+        self._put_seen(sent.id if sent else view.last_id)
 
     @override
     def start_message(self, id: str) -> None:
-        self._put_state(self._view, id)  # Now, as the client may stop before the run ends.
+        self._put_seen(id)
         self._start(id)
 
     def _start(self, id: str) -> None:
@@ -140,8 +151,12 @@ class AgUi(Screen):
         self._put(ag.MessagesSnapshotEvent(messages=messages))
         self._held = ids
 
-    def _put_state(self, view: View, seen: str | None = None) -> None:
-        self._put(ag.StateSnapshotEvent(snapshot=_state(view, seen)))
+    def _put_seen(self, id: str | None) -> None:
+        """The client may stop before the run's last state. No question is open until then."""
+        self._put(ag.StateSnapshotEvent(snapshot={"seen": id, "interrupts": [], "app": self._app}))
+
+    def _put_state(self, view: View) -> None:
+        self._put(ag.StateSnapshotEvent(snapshot=_state(view)))
 
     @staticmethod
     @override
@@ -181,10 +196,10 @@ def _choice_in(answers: list[ag.ResumeEntry]) -> Sent:
 # To the client.
 
 
-def _state(view: View, seen: str | None = None) -> Json:
+def _state(view: View) -> Json:
     """Each run brings it back. `seen` is the last message that the client has been told of."""
-    interrupts = [] if seen else list(map(_json, _interrupts(view)))  # None is open during a run.
-    return {"seen": seen or view.last_id, "interrupts": interrupts, "app": view.state}
+    interrupts = list(map(_json, _interrupts(view)))
+    return {"seen": view.last_id, "interrupts": interrupts, "app": view.state}
 
 
 def _interrupts(view: View) -> list[ag.Interrupt]:
@@ -225,7 +240,7 @@ def _bot_message(view: View, message: Message) -> ag.AssistantMessage:
     """The protocol gives a bot only text, so the rest is metadata."""
     metadata: Json = {}
     if message.attachments:
-        metadata["attachments"] = view.plain(message)["attachments"]
+        metadata["attachments"] = view.files_in(message)
     if message.choices:
         metadata["choices"] = choices_in(message)
     if view.question and view.question.id == message.id:  # assistant-ui restores them from here.

@@ -7,7 +7,7 @@ One response is one message to the client, so each of the bot's messages is a pa
 from collections.abc import Iterator
 from typing import Any, ClassVar, Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 from typing_extensions import override
 
@@ -35,13 +35,13 @@ class _Part(_Model):
 class _Message(_Model):
     id: str
     role: Literal["system", "user", "assistant"]
-    parts: list[_Part]
+    parts: list[_Part] = Field(fail_fast=True)
     metadata: Any = None
 
 
 class _Request(_Model):
     id: str
-    messages: list[_Message]
+    messages: list[_Message] = Field(fail_fast=True)
     trigger: Literal["submit-message", "regenerate-message"] = "submit-message"
     message_id: str | None = None
     choice: str | None = None
@@ -71,7 +71,9 @@ class AiSdk(Screen):
             is_redo |= request.message_id == last.id
         shown = [x for message in messages for x in _shown_in(message)]
         intent: Literal["send", "redo"] = "redo" if sent and is_redo else "send"
-        return Asked(thread=request.id, shown=shown, sent=sent, intent=intent)
+        # With no id, `regenerate()` means the page's last answer.
+        seen = sent.id if sent and is_redo and request.message_id is None else None
+        return Asked(thread=request.id, shown=shown, sent=sent, intent=intent, seen=seen)
 
     def _put(self, type: str, **fields: object) -> None:
         self._events.put({"type": type, **fields})

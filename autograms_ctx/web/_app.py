@@ -24,6 +24,8 @@ from ._runs import Options, Page
 from ._views import Json, Screen, View
 
 _PROTOCOLS: dict[str, type[Screen]] = {"ag-ui": AgUi, "ai-sdk": AiSdk}
+# The page would send the same transcript again with its next message.
+_TOO_LARGE = "That is too much to send. Please reload the page, and send less."
 _SAFE_TO_SHOW = "image/gif", "image/jpeg", "image/png", "image/webp"
 
 
@@ -128,7 +130,7 @@ class _App:
             async for chunk in chunks:
                 body += chunk
                 if len(body) > self._options.bot.limits.request_bytes:
-                    raise Refusal("too_large")
+                    raise Refusal("too_large", _TOO_LARGE)
         return json.loads(body, parse_constant=int)  # `int` refuses NaN, which is not JSON.
 
     async def messages(self, request: Request) -> Response:

@@ -6,8 +6,10 @@ fallen behind. Only `Asked.seen` tells the two apart, so without it such a reque
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 from .._history import Attachment, BotMessage, Message, digest_of, messages_in
+from .._limits import Limits
 from .._state import Conversation
 from ._requests import Asked, Refusal, Sent, Upload
 from ._views import View, question_id
@@ -24,19 +26,23 @@ class Plan:
         message: The one to run a turn for, if any.
         choice: Its token, if it is a choice.
         replaces: The id of the message to rewind to first.
+        is_edit: `message` differs from that one.
         is_retry: The history has `message`, from a turn that has failed half-way.
-        sender_saw: The last move that its sender could know of.
+        sender_saw: The last move that its sender could know of, if the transcript shows that.
     """
 
     missed: list[Message]
     message: Message | None = None
     choice: str | None = None
     replaces: str | None = None
+    is_edit: bool = False
     is_retry: bool = False
     sender_saw: int | None = None
 
 
-def plan_for(asked: Asked, conversation: Conversation, view: View) -> Plan:
+def plan_for(asked: Asked, conversation: Conversation, view: View, limits: Limits) -> Plan:
+    if asked.sent and len(asked.sent.files) > limits.attachments:  # Before any is decoded or read.
+        raise Refusal("too_large")
     return _Comparison(asked, conversation, view).plan()
 
 
@@ -49,6 +55,8 @@ class _Comparison:
         self._places = {message.id: place for place, message in enumerate(self._history)}
         self._last_shown = self._check_transcript()
         self._seen = self._places.get(asked.seen or "")
+        # A request that has the new message alone does not.
+        self._says_what_was_seen = bool(asked.shown) or self._seen is not None
 
     def _check_transcript(self) -> int:
         """Return the last place that the page shows, or -1."""
@@ -61,7 +69,7 @@ class _Comparison:
                     shown.text.strip()
                 ):
                     raise Refusal("out_of_date")
-            elif shown.role == "bot" and shown.text:  # An unknown one of the user's has failed.
+            elif shown.role == "bot" and shown.text:  # The user's may be one whose turn failed.
                 raise Refusal("out_of_date")
         return last
 
@@ -119,6 +127,8 @@ class _Comparison:
                 return self._redo(self._history[lacked].id, message)
             if self._seen is None and asked.shown:
                 raise Refusal("out_of_date")
+        if not self._says_what_was_seen:
+            return Plan(missed=[], message=message)
         missed, question = self._missed(), _last_words(self._conversation)
         has_missed_it = any(x.id == question for x in missed)
         return Plan(missed=missed, message=message, sender_saw=moves - has_missed_it)
@@ -126,7 +136,8 @@ class _Comparison:
     def _redo(self, id: str, message: Message) -> Plan:
         if self._seen is not None and self._first_after(self._seen, "user") is not None:
             raise Refusal("out_of_date")  # It would drop what the user has written elsewhere.
-        return Plan(missed=[], message=message, replaces=id)
+        is_edit = message is not self._history[self._places[id]]
+        return Plan(missed=[], message=message, replaces=id, is_edit=is_edit)
 
     def _is_dropped(self, place: int) -> bool:
         """Whether the page has had the message there, and now wants to go on from it afresh."""
@@ -135,9 +146,7 @@ class _Comparison:
         return self._seen is not None and self._seen >= place
 
     def _missed(self) -> list[Message]:
-        """A request that has the new message alone does not say what its sender has seen."""
-        is_known = self._asked.shown or self._seen is not None
-        return self._bot_messages_after(self._last_shown) if is_known else []
+        return self._bot_messages_after(self._last_shown) if self._says_what_was_seen else []
 
     def _first_after(self, start: int, role: str | None = None) -> int | None:
         """Some front ends leave a bot's message out of their transcript if it has no text."""
@@ -153,10 +162,14 @@ class _Comparison:
         """A URL must be one that the history has. A provider would fetch any other."""
         if upload.url is None:
             return upload.decoded()
-        files = (file for message in reversed(self._history) for file in message.attachments)
-        if file := next((x for x in files if self._view.url_of(x) == upload.url), None):
-            return file
-        raise Refusal("bad_request", _NO_URLS)
+        if upload.url not in self._stored_files:
+            raise Refusal("bad_request", _NO_URLS)
+        return self._stored_files[upload.url]
+
+    @cached_property
+    def _stored_files(self) -> dict[str, Attachment]:
+        files = (file for message in self._history for file in message.attachments)
+        return {self._view.url_of(file): file for file in files}
 
 
 def _content(message: Message) -> object:

@@ -85,3 +85,10 @@ class Asked:
     sent: Sent | None
     intent: Literal["send", "redo"] | None = None
     seen: str | None = None
+
+    def named_ids(self) -> set[str]:
+        """The ids of the messages that it takes to be stored."""
+        ids = {x.id for x in self.shown if x.role == "bot" and x.text}
+        if self.sent and self.intent == "redo":
+            ids.add(self.sent.id)
+        return ids | {self.seen} if self.seen else ids

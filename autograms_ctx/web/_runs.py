@@ -1,5 +1,6 @@
 """One page's use of one conversation: its runs, its history and its files."""
 
+import json
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -8,7 +9,7 @@ from urllib.parse import quote, urlencode
 
 import anyio
 
-from .._bot import Autogram, Remote, Stream, failure_text_of
+from .._bot import Autogram, Remote, Stream, checked_letter
 from .._concurrency import call
 from .._context import MemoryObject, as_memory
 from .._errors import LimitError, ReusedIdError, RewindError, StaleTurnError, logger
@@ -46,13 +47,22 @@ class Page:
     def _url_of(self, file: Attachment) -> str:
         return file.url or self._files + digest_of(file)
 
-    async def _view(self, conversation: Conversation, since: int = 0) -> View:
-        options = self._options
-        state = options.state and await call(options.state, as_memory(conversation.copy()))
-        items = list(items_of(conversation, options.show_tools, since))
-        return View(
-            items, last_id_in(conversation), open_question(conversation), state, self._url_of
-        )
+    def _view(self, conversation: Conversation, since: int = 0) -> View:
+        items = list(items_of(conversation, self._options.show_tools, since))
+        return View(items, last_id_in(conversation), open_question(conversation), self._url_of)
+
+    async def _view_with_state(self, conversation: Conversation, since: int = 0) -> View:
+        view, function = self._view(conversation, since), self._options.state
+        if function is None or not conversation.own_moves:  # It has no `user_globals` yet.
+            return view
+        state = await call(function, as_memory(conversation.copy()))
+        try:
+            json.dumps(state, allow_nan=False)
+        except (TypeError, ValueError) as error:
+            raise TypeError(
+                f"The function given as state= must return JSON data: {error}."
+            ) from None
+        return replace(view, state=state)
 
     async def _read(self) -> Conversation:
         return (await self._remote.read()).conversation
@@ -86,7 +96,9 @@ class Page:
                     epoch, size = digest(entry.version.epoch)[:16], len(entry.conversation.log)
                     known, _, since = last_id[:40].partition("-")
                     goes_on = known == epoch and since.isdecimal() and int(since) <= size
-                    view = await self._view(entry.conversation, int(since) if goes_on else 0)
+                    view = await self._view_with_state(
+                        entry.conversation, int(since) if goes_on else 0
+                    )
                     event = {"reset": not goes_on, "choices": choices_in(view.question)}
                     events.put(event | form(view), last_id := f"{epoch}-{size}")
                     events.put_line("retry: 250")
@@ -98,75 +110,78 @@ class Page:
     # A run.
 
     async def run(self, asked: Asked, screen: Screen, events: EventStream) -> None:
+        plan, view = Plan(missed=[]), None
         try:
-            await self._run(asked, screen, events)
-            return screen.finish(await self._view(await self._read()))
+            conversation = await self._conversation_for(asked)
+            stored = self._view(conversation)
+            plan = plan_for(asked, conversation, stored, self._options.bot.limits)
+            await self._carry_out(plan, conversation, stored.before(plan.replaces), screen, events)
+            return screen.finish(await self._view_with_state(await self._read()))
         except Refusal as refusal:
             code: str = refusal.reason
             text = str(refusal)
         except Exception as error:
             logger.exception("A turn of conversation %r has failed.", self._remote.id)
             code, text = "failed", self._error_text(error)
-        view = None
         with suppress(Exception):  # It has the same cause, which has been logged.
-            view = await self._view(await self._read())
-        # A stale choice would be tried again as plain text, and an edit as a new message.
-        is_choice = asked.sent is not None and asked.sent.is_choice
-        may_retry = code == "failed" or not (is_choice or code == "cannot_rewind")
-        screen.fail(code, text, view, may_retry=may_retry)
+            view = self._view(conversation := await self._read())
+            view = await self._view_with_state(conversation)
+        if view and code == "failed" and plan.is_edit:  # So that Retry makes the edit again.
+            view = view.before(plan.replaces)
+        # A refused choice or edit leaves the page, where Retry would send it as a plain message.
+        is_plain = not (plan.replaces or (asked.sent and asked.sent.is_choice))
+        screen.fail(code, text, view, may_retry=code == "failed" or is_plain)
 
     def _error_text(self, error: Exception) -> str:
-        options = self._options
-        return options.error_text(error) if options.error_text else failure_text_of(options.bot)
+        function = self._options.error_text
+        return function(error) if function else self._remote.failure_text
 
-    async def _run(self, asked: Asked, screen: Screen, events: EventStream) -> None:
+    async def _conversation_for(self, asked: Asked) -> Conversation:
         if asked.sent is None:
             await self._greet()
-        try:
-            view = await self._view(conversation := await self._read())
-            plan = plan_for(asked, conversation, view)
-        except Refusal:  # The page may be ahead: after Stop, it has text that is being committed.
-            view = await self._view(conversation := await self._remote.read_between_turns())
-            plan = plan_for(asked, conversation, view)
+        conversation = await self._read()
+        if asked.named_ids() - {message.id for message in as_memory(conversation).messages()}:
+            # After Stop, the page knows of a turn that may not have committed yet.
+            return await self._remote.read_between_turns()
+        return conversation
+
+    async def _carry_out(
+        self, plan: Plan, stored: Conversation, view: View, screen: Screen, events: EventStream
+    ) -> None:
         if (message := plan.message) is None:
             return screen.begin(view, plan.missed, None)
-        letter = await self._letter(plan, message, conversation)
+        letter = await self._letter(plan, message, stored)
         if plan.replaces:
-            await self._rewind(plan.replaces, conversation.moves)
-            view = await self._view(await self._read())
-        stream = self._remote.stream(letter, plan.sender_saw)
+            stream = self._remote.stream_in_place_of(plan.replaces, letter, stored.moves)
+        else:
+            stream = self._remote.stream(letter, plan.sender_saw)
         if self._options.stop_on_disconnect:
             events.when_reader_leaves(stream.stop)
-        sent = replace(message, attachments=letter.message.attachments)
-        screen.begin(view, plan.missed, None if plan.is_retry else sent)
+        screen.begin(view, plan.missed, None if plan.is_retry else message)
         try:
             await _relay(stream, screen, {item.id for item in view.items})
+        except RewindError as error:
+            logger.warning("A page could not edit conversation %r. %s", self._remote.id, error)
+            raise Refusal("cannot_rewind") from None
         except (StaleTurnError, ReusedIdError) as error:  # Another request has come between.
             logger.info("%s", error)
             raise Refusal("out_of_date") from None
 
     async def _letter(self, plan: Plan, message: Message, conversation: Conversation) -> Letter:
-        """Check the message, and read its files, before any rewind."""
+        bot = self._options.bot
         files = [await conversation.log.read(file) for file in message.attachments]
         # A message that came with no id is sent again with none.
         id = None if plan.replaces == message.id and is_place_id(message.id) else message.id
         try:
-            letter = self._remote.letter(id, message.text, files, plan.choice, message.author)
+            letter = checked_letter(
+                message.text, bot.limits, self._remote.now(), id, files, message.author, plan.choice
+            )
         except LimitError:
             raise Refusal("too_large") from None
         except ValueError:
             raise Refusal("bad_request") from None
-        # The plan has compared its content. Its first attempt may have come as a choice.
+        # Skip the check for a reused id: a choice that is retried as text has another digest.
         return replace(letter, content="") if plan.is_retry else letter
-
-    async def _rewind(self, message_id: str, turn: int) -> None:
-        try:
-            await self._options.bot.rewind(self._remote.id, message_id, expect_turn=turn)
-        except RewindError as error:
-            logger.warning("A page could not edit conversation %r. %s", self._remote.id, error)
-            raise Refusal("cannot_rewind") from None
-        except StaleTurnError:
-            raise Refusal("out_of_date") from None
 
 
 async def _relay(stream: Stream, screen: Screen, known: set[str]) -> None:

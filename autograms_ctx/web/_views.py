@@ -2,7 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
+from itertools import takewhile
 from typing import Any, ClassVar, NamedTuple
 
 from .._history import Attachment, BotMessage, Message, ToolUse, as_message, messages_in
@@ -30,8 +31,13 @@ class View:
     items: list[Item]
     last_id: str | None  # That of its last message, even if `items` begins after it.
     question: Message | None  # The one whose choices are open.
-    state: object  # What the application adds.
     url_of: Callable[[Attachment], str]
+    state: object = None  # What the application adds.
+
+    def before(self, id: str | None) -> "View":
+        """Without the message that has this id, if there is one, and all that follows it."""
+        items = list(takewhile(lambda item: item.id != id, self.items))
+        return self if len(items) == len(self.items) else replace(self, items=items, question=None)
 
     @property
     def messages(self) -> list[Message]:
@@ -43,11 +49,14 @@ class View:
             call, result = item.use.call.public(), item.use.result
             details = {"name": call.name, "arguments": call.arguments, "is_error": result.is_error}
             return {"id": item.id, "role": "tool", "text": result.text, **details}
-        files = [
+        own = {key: getattr(item, key) for key in ("id", "role", "text", "time", "author")}
+        return own | {"attachments": self.files_in(item), "choices": choices_in(item)}
+
+    def files_in(self, message: Message) -> list[Json]:
+        return [
             {"media_type": file.media_type, "name": file.name, "url": self.url_of(file)}
-            for file in item.attachments
+            for file in message.attachments
         ]
-        return vars(item) | {"attachments": files, "choices": choices_in(item)}
 
 
 def choices_in(message: Message | None) -> list[Json]:
@@ -55,7 +64,7 @@ def choices_in(message: Message | None) -> list[Json]:
 
 
 def question_id(question: Message) -> str:
-    """Names one asking of a question. Unlike a message's id, it fits none after a `delete`."""
+    """Names one asking of a question. The token keeps it from fitting another conversation's."""
     return f"{question.id}:{question.choices[0].token}"
 
 
@@ -77,8 +86,10 @@ def items_of(conversation: Conversation, tools: Collection[str], since: int = 0)
 def open_question(conversation: Conversation) -> Message | None:
     """The last message that offers the choices which the program now waits for."""
     log, wait = conversation.log, conversation.reply_wait
-    for index, entry in log.newest_first() if wait and wait.choices else ():
-        if wait and isinstance(entry, BotMessage) and entry.token == wait.token:
+    if not (wait and wait.choices):
+        return None
+    for index, entry in log.newest_first():
+        if isinstance(entry, BotMessage) and entry.token == wait.token:
             return as_message(log, index, entry)
     return None
 

@@ -5,10 +5,19 @@ import json
 import anyio
 import pytest
 
-from autograms_ctx import Autogram, Limits, ModelError, ToolCall, autograms_function, say, thought
+from autograms_ctx import (
+    Autogram,
+    Limits,
+    ModelError,
+    ToolCall,
+    autograms_function,
+    extract_last_user_reply,
+    say,
+    thought,
+)
 from autograms_ctx.models import ModelResponse
 from autograms_ctx.testing import ScriptedModel
-from tests.web.site import ID, PNG, AgUiTab, AiSdkTab, Site, clerk
+from tests.web.site import ID, PNG, AgUiTab, AiSdkTab, Office, Site, clerk
 
 pytestmark = pytest.mark.anyio
 
@@ -87,6 +96,83 @@ async def test_regenerate_asks_the_model_again(Tab):
     assert (await tab.regenerate()).texts == await site.texts() == ["ask", "Second."]
 
 
+async def test_a_regeneration_that_fails_keeps_the_old_answer(Tab, store):
+    model = ScriptedModel(["First.", ModelError("down"), "Second."])
+    tab = await Tab(site := Site(store=store, model=model)).send("ask", PNG)
+    assert (await tab.regenerate()).error == "failed"
+    assert tab.texts == await site.texts() == ["ask", "First."]
+    assert (await tab.regenerate()).texts == await site.texts() == ["ask", "Second."]
+    assert (await site.bot.load(ID)).messages()[0].attachments[0].data == PNG
+
+
+async def test_an_edit_that_fails_keeps_the_old_turn_and_can_be_tried_again(Tab):
+    tab = await talk(Tab(site := Site()), "a", "tea")
+    site.office.is_down = True
+    assert (await tab.edit("tea", "book")).texts == ["a", "You said a", "book"]
+    assert (await site.texts())[2:] == ["tea", "You said tea"]
+    site.office.is_down = False
+    assert (await tab.regenerate()).texts == await site.texts()
+    assert tab.texts[2:] == ["book", "Booked!", "Anything else?"]
+
+
+async def test_an_edit_that_fails_after_a_tool_goes_on_from_there(Tab, store):
+    model = ScriptedModel([ToolCall("pay"), ModelError("down"), "Paid."])
+    tab = await talk(Tab(site := Site(store=store, model=model)), "tea")
+    assert (await tab.edit("tea", "ask", PNG)).error == "failed"
+    assert (await tab.regenerate()).texts == await site.texts() == ["ask", "Paid."]
+    assert len(site.office.paid) == 1
+
+
+async def test_an_edit_that_runs_a_tool_keeps_its_photo(Tab, store):
+    site = Site(store=store, model=ScriptedModel([ToolCall("pay"), "Paid."]))
+    await (await talk(Tab(site), "tea")).edit("tea", "ask", PNG)
+    asked, answer = (await Site(store=store).bot.load(ID)).messages()
+    assert (asked.attachments[0].data, answer.text) == (PNG, "Paid.")
+
+
+async def test_regenerate_drops_nothing_that_was_written_in_another_tab(Tab):
+    old = await talk(Tab(site := Site()), "a")
+    await talk(await Tab(site).reload(), "b")
+    assert (await old.regenerate()).error == "out_of_date" and "b" in await site.texts()
+
+
+async def test_an_edit_waits_for_a_stopped_turn_to_commit(Tab):
+    has_begun, go = anyio.Event(), anyio.Event()
+
+    async def slow():
+        has_begun.set()
+        await go.wait()
+        await say(f"Got {extract_last_user_reply()}")
+
+    tab = Tab(site := Site(Autogram(slow, undo=1)))
+    tab.messages.append(tab.user_message("typo"))
+    async with site.open(f"/chat/{tab.protocol}", tab.body()) as response:
+        for _ in range(2 if Tab is AgUiTab else 1):
+            tab.take(await response.next())
+        await has_begun.wait()
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(tab.edit, "typo", "fixed")
+            await anyio.sleep(0.05)
+            go.set()
+    assert await site.texts() == ["fixed", "Got fixed"]
+
+
+async def test_a_question_that_the_page_shows_is_seen_although_send_has_yet_to_deliver_it(Tab):
+    bot = Site().bot.replace(send=lambda id, message: None)
+    assert (await talk(Tab(Site(bot)), "drink", "Tea")).texts[-1] == "Tea it is."
+
+
+async def test_the_state_may_read_the_bots_default_globals(Tab):
+    bot = Autogram(clerk, user_globals={"basket": [1]}, deps=lambda _: Office())
+    tab = await Tab(Site(bot, state=lambda memory: memory.user_globals["basket"])).reload()
+    assert "[1]" in json.dumps((await talk(tab, "a")).events)
+
+
+async def test_a_state_that_is_not_json_is_named_in_the_log(Tab, caplog):
+    tab = await Tab(Site(state=lambda memory: {1})).send("a")
+    assert tab.error == "failed" and tab.texts == ["a", "You said a"] and "state=" in caplog.text
+
+
 async def test_regenerate_after_a_reload_keeps_the_photo(Tab):
     tab = await Tab(site := Site()).send("look", PNG)
     await (await tab.reload()).regenerate()
@@ -122,8 +208,7 @@ async def test_without_undo_an_edit_is_refused_and_the_log_says_why(Tab, caplog)
 
 
 async def test_an_edit_that_is_too_long_rewinds_nothing(Tab):
-    office = Site().office
-    site = Site(Autogram(clerk, undo=5, deps=lambda _: office, limits=Limits(message_chars=20)))
+    site = Site(Autogram(clerk, undo=5, deps=lambda _: Office(), limits=Limits(message_chars=20)))
     tab = await talk(Tab(site), "tea")
     assert (await tab.edit("tea", "x" * 21)).error == "too_large"
     assert await site.texts() == ["tea", "You said tea"]
@@ -161,7 +246,7 @@ async def test_thoughts_prompts_and_tools_stay_on_the_server(Tab):
         await thought("secret instruction")
         await clerk()
 
-    office, answers = Site().office, ["secret idea", ToolCall("look_up", {"order": "7"}), "Done."]
+    office, answers = Office(), ["secret idea", ToolCall("look_up", {"order": "7"}), "Done."]
     bot = Autogram(thinker, model=ScriptedModel(answers), deps=lambda _: office)
     tab = await talk(Tab(site := Site(bot)), "ask")
     everything = json.dumps([tab.events, await site.history(f"&format={tab.protocol}")])
