@@ -19,15 +19,16 @@ from fastapi.responses import FileResponse
 from sqlalchemy import URL, make_url
 from sqlalchemy.ext.asyncio import create_async_engine
 
-from autograms_ctx import Autogram, AutogramResult, Summarizer
+from autograms_ctx import Autogram, AutogramResult, Limits, Summarizer
 from autograms_ctx.models import open_model
 from autograms_ctx.otel import Tracing
 from autograms_ctx.stores import open_store
+from autograms_ctx.web import chat_app
 from examples.shop.bot import support
 from examples.shop.desk import desk
 from examples.shop.office import Office
 from examples.shop.stand_in import StandIn
-from examples.web.routes import add_chat
+from examples.web.page import add_page
 
 DATABASE = os.environ.get("SHOP_DATABASE") or "shop.db"
 MODEL = os.environ.get("SHOP_MODEL")
@@ -56,6 +57,8 @@ bot = Autogram(
     support,
     model=open_model(MODEL, base_url=os.environ.get("SHOP_BASE_URL")) if MODEL else StandIn(),
     store=open_store(DATABASE),
+    deps=lambda conversation_id: office,
+    limits=Limits(attachment_bytes=5_000_000),
     history=Summarizer(after_tokens=2000),
     observers=[Tracing()],
 )
@@ -72,7 +75,7 @@ async def lifespan(app: FastAPI) -> AsyncIterator[None]:
     if not os.environ.get("SHOP_TOKEN"):
         log.info("SHOP_TOKEN is not set. Until this worker stops, /supervisor takes: %s", TOKEN)
     async with bot.store, asyncio.TaskGroup() as tasks:
-        timers = tasks.create_task(bot.run_timers(deliver, deps=lambda id: office))
+        timers = tasks.create_task(bot.run_timers(deliver))
         yield
         timers.cancel()
     await office.database.dispose()
@@ -80,20 +83,23 @@ async def lifespan(app: FastAPI) -> AsyncIterator[None]:
 
 app = FastAPI(lifespan=lifespan)
 app.include_router(desk(bot, office, TOKEN))
-add_chat(
+conversation_of = add_page(
     app,
     bot,
-    deps=office,
-    extras=lambda memory: {"stand_in": not MODEL},
+    Path(__file__).with_name("index.html"),
     cookie="shop",
     # Ids show in logs and traces, so an id must not be the secret that opens its conversation.
     id_of=lambda secret: hashlib.sha256(secret.encode()).hexdigest(),
 )
-
-
-@app.get("/")
-def customers_page() -> FileResponse:
-    return FileResponse(Path(__file__).with_name("index.html"))
+chat = chat_app(
+    bot,
+    conversation=conversation_of,
+    greet=True,
+    state=lambda memory: {"stand_in": not MODEL},
+    stop_on_disconnect=False,  # The page has no Stop button, and a reload should not act as one.
+    follow_seconds=2,  # Ctrl+C waits for the open responses.
+)
+app.mount("/chat", chat)
 
 
 @app.get("/supervisor")

@@ -8,14 +8,17 @@ import base64
 import json
 import logging
 import secrets
+import time
 from typing import Annotated
 
-from fastapi import APIRouter, Depends, HTTPException, Path, Response
+from fastapi import APIRouter, Depends, HTTPException, Path, Query, Response
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from pydantic import BaseModel, Field, StrictBool
 
-from autograms_ctx import Autogram, FormatError, ModelError, NotWaitingError
+from autograms_ctx import Autogram, FormatError, MemoryObject, ModelError, NotWaitingError
+from examples.shop.bot import PHOTO_TYPES
 from examples.shop.office import Office
+from examples.shop.upgrade import case_from_table
 
 CaseId = Annotated[str, Path(pattern="^[0-9a-f]{64}-[0-9a-f]{32}$")]
 
@@ -48,13 +51,23 @@ def desk(bot: Autogram, office: Office, token: str) -> APIRouter:
         """The customer's page finds what the bot then says by itself."""
         customer, key = id.split("-")
         try:
-            await bot.send_event(
-                customer, f"{kind}:{key}", data, message_id=message_id, deps=office
-            )
+            await bot.send_event(customer, f"{kind}:{key}", data, message_id=message_id)
         except ModelError:  # It came after the tool's checkpoint, so the event has counted.
             logging.exception("The model failed after a case was closed.")
         except NotWaitingError:
-            raise HTTPException(409, "This case is no longer open.") from None
+            raise HTTPException(409, "That came too late: the case was closed already.") from None
+
+    async def describe(customer: str, memory: MemoryObject) -> dict:
+        kind, key = memory.waiting.event.split(":")
+        case = memory.waiting.data or await case_from_table(office, key)
+        return {
+            "id": f"{customer}-{key}",
+            "kind": kind,
+            "title": case["title"],
+            "age": time.time() - case["opened"],
+            "place": len(memory.user_globals.get("outcomes", [])),  # Where its outcome will be.
+            "log": [{"id": x.id, "role": x.role, "text": x.text} for x in memory.messages()],
+        }
 
     @router.get("")
     async def open_cases() -> Response:
@@ -65,11 +78,15 @@ def desk(bot: Autogram, office: Office, token: str) -> APIRouter:
             except FormatError:
                 logging.exception("The conversation of a case cannot be read.")
                 continue
-            if memory and (waiting := memory.waiting) and waiting.event:
-                kind, key = waiting.event.split(":")
-                about = {"id": f"{customer}-{key}", "kind": kind, "log": memory.to_messages()}
-                found.append(about | waiting.data)
-        return private_json(sorted(found, key=lambda case: case["opened"]))
+            if memory and memory.waiting and memory.waiting.event:
+                found.append(await describe(customer, memory))
+        return private_json(sorted(found, key=lambda case: -case["age"]))
+
+    @router.get("/{id}/outcome")
+    async def outcome(id: CaseId, place: Annotated[int, Query(ge=0)]) -> Response:
+        """What the customer was told when the case was closed, whoever closed it."""
+        memory = await bot.load(id.split("-")[0], attachments=False) or MemoryObject()
+        return private_json(next(iter(memory.user_globals.get("outcomes", [])[place:]), None))
 
     @router.get("/{id}/photos")
     async def photos(id: CaseId) -> Response:
@@ -78,7 +95,8 @@ def desk(bot: Autogram, office: Office, token: str) -> APIRouter:
         memory = await bot.load(customer)
         if not (memory and memory.waiting and (memory.waiting.event or "").endswith(key)):
             return private_json([])
-        files = [file for message in memory.messages() for file in message.attachments][::-1][:4]
+        files = [file for message in memory.messages() for file in message.attachments]
+        files = [file for file in files if file.media_type in PHOTO_TYPES][::-1][:4]
         return private_json(
             [f"data:{x.media_type};base64,{base64.b64encode(x.data).decode()}" for x in files]
         )

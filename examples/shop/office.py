@@ -62,20 +62,19 @@ class Office:
         except DBAPIError:  # Workers may start together, and PostgreSQL refuses the slower ones.
             await self._write(*creates)
 
+    async def orders(self, customer: str) -> list[Order]:
+        query = sql.select(payments.c.order_id).filter_by(customer=customer)
+        async with self.database.connect() as connection:
+            paid = set(await connection.scalars(query))
+        return [replace(x, status="refunded") if x.id in paid else x for x in ORDERS.values()]
+
     async def order(self, customer: str, order_id: str) -> Order | None:
-        if not (order := ORDERS.get(order_id.strip("# "))):
-            return None
-        paid = await self._rows(payments.select().filter_by(customer=customer, order_id=order.id))
-        return replace(order, status="refunded") if paid else order
+        return next((x for x in await self.orders(customer) if x.id == order_id.strip("# ")), None)
 
     async def pay(self, customer: str, order: Order, *, key: str) -> None:
         row = {"key": key, "customer": customer, "order_id": order.id, "amount": order.price}
         with suppress(IntegrityError):
             await self._write(payments.insert().values(row))
-
-    async def _rows(self, query: sql.Select) -> list[sql.Row]:
-        async with self.database.connect() as connection:
-            return list(await connection.execute(query))
 
     async def _write(self, *statements: sql.Executable) -> None:
         async with self.database.begin() as connection:

@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Callable
 
-from autograms_ctx import ToolCall, ToolResult, extract_last_user_reply
+from autograms_ctx import ModelError, ToolCall, ToolResult, extract_last_user_reply
 from autograms_ctx.models import ModelRequest, ModelResponse
 from examples.shop.bot import HOURS
 
@@ -26,8 +26,13 @@ class StandIn:
 
 
 def by_the_rules(request: ModelRequest, text: str) -> str | ToolCall:
-    if request.choices:  # The bot's one decision: is this about a refund or a person?
-        return "yes" if re.search(r"refund|news|how long|decided|person|human", text) else "no"
+    if request.choices:  # The bot's one decision: which of `side_question`'s topics is this?
+        if re.search(r"cancel|withdraw|never ?mind|forget it|no longer|any ?more|keep it", text):
+            return request.choices[0]
+        about_it = r"refund|news|how long|decided|person|human|photo|moment|thank|^ok"
+        return request.choices[1 if re.search(about_it, text) else 2]
+    if request.schema:
+        raise ModelError("The stand-in cannot read for a form, which then goes by the words.")
     if not request.tools:  # A summary.
         numbers = re.findall(r"\b\d{4}\b", request.messages[-1]["content"])
         return f"The orders that came up: {', '.join(sorted(set(numbers))) or 'none'}."
@@ -37,9 +42,7 @@ def by_the_rules(request: ModelRequest, text: str) -> str | ToolCall:
     if "hand_over" in tools and re.search(r"person|human|colleague", text):
         return ToolCall("hand_over", {})
     if "refund" in tools and re.search(r"refund|broke|damage|crack", text):
-        if not number:
-            return 'Which order? Write "Refund order 1042", for example.'
-        return ToolCall("refund", {"order_id": number[0]})
+        return ToolCall("refund", {"order_id": number[0]} if number else {})
     if number:
         return ToolCall("find_order", {"order_id": number[0]})
     return HOURS if re.search(r"open|hours|close", text) else HELP

@@ -16,6 +16,9 @@ pytestmark = pytest.mark.anyio
 
 PHOTO = Attachment("image/png", data=b"a broken teapot")
 ASK = ["", "Refund order 1042", PHOTO]  # A script that starts with "" lets the bot speak first.
+at_each_step = pytest.mark.parametrize(
+    "start", [["", "A refund"], ASK[:2], ASK], ids=["order", "photo", "verdict"]
+)
 
 bot = Autogram(support, model=StandIn())
 
@@ -69,7 +72,7 @@ async def test_a_refund_that_nobody_decides_is_closed(office):
 async def test_a_side_question_leaves_the_refund_where_it_was(office):
     script = ["", "Refund order 1042", "When are you open?", PHOTO, "Where is 1044?", "Any news?"]
     _, _, hours, _, order, news = await replies(office, *script)
-    assert hours.endswith("17:00.\n\nPlease send a photo of the damage.")
+    assert hours.endswith("17:00.\n\nI need a photo of the damage to go on.")
     assert order.endswith("is on its way.")
     assert news.startswith("A supervisor is looking at order 1042.")
 
@@ -77,6 +80,65 @@ async def test_a_side_question_leaves_the_refund_where_it_was(office):
 async def test_a_withdrawn_refund_cannot_be_approved(office):
     with pytest.raises(NotWaitingError):
         await replies(office, *ASK, "Cancel.", Event("verdict:*", True))
+
+
+async def test_a_form_asks_for_the_order(office):
+    _, which, photo = await replies(office, "", "Something is broken", "1042")
+    assert (which, photo) == ("Which order is damaged?", "Please send a photo of the damage.")
+
+
+async def test_with_no_order_left_to_refund_none_is_asked_for(office):
+    script = [*ASK, Event("verdict:*", True), "Refund 1043", PHOTO, Event("verdict:*", True)]
+    assert "nothing to choose from" in (await replies(office, *script, "A refund, please"))[-1]
+
+
+@at_each_step
+@pytest.mark.parametrize("text", ["Cancel my refund", "please cancel the request!", "CANCEL"])
+async def test_plain_words_withdraw_a_refund(office, start, text):
+    assert (await replies(office, *start, text))[-1].startswith("I have withdrawn the request.")
+
+
+@at_each_step
+@pytest.mark.parametrize("yes", ["Yes", "cancel"])
+async def test_other_words_withdraw_it_after_a_yes(office, start, yes):
+    *_, question, end = await replies(office, *start, "I no longer want the money", yes)
+    assert question == "Cancel your refund request?"
+    assert end.startswith("I have withdrawn the request.")
+
+
+@pytest.mark.parametrize("text", ["Don't cancel my refund", "Cancel my refund?"])
+async def test_a_mention_of_cancelling_withdraws_nothing(office, text):
+    *_, end = await replies(office, *ASK, text, "No", Event("verdict:*", True))
+    assert end.startswith("Your refund was approved")
+
+
+@at_each_step
+async def test_a_side_question_needs_no_question_mark(office, start):
+    assert "Monday to Friday" in (await replies(office, *start, "tell me your opening hours"))[-1]
+
+
+@pytest.mark.parametrize("text", ["When are you open?", "One moment"])
+async def test_a_customer_who_writes_is_there(office, text):
+    script = ["", "Refund order 1042", Advance(600), *[Advance(400), text] * 3, Advance(600)]
+    answers = await replies(office, *script)
+    assert [x.startswith("Are you still there?") for x in answers[2:]] == [True, *[False] * 6, True]
+
+
+async def test_a_file_that_is_no_image_is_no_photo(office):
+    *_, answer = await replies(office, *ASK[:2], Attachment("text/plain", data=b"a broken teapot"))
+    assert answer == "I need a photo of the damage to go on."
+
+
+@pytest.mark.parametrize("text", ["Please cancel it.", "cancel", "Go back to the assistant's idea"])
+async def test_an_answer_to_a_colleague_does_not_end_the_hand_over(office, text):
+    script = ["", "A person", Event("chat:*", "Keep it or cancel it?"), text]
+    *_, silence, answer = await replies(office, *script, Event("chat:*", "Done."))
+    assert (silence, answer) == ("", "Colleague: Done.")
+
+
+async def test_a_customer_can_leave_a_colleague(office):
+    *_, back = await replies(office, "", "A person", "Back to the assistant.")
+    assert "You are talking to the assistant again." in back
 
 
 async def test_the_bot_is_silent_while_a_person_has_the_conversation(office):

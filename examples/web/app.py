@@ -1,6 +1,6 @@
 """The booking bot as a web page. Any number of workers can serve it.
 
-    pip install . fastapi uvicorn
+    pip install ".[web]" fastapi uvicorn
     uvicorn examples.web.app:app --workers 2
 
 CHAT_STORE is a SQLite file (web.db by default) or a postgresql:// URL.
@@ -12,15 +12,15 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 
 from fastapi import FastAPI
-from fastapi.responses import FileResponse
 
 from autograms_ctx import Autogram, MemoryObject, get_turn, user_globals
 from autograms_ctx.stores import open_store
+from autograms_ctx.web import chat_app
 from examples.booking import Calendar, Visit, chatbot
-from examples.web.routes import add_chat
+from examples.web.page import add_page
 
 store = open_store(os.environ.get("CHAT_STORE", "web.db"))
-bot = Autogram(chatbot, store=store, on_code_change="restart")
+bot = Autogram(chatbot, store=store, deps=lambda id: SharedCalendar(), on_code_change="restart")
 HOLD_SECONDS = 2 * bot.limits.turn_seconds  # By then, a turn has either committed or failed.
 
 
@@ -87,9 +87,12 @@ async def lifespan(app: FastAPI) -> AsyncIterator[None]:
 
 
 app = FastAPI(lifespan=lifespan)
-add_chat(app, bot, deps=SharedCalendar(), extras=side_panel)
-
-
-@app.get("/")
-def page() -> FileResponse:
-    return FileResponse(Path(__file__).with_name("index.html"))
+chat = chat_app(
+    bot,
+    conversation=add_page(app, bot, Path(__file__).with_name("index.html"), cookie="conversation"),
+    greet=True,
+    state=side_panel,
+    stop_on_disconnect=False,  # The page has no Stop button, and a reload should not act as one.
+    follow_seconds=2,  # Ctrl+C waits for the open responses.
+)
+app.mount("/chat", chat)

@@ -155,7 +155,7 @@ asyncio.run(app.bot.reply("yes", conversation_id="guest", deps=Dying()))
 async def web(tmp_path, monkeypatch):
     """The web example's bot and calendar, in this process. `web.later()` lets a hold run out."""
     async with SQLiteStore(tmp_path / "web.db") as store:
-        bot = app.bot.replace(store=store, deps=lambda _: app.SharedCalendar())
+        bot = app.bot.replace(store=store)
         monkeypatch.setattr(app, "bot", bot)
 
         def later():
@@ -231,26 +231,27 @@ def server(tmp_path_factory):
 @pytest.fixture
 def client(server):
     with Client(server) as client:
-        client.get("state")
+        client.visit()
         yield client
 
 
 def question(client):
-    state = client.get("state").json()
-    return state["messages"][-1]["content"], state["buttons"]
+    return client.texts()[-1], client.choices()
 
 
 def test_two_users_cannot_book_one_slot(server, client):
     with Client(server) as other:
-        other.get("state")
+        other.visit()
         for text in BOOK[1:-1]:
             client.say(text), other.say(text)
         assert client.say("yes").startswith("Booked")
         assert other.say("yes").startswith("Sorry")
         assert question(other) == ("What time suits you?", ["11:30"])
-        other.cookies.clear()
-        stranger = other.get("state", headers={"Cookie": 'conversation="the reservations"'})
-        assert stranger.cookies["conversation"] != '"the reservations"'
+
+
+def test_no_cookie_names_the_calendar(server):
+    with Client(server, conversation='"the reservations"') as stranger:
+        assert stranger.refusal("hi") == "forbidden"
 
 
 def test_a_visit_from_before_the_calendar_keeps_its_slot(tmp_path):
@@ -259,21 +260,12 @@ def test_a_visit_from_before_the_calendar_keeps_its_slot(tmp_path):
         asyncio.run(old.reply(text, conversation_id="earlier"))
     asyncio.run(old.store.aclose())
     with clinic(tmp_path / "web.db") as server, Client(server) as client:
-        client.get("state"), client.say("book"), client.say("Guest")
+        client.visit(), client.say("book"), client.say("Guest")
         client.say("Monday")
         assert question(client) == ("What time suits you?", ["11:30"])
 
 
-@pytest.mark.parametrize("method", ["GET", "POST"])
-def test_each_use_renews_the_cookie(client, method):
-    secret, route = client.cookies["conversation"], "state" if method == "GET" else "message"
-    response = client.request(method, route, json={"text": "hi", "id": "1", "turn": 1})
+def test_each_visit_renews_the_cookie(client):
+    secret, response = client.cookies["conversation"], client.get("")
     assert response.cookies["conversation"] == secret
     assert f"Max-Age={30 * 86400}" in response.headers["Set-Cookie"]
-
-
-@pytest.mark.parametrize("body", ['"text": "\\ud83d", "id": "1"', '"text": "hi", "id": "\\ud83d"'])
-def test_a_lone_surrogate_is_refused_with_its_cause(client, body):
-    headers = {"Content-Type": "application/json"}
-    response = client.post("message", content=f'{{{body}, "turn": 1}}', headers=headers)
-    assert (response.status_code, response.json()["detail"][0]["type"]) == (422, "string_unicode")

@@ -71,29 +71,23 @@ def server(earlier):
         yield server
 
 
-def browser_of(server, conversation):
-    client = Client(server)
-    client.headers["Cookie"] = f"conversation={conversation}"
-    return client
-
-
 @at_each_question
 def test_on_the_web(server, answered):
-    with browser_of(server, answered) as client:
-        turn = client.get("state").json()["turn"]
-        assert client.say(SECOND_VISIT[answered], turn=turn).startswith(EXPLANATION)
-        assert client.get("state").json()["buttons"] == ["Book", "Show my visits"]
+    with Client(server, conversation=str(answered)) as client:
+        assert "Booked: Ann, Monday at 09:00." in "".join(client.texts())
+        assert client.say(SECOND_VISIT[answered]).startswith(EXPLANATION)
+        assert client.choices() == ["Book", "Show my visits"]
         assert client.say("show").startswith("Ann, Monday at 09:00\n\n")
 
 
 def test_a_visit_whose_turn_failed_after_its_checkpoint_is_booked_once(server):
-    with browser_of(server, "checkpoint") as client:
-        answer = client.say("hello")
-        assert answer.startswith("Booked: Bo, Tuesday at 14:00.") and EXPLANATION in answer
+    with Client(server, conversation="checkpoint") as client:
+        assert EXPLANATION in client.say("hello")
+        assert client.texts().count("Booked: Bo, Tuesday at 14:00.") == 1
         assert client.say("show").startswith("Bo, Tuesday at 14:00\n\n")
 
 
 def test_an_earlier_visit_keeps_its_slot(server):
     with Client(server) as client:
-        client.get("state"), client.say("book"), client.say("Guest"), client.say("Monday")
-        assert client.get("state").json()["buttons"] == ["11:30"]
+        client.visit(), client.say("book"), client.say("Guest"), client.say("Monday")
+        assert client.choices() == ["11:30"]
