@@ -40,6 +40,12 @@ def current_loop() -> Any:
     return asyncio.get_running_loop()
 
 
+def is_in_loop(loop: object) -> bool:
+    with suppress(RuntimeError):
+        return current_loop() is loop
+    return False
+
+
 def is_asyncio(loop: object) -> bool:
     return isinstance(loop, asyncio.AbstractEventLoop)
 

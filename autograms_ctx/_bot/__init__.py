@@ -37,7 +37,7 @@ from .._public import PACKAGE, publish
 from .bot import Autogram, check_bot
 from .cache import Cache
 from .incoming import checked_letter
-from .remote import Remote
+from .remote import Remote, stop_unless_it_has_acted
 from .results import AutogramResult
 from .stream import Stream
 
@@ -49,5 +49,6 @@ __all__ = [
     "Stream",
     "check_bot",
     "checked_letter",
+    "stop_unless_it_has_acted",
 ]
 publish(PACKAGE, [Autogram, AutogramResult, Stream])

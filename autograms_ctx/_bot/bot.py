@@ -463,8 +463,11 @@ class Autogram:
         """Take the conversation back to just before the user's message with that id.
 
         To edit the message, then send its new text. To regenerate its answer, send it again.
-        It is a `RewindError` if anything since then cannot be taken back, or if `undo` is too low;
-        and a `StaleTurnError` if the conversation is at another turn than `expect_turn`.
+        It is a `StaleTurnError` if the conversation is at another turn than `expect_turn`.
+
+        It is a `RewindError` if `undo` is too low, or if anything since then cannot be taken back,
+        such as a tool that is not read-only, a yes to a form, or an event. Of the program's own
+        effects it knows only by their idempotency key or their `checkpoint()`.
         """
         id, message_id = check_id(conversation_id), check_id(message_id, "message_id")
         rewind = Rewind(self._settings, self._cache, id, message_id, _checked_turn(expect_turn))

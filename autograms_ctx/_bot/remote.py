@@ -56,5 +56,13 @@ class Remote:
         return Stream(Transaction(self.bot._settings, self.bot._backend(None, self.id), cause))
 
 
+def stop_unless_it_has_acted(stream: Stream) -> None:
+    """Like `stream.stop()`. But once a tool has had an effect, the model may still tell of it."""
+    status = stream._transaction.status
+    status.starts_tools = False
+    if not status.has_run_tool:
+        stream.stop()
+
+
 def _or_empty(entry: CacheEntry | None) -> CacheEntry:
     return entry or CacheEntry(version=NO_TURNS, conversation=Conversation())

@@ -17,6 +17,7 @@ from .stored_check import misfit_of
 
 _SINCE_THEN: dict[Barrier, str] = {
     "tool": "a tool that is not read-only has run",
+    "confirm": "the user has said yes to a confirmation",
     "key": "the program has taken an idempotency key",
     "checkpoint": "a turn has committed at a checkpoint",
     "cleanup": "a `finally` that the program was paused in has run",

@@ -6,7 +6,7 @@ from typing import Self
 
 import anyio
 
-from .._concurrency import Background, Channel, has_ended
+from .._concurrency import Background, Channel, call_soon, has_ended, is_in_loop
 from .._context import StreamEvent
 from .._errors import TurnError, logger
 from .._history import Message
@@ -125,9 +125,13 @@ class Stream:
         """End the model's answer where it is, start no more tools, and commit what was said.
 
         A running tool finishes, and the program goes on to its next pause. Until then, each call in
-        which a model would speak says nothing, and returns "".
+        which a model would speak says nothing, and returns "". Any thread may call this.
         """
-        self._transaction.status.cut_short()
+        cut_short = self._transaction.status.cut_short
+        if self._task is None or is_in_loop(self._ticket.loop):
+            cut_short()
+        else:
+            call_soon(self._ticket.loop, cut_short)
 
     def cancel(self) -> bool:
         """End the turn, and roll it back to its last checkpoint. Tool calls that began are kept.

@@ -56,7 +56,9 @@ class TurnStatus:
         self.failure: Exception | None = None
         self.was_cancelled = False
         self.is_over = False  # The program's part is done, so tasks that it left may not act.
-        self.is_cut_short = False  # No model is to speak any more, and no tool is to start.
+        self.is_cut_short = False  # No model is to speak any more.
+        self.starts_tools = True
+        self.has_run_tool = False  # One that is not read-only.
         self._speakers: list[Callable[[], None]] = []  # Each cancels a text that is being written.
 
     def go(self, event: _Event) -> None:
@@ -74,7 +76,7 @@ class TurnStatus:
         return self.state not in ("COMMITTING", "ENDED")
 
     def cut_short(self) -> None:
-        self.is_cut_short = True
+        self.is_cut_short, self.starts_tools = True, False
         for cancel in self._speakers:
             cancel()
 

@@ -118,6 +118,8 @@ class FormLoop(BuiltinFrame, state=PausedForm):
         if not isinstance(step, Done):
             await self._ask(step, heard, reason)
         turn.has_ended_wait |= bool(resumed)
+        if confirm or (state.function == "confirm" and step.result):
+            turn.conversation.end_undo("confirm")  # The program is about to act on that yes.
         if resumed and (watch := watcher.get()):
             watch.finishes(state.depth)
         return step.result

@@ -196,10 +196,10 @@ class ToolLoop(BuiltinFrame, state=PausedLoop):
 
     async def _ask_model(self) -> str | None:
         """The model's answer; or None if it has asked for tools, which are then `state.calls`."""
-        state = self.state
+        state, turn = self.state, self._frame.session.within
         if any(map(is_toolset, self.tools)):  # Its list may have changed.
             self._offered = None
-        is_last = state.steps >= self._limits.tool_steps or self._is_cut_short
+        is_last = state.steps >= self._limits.tool_steps or not self._starts_tools
         specs = [] if is_last else [tool.spec for tool in (await self._tools()).values()]
         note = _NO_MORE_TOOLS if is_last else ""
         for attempt in range(1, ATTEMPTS + 1):
@@ -213,7 +213,7 @@ class ToolLoop(BuiltinFrame, state=PausedLoop):
             call.offer(specs, state.start, note)
             try:
                 text = await (call.unseen_text() if state.function == "thought" else speak(call))
-                if self._is_cut_short and state.function != "thought":
+                if turn and turn.status.is_cut_short and state.function != "thought":
                     return text or self._said
                 break
             except ModelError as error:
@@ -235,9 +235,9 @@ class ToolLoop(BuiltinFrame, state=PausedLoop):
         return None
 
     @property
-    def _is_cut_short(self) -> bool:
+    def _starts_tools(self) -> bool:
         turn = self._frame.session.within
-        return turn is not None and turn.status.is_cut_short
+        return turn is None or turn.status.starts_tools
 
     def _count(self, calls: int) -> None:
         """The outermost loop counts for all, as sub-agents that run side by side can multiply."""
@@ -259,7 +259,7 @@ class ToolLoop(BuiltinFrame, state=PausedLoop):
         """Run the next call, together with its neighbours if they only read and cannot pause."""
         await self._tools()
         together = self._first_calls(lambda x: x.read_only and not (x.can_pause or x.approve))
-        if len(together) > 1 and not (self._begun or self._is_cut_short):
+        if len(together) > 1 and self._starts_tools and not self._begun:
             await self._call_together(together)
         else:
             await self._call_alone(None)
@@ -349,7 +349,7 @@ class ToolLoop(BuiltinFrame, state=PausedLoop):
             return await running
         if resumed:
             verdict = await resumed()
-        elif self._is_cut_short:
+        elif not self._starts_tools:
             raise ToolError(STOPPED)
         else:
             tool = find_tool(await self._tools(), call.name)
@@ -362,7 +362,7 @@ class ToolLoop(BuiltinFrame, state=PausedLoop):
         if refusal := refusal_for(call, verdict):
             raise refusal
         tool = await self._approved_tool(call)
-        if self._is_cut_short:
+        if not self._starts_tools:
             raise ToolError(STOPPED)
         self._fix_key(call)
         self._note_effect(tool)
@@ -398,6 +398,7 @@ class ToolLoop(BuiltinFrame, state=PausedLoop):
         """The body of `tool` is about to run, or to go on. With None, it is not known which."""
         if (turn := self._frame.session.within) and not (tool and tool.read_only):
             turn.conversation.end_undo("tool")
+            turn.status.has_run_tool = True
 
     async def _commit_as_begun(self, *, is_optional: bool) -> None:
         """Commit that the call is about to run.

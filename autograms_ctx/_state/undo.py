@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 # Each is stored by its name.
 Barrier = Literal[
     "tool",
+    "confirm",
     "key",
     "checkpoint",
     "cleanup",

@@ -61,6 +61,7 @@ class AgUi(Screen):
             sent = _choice_in(answers)
         elif said and isinstance(last := said[-1], ag.UserMessage):
             sent, self._unsent = Sent(last.id, _text_of(said.pop()), _files_of(last)), last
+        self._has_message = sent is not None
         shown = [Shown(x.id, "user" if x.role == "user" else "bot", _text_of(x)) for x in said]
         state = run.state if isinstance(run.state, dict) else {}
         self._app, seen = state.get("app"), state.get("seen")
@@ -77,6 +78,10 @@ class AgUi(Screen):
 
     @override
     def begin(self, view: View, missed: list[Message], sent: Message | None) -> None:
+        # A request that comes twice gets the same events, unless they would be out of order.
+        is_replay = self._has_message and not sent and view.items[-len(missed) :] == missed
+        replayed = missed if is_replay and not set(self._held) & {x.id for x in missed} else []
+        view = view.before(replayed[0].id if replayed else None)
         ids = [item.id for item in view.items]
         if sent:
             self._unsent = self._unsent or _user_message(view, sent)
@@ -84,6 +89,7 @@ class AgUi(Screen):
         if ids + [message.id for message in own] != self._held:
             self._show(_messages(view) + own)
         self._put_seen(sent.id if sent else view.last_id)
+        self.add_whole(replayed)
 
     @override
     def start_message(self, id: str) -> None:

@@ -86,11 +86,7 @@ class AiSdk(Screen):
     @override
     def begin(self, view: View, missed: list[Message], sent: Message | None) -> None:
         self._view = view
-        for message in missed:
-            self.start_message(message.id)
-            if message.text:
-                self.add_text(message.id, message.text)
-            self.end_message(message)
+        self.add_whole(missed)
 
     @override
     def start_message(self, id: str) -> None:

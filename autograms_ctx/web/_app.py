@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 from urllib.parse import quote
 
+from pydantic import ValidationError
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route, Router
@@ -38,7 +39,7 @@ def chat_app(
     show_tools: Iterable[str] = (),
     error_text: Callable[[Exception], str] | None = None,
     stop_on_disconnect: bool = True,
-    follow_seconds: float = 30,
+    follow_seconds: float = 8,
 ) -> ASGIApp:
     """Return an ASGI app that serves `bot` to chat front ends: `app.mount("/chat", chat_app(...))`.
 
@@ -56,9 +57,10 @@ def chat_app(
         error_text: Gives what the user is told about an exception, in place of the bot's
             `failure_text`.
         stop_on_disconnect: Whether a closed connection stops the answer, as `Stream.stop` does.
-            That is all that a front end's Stop button does.
+            That is all that a front end's Stop button does, and a reload does it too. So turn it
+            off if your program acts on the text that `say_instruction` returns.
         follow_seconds: How long one response of `/messages` lasts. A browser then asks again, and
-            `conversation` checks it again.
+            `conversation` checks it again. A server that is shutting down waits that long.
     """
     check_bot(bot)
     for name, function in {"state": state, "error_text": error_text}.items():
@@ -105,6 +107,9 @@ class _App:
         try:
             try:
                 asked = screen.read(await self._json_in(request))
+            except ValidationError as error:
+                field = ".".join(map(str, error.errors()[0]["loc"]))[:80] or "the body"
+                raise Refusal("bad_request", f"The request is not valid. Check {field}.") from None
             except (ValueError, RecursionError, ClientDisconnect):
                 raise Refusal("bad_request") from None
             page = await self._page(request, asked.thread)

@@ -8,12 +8,17 @@ fallen behind. Only `Asked.seen` tells the two apart, so without it such a reque
 from dataclasses import dataclass
 from functools import cached_property
 
+from .._errors import logger
 from .._history import Attachment, BotMessage, Message, digest_of, messages_in
 from .._limits import Limits
 from .._state import Conversation
 from ._requests import Asked, Refusal, Sent, Upload
 from ._views import View, question_id
 
+_UNKNOWN = (
+    "A page shows a message of the bot's, %.80r, that the conversation does not have. Send "
+    "messages back with the ids that they came with. For a welcome, use greet=True."
+)
 _NO_URLS = "A file has to be sent as its data, and not as a link. Please attach it again."
 
 
@@ -70,6 +75,7 @@ class _Comparison:
                 ):
                     raise Refusal("out_of_date")
             elif shown.role == "bot" and shown.text:  # The user's may be one whose turn failed.
+                logger.warning(_UNKNOWN, shown.id)
                 raise Refusal("out_of_date")
         return last
 

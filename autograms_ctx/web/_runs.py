@@ -4,12 +4,13 @@ import json
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 from urllib.parse import quote, urlencode
 
 import anyio
 
-from .._bot import Autogram, Remote, Stream, checked_letter
+from .._bot import Autogram, Remote, Stream, checked_letter, stop_unless_it_has_acted
 from .._concurrency import call
 from .._context import MemoryObject, as_memory
 from .._errors import LimitError, ReusedIdError, RewindError, StaleTurnError, logger
@@ -118,6 +119,8 @@ class Page:
             await self._carry_out(plan, conversation, stored.before(plan.replaces), screen, events)
             return screen.finish(await self._view_with_state(await self._read()))
         except Refusal as refusal:
+            if refusal.reason in ("bad_request", "too_large"):  # The page keeps what it has.
+                return screen.fail(refusal.reason, str(refusal), None)
             code: str = refusal.reason
             text = str(refusal)
         except Exception as error:
@@ -156,7 +159,7 @@ class Page:
         else:
             stream = self._remote.stream(letter, plan.sender_saw)
         if self._options.stop_on_disconnect:
-            events.when_reader_leaves(stream.stop)
+            events.when_reader_leaves(partial(stop_unless_it_has_acted, stream))
         screen.begin(view, plan.missed, None if plan.is_retry else message)
         try:
             await _relay(stream, screen, {item.id for item in view.items})

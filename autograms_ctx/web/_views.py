@@ -126,6 +126,13 @@ class Screen(ABC):
     @abstractmethod
     def end_message(self, message: Message) -> None: ...
 
+    def add_whole(self, messages: list[Message]) -> None:
+        for message in messages:
+            self.start_message(message.id)
+            if message.text:
+                self.add_text(message.id, message.text)
+            self.end_message(message)
+
     @abstractmethod
     def finish(self, view: View) -> None: ...
 

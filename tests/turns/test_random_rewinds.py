@@ -51,6 +51,7 @@ STEPS = 40
 # What a refusal says, by its reason.
 WORDS = {
     "tool": "not read-only",
+    "confirm": "yes to a confirmation",
     "key": "idempotency key",
     "checkpoint": "checkpoint",
     "event": "an event",
@@ -117,7 +118,7 @@ async def ring(what: str) -> str:
 @autograms_function()
 async def agreed(call):
     if is_agreed := await confirm("Shall I?"):
-        get_deps(World).barriers.add("tool")  # From here on, it may have begun.
+        get_deps(World).barriers.add("confirm")
     return is_agreed
 
 
@@ -158,6 +159,7 @@ async def obey(text, notes):
             await checkpoint()
         case "form":
             notes.append(await fill(Order, confirm=lambda order: f"{order.count} {order.size}?"))
+            get_deps(World).barriers.add("confirm")
         case "draw":
             await say("Here.", attachments=[picture(text), *extract_last_attachments()])
         case "private":

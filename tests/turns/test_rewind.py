@@ -508,7 +508,7 @@ async def test_a_no_to_an_approval_can_be_taken_back(chat):
 
 async def test_a_yes_to_an_approval_cannot(chat):
     await chat.tell("refund", "yes")
-    await chat.refuses("m2", "not read-only")
+    await chat.refuses("m2", "yes to a confirmation")
 
 
 async def test_the_messages_after_an_effect_can_be_dropped(chat):

@@ -61,6 +61,15 @@ class User:
         return [event for event in self.events if isinstance(event, ToolResult)]
 
 
+async def test_another_thread_may_stop_it():
+    bot = Autogram(lambda: say(stalls("Once")))
+    with anyio.fail_after(PATIENCE):
+        async with bot.stream("hi") as stream:
+            async for _ in stream:
+                await anyio.to_thread.run_sync(stream.stop)
+    assert stream.result.reply == "Once"
+
+
 async def stalls(*pieces, closed=None):
     """An answer that never comes to its end."""
     try:

@@ -13,8 +13,10 @@ from autograms_ctx import (
     autograms_function,
     extract_last_user_reply,
     say,
+    say_instruction,
     thought,
 )
+from autograms_ctx.forms import confirm
 from autograms_ctx.models import ModelResponse
 from autograms_ctx.testing import ScriptedModel
 from tests.web.site import ID, PNG, AgUiTab, AiSdkTab, Office, Site, clerk
@@ -48,7 +50,7 @@ async def test_a_request_that_comes_twice_is_answered_once(Tab):
     tab = await talk(Tab(site := Site()), "a", "b")
     again, before = Tab(site), await site.stored()
     again.messages, again.state = tab.last_body["messages"], tab.last_body.get("state")
-    assert (await again.run()).texts == tab.texts
+    assert (await again.run()).texts == tab.texts and again.streamed == "You said b"
     assert await site.stored() == before
 
 
@@ -299,6 +301,42 @@ async def test_a_closed_connection_stops_the_answer(Tab):
     await leave_at_first_piece(tab := Tab(site := Site(model=SlowModel())))
     assert await site.texts() == ["ask", "Once"]
     assert (await tab.send("b")).texts == ["ask", "Once", "b", "You said b"]
+
+
+async def test_a_connection_that_closes_during_a_payment_is_still_told_of_it(Tab):
+    has_begun, go, paid = anyio.Event(), anyio.Event(), []
+
+    async def pay(amount: int) -> str:
+        has_begun.set()
+        await go.wait()
+        paid.append(amount)
+        return "paid"
+
+    async def root():
+        await say_instruction("Help.", tools=[pay])
+
+    async def go_soon():
+        await anyio.sleep(0.05)  # The app has to see the closed connection first.
+        go.set()
+
+    calls = [ToolCall("pay", {"amount": amount}) for amount in (5, 6)]
+    tab = Tab(site := Site(Autogram(root, model=ScriptedModel([calls, "I have paid 5."]))))
+    tab.messages.append(tab.user_message("pay"))
+    async with anyio.create_task_group() as tasks, site.open(f"/chat/{tab.protocol}", tab.body()):
+        await has_begun.wait()
+        tasks.start_soon(go_soon)
+    assert paid == [5] and await site.texts() == ["pay", "I have paid 5."]
+
+
+@pytest.mark.parametrize(("answer", "error"), [("Yes", "cannot_rewind"), ("No", None)])
+async def test_a_yes_to_a_confirmation_is_not_regenerated(Tab, answer, error):
+    @autograms_function()
+    async def transfer():
+        await say("Sent." if await confirm("Send it?") else "Not sent.")
+
+    tab = await talk(Tab(Site(Autogram(transfer, undo=5))), "Hi")
+    await tab.choose(answer)
+    assert (await tab.regenerate()).error == error
 
 
 async def test_a_stopped_answer_can_be_regenerated(Tab):
