@@ -96,7 +96,8 @@ class Page:
                     # The epoch changes whenever the history is written anew.
                     epoch, size = digest(entry.version.epoch)[:16], len(entry.conversation.log)
                     known, _, since = last_id[:40].partition("-")
-                    goes_on = known == epoch and since.isdecimal() and int(since) <= size
+                    is_same = known == epoch or since == "0"  # Any history goes on from none.
+                    goes_on = is_same and since.isdecimal() and int(since) <= size
                     view = await self._view_with_state(
                         entry.conversation, int(since) if goes_on else 0
                     )

@@ -25,6 +25,14 @@ async def test_it_gives_the_history_and_then_what_another_worker_commits(store):
         assert texts(await response.next()) == (False, ["Approved."])
 
 
+async def test_a_first_turn_that_fails_resets_nothing():
+    (site := Site()).office.is_down = True
+    async with site.open(URL) as response:
+        await response.next()
+        await AgUiTab(site).send("book")
+        assert texts(await response.next()) == (False, [])
+
+
 async def test_it_follows_a_store_that_has_only_the_basic_methods():
     class Basic(InMemoryStore):
         commit, read = InMemoryStore.commit, InMemoryStore.read
@@ -67,7 +75,7 @@ async def test_a_response_ends_and_the_next_goes_on_from_its_last_event():
     assert texts(await site.history(last_event_id=response.last_id)) == (False, ["b", "You said b"])
 
 
-@pytest.mark.parametrize("last", ["", "x", "-", "0-0", "a-" + "9" * 5000], ids=range(5))
+@pytest.mark.parametrize("last", ["", "x", "-", "0-1", "a-" + "9" * 5000], ids=range(5))
 async def test_an_unknown_last_event_gets_the_whole_history(last):
     await (site := Site()).bot.reply("a", conversation_id=ID)
     assert texts(await site.history(last_event_id=last)) == (True, ["a", "You said a"])
