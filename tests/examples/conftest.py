@@ -5,6 +5,14 @@ import pytest
 from tests.support.services import installed, need
 
 
+@pytest.fixture(scope="module", params=["sqlite", "postgres"])
+def shared_location(request, tmp_path_factory):
+    """The store of a server that a module's tests share."""
+    if request.param == "sqlite":
+        return tmp_path_factory.mktemp("store") / "chats.db"
+    return request.getfixturevalue("postgres").fresh()
+
+
 @pytest.fixture(scope="module")
 def browser():
     chromium = shutil.which("chromium")

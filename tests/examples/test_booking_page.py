@@ -19,8 +19,8 @@ from tests.examples.serving import clinic
 
 
 @pytest.fixture(scope="module")
-def url(tmp_path_factory):
-    with clinic(tmp_path_factory.mktemp("clinic") / "web.db") as server:
+def url(shared_location):
+    with clinic(shared_location) as server:
         yield server.url
 
 

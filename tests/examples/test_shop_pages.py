@@ -31,8 +31,8 @@ REFUND = "Refund order 1042"
 
 
 @pytest.fixture(scope="module")
-def server(tmp_path_factory):
-    with shop(tmp_path_factory.mktemp("shop") / "shop.db") as server:
+def server(shared_location):
+    with shop(shared_location) as server:
         yield server
 
 
