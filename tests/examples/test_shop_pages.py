@@ -74,8 +74,9 @@ def test_a_refund_across_two_workers_and_a_restart(page, new_page, expect, locat
         expect(last_answer(page)).to_contain_text("is refunded")
 
 
-def test_a_reminder_and_a_time_out_reach_the_open_page(page, expect, tmp_path):
-    with shop(tmp_path / "shop.db", SHOP_PATIENCE="0.5") as server:
+@pytest.mark.parametrize("location", ["sqlite", "postgres"], indirect=True)
+def test_a_reminder_and_a_time_out_reach_the_open_page(page, expect, location):
+    with shop(location, SHOP_PATIENCE="0.5") as server:
         page.goto(server.url)
         type_in(page, REFUND)
         expect(page.locator("#log")).to_contain_text("Are you still there?")

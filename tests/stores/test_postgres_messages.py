@@ -175,6 +175,7 @@ async def test_a_visit_reads_neither_a_long_inbox_nor_other_conversations(postgr
             await store.acquire("a", "h", None)
             assert len(await store.inbox("a", 50)) == 50
             assert await store.find_events("4999", prefix=True) == {"4999": True}
+            await store.rewrite_inbox("a", "h", {"3": "new"})
             assert await store.settle("a", "h", ["first", "2"], 1.0, None)
         await ticks_until(lambda: len(owner.execute(others).fetchall()) == 1)
         await ticks_until(lambda: owner.execute(counts).fetchone()[0] == 2)

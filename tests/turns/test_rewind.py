@@ -857,6 +857,20 @@ async def test_a_submitted_message_that_waits_keeps_its_file_and_crosses(chat):
     assert (await served.load("a")).messages()[2].attachments == (picture("waiting"),)
 
 
+async def test_a_burst_goes_back_only_as_a_whole(chat):
+    for id in "first", "second":
+        await chat.bot.submit("a", id, message_id=id)
+    await chat.bot.serve_pending()
+    await chat.refuses("second", "together with the message 'first'")
+    assert "second" not in texts(await chat.rewind("first"))
+
+
+async def test_an_answered_message_that_is_still_in_the_inbox_is_not_answered_again(chat):
+    await chat.bot.submit("a", "one", message_id="s")
+    await chat.bot.reply("one", message_id="s", **A)
+    await chat.refuses("s", "Try again", ConflictError)
+
+
 async def test_a_rewind_waits_for_the_running_turn_and_sees_its_effect():
     started, go_on = anyio.Event(), anyio.Event()
 
