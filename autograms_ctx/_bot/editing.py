@@ -6,10 +6,6 @@ from contextlib import suppress
 import anyio.lowlevel
 
 from .._errors import FormatError, StaleTurnError, StoreError
-from .._history import (
-    belongs_apart,
-    size_of_file,
-)
 from .._state import (
     Conversation,
     Outbox,
@@ -20,7 +16,7 @@ from .._state import (
 from .cache import NO_TURNS
 from .news import announce
 from .rewinding import Rewind
-from .stored import Indexed, StoreBackend, too_large
+from .stored import Indexed, Room, StoreBackend
 
 
 class Editor(StoreBackend):
@@ -58,11 +54,10 @@ class Editor(StoreBackend):
             # Only an unconditional overwrite may replace a conversation that cannot be read.
             if expect_turn is not None or not overwrite:
                 raise
-        files = (file for x in conversation.log.entries_with_files() for file in x.attachments)
-        if self._files and sum(map(size_of_file, filter(belongs_apart, files))) > max_apart:
-            raise too_large(self._limits, "stored_attachment_bytes")
         async with self._updating_indexes(old, self._indexed(conversation)):
-            await self._overwrite(record.version, conversation, identity, max_bytes)
+            await self._overwrite(
+                record.version, conversation, identity, Room(max_bytes, max_apart)
+            )
 
     async def _check_not_stale(self, conversation: Conversation) -> None:
         """Raise `StaleTurnError` if saving `conversation` would undo a commit or a deletion."""

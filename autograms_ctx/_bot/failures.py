@@ -63,13 +63,14 @@ class Rollback:
     is_repeat: bool = False  # `message` has no id, but equals the last one, whose turn failed.
     has_abandoned_calls: bool = False  # `message` has ended the calls of an earlier failed turn.
     has_given_up: bool = False  # This was the last attempt at the turn of a deadline.
-    before_rewind: Conversation | None = None  # What is stored, if the turn began with a rewind.
+    before_rewind: Conversation | None = None  # What is stored, while a rewind is uncommitted.
     is_full: bool = False  # There is no room for all that the turn has added.
 
     def move_to(self, checkpoint: Conversation, *, is_move: bool) -> None:
         """From now on, go back to `checkpoint`, which is about to be committed."""
         self.conversation, self.message, self.is_unconfirmed = checkpoint, None, True
         self.has_abandoned_calls &= not is_move
+        self.before_rewind = None
 
     def count_attempt(self, failure: Failure, seconds: float, *, by_timers: bool) -> None:
         """Put off the next attempt at a deadline's turn, if that is what has failed.

@@ -48,7 +48,7 @@ class Remote:
         return self._stream(Incoming([letter], sender_saw=sender_saw))
 
     def stream_in_place_of(self, message_id: str, letter: Letter, expect_turn: int) -> Stream:
-        """Rewind to before that message, and answer `letter`. A failure leaves the old turns."""
+        """Rewind to before that message, and answer `letter`, in one transaction."""
         rewind = Rewind(self.bot._settings, self.bot._cache, self.id, message_id, expect_turn)
         return self._stream(Redo(letter, rewind))
 

@@ -68,6 +68,13 @@ class Indexed(NamedTuple):
     events: frozenset[str] = frozenset()
 
 
+class Room(NamedTuple):
+    """The bytes that a conversation may take, in its records and in its files."""
+
+    records: float = math.inf
+    apart: float = math.inf
+
+
 class StoreBackend(Backend):
     """One turn's access to it, through the worker's cache."""
 
@@ -133,14 +140,11 @@ class StoreBackend(Backend):
         """Write `conversation`, with its new files, and keep the indexes in step with it.
 
         Only if `is_bounded` do the limits on its size apply. A checkpoint or a failure records what
-        has already happened, so it is kept at any size. After a rewind, all is written anew.
+        has already happened, so it is kept at any size.
         """
         read, files = self._read.conversation, dict[str, Attachment]()
         if conversation.log.branch != read.log.branch:
-            max_bytes = self._limits.conversation_bytes if is_bounded else math.inf
-            async with self._updating_indexes(self._indexed(read), self._indexed(conversation)):
-                await self._overwrite(self._read.version, conversation, self.identity, max_bytes)
-                self._has_last_commit, self._has_new_files = last, True
+            await self._commit_rewound(conversation, last=last, is_bounded=is_bounded)
             return
         if self._files and conversation.log.has_attachments:
             new_entries = conversation.log.since(len(read.log))
@@ -162,6 +166,21 @@ class StoreBackend(Backend):
             await self._write(
                 record, entry, release=last and not needs_lease, is_checkpoint=not last
             )
+
+    async def _commit_rewound(
+        self, conversation: Conversation, *, last: bool, is_bounded: bool
+    ) -> None:
+        """The first commit after a rewind writes the history anew."""
+        read, limits, self._has_new_files = self._read, self._limits, True
+        room = Room(limits.conversation_bytes, limits.stored_attachment_bytes)
+        room = room if is_bounded else Room()
+        indexed = self._indexed(read.conversation), self._indexed(conversation)
+        async with self._updating_indexes(*indexed):
+            try:
+                await self._overwrite(read.version, conversation, self.identity, room, last=last)
+            except StoreError:
+                if self._read is read:  # Otherwise the commit stands, with a file too many.
+                    raise
 
     @override
     async def commit_failure(self, conversation: Conversation) -> None:
@@ -261,7 +280,13 @@ class StoreBackend(Backend):
         return not version.turns
 
     async def _overwrite(
-        self, read: Version, conversation: Conversation, identity: str, max_bytes: float = math.inf
+        self,
+        read: Version,
+        conversation: Conversation,
+        identity: str,
+        room: Room = Room(),  # noqa: B008  (it is a tuple)
+        *,
+        last: bool = True,
     ) -> None:
         """Replace all of the conversation's records and files. The lease is held, and stays held.
 
@@ -281,11 +306,15 @@ class StoreBackend(Backend):
         record = Record(Version(holder, 1), state, [turn])
         empty = CacheEntry(version=record.version, conversation=Conversation())
         entry = empty.followed_by(record, stored, checksum, identity)
-        if entry.size > max_bytes:
+        if stored.log.bytes_apart > room.apart:
+            raise too_large(self._limits, "stored_attachment_bytes")
+        if entry.size > room.records:
             raise too_large(self._limits)
         if self._files:
             await self._files.write(holder, {key: files[key] for key in files.keys() - keys}, log)
+        self._unconfirmed_checkpoint = None if last else entry
         await self._lease.commit(read, state, turn, replace=True, release=False)
+        self._unconfirmed_checkpoint, self._has_last_commit = None, last
         conversation.stored_as = entry.conversation.stored_as
         self._note_written(entry)
         if self._files and (unused := keys - files.keys()):

@@ -45,7 +45,7 @@ from .._errors import (
     WaitTimeout,
     logger,
 )
-from .._history import Message, MessageStart, Receipt, messages_at
+from .._history import Entry, Message, MessageStart, Receipt, messages_at
 from .._limits import exceeded
 from .._llm import NO_USAGE
 from .._observing import TurnObservers, TurnStep
@@ -187,12 +187,13 @@ class Transaction:
             what = "Too many messages wait for `send`, which is failing or has no worker in `serve`"
             raise exceeded(self._limits, "outbox", what)
         seen, self._seen_turn = cause.seen_turn(conversation, backend), conversation.seen_turn
-        rollback = Rollback(conversation=conversation.copy(), ids=cause.ids, seen_turn=seen)
-        self._rollback, rollback.before_rewind = (
-            rollback,
-            None if stored is conversation else stored,
+        rollback = self._rollback = Rollback(
+            conversation=conversation.copy(),
+            before_rewind=None if stored is conversation else stored,
+            ids=cause.ids,
+            seen_turn=seen,
         )
-        if error := backend.lack_of_room(entries := cause.new_entries(conversation)):
+        if error := self._lack_of_room_for(entries := cause.new_entries(conversation)):
             raise error
         await conversation.log.read_files(entries)
         self._add_undo_point(conversation, has_new_message=bool(entries))
@@ -476,9 +477,14 @@ class Transaction:
     def _lack_of_room(self, turn: ActiveTurn) -> LimitError | None:
         """The error, if what the turn has logged since its last commit is too much."""
         assert self._rollback is not None
-        return self._backend.lack_of_room(
+        return self._lack_of_room_for(
             turn.conversation.log.since(len(self._rollback.conversation.log))
         )
+
+    def _lack_of_room_for(self, entries: list[Entry]) -> LimitError | None:
+        """After a rewind, only the commit can tell how much room the dropped turns have left."""
+        assert self._rollback is not None
+        return None if self._rollback.before_rewind else self._backend.lack_of_room(entries)
 
     def _too_slow(self) -> Exception:
         is_committing = self.status.state == "COMMITTING"

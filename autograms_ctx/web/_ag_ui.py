@@ -88,15 +88,14 @@ class AgUi(Screen):
         own = [self._unsent] if sent and self._unsent else []
         if ids + [message.id for message in own] != self._held:
             self._show(_messages(view) + own)
-        self._put_seen(sent.id if sent else view.last_id)
+        # The client may stop before the run's last state. The ids of the bot's new messages stay
+        # out of this one, since others get them if the turn fails.
+        state = {"seen": sent.id if sent else view.last_id, "interrupts": [], "app": self._app}
+        self._put(ag.StateSnapshotEvent(snapshot=state))
         self.add_whole(replayed)
 
     @override
     def start_message(self, id: str) -> None:
-        self._put_seen(id)
-        self._start(id)
-
-    def _start(self, id: str) -> None:
         self._put(ag.TextMessageStartEvent(message_id=id, role="assistant"))
         self._held.append(id)
         self._last_streamed = self._open = id
@@ -143,7 +142,7 @@ class AgUi(Screen):
 
         That would undo the snapshot, unless it is an empty one.
         """
-        self._start(os.urandom(8).hex())
+        self.start_message(os.urandom(8).hex())
         self._end()
 
     def _show(self, messages: list[Any]) -> None:
@@ -156,10 +155,6 @@ class AgUi(Screen):
             self._put(ag.MessagesSnapshotEvent(messages=messages[:same]))
         self._put(ag.MessagesSnapshotEvent(messages=messages))
         self._held = ids
-
-    def _put_seen(self, id: str | None) -> None:
-        """The client may stop before the run's last state. No question is open until then."""
-        self._put(ag.StateSnapshotEvent(snapshot={"seen": id, "interrupts": [], "app": self._app}))
 
     def _put_state(self, view: View) -> None:
         self._put(ag.StateSnapshotEvent(snapshot=_state(view)))

@@ -59,20 +59,23 @@ class AiSdk(Screen):
     def read(self, body: object) -> Asked:
         request, sent = _Request.model_validate(body), None
         messages = [x for x in request.messages if x.role != "system"]
-        is_redo = request.trigger == "regenerate-message"
-        # A stored turn is several messages, and `regenerate()` drops only the last.
-        while is_redo and messages and messages[-1].role == "assistant":
-            messages.pop()
+        intent: Literal["send", "edit", "regenerate"] = "send"
+        if request.trigger == "regenerate-message":
+            intent = "regenerate"
+            # A stored turn is several messages, and `regenerate()` drops only the last.
+            while messages and messages[-1].role == "assistant":
+                messages.pop()
+        seen = None
         if messages and messages[-1].role == "user":
             last = messages.pop()
             files = [_upload(part) for part in last.parts if part.type == "file"]
             sent = Sent(last.id, _text_of(last), files, token=request.choice)
             self._unsent = last.model_dump(by_alias=True, exclude_unset=True)
-            is_redo |= request.message_id == last.id
+            if intent == "send" and request.message_id == last.id:
+                intent = "edit"
+            elif intent == "regenerate" and request.message_id is None:
+                seen = last.id  # It means the page's last answer.
         shown = [x for message in messages for x in _shown_in(message)]
-        intent: Literal["send", "redo"] = "redo" if sent and is_redo else "send"
-        # With no id, `regenerate()` means the page's last answer.
-        seen = sent.id if sent and is_redo and request.message_id is None else None
         return Asked(thread=request.id, shown=shown, sent=sent, intent=intent, seen=seen)
 
     def _put(self, type: str, **fields: object) -> None:

@@ -31,7 +31,6 @@ class Plan:
         message: The one to run a turn for, if any.
         choice: Its token, if it is a choice.
         replaces: The id of the message to rewind to first.
-        is_edit: `message` differs from that one.
         is_retry: The history has `message`, from a turn that has failed half-way.
         sender_saw: The last move that its sender could know of, if the transcript shows that.
     """
@@ -40,7 +39,6 @@ class Plan:
     message: Message | None = None
     choice: str | None = None
     replaces: str | None = None
-    is_edit: bool = False
     is_retry: bool = False
     sender_saw: int | None = None
 
@@ -73,10 +71,10 @@ class _Comparison:
                 if stored.role != shown.role or not stored.text.strip().startswith(
                     shown.text.strip()
                 ):
-                    raise Refusal("out_of_date")
+                    raise Refusal("out_of_date", may_retry=True)
             elif shown.role == "bot" and shown.text:  # The user's may be one whose turn failed.
                 logger.warning(_UNKNOWN, shown.id)
-                raise Refusal("out_of_date")
+                raise Refusal("out_of_date", may_retry=True)
         return last
 
     def plan(self) -> Plan:
@@ -106,7 +104,7 @@ class _Comparison:
         if stored.role != "user":
             raise Refusal("bad_request")
         if _content(message) != _content(stored):
-            if sent.is_choice:
+            if sent.is_choice or self._asked.intent == "regenerate":
                 raise Refusal("out_of_date")
             if self._asked.intent == "send":
                 raise Refusal("bad_request", "Another message already has the id of this one.")
@@ -130,9 +128,11 @@ class _Comparison:
         lacked = self._first_after(self._last_shown, "user")
         if lacked is not None and asked.intent is None:
             if self._is_dropped(lacked):
+                if asked.shown and asked.shown[-1].id not in self._places:
+                    raise Refusal("out_of_date", may_retry=True)  # It follows a failed edit.
                 return self._redo(self._history[lacked].id, message)
             if self._seen is None and asked.shown:
-                raise Refusal("out_of_date")
+                raise Refusal("out_of_date", may_retry=True)
         if not self._says_what_was_seen:
             return Plan(missed=[], message=message)
         missed, question = self._missed(), _last_words(self._conversation)
@@ -142,13 +142,12 @@ class _Comparison:
     def _redo(self, id: str, message: Message) -> Plan:
         if self._seen is not None and self._first_after(self._seen, "user") is not None:
             raise Refusal("out_of_date")  # It would drop what the user has written elsewhere.
-        is_edit = message is not self._history[self._places[id]]
-        return Plan(missed=[], message=message, replaces=id, is_edit=is_edit)
+        return Plan(missed=[], message=message, replaces=id)
 
     def _is_dropped(self, place: int) -> bool:
         """Whether the page has had the message there, and now wants to go on from it afresh."""
         if self._asked.intent is not None:
-            return self._asked.intent == "redo"
+            return self._asked.intent != "send"
         return self._seen is not None and self._seen >= place
 
     def _missed(self) -> list[Message]:

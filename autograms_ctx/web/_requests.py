@@ -20,9 +20,10 @@ _TEXTS: dict[Reason, str] = {
 class Refusal(Exception):
     """The request has changed nothing. Its text is for the user, and quotes none of the request."""
 
-    def __init__(self, reason: Reason, text: str = "") -> None:
+    def __init__(self, reason: Reason, text: str = "", *, may_retry: bool = False) -> None:
+        """With `may_retry`, the same message could be taken once the page is up to date."""
         super().__init__(text or _TEXTS[reason])
-        self.reason = reason
+        self.reason, self.may_retry = reason, may_retry
 
 
 class Shown(NamedTuple):
@@ -76,19 +77,19 @@ class Asked:
         thread: The front end's name for the conversation.
         shown: Its transcript, up to `sent`. None of it is ever stored or given to a model.
         sent: None if the page only wants the history.
-        intent: Whether `sent` is to replace what follows it, if the protocol says so.
+        intent: What is to be done with `sent`, if the protocol says so.
         seen: The id of the last message that the page has been told of, if it says so.
     """
 
     thread: str
     shown: list[Shown]
     sent: Sent | None
-    intent: Literal["send", "redo"] | None = None
+    intent: Literal["send", "edit", "regenerate"] | None = None
     seen: str | None = None
 
     def named_ids(self) -> set[str]:
         """The ids of the messages that it takes to be stored."""
         ids = {x.id for x in self.shown if x.role == "bot" and x.text}
-        if self.sent and self.intent == "redo":
+        if self.sent and self.intent in ("edit", "regenerate"):
             ids.add(self.sent.id)
         return ids | {self.seen} if self.seen else ids

@@ -123,18 +123,16 @@ class Page:
             if refusal.reason in ("bad_request", "too_large"):  # The page keeps what it has.
                 return screen.fail(refusal.reason, str(refusal), None)
             code: str = refusal.reason
-            text = str(refusal)
+            is_choice = asked.sent is not None and asked.sent.is_choice
+            text, may_retry = str(refusal), refusal.may_retry and not is_choice
         except Exception as error:
             logger.exception("A turn of conversation %r has failed.", self._remote.id)
-            code, text = "failed", self._error_text(error)
+            code, text, may_retry = "failed", self._error_text(error), not plan.replaces
         with suppress(Exception):  # It has the same cause, which has been logged.
             view = self._view(conversation := await self._read())
             view = await self._view_with_state(conversation)
-        if view and code == "failed" and plan.is_edit:  # So that Retry makes the edit again.
-            view = view.before(plan.replaces)
-        # A refused choice or edit leaves the page, where Retry would send it as a plain message.
-        is_plain = not (plan.replaces or (asked.sent and asked.sent.is_choice))
-        screen.fail(code, text, view, may_retry=code == "failed" or is_plain)
+        # An edit or a refused choice must not stay, or Retry would send it as a plain message.
+        screen.fail(code, text, view, may_retry=may_retry)
 
     def _error_text(self, error: Exception) -> str:
         function = self._options.error_text

@@ -9,6 +9,7 @@ from autograms_ctx import (
     Autogram,
     Limits,
     ModelError,
+    StoreError,
     ToolCall,
     autograms_function,
     extract_last_user_reply,
@@ -18,6 +19,7 @@ from autograms_ctx import (
 )
 from autograms_ctx.forms import confirm
 from autograms_ctx.models import ModelResponse
+from autograms_ctx.stores import InMemoryStore
 from autograms_ctx.testing import ScriptedModel
 from tests.web.site import ID, PNG, AgUiTab, AiSdkTab, Office, Site, clerk
 
@@ -107,14 +109,39 @@ async def test_a_regeneration_that_fails_keeps_the_old_answer(Tab, store):
     assert (await site.bot.load(ID)).messages()[0].attachments[0].data == PNG
 
 
-async def test_an_edit_that_fails_keeps_the_old_turn_and_can_be_tried_again(Tab):
-    tab = await talk(Tab(site := Site()), "a", "tea")
+async def test_an_edit_that_fails_keeps_the_old_turns(Tab):
+    tab = await talk(Tab(site := Site()), "tea", "b")
     site.office.is_down = True
-    assert (await tab.edit("tea", "book")).texts == ["a", "You said a", "book"]
-    assert (await site.texts())[2:] == ["tea", "You said tea"]
-    site.office.is_down = False
-    assert (await tab.regenerate()).texts == await site.texts()
-    assert tab.texts[2:] == ["book", "Booked!", "Anything else?"]
+    assert (await tab.edit("tea", "book")).error == "failed"
+    await talk(tab, "c")
+    assert tab.texts == await site.texts() and tab.texts[::2] == ["tea", "b", "c"]
+
+
+async def test_an_edit_stands_although_the_old_photo_cannot_be_removed(Tab):
+    class Stubborn(InMemoryStore):
+        async def write_files(self, id, holder, files):
+            if None in files.values():
+                raise StoreError("The connection has broken.")
+            await super().write_files(id, holder, files)
+
+    tab = await Tab(Site(store=(store := Stubborn()))).send("tea", PNG)
+    assert (await tab.edit("tea", "milk")).error is None
+    assert await Site(store=store).texts() == ["milk", "You said milk"]
+
+
+async def test_an_edit_has_the_room_of_what_it_drops_and_no_more(Tab):
+    bot = Site().bot.replace(limits=Limits(stored_attachment_bytes=100))
+    tab = await Tab(site := Site(bot)).send("look", PNG)
+    assert (await tab.regenerate()).error is None
+    assert (await tab.edit("look", "see", PNG + bytes(100))).error == "failed"
+    assert (await site.texts())[0] == "look"
+
+
+async def test_regenerate_undoes_no_edit_of_another_tabs(Tab):
+    old = await talk(Tab(site := Site()), "tea")
+    await (await Tab(site).reload()).edit("tea", "milk")
+    await old.regenerate()
+    assert (await site.texts())[:2] == ["milk", "You said milk"]
 
 
 async def test_an_edit_that_fails_after_a_tool_goes_on_from_there(Tab, store):
@@ -392,7 +419,8 @@ async def test_a_short_transcript_without_state_is_refused_and_can_be_sent_again
 async def test_an_edit_drops_nothing_that_was_written_in_another_tab():
     old = await talk(AgUiTab(site := Site()), "a")
     await talk(await AgUiTab(site).reload(), "b")
-    assert (await old.edit("a", "c")).error == "out_of_date" and "b" in await site.texts()
+    assert (await old.edit("a", "c")).error == "out_of_date"
+    assert old.texts == await site.texts() and "b" in old.texts
 
 
 async def test_the_same_id_with_new_text_is_an_edit_even_without_state():
