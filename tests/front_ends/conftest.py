@@ -21,17 +21,19 @@ def site(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def browser(site):
-    """One profile for all the tests, which is quicker. The pages store nothing in it."""
+def tabs(site):
+    """All tests share these two, as a new one is slow to open. The pages store nothing in them."""
     chromium = shutil.which("chromium")
     need("browser", chromium and installed("playwright"), "install chromium and playwright")
     from playwright.sync_api import sync_playwright
 
+    options = ["--disable-quic", "--disable-gpu", "--disable-software-rasterizer"]
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium, args=["--disable-quic"])
+        browser = playwright.chromium.launch(executable_path=chromium, args=options)
         context = browser.new_context()
         context.set_default_timeout(LIMIT)
-        yield context
+        context.add_init_script(path=sites.HERE / "record.js")
+        yield [context.new_page(), context.new_page()]
         browser.close()
 
 
@@ -68,21 +70,26 @@ def cafe(serve, show_tools):
 @pytest.fixture(
     params=[screens.AgUi, screens.AssistantUi, screens.UseChat], ids=lambda cls: cls.name
 )
-def visit(request, browser, serve):  # After `serve`, so that the pages close before the server.
-    """Opens a tab. An exception that a page's script leaves uncaught fails the test."""
+def visit(request, tabs, serve):  # After `serve`, so that the pages leave before the server stops.
+    """Loads the page in the next tab. An uncaught exception in its script fails the test."""
     from playwright.sync_api import expect
 
     expect.set_options(timeout=LIMIT)
-    errors = []
+    errors, used = [], []
+
+    def note(error):
+        errors.append(error)
 
     def visit(url, following=False):
-        page = browser.new_page()
-        page.on("pageerror", lambda error: errors.append(error))
+        used.append(page := tabs[len(used)])
+        page.bring_to_front()  # A tab in the background is drawn seldom.
+        page.on("pageerror", note)
         screen = request.param(page, expect)
         screen.open(url, following)
         return screen
 
     yield visit
-    for page in browser.pages:
-        page.close()
+    for page in used:
+        page.remove_listener("pageerror", note)
+        page.goto("about:blank")
     assert errors == []

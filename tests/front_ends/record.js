@@ -17,14 +17,14 @@ window.fetch = async (url, options) => {
   return new Response(response.body.pipeThrough(recorder), response);
 };
 
-// Unless `following` is set, a page gets its history once. Then the stored history cannot put
+// Without `?following`, a page gets its history once. Then the stored history cannot put
 // right what a run has left on the screen.
 window.EventSource = class extends EventSource {
   constructor(url) {
     super(url);
     this.addEventListener("message", () => {
       window.loaded = true;
-      if (!window.following) this.close();
+      if (location.search !== "?following") this.close();
     });
   }
 };

@@ -4,8 +4,6 @@ import contextlib
 import json
 import re
 
-from tests.front_ends.sites import HERE
-
 ANY_TEXT = re.compile(r"\w")
 CHOICES = re.compile("^(Small|Large|Thanks)$")
 
@@ -15,11 +13,9 @@ class Screen:
 
     def __init__(self, page, expect):
         self.page, self.expect = page, expect
-        page.add_init_script(path=HERE / "record.js")
 
     def open(self, url, following):
-        self.page.add_init_script(f"window.following = {json.dumps(following)}")
-        self.page.goto(f"{url}/{self.name}-page.html")
+        self.page.goto(f"{url}/{self.name}-page.html" + ("?following" if following else ""))
         self.page.wait_for_function("window.loaded")
 
     def reload(self):
@@ -36,6 +32,7 @@ class Screen:
     @contextlib.contextmanager
     def run(self, ends):
         """`ends` is "success", "choices" or an error's code. None does not wait for the end."""
+        self.page.bring_to_front()
         before = self.page.evaluate("runs.length")
         yield
         self.page.wait_for_function(f"runs.length == {before + 1}")
