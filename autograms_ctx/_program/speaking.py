@@ -35,14 +35,17 @@ async def say_in(draft: Draft, text: str | AsyncIterable[str]) -> str:
         with _message(frame, draft) as write:
             write(whole)
         return whole
+    close, turn = getattr(text, "aclose", None), frame.session.turn
     with _message_in_pieces(frame, draft) as write:
         try:
             if not _skips_text(frame):
                 async for piece in text:
                     write(check_text(piece, "Each piece of what is said"))
         finally:
-            if close := getattr(text, "aclose", None):
+            if close:  # Inside the block, as a generator may hold cancel scopes of its own.
                 await close()
+    if close and turn and turn.status.is_cut_short:  # The stop may have cancelled that call too.
+        await close()
     return "".join(draft.pieces)
 
 

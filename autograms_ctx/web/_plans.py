@@ -58,7 +58,7 @@ class _Comparison:
         self._places = {message.id: place for place, message in enumerate(self._history)}
         self._last_shown = self._check_transcript()
         self._seen = self._places.get(asked.seen or "")
-        # A request that has the new message alone does not.
+        # A request that has only the new message says nothing about that.
         self._says_what_was_seen = bool(asked.shown) or self._seen is not None
 
     def _check_transcript(self) -> int:

@@ -61,6 +61,28 @@ class User:
         return [event for event in self.events if isinstance(event, ToolResult)]
 
 
+async def test_a_stopped_iterator_is_closed():
+    class Connection:
+        is_open, pieces = True, ("Once",)
+
+        def __aiter__(self):
+            return self
+
+        async def __anext__(self):
+            if not self.pieces:
+                await anyio.sleep_forever()
+            (piece,), self.pieces = self.pieces, ()
+            return piece
+
+        async def aclose(self):
+            await anyio.sleep(0)
+            self.is_open = False
+
+    connection = Connection()
+    await User().send(Autogram(lambda: say(connection)), stop_at="Once")
+    assert not connection.is_open
+
+
 async def test_another_thread_may_stop_it():
     bot = Autogram(lambda: say(stalls("Once")))
     with anyio.fail_after(PATIENCE):
