@@ -8,14 +8,17 @@ defines it. So files can be moved without breaking stored conversations.
 import functools
 import importlib
 import inspect
+import sys
 from collections.abc import Iterable
 from typing import Any
 
 PACKAGE = "autograms_ctx"
+_WEB = f"{PACKAGE}.web"  # It cannot be imported without its extra.
 PUBLIC_MODULES = (
     PACKAGE,
     *(f"{PACKAGE}.{name}" for name in ("models", "stores", "testing", "mcp", "observers", "otel")),
     f"{PACKAGE}.forms",
+    _WEB,
 )
 
 _public_modules: dict[type, str] = {}
@@ -66,6 +69,8 @@ def public_path(value: object) -> tuple[str, ...] | None:
     For example, `MemoryObject.fork` has the path `("autograms_ctx", ".MemoryObject", ".fork")`.
     """
     for module in PUBLIC_MODULES:
+        if module == _WEB and module not in sys.modules:
+            continue
         for name, export in _exports(module).items():
             if export is value:
                 return module, f".{name}"
